@@ -1,0 +1,115 @@
+//! Refuses images from unknown registries, pods without required labels, and privileged pods.
+
+use berth_sdk::{Plugin, Review, Validate, Verdict};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Guardrails {
+    /// Registries, or paths in them. Any registry is allowed when this is left out.
+    allowed_registries: Option<Vec<String>>,
+    required_labels: Vec<String>,
+    allow_privileged: bool,
+}
+
+impl Plugin for Guardrails {
+    type Settings = Self;
+
+    fn new(settings: Self) -> Result<Self, String> {
+        let mut registries = settings.allowed_registries.iter().flatten();
+        match registries.find(|r| r.is_empty() || r.contains("://") || r.contains('*')) {
+            Some(bad) => {
+                Err(format!("allowedRegistries: write {bad:?} like registry.example/team"))
+            }
+            None => Ok(settings),
+        }
+    }
+}
+
+impl Guardrails {
+    fn allows(&self, image: &str) -> bool {
+        let image = qualified(image);
+        // The boundary keeps `corp.example` from admitting `corp.example.evil.example`.
+        let within = |allowed: &String| {
+            let allowed = allowed.trim_end_matches('/');
+            image.strip_prefix(allowed).is_some_and(|rest| {
+                let names_a_repository = allowed.contains('/');
+                rest.starts_with('/')
+                    || (names_a_repository && (rest.is_empty() || rest.starts_with([':', '@'])))
+            })
+        };
+        self.allowed_registries.as_ref().is_none_or(|allowed| allowed.iter().any(within))
+    }
+}
+
+/// The name that a container runtime would pull.
+fn qualified(image: &str) -> String {
+    match image.split_once('/') {
+        None => format!("docker.io/library/{image}"),
+        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => image.into(),
+        Some(_) => format!("docker.io/{image}"),
+    }
+}
+
+fn is_privileged(holder: &Value) -> bool {
+    let security = &holder["securityContext"];
+    security["privileged"] == true || security["windowsOptions"]["hostProcess"] == true
+}
+
+impl Validate for Guardrails {
+    fn validate(&self, review: &Review) -> Verdict {
+        let pod = review.pod();
+        let spec = &pod["spec"];
+        let lists = ["initContainers", "containers", "ephemeralContainers"];
+        let mut faults = Vec::new();
+        for container in lists.iter().filter_map(|list| spec[list].as_array()).flatten() {
+            let (name, image) = (&container["name"], &container["image"]);
+            if !self.allows(image.as_str().unwrap_or_default()) {
+                faults.push(format!(
+                    "container {name}: image {image} is not from an allowed registry"
+                ));
+            }
+            if !self.allow_privileged && (is_privileged(container) || is_privileged(spec)) {
+                faults.push(format!("container {name} is privileged"));
+            }
+        }
+        let missing = self.required_labels.iter().filter(|key| review.label(key).is_none());
+        faults.extend(missing.map(|key| format!("the label {key:?} is required")));
+        if faults.is_empty() { Verdict::Allow } else { Verdict::Refuse(faults.join("; ")) }
+    }
+}
+
+berth_sdk::export!(Guardrails: Validate);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_registry_matches_only_at_a_boundary() {
+        let settings = r#"{"allowedRegistries": ["corp.example/", "docker.io/library/nginx"]}"#;
+        let plugin = Guardrails::from_json(settings).unwrap();
+        for image in ["corp.example/a/b:1", "nginx", "nginx:1.27", "library/nginx@sha256:00"] {
+            assert!(plugin.allows(image), "{image}");
+        }
+        for image in
+            ["corp.example.evil.example/a", "corp.example:5000/a", "corp.example", "nginx2"]
+        {
+            assert!(!plugin.allows(image), "{image}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_lists_every_fault() {
+        let pod = json!({"spec": {
+            "initContainers": [{"name": "setup", "securityContext": {"privileged": true}}],
+            "containers": [{"name": "app"}],
+        }});
+        let plugin = Guardrails::from_json(r#"{"requiredLabels": ["team"]}"#).unwrap();
+        let reason = r#"container "setup" is privileged; the label "team" is required"#;
+        assert_eq!(plugin.validate(&Review::of(&pod)), Verdict::Refuse(reason.into()));
+    }
+}

@@ -1,0 +1,88 @@
+//! Generated bindings, one world for each hook, so that a plugin exports only what it implements.
+#![allow(missing_docs, reason = "generated code")]
+
+mod shared {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "shared-types",
+        generate_unused_types: true,
+        additional_derives: [PartialEq],
+    });
+}
+pub use shared::berth::plugin::{admission, types};
+
+macro_rules! hook {
+    ($hook:ident, $world:tt, $module:tt, $export:tt $(, $shared:tt => $name:ident)*) => {
+        pub mod $hook {
+            wit_bindgen::generate!({
+                path: "../../wit",
+                inline: $world,
+                pub_export_macro: true,
+                export_macro_name: $export,
+                default_bindings_module: $module,
+                additional_derives: [PartialEq],
+                with: { $($shared: crate::bindings::$name),* },
+                generate_all,
+            });
+            pub use exports::berth::plugin::$hook::*;
+        }
+    };
+}
+
+hook!(
+    lifecycle,
+    "package berth:sdk; world lifecycle-hook { export berth:plugin/lifecycle@1.0.0; }",
+    "berth_sdk::bindings::lifecycle",
+    "export_lifecycle"
+);
+
+hook!(
+    inject,
+    "package berth:sdk; world inject-hook { export berth:plugin/inject@1.0.0; }",
+    "berth_sdk::bindings::inject",
+    "export_inject",
+    "berth:plugin/types@1.0.0" => types,
+    "berth:plugin/admission@1.0.0" => admission
+);
+
+hook!(
+    size,
+    "package berth:sdk; world size-hook { export berth:plugin/size@1.0.0; }",
+    "berth_sdk::bindings::size",
+    "export_size",
+    "berth:plugin/types@1.0.0" => types,
+    "berth:plugin/admission@1.0.0" => admission
+);
+
+hook!(
+    validate,
+    "package berth:sdk; world validate-hook { export berth:plugin/validate@1.0.0; }",
+    "berth_sdk::bindings::validate",
+    "export_validate",
+    "berth:plugin/types@1.0.0" => types,
+    "berth:plugin/admission@1.0.0" => admission
+);
+
+hook!(
+    nodes,
+    "package berth:sdk; world nodes-hook { export berth:plugin/nodes@1.0.0; }",
+    "berth_sdk::bindings::nodes",
+    "export_nodes",
+    "berth:plugin/types@1.0.0" => types
+);
+
+hook!(
+    place,
+    "package berth:sdk; world place-hook { export berth:plugin/place@1.0.0; }",
+    "berth_sdk::bindings::place",
+    "export_place",
+    "berth:plugin/types@1.0.0" => types
+);
+
+hook!(
+    observe,
+    "package berth:sdk; world observe-hook { export berth:plugin/observe@1.0.0; }",
+    "berth_sdk::bindings::observe",
+    "export_observe",
+    "berth:plugin/types@1.0.0" => types
+);

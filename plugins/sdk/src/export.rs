@@ -1,0 +1,72 @@
+/// Makes a type the component's plugin, with the hooks named after the colon.
+///
+/// The hooks are `Inject`, `Size`, `Validate`, `Place` and `Observe`. The plugin's name, version
+/// and summary come from its `Cargo.toml`. Outside WebAssembly this expands to nothing, so tests
+/// run natively.
+#[macro_export]
+macro_rules! export {
+    ($plugin:ty: $($hook:ident),+ $(,)?) => {
+        #[cfg(target_arch = "wasm32")]
+        const _: () = {
+            ::std::thread_local! {
+                static STATE: $crate::guest::Slot<$plugin> = ::std::default::Default::default();
+            }
+
+            struct Exported;
+
+            impl $crate::guest::Component for Exported {
+                type Plugin = $plugin;
+                const NAME: &str = env!("CARGO_PKG_NAME");
+                const VERSION: &str = env!("CARGO_PKG_VERSION");
+                const SUMMARY: &str = env!("CARGO_PKG_DESCRIPTION");
+
+                fn slot() -> &'static ::std::thread::LocalKey<$crate::guest::Slot<$plugin>> {
+                    &STATE
+                }
+            }
+
+            type Guest = $crate::guest::Guest<Exported>;
+            $crate::__export_hook!(Guest, Lifecycle);
+            $($crate::__export_hook!(Guest, $hook);)+
+            $crate::__export_nodes!(Guest, $($hook)+);
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export_hook {
+    ($guest:ident, Lifecycle) => {
+        $crate::__export_hook!($guest, lifecycle::export_lifecycle);
+    };
+    ($guest:ident, Inject) => {
+        $crate::__export_hook!($guest, inject::export_inject);
+    };
+    ($guest:ident, Size) => {
+        $crate::__export_hook!($guest, size::export_size);
+    };
+    ($guest:ident, Validate) => {
+        $crate::__export_hook!($guest, validate::export_validate);
+    };
+    ($guest:ident, Place) => {
+        $crate::__export_hook!($guest, place::export_place);
+    };
+    ($guest:ident, Observe) => {
+        $crate::__export_hook!($guest, observe::export_observe);
+    };
+    ($guest:ident, $hook:ident::$export:ident) => {
+        const _: () = {
+    $crate::bindings::$hook::$export!($guest with_types_in $crate::bindings::$hook);
+        };
+    };
+}
+
+/// Exports the copy of the nodes once, if any hook reads it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export_nodes {
+    ($guest:ident,) => {};
+    ($guest:ident, Place $($rest:ident)*) => { $crate::__export_hook!($guest, nodes::export_nodes); };
+    ($guest:ident, Observe $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
+    ($guest:ident, $other:ident $($rest:ident)*) => { $crate::__export_nodes!($guest, $($rest)*); };
+}

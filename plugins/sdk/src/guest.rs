@@ -1,0 +1,100 @@
+//! Joins the generated bindings to the traits that authors implement.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::thread::LocalKey;
+
+use crate::bindings::{inject, lifecycle, nodes, observe, place, size, validate};
+use crate::{
+    Bounds, Change, Context, Event, History, Inject, Needs, Nodes, Observe, Place, Plugin, Pod,
+    Review, Size, Sizing, Validate, Verdict,
+};
+
+/// Holds the plugin and its copy of the nodes from `configure` on.
+pub type Slot<P> = RefCell<Option<(P, Nodes)>>;
+
+/// Implemented by `export!`.
+pub trait Component {
+    type Plugin: Plugin;
+    const NAME: &str;
+    const VERSION: &str;
+    const SUMMARY: &str;
+
+    fn slot() -> &'static LocalKey<Slot<Self::Plugin>>;
+}
+
+/// Implements each interface whose trait the plugin implements.
+pub struct Guest<C>(PhantomData<C>);
+
+impl<C: Component> Guest<C> {
+    fn with<R>(call: impl FnOnce(&mut C::Plugin, &mut Nodes) -> R) -> R {
+        C::slot().with_borrow_mut(|slot| {
+            let (plugin, nodes) = slot.as_mut().expect("the host calls configure first");
+            call(plugin, nodes)
+        })
+    }
+}
+
+impl<C: Component> lifecycle::Guest for Guest<C> {
+    fn describe() -> lifecycle::Description {
+        lifecycle::Description {
+            name: C::NAME.into(),
+            version: C::VERSION.into(),
+            summary: C::SUMMARY.into(),
+            settings_schema: None,
+        }
+    }
+
+    fn configure(settings: String) -> Result<Needs, String> {
+        let plugin = C::Plugin::from_json(&settings)?;
+        let needs = plugin.needs();
+        C::slot().set(Some((plugin, Nodes::default())));
+        Ok(needs)
+    }
+}
+
+impl<C: Component<Plugin: Inject>> inject::Guest for Guest<C> {
+    fn inject(review: Review) -> Result<Vec<Change>, String> {
+        Self::with(|plugin, _| plugin.inject(&review))
+    }
+}
+
+impl<C: Component<Plugin: Size>> size::Guest for Guest<C> {
+    fn size(review: Review, usage: Vec<History>, bounds: Bounds) -> Result<Vec<Sizing>, String> {
+        Self::with(|plugin, _| plugin.size(&review, &usage, &bounds))
+    }
+}
+
+impl<C: Component<Plugin: Validate>> validate::Guest for Guest<C> {
+    fn validate(review: Review) -> Verdict {
+        Self::with(|plugin, _| plugin.validate(&review))
+    }
+}
+
+impl<C: Component> nodes::Guest for Guest<C> {
+    fn update(removed: Vec<u32>, shapes: Vec<nodes::Shape>, loads: Vec<nodes::Load>) {
+        Self::with(|_, nodes| nodes.update(removed, shapes, loads));
+    }
+}
+
+impl<C: Component<Plugin: Place>> place::Guest for Guest<C> {
+    fn place(
+        context: Context,
+        pod: Pod,
+        candidates: Vec<u32>,
+        what_if: place::WhatIf,
+    ) -> place::Ranking {
+        Self::with(|plugin, nodes| {
+            let residents = !what_if.added.is_empty() && plugin.needs().residents;
+            nodes.assuming(&what_if, residents, |nodes| {
+                crate::place::rank(plugin, &context, &pod, nodes, &candidates)
+            })
+        })
+    }
+}
+
+impl<C: Component<Plugin: Observe>> observe::Guest for Guest<C> {
+    fn observe(context: Context, event: Event) {
+        Self::with(|plugin, nodes| plugin.observe(&context, &event, nodes));
+    }
+}

@@ -1,0 +1,93 @@
+//! Write berth plugins in Rust: implement [`Plugin`] and a trait for each hook, then [`export!`].
+//!
+//! ```
+//! use berth_sdk::{NoSettings, Node, Place, Plugin, Pod, Score};
+//!
+//! pub struct MostMemory;
+//!
+//! impl Plugin for MostMemory {
+//!     type Settings = NoSettings;
+//!
+//!     fn new(_: NoSettings) -> Result<Self, String> {
+//!         Ok(Self)
+//!     }
+//! }
+//!
+//! impl Place for MostMemory {
+//!     fn score(&self, _pod: &Pod, node: &Node) -> Score {
+//!         let total = node.allocatable.memory_bytes.max(1);
+//!         Score::of(100.0 * node.free_memory_bytes() as f64 / total as f64)
+//!     }
+//! }
+//!
+//! berth_sdk::export!(MostMemory: Place);
+//!
+//! let node = Node::new("a", 4000, 8 << 30, 0);
+//! assert_eq!(MostMemory.score(&Pod::new(500, 1 << 30), &node), Score::of(100.0));
+//! ```
+#![warn(missing_docs)]
+
+mod admission;
+#[doc(hidden)]
+pub mod bindings;
+mod export;
+#[doc(hidden)]
+pub mod guest;
+mod node;
+mod place;
+mod pod;
+
+pub use admission::{Inject, Size, Validate};
+pub use berth_quantity::Quantity;
+pub use bindings::admission::{Container, ContainerRole, Requester, Requirements, Review};
+pub use bindings::inject::{Change, ContainerItem, Entry, NewContainer, Preference};
+pub use bindings::lifecycle::Needs;
+pub use bindings::nodes::Resident;
+pub use bindings::observe::Event;
+pub use bindings::size::{Bounds, History, Run, Sizing};
+pub use bindings::types::{
+    Amount, Assignment, Context, GpuDemand, Labels, Operator, Pod, Refusal, Requirement, Resources,
+};
+pub use bindings::validate::Verdict;
+pub use node::{GpuSet, Node, Nodes};
+pub use place::{Observe, Place, Score};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+/// What every plugin implements.
+pub trait Plugin: Sized + 'static {
+    /// The policy's `settings`. Add `#[serde(deny_unknown_fields)]` so that a typo fails at load.
+    type Settings: DeserializeOwned;
+
+    /// Checks the settings. An error keeps the plugin from loading and shows in the policy's status.
+    fn new(settings: Self::Settings) -> Result<Self, String>;
+
+    /// What a placement plugin wants to know of nodes beyond their numbers.
+    fn needs(&self) -> Needs {
+        Needs { node_labels: Vec::new(), residents: false }
+    }
+
+    /// Builds the plugin from JSON settings, as the host does.
+    fn from_json(settings: &str) -> Result<Self, String> {
+        let mut json = serde_json::Deserializer::from_str(settings);
+        let settings = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            // The position is in JSON that the user never saw; the path is what helps.
+            let text = error.to_string();
+            text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).to_owned()
+        })?;
+        Self::new(settings)
+    }
+}
+
+/// The settings of a plugin that has none.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoSettings {}
+
+fn find<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
+    labels.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
+}
+
+fn amount_of(amounts: &[Amount], resource: &str) -> Option<u64> {
+    amounts.iter().find(|amount| amount.name == resource).map(|amount| amount.value)
+}

@@ -1,0 +1,99 @@
+//! The placement hooks.
+
+use std::collections::BTreeMap;
+
+use crate::bindings::place::{Ranking, Refused};
+use crate::{Context, Event, GpuSet, Node, Nodes, Plugin, Pod, Refusal};
+
+/// A plugin's opinion of one node for one pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Score {
+    /// The pod may go here.
+    Accept {
+        /// From 0 to 100; higher is better.
+        score: f64,
+        /// The devices to use. When empty, the host takes the fullest that fit.
+        gpus: GpuSet,
+    },
+    /// The pod must not go here.
+    Refuse(Refusal),
+}
+
+impl Score {
+    /// Accepts the node with a score from 0 to 100, leaving the devices to the host.
+    #[inline]
+    pub fn of(score: f64) -> Self {
+        Self::on_gpus(score, GpuSet::default())
+    }
+
+    /// Accepts the node and chooses the devices.
+    #[inline]
+    pub fn on_gpus(score: f64, gpus: GpuSet) -> Self {
+        Self::Accept { score, gpus }
+    }
+
+    /// Turns the node down until it or the policy changes.
+    pub fn refuse(reason: impl Into<String>) -> Self {
+        Self::Refuse(Refusal { reason: reason.into(), retry_at: None })
+    }
+
+    /// Turns the node down, and asks to be called again at a time in Unix milliseconds.
+    pub fn refuse_until(reason: impl Into<String>, retry_at: u64) -> Self {
+        Self::Refuse(Refusal { reason: reason.into(), retry_at: Some(retry_at) })
+    }
+}
+
+/// Ranks nodes.
+pub trait Place: Plugin {
+    /// Judges one node that the pod fits. The decision's time is `SystemTime::now()`.
+    fn score(&self, pod: &Pod, node: &Node) -> Score;
+
+    /// Called once for each pod. Override it to do work that all candidates share, or to look at
+    /// nodes that are not candidates, and return what judges each candidate.
+    fn scorer<'a>(
+        &'a self,
+        _context: &Context,
+        pod: &'a Pod,
+        _nodes: &'a Nodes,
+    ) -> impl FnMut(&Node) -> Score {
+        move |node| self.score(pod, node)
+    }
+}
+
+/// Learns from what happened.
+pub trait Observe: Plugin {
+    /// Hears that a pod was placed or released. `nodes` already includes the event.
+    fn observe(&mut self, context: &Context, event: &Event, nodes: &Nodes);
+}
+
+pub(crate) fn rank(
+    plugin: &impl Place,
+    context: &Context,
+    pod: &Pod,
+    nodes: &Nodes,
+    candidates: &[u32],
+) -> Ranking {
+    let mut judge = plugin.scorer(context, pod, nodes);
+    let mut scores = vec![0.0; candidates.len()];
+    let mut chosen_gpus = Vec::new();
+    let mut refusals: BTreeMap<(String, Option<u64>), Vec<u32>> = BTreeMap::new();
+    for (index, (id, slot)) in candidates.iter().zip(&mut scores).enumerate() {
+        match judge(nodes.get(*id).expect("the host sends a node before offering it")) {
+            Score::Accept { score, gpus } => {
+                *slot = score;
+                if gpus.0 != 0 {
+                    chosen_gpus.resize(candidates.len(), 0);
+                    chosen_gpus[index] = gpus.0;
+                }
+            }
+            Score::Refuse(Refusal { reason, retry_at }) => {
+                refusals.entry((reason, retry_at)).or_default().push(*id);
+            }
+        }
+    }
+    let refused = refusals
+        .into_iter()
+        .map(|((reason, retry_at), nodes)| Refused { refusal: Refusal { reason, retry_at }, nodes })
+        .collect();
+    Ranking { scores, gpus: chosen_gpus, refused }
+}

@@ -1,0 +1,76 @@
+//! Conveniences on the contract's pod and resource records.
+
+use crate::{Amount, GpuDemand, Pod, Resources};
+
+impl Pod {
+    /// A pod with these requests, for tests.
+    pub fn new(cpu_milli: u64, memory_bytes: u64) -> Self {
+        Self {
+            uid: "test".into(),
+            namespace: "default".into(),
+            name: "test".into(),
+            workload: "Pod/test".into(),
+            tenant: "default".into(),
+            labels: Vec::new(),
+            annotations: Vec::new(),
+            priority: 0,
+            requests: Resources { cpu_milli, memory_bytes, other: Vec::new() },
+            gpus: GpuDemand { count: 0, milli_each: 0 },
+            node_terms: Vec::new(),
+            group_size: 1,
+        }
+    }
+
+    /// The same pod with GPUs, for tests.
+    pub fn with_gpus(self, count: u32, milli_each: u16) -> Self {
+        Self { gpus: GpuDemand { count, milli_each }, ..self }
+    }
+
+    /// The value of a label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        crate::find(&self.labels, key)
+    }
+
+    /// The value of an annotation.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        crate::find(&self.annotations, key)
+    }
+
+    /// Thousandths of a GPU on all its devices together.
+    #[inline]
+    pub fn gpu_milli(&self) -> u64 {
+        u64::from(self.gpus.count) * u64::from(self.gpus.milli_each)
+    }
+}
+
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
+impl Default for Resources {
+    fn default() -> Self {
+        Self { cpu_milli: 0, memory_bytes: 0, other: Vec::new() }
+    }
+}
+
+impl Resources {
+    /// The amount of a resource by its Kubernetes name; millicores for `cpu`.
+    pub fn get(&self, resource: &str) -> u64 {
+        match resource {
+            "cpu" => self.cpu_milli,
+            "memory" => self.memory_bytes,
+            _ => crate::amount_of(&self.other, resource).unwrap_or(0),
+        }
+    }
+
+    pub(crate) fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
+        self.cpu_milli = operation(self.cpu_milli, other.cpu_milli);
+        self.memory_bytes = operation(self.memory_bytes, other.memory_bytes);
+        for Amount { name, value } in &other.other {
+            match self.other.binary_search_by(|own| own.name.cmp(name)) {
+                Ok(at) => self.other[at].value = operation(self.other[at].value, *value),
+                Err(at) => {
+                    self.other
+                        .insert(at, Amount { name: name.clone(), value: operation(0, *value) });
+                }
+            }
+        }
+    }
+}
