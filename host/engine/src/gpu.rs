@@ -1,0 +1,65 @@
+//! GPUs, counted by device so that a share always sits on one.
+
+use std::fmt;
+
+pub const WHOLE_GPU_MILLI: u16 = 1000;
+
+/// The most devices of one node that are told apart.
+pub const MAX_GPUS: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GpuDemand {
+    /// How many distinct devices.
+    pub count: u32,
+    pub milli_each: u16,
+    /// Asked for by annotation, which only a node whose GPUs berth manages can serve.
+    pub managed: bool,
+}
+
+impl GpuDemand {
+    pub fn total_milli(self) -> u64 {
+        u64::from(self.count) * u64::from(self.milli_each)
+    }
+}
+
+/// Some of one node's devices: bit `i` is index `i`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GpuSet(pub u64);
+
+impl GpuSet {
+    pub fn len(self) -> u32 {
+        self.0.count_ones()
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn contains(self, index: usize) -> bool {
+        index < MAX_GPUS && self.0 >> index & 1 == 1
+    }
+
+    pub fn is_subset(self, other: Self) -> bool {
+        self.0 & !other.0 == 0
+    }
+
+    pub fn indices(self) -> impl Iterator<Item = usize> {
+        (0..MAX_GPUS).filter(move |index| self.contains(*index))
+    }
+}
+
+impl FromIterator<usize> for GpuSet {
+    /// Leaves out indices that no node has.
+    fn from_iter<I: IntoIterator<Item = usize>>(indices: I) -> Self {
+        let known = indices.into_iter().filter(|index| *index < MAX_GPUS);
+        Self(known.fold(0, |set, index| set | 1 << index))
+    }
+}
+
+impl fmt::Display for GpuSet {
+    /// The form of `CUDA_VISIBLE_DEVICES`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let indices: Vec<String> = self.indices().map(|index| index.to_string()).collect();
+        f.write_str(&indices.join(","))
+    }
+}

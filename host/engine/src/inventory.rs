@@ -1,0 +1,181 @@
+//! The nodes, the pods on them, and a log of which nodes changed.
+//!
+//! A node's load is always the sum of its residents: a removal recounts instead of subtracting, so
+//! no sequence of events can make it drift.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use crate::{GpuSet, HostPort, MAX_GPUS, Node, Pod, Resources, WHOLE_GPU_MILLI, stable_hash};
+
+/// Small, and reused after a removal.
+pub type NodeId = u32;
+
+/// Counts changes to the inventory. Version 0 is the empty one.
+pub type Version = u64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub pod: Arc<Pod>,
+    pub node: NodeId,
+    pub gpus: GpuSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Load {
+    pub requested: Resources,
+    pub pods: u32,
+    /// By device index; 0 for an unhealthy device.
+    pub gpu_free_milli: Vec<u16>,
+    pub(crate) host_ports: Vec<HostPort>,
+}
+
+impl Load {
+    fn of<'a>(node: &Node, residents: impl Iterator<Item = &'a Assignment>) -> Self {
+        let idle = |index| if node.unhealthy_gpus.contains(index) { 0 } else { WHOLE_GPU_MILLI };
+        let mut load = Self {
+            requested: Resources::default(),
+            pods: 0,
+            gpu_free_milli: (0..usize::from(node.gpus).min(MAX_GPUS)).map(idle).collect(),
+            host_ports: Vec::new(),
+        };
+        residents.for_each(|resident| load.add(resident));
+        load
+    }
+
+    pub(crate) fn add(&mut self, Assignment { pod, gpus, .. }: &Assignment) {
+        self.requested.add_all(&pod.requests);
+        self.pods += 1;
+        self.host_ports.extend_from_slice(&pod.host_ports);
+        for (index, free) in self.gpu_free_milli.iter_mut().enumerate() {
+            if gpus.contains(index) {
+                *free = free.saturating_sub(pod.gpus.milli_each);
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct NodeState {
+    pub node: Node,
+    pub load: Load,
+    /// By uid.
+    pub residents: BTreeMap<String, Assignment>,
+    /// When `node` last changed.
+    pub shape_version: Version,
+    /// Settles equal scores. It depends on the seed and the name alone, not on arrival order.
+    pub(crate) tie_rank: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    seed: u64,
+    slots: Vec<Option<NodeState>>,
+    vacant: Vec<NodeId>,
+    by_name: HashMap<String, NodeId>,
+    node_of_pod: HashMap<String, NodeId>,
+    version: Version,
+    /// Each slot's latest change only, so the log never outgrows the inventory.
+    log: BTreeMap<Version, NodeId>,
+    logged_at: HashMap<NodeId, Version>,
+}
+
+impl Inventory {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&NodeState> {
+        self.slots.get(id as usize)?.as_ref()
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// In order of id.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeState)> {
+        (0..).zip(&self.slots).filter_map(|(id, slot)| Some((id, slot.as_ref()?)))
+    }
+
+    /// Each id that changed after `version`, once, with its state now: `None` if it was removed.
+    pub fn changes_since(
+        &self,
+        version: Version,
+    ) -> impl Iterator<Item = (NodeId, Option<&NodeState>)> {
+        let later = self.log.range((Bound::Excluded(version), Bound::Unbounded));
+        later.map(|(_, id)| (*id, self.get(*id)))
+    }
+
+    /// Returns the node's id if anything changed.
+    pub(crate) fn set_node(&mut self, node: Node) -> Option<NodeId> {
+        let id = match self.id_of(&node.name) {
+            Some(id) if self.get(id)?.node == node => return None,
+            Some(id) => id,
+            None => self.vacant.pop().unwrap_or_else(|| {
+                self.slots.push(None);
+                self.slots.len() as NodeId - 1
+            }),
+        };
+        self.touch(id);
+        self.by_name.insert(node.name.clone(), id);
+        let slot = &mut self.slots[id as usize];
+        let residents = slot.take().map(|old| old.residents).unwrap_or_default();
+        *slot = Some(NodeState {
+            load: Load::of(&node, residents.values()),
+            tie_rank: stable_hash(self.seed, &node.name),
+            shape_version: self.version,
+            residents,
+            node,
+        });
+        Some(id)
+    }
+
+    /// Returns the pods that were on it.
+    pub(crate) fn remove_node(&mut self, name: &str) -> Option<Vec<Assignment>> {
+        let id = self.by_name.remove(name)?;
+        let residents = self.slots[id as usize].take()?.residents;
+        for uid in residents.keys() {
+            self.node_of_pod.remove(uid);
+        }
+        self.vacant.push(id);
+        self.touch(id);
+        Some(residents.into_values().collect())
+    }
+
+    /// Counts a pod without asking whether it fits.
+    pub(crate) fn assign(&mut self, assignment: Assignment) {
+        let id = assignment.node;
+        let Some(Some(state)) = self.slots.get_mut(id as usize) else { return };
+        state.load.add(&assignment);
+        self.node_of_pod.insert(assignment.pod.uid.clone(), id);
+        state.residents.insert(assignment.pod.uid.clone(), assignment);
+        self.touch(id);
+    }
+
+    pub(crate) fn release(&mut self, uid: &str) -> Option<Assignment> {
+        let id = self.node_of_pod.remove(uid)?;
+        let state = self.slots[id as usize].as_mut()?;
+        let released = state.residents.remove(uid);
+        state.load = Load::of(&state.node, state.residents.values());
+        self.touch(id);
+        released
+    }
+
+    fn touch(&mut self, id: NodeId) {
+        self.version += 1;
+        if let Some(earlier) = self.logged_at.insert(id, self.version) {
+            self.log.remove(&earlier);
+        }
+        self.log.insert(self.version, id);
+    }
+}

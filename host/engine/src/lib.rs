@@ -1,0 +1,44 @@
+//! The scheduler's core: events and the time go in, decisions with their reasons come out.
+//!
+//! Nothing here does I/O, reads a clock or waits for a plugin. [`Engine::next`] returns a
+//! [`Request`], and [`Engine::answer`] takes the opinions on it whenever they arrive.
+
+mod engine;
+mod explanation;
+mod filter;
+mod gpu;
+mod inventory;
+mod node;
+mod pod;
+mod queue;
+mod request;
+mod resources;
+mod score;
+mod selector;
+
+use std::collections::BTreeMap;
+
+pub use engine::{Decision, Engine, Step};
+pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, ScorePart};
+pub use filter::tolerates_and_matches;
+pub use gpu::{GpuDemand, GpuSet, MAX_GPUS, WHOLE_GPU_MILLI};
+pub use inventory::{Assignment, Inventory, Load, NodeId, NodeState, Version};
+pub use node::{Effect, Node, Taint};
+pub use pod::{HostPort, Pod, Toleration};
+pub use request::{BadRanking, CheckedRanking, Opinion, Ranking, Refusal, Request, Verdict};
+pub use resources::Resources;
+pub use selector::{NodeAffinity, NodeTerm, Operator, Requirement};
+
+/// Milliseconds since the Unix epoch.
+pub type Timestamp = u64;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A hash that is the same on every platform and in every release, for seeded choices.
+pub fn stable_hash(seed: u64, text: &str) -> u64 {
+    let mix = |state: u64| {
+        let state = (state ^ state >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        state ^ state >> 29
+    };
+    mix(text.bytes().fold(mix(!seed), |state, byte| mix(state ^ u64::from(byte))))
+}

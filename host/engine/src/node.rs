@@ -1,0 +1,34 @@
+//! A node as its owner describes it.
+
+use serde::Deserialize;
+
+use crate::{GpuSet, Labels, Resources};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+    pub max_pods: u32,
+    /// How many devices are told apart by index.
+    pub gpus: u8,
+    /// Whether berth hands the devices out, so that pods can share them.
+    pub manages_gpus: bool,
+    pub unhealthy_gpus: GpuSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}

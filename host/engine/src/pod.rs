@@ -1,0 +1,63 @@
+//! An admitted pod, reduced to what scheduling needs.
+
+use crate::{Effect, GpuDemand, Labels, NodeAffinity, Resources, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    /// `Kind/name` of what owns it.
+    pub workload: String,
+    pub tenant: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub priority: i32,
+    pub requests: Resources,
+    pub gpus: GpuDemand,
+    /// A node that the pod names itself. Only the kubelet's own rules then apply.
+    pub node_name: Option<String>,
+    pub affinity: NodeAffinity,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    /// Why the pod may not be scheduled as it stands.
+    pub held: Option<String>,
+}
+
+impl Pod {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerates_parts(&taint.key, &taint.value, taint.effect)
+    }
+
+    pub(crate) fn tolerates_parts(&self, key: &str, value: &str, effect: Effect) -> bool {
+        self.tolerations.iter().any(|toleration| {
+            toleration.key.as_ref().is_none_or(|own| own == key)
+                && toleration.value.as_ref().is_none_or(|own| own == value)
+                && toleration.effect.is_none_or(|own| own == effect)
+        })
+    }
+}
+
+/// A part that is `None` matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Toleration {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub effect: Option<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    /// `None` for every address.
+    pub address: Option<String>,
+    pub protocol: String,
+    pub port: u16,
+}
+
+impl HostPort {
+    pub(crate) fn clashes(&self, other: &Self) -> bool {
+        self.port == other.port
+            && self.protocol == other.protocol
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}

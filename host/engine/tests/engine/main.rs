@@ -1,0 +1,94 @@
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod answers;
+mod invariants;
+mod retries;
+mod rules;
+
+use std::sync::Arc;
+
+use berth_engine::*;
+
+fn node(name: &str, cpu_milli: u64, gpus: u8) -> Node {
+    Node {
+        name: name.into(),
+        allocatable: Resources::new(cpu_milli, 1 << 30),
+        max_pods: 110,
+        gpus,
+        manages_gpus: true,
+        ..Node::default()
+    }
+}
+
+fn pod(name: &str, cpu_milli: u64) -> Pod {
+    Pod {
+        uid: name.into(),
+        name: name.into(),
+        requests: Resources::new(cpu_milli, 0),
+        ..Pod::default()
+    }
+}
+
+fn gpu_pod(name: &str, count: u32, milli_each: u16) -> Pod {
+    Pod { gpus: GpuDemand { count, milli_each, managed: true }, ..pod(name, 0) }
+}
+
+fn engine(nodes: impl IntoIterator<Item = Node>) -> Engine {
+    let mut engine = Engine::new(0);
+    nodes.into_iter().for_each(|node| engine.set_node(node));
+    engine
+}
+
+fn opinion(policy: &str, weight: f64, verdict: Verdict) -> Opinion {
+    Opinion { by: PolicyRef { policy: policy.into(), sha256: "00".into() }, weight, verdict }
+}
+
+fn ranked(request: &Request, policy: &str, weight: f64, ranking: Ranking) -> Opinion {
+    opinion(policy, weight, Verdict::Ranked(request.check(ranking).unwrap()))
+}
+
+fn scores(scores: &[f64]) -> Ranking {
+    Ranking { scores: scores.to_vec(), ..Ranking::default() }
+}
+
+/// Decides everything that is ready, with no policy.
+fn drain(engine: &mut Engine, now: Timestamp) -> Vec<Decision> {
+    let mut decisions = Vec::new();
+    let mut step = engine.next(now);
+    while let Some(current) = step {
+        step = match current {
+            Step::Ask(request) => engine.answer(request, &[], now),
+            Step::Decided(decided) => {
+                decisions.extend(decided);
+                None
+            }
+        }
+        .or_else(|| engine.next(now));
+    }
+    decisions
+}
+
+fn schedule(engine: &mut Engine, pod: Pod) -> Decision {
+    engine.enqueue(vec![Arc::new(pod)]);
+    drain(engine, 0).pop().unwrap()
+}
+
+fn ask(engine: &mut Engine, pod: Pod) -> Request {
+    engine.enqueue(vec![Arc::new(pod)]);
+    match engine.next(0) {
+        Some(Step::Ask(request)) => request,
+        other => panic!("expected a request, got {other:?}"),
+    }
+}
+
+fn decide(engine: &mut Engine, request: Request, opinions: &[Opinion]) -> Decision {
+    match engine.answer(request, opinions, 0) {
+        Some(Step::Decided(mut decisions)) => decisions.remove(0),
+        other => panic!("expected a decision, got {other:?}"),
+    }
+}
+
+/// The node's name, or the reason for waiting.
+fn outcome(decision: &Decision) -> &str {
+    decision.explanation.reason.as_ref().unwrap_or_else(|| &decision.explanation.best[0].node)
+}
