@@ -1,0 +1,212 @@
+//! Applies what `inject` asks for.
+
+use berth_engine::{Operator, Requirement};
+use berth_sandbox::wit::admission::ContainerRole;
+use berth_sandbox::wit::inject::{Change, ContainerItem, Entry, NewContainer, Preference};
+use berth_sandbox::wit::types;
+use serde_json::{Value, json};
+
+use crate::json::{Problem, check_count, container, list_at, map_at};
+
+const NODE_AFFINITY: [&str; 3] = ["spec", "affinity", "nodeAffinity"];
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+/// A line for the record, or `None` where the pod already had it.
+type Applied = Result<Option<String>, Problem>;
+
+/// Returns a line for each change that made a difference.
+pub(crate) fn apply(pod: &mut Value, changes: Vec<Change>) -> Result<Vec<String>, Problem> {
+    check_count(&changes)?;
+    changes.into_iter().filter_map(|change| apply_one(pod, change).transpose()).collect()
+}
+
+fn apply_one(pod: &mut Value, change: Change) -> Applied {
+    match change {
+        Change::Container(new) => add_container(pod, new),
+        Change::Volume(json) => {
+            let (volume, name) = keyed(&json, "name")?;
+            let added = put(list_at(pod, &["spec"], "volumes")?, volume, "name", false);
+            Ok(added.then(|| format!("added volume {name}")))
+        }
+        Change::Mount(item) => add_to_container(pod, item, "volumeMounts", "mountPath", "mounted"),
+        Change::Env(item) => add_to_container(pod, item, "env", "name", "set"),
+        Change::Label(entry) => set_entry(pod, "labels", entry),
+        Change::Annotation(entry) => set_entry(pod, "annotations", entry),
+        Change::Toleration(json) => {
+            let toleration = object(&json)?;
+            let line = format!("added toleration {toleration}");
+            Ok(push_new(list_at(pod, &["spec"], "tolerations")?, toleration).then_some(line))
+        }
+        Change::RequireNodes(requirements) => require_nodes(pod, &expressions(requirements)),
+        Change::PreferNodes(Preference { weight, requirements }) => {
+            let wanted = Value::from(expressions(requirements));
+            let term = json!({"weight": weight, "preference": {"matchExpressions": wanted}});
+            let added = push_new(list_at(pod, &NODE_AFFINITY, PREFERRED)?, term);
+            Ok(added.then(|| format!("preferred nodes with {wanted}")))
+        }
+        Change::SchedulerName(name) => {
+            berth_objects::check_name("schedulerName", &name).map_err(|error| error.to_string())?;
+            let before = map_at(pod, &["spec"])?.insert("schedulerName".into(), name.as_str().into());
+            Ok(before.is_none_or(|before| before != *name).then(|| format!("set scheduler {name}")))
+        }
+    }
+}
+
+fn object(json: &str) -> Result<Value, Problem> {
+    serde_json::from_str(json).map(Value::Object).map_err(|error| format!("not a JSON object: {error}"))
+}
+
+/// An object, and the text of the field that tells it apart.
+fn keyed(json: &str, key: &str) -> Result<(Value, String), Problem> {
+    let object = object(json)?;
+    let text = object[key].as_str().ok_or_else(|| format!("an object lacks `{key}`"))?.to_owned();
+    Ok((object, text))
+}
+
+fn put(list: &mut Vec<Value>, item: Value, key: &str, overwrite: bool) -> bool {
+    // The last of two variables of one name is the one that counts.
+    match list.iter().rposition(|existing| existing[key] == item[key]) {
+        Some(at) if overwrite && list[at] != item => list[at] = item,
+        Some(_) => return false,
+        None => list.push(item),
+    }
+    true
+}
+
+fn push_new(list: &mut Vec<Value>, item: Value) -> bool {
+    let is_new = !list.contains(&item);
+    list.extend(is_new.then_some(item));
+    is_new
+}
+
+fn add_container(pod: &mut Value, NewContainer { role, first, json }: NewContainer) -> Applied {
+    let (mut new, name) = keyed(&json, "name")?;
+    if container(pod, &name).is_ok() {
+        return Ok(None);
+    }
+    let (field, what) = match role {
+        ContainerRole::App => ("containers", "container"),
+        ContainerRole::Init => ("initContainers", "init container"),
+        ContainerRole::Sidecar => {
+            new["restartPolicy"] = "Always".into();
+            ("initContainers", "sidecar")
+        }
+    };
+    let list = list_at(pod, &["spec"], field)?;
+    list.insert(if first { 0 } else { list.len() }, new);
+    Ok(Some(format!("added {what} {name}")))
+}
+
+fn add_to_container(pod: &mut Value, item: ContainerItem, field: &str, key: &str, verb: &str) -> Applied {
+    let (new, name) = keyed(&item.json, key)?;
+    let added = put(list_at(container(pod, &item.container)?, &[], field)?, new, key, item.overwrite);
+    Ok(added.then(|| format!("{verb} {name} in {}", item.container)))
+}
+
+fn set_entry(pod: &mut Value, field: &str, Entry { key, value, overwrite }: Entry) -> Applied {
+    let entries = map_at(pod, &["metadata", field])?;
+    if entries.get(&key).is_some_and(|old| !old.is_null() && (!overwrite || *old == *value)) {
+        return Ok(None);
+    }
+    let line = format!("set {} {key}={value}", field.trim_end_matches('s'));
+    entries.insert(key, value.into());
+    Ok(Some(line))
+}
+
+fn require_nodes(pod: &mut Value, wanted: &[Value]) -> Applied {
+    if wanted.is_empty() {
+        return Ok(None);
+    }
+    let line = Some(format!("required nodes with {}", Value::from(wanted)));
+    let required = map_at(pod, &NODE_AFFINITY)?.entry(REQUIRED).or_insert(Value::Null);
+    if required.is_null() {
+        *required = json!({"nodeSelectorTerms": [{"matchExpressions": wanted}]});
+        return Ok(line);
+    }
+    let mut changed = false;
+    for term in list_at(required, &[], "nodeSelectorTerms")? {
+        // An empty term matches no node, so filling it would widen the choice.
+        if !(term["matchExpressions"][0].is_null() && term["matchFields"][0].is_null()) {
+            let list = list_at(term, &[], "matchExpressions")?;
+            wanted.iter().for_each(|each| changed |= push_new(list, each.clone()));
+        }
+    }
+    Ok(line.filter(|_| changed))
+}
+
+fn expressions(requirements: Vec<types::Requirement>) -> Vec<Value> {
+    let expression = |types::Requirement { key, operator, values }| {
+        let operator = match operator {
+            types::Operator::In => Operator::In,
+            types::Operator::NotIn => Operator::NotIn,
+            types::Operator::Exists => Operator::Exists,
+            types::Operator::DoesNotExist => Operator::DoesNotExist,
+            types::Operator::Gt => Operator::Gt,
+            types::Operator::Lt => Operator::Lt,
+        };
+        json!(Requirement { key, operator, values })
+    };
+    requirements.into_iter().map(expression).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool() -> Vec<types::Requirement> {
+        vec![types::Requirement { key: "pool".into(), operator: types::Operator::Exists, values: vec![] }]
+    }
+
+    fn env(json: &str, overwrite: bool) -> Change {
+        Change::Env(ContainerItem { container: "app".into(), json: json.into(), overwrite })
+    }
+
+    #[test]
+    fn every_change_applies_once_to_a_pod_without_its_list_or_map() {
+        let entry = || Entry { key: "a/b".into(), value: "1".into(), overwrite: true };
+        let mount = r#"{"name": "v", "mountPath": "/v"}"#.to_owned();
+        let sidecar = NewContainer { role: ContainerRole::Sidecar, first: true, json: r#"{"name": "s"}"#.into() };
+        let changes = vec![
+            Change::Container(sidecar),
+            Change::Volume(r#"{"name": "v"}"#.into()),
+            Change::Mount(ContainerItem { container: "s".into(), json: mount, overwrite: false }),
+            env(r#"{"name": "A"}"#, true),
+            Change::Label(entry()),
+            Change::Annotation(entry()),
+            Change::Toleration(r#"{"operator": "Exists"}"#.into()),
+            Change::RequireNodes(pool()),
+            Change::PreferNodes(Preference { weight: 1, requirements: pool() }),
+            Change::SchedulerName("berth".into()),
+        ];
+        let mut pod = json!({"spec": {"future": 1, "volumes": null, "containers": [{"name": "app"}]}});
+
+        assert_eq!(apply(&mut pod, changes.clone()).unwrap().len(), changes.len());
+        let once = pod.clone();
+        assert_eq!(apply(&mut pod, changes), Ok(vec![]));
+        assert_eq!(pod, once);
+        assert_eq!(pod["spec"]["future"], 1);
+        berth_objects::PodView::parse(&pod).unwrap();
+    }
+
+    #[test]
+    fn a_users_value_stays_unless_the_change_overwrites() {
+        let mut pod = json!({"spec": {"containers": [{"name": "app", "env": [{"name": "A", "value": "own"}]}]}});
+        for (overwrite, expected) in [(false, "own"), (true, "new")] {
+            apply(&mut pod, vec![env(r#"{"name": "A", "value": "new"}"#, overwrite)]).unwrap();
+            assert_eq!(pod["spec"]["containers"][0]["env"], json!([{"name": "A", "value": expected}]));
+        }
+    }
+
+    #[test]
+    fn required_nodes_narrow_every_term_and_widen_none() {
+        let zone = json!({"key": "zone", "operator": "Exists"});
+        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [zone]}, {}]});
+        let mut pod = json!({"spec": {"affinity": {"nodeAffinity": {REQUIRED: terms}}}});
+        apply(&mut pod, vec![Change::RequireNodes(pool())]).unwrap();
+        assert_eq!(
+            pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"],
+            json!([{"matchExpressions": [zone, {"key": "pool", "operator": "Exists"}]}, {}])
+        );
+    }
+}

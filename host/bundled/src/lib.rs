@@ -1,0 +1,8 @@
+//! The plugins inside the berth binary, built from `plugins/`.
+
+/// Each plugin's name and component, by name.
+pub static PLUGINS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/plugins.rs"));
+
+pub fn component(name: &str) -> Option<&'static [u8]> {
+    PLUGINS.iter().find(|(known, _)| *known == name).map(|(_, component)| *component)
+}

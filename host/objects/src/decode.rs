@@ -1,0 +1,148 @@
+//! Reads a typed view out of an object by Kubernetes' rules.
+//!
+//! A null field is an absent one. An unknown field is passed over, since it may be newer than
+//! berth, unless it is a misspelling of a field that the view reads.
+
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, Visitor};
+use serde::{Deserializer, forward_to_deserialize_any};
+use serde_json::{Error, Value};
+
+const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path}{}{problem}", if .path.is_empty() { "" } else { ": " })]
+pub struct FieldError {
+    pub path: String,
+    pub problem: String,
+}
+
+impl FieldError {
+    pub fn new(path: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { path: path.into(), problem: problem.into() }
+    }
+
+    /// The same error, for a value that sits at `parent`.
+    pub fn under(self, parent: &str) -> Self {
+        let parts = [parent, &self.path].into_iter().filter(|part| !part.is_empty());
+        Self { path: parts.collect::<Vec<_>>().join("."), ..self }
+    }
+}
+
+pub fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, FieldError> {
+    serde_path_to_error::deserialize(Json(json)).map_err(|error| {
+        let path = error.path().to_string();
+        FieldError::new(path.trim_start_matches('.'), error.into_inner().to_string())
+    })
+}
+
+/// Keeps an object shallow enough to be read back from inside a list or a stored record.
+pub fn check_depth(json: &Value) -> Result<(), FieldError> {
+    fn within(json: &Value, levels: usize) -> bool {
+        match json {
+            Value::Array(items) => levels > 0 && items.iter().all(|item| within(item, levels - 1)),
+            Value::Object(fields) => levels > 0 && fields.values().all(|v| within(v, levels - 1)),
+            _ => true,
+        }
+    }
+    let too_deep = || FieldError::new("", format!("it is nested more than {MAX_DEPTH} levels deep"));
+    within(json, MAX_DEPTH).then_some(()).ok_or_else(too_deep)
+}
+
+/// The known name that `written` differs from only by case, separators or one slip of a key.
+pub(crate) fn misspelling_of<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
+    if known.contains(&written) {
+        return None;
+    }
+    let letters = |name: &str| -> String {
+        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    };
+    let written = letters(written);
+    known.iter().copied().find(|name| {
+        let slips = usize::from(name.len() > 4);
+        name.len().abs_diff(written.len()) <= 3
+            && strsim::osa_distance(&letters(name), &written) <= slips
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Json<'a>(&'a Value);
+
+impl<'de> Deserializer<'de> for Json<'de> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.0 {
+            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Json))),
+            Value::Object(fields) => {
+                let present = fields.iter().filter(|(_, value)| !value.is_null());
+                visitor.visit_map(MapDeserializer::new(present.map(|(k, v)| (k.as_str(), Json(v)))))
+            }
+            scalar => scalar.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        known: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let Value::Object(fields) = self.0 else {
+            return Err(Error::custom(format!("expected fields such as `{}:`", known.join(":`, `"))));
+        };
+        for written in fields.keys() {
+            if let Some(meant) = misspelling_of(written, known) {
+                return Err(Error::custom(format!("unknown field {written:?}; write `{meant}`")));
+            }
+        }
+        self.deserialize_any(visitor)
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.0 {
+            Value::Bool(_) | Value::Number(_) => {
+                Err(Error::custom(format!("expected text, found {}; put it in quotes", self.0)))
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        self.0.deserialize_enum(name, variants, visitor)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit
+        unit_struct newtype_struct seq tuple tuple_struct map identifier
+    }
+}
+
+impl<'de> IntoDeserializer<'de, Error> for Json<'de> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+/// Reads `""` as absent, as the API server does for a field with a fixed set of values.
+pub(crate) fn unless_empty<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let text = <String as serde::Deserialize>::deserialize(deserializer)?;
+    (!text.is_empty()).then(|| T::deserialize(text.into_deserializer())).transpose()
+}

@@ -1,0 +1,136 @@
+//! Everything that a set of files describes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_engine::Node;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::documents::no_break_space_hint;
+use super::table::Table;
+use super::{InputError, Source, documents, trace};
+use crate::{
+    FieldError, Kind, Metadata, Namespaces, Policy, PriorityClasses, Workload, decode, parse_node,
+};
+
+#[derive(Debug, Default)]
+pub struct Input {
+    pub nodes: BTreeMap<String, Node>,
+    /// In file order.
+    pub workloads: Vec<Workload>,
+    pub policies: Vec<Policy>,
+    pub namespaces: Namespaces,
+    pub priority_classes: PriorityClasses,
+    pub skipped: Vec<Skipped>,
+    pub warnings: Vec<String>,
+    /// The namespace and `Kind/name` of each workload that was read from a manifest.
+    seen: BTreeSet<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Skipped {
+    pub kind: String,
+    pub name: String,
+    pub reason: &'static str,
+}
+
+impl Input {
+    pub fn read(sources: &[Source]) -> Result<Self, InputError> {
+        let mut input = Self::default();
+        for source in sources {
+            match Table::find(source)? {
+                Some(table) => trace::read(table, &mut input)?,
+                None => input.read_manifests(source)?,
+            }
+        }
+        input.skip_owners_of_listed_pods();
+        Ok(input)
+    }
+
+    /// Where a simulation departs from what the workloads say.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.workloads.iter().flat_map(|workload| {
+            workload.notes.iter().map(move |note| format!("{}: {note}", identity(workload).1))
+        })
+    }
+
+    fn read_manifests(&mut self, source: &Source) -> Result<(), InputError> {
+        for document in documents(source)? {
+            let object = &document.object;
+            if object["kind"].is_object() && object["object"].is_object() {
+                self.skip("AdmissionRequest", object["name"].as_str(), "berth does not read this kind");
+            } else if source.in_folder && object["kind"].is_null() && object["apiVersion"].is_null() {
+                self.skip("file", Some(&source.name), "it is not a Kubernetes object");
+            } else {
+                self.add(object).map_err(|error| {
+                    InputError::new(&document.place, format!("{error}{}", no_break_space_hint(&source.text)))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, object: &Value) -> Result<(), FieldError> {
+        let name = object["metadata"]["name"].as_str();
+        let Some(kind) = Kind::of(object)? else {
+            self.skip(object["kind"].as_str().unwrap_or_default(), name, "berth does not read this kind");
+            return Ok(());
+        };
+        let metadata = Metadata::of(object)?;
+        match kind {
+            Kind::Node => self.add_node(parse_node(object)?)?,
+            Kind::Namespace => drop(self.namespaces.0.insert(metadata.name, metadata.labels)),
+            Kind::PriorityClass => drop(self.priority_classes.0.insert(metadata.name, decode(object)?)),
+            Kind::ClusterPolicy | Kind::Policy => {
+                let policy = Policy::parse(kind, object)?;
+                if self.policies.iter().any(|earlier| earlier.id() == policy.id()) {
+                    return Err(FieldError::new("metadata.name", "two policies have this name"));
+                }
+                self.warnings.extend(policy.warning().map(|text| format!("{}: {text}", policy.id())));
+                self.policies.push(policy);
+            }
+            Kind::Pod if matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed")) => {
+                self.skip("Pod", name, "it has finished");
+            }
+            _ => {
+                let mut workload = Workload::parse(kind, object)?;
+                if !self.seen.insert(identity(&workload)) {
+                    workload.notes.push("it appears more than once, and each is counted".into());
+                }
+                self.workloads.push(workload);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_node(&mut self, node: Node) -> Result<(), FieldError> {
+        match self.nodes.insert(node.name.clone(), node) {
+            Some(Node { name, .. }) => {
+                Err(FieldError::new("", format!("the node {name:?} appears twice; list it once")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn skip(&mut self, kind: &str, name: Option<&str>, reason: &'static str) {
+        self.skipped.push(Skipped { kind: kind.into(), name: name.unwrap_or_default().into(), reason });
+    }
+
+    /// `kubectl get all` lists a Deployment and its pods, which must not count twice.
+    fn skip_owners_of_listed_pods(&mut self) {
+        let pods = self.workloads.iter().filter(|workload| workload.kind == Kind::Pod);
+        let owners: BTreeSet<(String, String)> = pods
+            .filter(|pod| pod.pod["metadata"]["ownerReferences"].is_array())
+            .filter_map(|pod| Metadata::of(&pod.pod).ok())
+            .map(|metadata| (metadata.namespace().to_owned(), metadata.workload()))
+            .collect();
+        let is_owner = |w: &mut Workload| w.kind != Kind::Pod && owners.contains(&identity(w));
+        for owner in self.workloads.extract_if(.., is_owner).collect::<Vec<_>>() {
+            self.skip(owner.kind.name(), Some(owner.name()), "its pods are in the input");
+        }
+    }
+}
+
+fn identity(workload: &Workload) -> (String, String) {
+    (workload.namespace().to_owned(), format!("{}/{}", workload.kind.name(), workload.name()))
+}

@@ -1,0 +1,25 @@
+//! Reads the files that users have: manifests and tables, from paths, folders and standard input.
+
+mod documents;
+mod input;
+mod source;
+mod table;
+mod trace;
+
+pub use documents::{Document, documents};
+pub use input::{Input, Skipped};
+pub use source::{Source, sources};
+
+/// Says where the input is wrong and what to do.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct InputError {
+    place: String,
+    problem: String,
+}
+
+impl InputError {
+    pub fn new(place: impl ToString, problem: impl ToString) -> Self {
+        Self { place: place.to_string(), problem: problem.to_string() }
+    }
+}

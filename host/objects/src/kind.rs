@@ -1,0 +1,118 @@
+//! The kinds of object that berth reads.
+
+use serde_json::Value;
+
+use crate::decode::misspelling_of;
+use crate::{API_VERSION, FieldError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Namespace,
+    PriorityClass,
+    ClusterPolicy,
+    Policy,
+    Node,
+    Pod,
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+    Job,
+    CronJob,
+}
+
+/// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
+const KINDS: [(Kind, &str, &str, &str, &str); 11] = [
+    (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
+    (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
+    (Kind::ClusterPolicy, "ClusterPolicy", API_VERSION, "clusterpolicies", "cpol"),
+    (Kind::Policy, "Policy", API_VERSION, "policies", "pol"),
+    (Kind::Node, "Node", "v1", "nodes", "no"),
+    (Kind::Pod, "Pod", "v1", "pods", "po"),
+    (Kind::Deployment, "Deployment", "apps/v1", "deployments", "deploy"),
+    (Kind::StatefulSet, "StatefulSet", "apps/v1", "statefulsets", "sts"),
+    (Kind::DaemonSet, "DaemonSet", "apps/v1", "daemonsets", "ds"),
+    (Kind::Job, "Job", "batch/v1", "jobs", "job"),
+    (Kind::CronJob, "CronJob", "batch/v1", "cronjobs", "cj"),
+];
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        KINDS[self as usize].1
+    }
+
+    pub fn api_version(self) -> &'static str {
+        KINDS[self as usize].2
+    }
+
+    pub fn plural(self) -> &'static str {
+        KINDS[self as usize].3
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        !matches!(self, Self::Namespace | Self::PriorityClass | Self::ClusterPolicy | Self::Node)
+    }
+
+    /// From a word on the command line or in a route: singular, plural or short, in any case.
+    pub fn from_word(word: &str) -> Option<Self> {
+        let named = KINDS.iter().find(|(_, name, _, plural, short)| {
+            [name, plural, short].iter().any(|form| form.eq_ignore_ascii_case(word))
+        });
+        named.map(|(kind, ..)| *kind)
+    }
+
+    /// `None` for an object of some other kind, such as another group's `Job`.
+    pub fn of(object: &Value) -> Result<Option<Self>, FieldError> {
+        let text = |field: &str| {
+            object[field].as_str().ok_or_else(|| FieldError::new(field, "is required, as text"))
+        };
+        let (name, api_version) = (text("kind")?, text("apiVersion")?);
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            let problem = format!("{name:?} is not a kind; use plain letters, as in `Pod`");
+            return Err(FieldError::new("kind", problem));
+        }
+        // Other groups have a dot in their names, and may reuse any kind's name.
+        let foreign = |own: &str| {
+            let group = api_version.split_once('/').map_or("", |(group, _)| group);
+            group.contains('.') && !own.starts_with(group)
+        };
+        for (kind, known, own, ..) in KINDS.into_iter().filter(|(_, _, own, ..)| !foreign(own)) {
+            if misspelling_of(name, &[known]).is_some() {
+                return Err(FieldError::new("kind", format!("unknown kind {name:?}; write `{known}`")));
+            }
+            let is_older = api_version.contains("/v1beta") || api_version.contains("/v2alpha");
+            if name == known && api_version != own && !(is_older && own != API_VERSION) {
+                return Err(FieldError::new("apiVersion", format!("write `{own}` for a {known}")));
+            }
+            if name == known {
+                return Ok(Some(kind));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_table_is_in_the_enums_order() {
+        assert!(KINDS.iter().enumerate().all(|(index, (kind, ..))| *kind as usize == index));
+    }
+
+    #[test]
+    fn kinds_are_told_apart_by_group_and_typos_are_named() {
+        let of = |api_version, kind| {
+            Kind::of(&json!({"apiVersion": api_version, "kind": kind})).map_err(|e| e.to_string())
+        };
+        assert_eq!(of("batch/v1beta1", "CronJob"), Ok(Some(Kind::CronJob)));
+        assert_eq!(of("batch.volcano.sh/v1alpha1", "Job"), Ok(None));
+        assert_eq!(of("kyverno.io/v1", "ClusterPolicy"), Ok(None));
+        assert_eq!(of("v1", "Service"), Ok(None));
+        assert_eq!(of("v1", "pod").unwrap_err(), "kind: unknown kind \"pod\"; write `Pod`");
+        assert_eq!(of("v1", "Job").unwrap_err(), "apiVersion: write `batch/v1` for a Job");
+        assert!(of("berth.dev/v2", "Policy").is_err());
+    }
+}

@@ -1,0 +1,173 @@
+//! Object metadata, the rules for names, and label selectors.
+
+use std::collections::BTreeMap;
+
+use berth_engine::{Labels, Operator, Requirement};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{DEFAULT_NAMESPACE, FieldError, decode};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub generate_name: String,
+    namespace: String,
+    pub uid: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: String,
+    name: String,
+    controller: bool,
+}
+
+impl Metadata {
+    /// Reads an object's metadata and checks its names.
+    pub fn of(object: &Value) -> Result<Self, FieldError> {
+        let read = || {
+            let metadata: Self = decode(&object["metadata"])?;
+            if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
+                check_name("generateName", &format!("{}x", metadata.generate_name))?;
+            } else {
+                check_name("name", &metadata.name)?;
+            }
+            check_label("namespace", metadata.namespace())?;
+            Ok(metadata)
+        };
+        if object["metadata"].is_null() {
+            return Err(FieldError::new("metadata.name", "is required"));
+        }
+        read().map_err(|error: FieldError| error.under("metadata"))
+    }
+
+    pub fn namespace(&self) -> &str {
+        if self.namespace.is_empty() { DEFAULT_NAMESPACE } else { &self.namespace }
+    }
+
+    /// The name, or the prefix that it will be made from.
+    pub fn name_or_prefix(&self) -> &str {
+        if self.name.is_empty() { &self.generate_name } else { &self.name }
+    }
+
+    /// `Kind/name` of what owns a pod. A Deployment's pods keep one name across its ReplicaSets.
+    pub fn workload(&self) -> String {
+        let owners = &self.owner_references;
+        let Some(owner) = owners.iter().find(|owner| owner.controller).or(owners.first()) else {
+            return format!("Pod/{}", self.name_or_prefix());
+        };
+        let hash = self.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
+        match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
+            Some(deployment) => format!("Deployment/{deployment}"),
+            None => format!("{}/{}", owner.kind, owner.name),
+        }
+    }
+
+    /// Checks the syntax of label and annotation keys, and of label values.
+    pub(crate) fn check_keys(&self) -> Result<(), FieldError> {
+        let is_word = |text: &str| {
+            text.len() <= 63 && is_bounded(text, |c| c.is_ascii_alphanumeric(), &['-', '_', '.'])
+        };
+        let is_key = |key: &str| match key.split_once('/') {
+            Some((prefix, name)) => check_name("", prefix).is_ok() && is_word(name),
+            None => is_word(key),
+        };
+        let bad = |field: &str, text: &str| {
+            let rule = "use up to 63 letters, digits, '-', '_' and '.'";
+            Err(FieldError::new(format!("metadata.{field}"), format!("{text:?} is not valid; {rule}")))
+        };
+        for (key, value) in &self.labels {
+            if !is_key(key) {
+                return bad("labels", key);
+            }
+            if !value.is_empty() && !is_word(value) {
+                return bad(&format!("labels.{key}"), value);
+            }
+        }
+        match self.annotations.keys().find(|key| !is_key(&key.to_ascii_lowercase())) {
+            Some(key) => bad("annotations", key),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Whether the text starts and ends with a `plain` character, with `inner` ones allowed between.
+fn is_bounded(text: &str, plain: impl Fn(char) -> bool + Copy, inner: &[char]) -> bool {
+    text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || inner.contains(&c))
+}
+
+fn is_dns_word(text: &str) -> bool {
+    is_bounded(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), &['-'])
+}
+
+fn check_dns(path: &str, text: &str, valid: bool, rule: &str) -> Result<(), FieldError> {
+    match text {
+        _ if valid => Ok(()),
+        "" => Err(FieldError::new(path, "is required")),
+        _ => Err(FieldError::new(path, format!("{text:?} is not a valid name; use up to {rule}"))),
+    }
+}
+
+/// The rule for the names of most objects: a DNS subdomain.
+pub fn check_name(path: &str, name: &str) -> Result<(), FieldError> {
+    let valid = name.len() <= 253 && name.split('.').all(is_dns_word);
+    check_dns(path, name, valid, "253 lower-case letters, digits, '-' and '.'")
+}
+
+/// The rule for namespaces, containers and volumes: a DNS label.
+pub fn check_label(path: &str, name: &str) -> Result<(), FieldError> {
+    check_dns(path, name, name.len() <= 63 && is_dns_word(name), "63 lower-case letters, digits and '-'")
+}
+
+pub(crate) fn check_requirement(path: &str, requirement: &Requirement) -> Result<(), FieldError> {
+    let Requirement { operator, values, .. } = requirement;
+    let takes = match operator {
+        Operator::In | Operator::NotIn if values.is_empty() => "at least one value",
+        Operator::Exists | Operator::DoesNotExist if !values.is_empty() => "no values",
+        Operator::Gt | Operator::Lt if values.len() != 1 || values[0].parse::<i64>().is_err() => {
+            "one whole number"
+        }
+        _ => return Ok(()),
+    };
+    Err(FieldError::new(path, format!("the operator {operator:?} takes {takes}")))
+}
+
+/// An empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct LabelSelector {
+    match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    pub(crate) fn check(&self, path: &str) -> Result<(), FieldError> {
+        self.match_expressions.iter().try_for_each(|each| check_requirement(path, each))
+    }
+}
+
+/// The labels of the namespaces that have any.
+#[derive(Clone, Debug, Default)]
+pub struct Namespaces(pub BTreeMap<String, Labels>);
+
+impl Namespaces {
+    /// With the name label that the API server gives every namespace.
+    pub fn labels(&self, namespace: &str) -> Labels {
+        let mut labels = self.0.get(namespace).cloned().unwrap_or_default();
+        labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
+        labels
+    }
+}

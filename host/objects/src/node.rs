@@ -1,0 +1,111 @@
+//! Node objects.
+
+use berth_engine::{Effect, GpuSet, Labels, MAX_GPUS, Node, Taint};
+use berth_quantity::Quantity;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::pod::check_resource_names;
+use crate::{FieldError, Metadata, Quantities, decode};
+
+/// The extended resource whose devices are told apart by index.
+pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
+pub const GPU_MODEL_LABEL: &str = "nvidia.com/gpu.product";
+/// How many GPUs berth hands out on this node, whole or in shares.
+pub const MANAGED_GPUS_LABEL: &str = "berth.dev/managed-gpus";
+/// Indices of devices that get no new pods.
+const UNHEALTHY_GPUS_ANNOTATION: &str = "berth.dev/unhealthy-gpus";
+
+/// The kubelet's default, for a node that was written by hand without `pods`.
+const DEFAULT_MAX_PODS: u64 = 110;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeView {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<TaintView>,
+}
+
+#[derive(Deserialize)]
+struct TaintView {
+    key: String,
+    #[serde(default)]
+    value: String,
+    effect: Effect,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    allocatable: Option<Quantities>,
+    capacity: Quantities,
+}
+
+pub fn parse_node(object: &Value) -> Result<Node, FieldError> {
+    let NodeView { metadata, spec, status } = decode(object)?;
+    let mut offered = status.allocatable.unwrap_or(status.capacity);
+    offered.retain(|name, _| !name.starts_with("attachable-volumes-"));
+    let max_pods = offered.remove("pods").map_or(DEFAULT_MAX_PODS, Quantity::units);
+    check_resource_names("status.allocatable", &offered)?;
+
+    let managed = metadata.labels.get(MANAGED_GPUS_LABEL).map(|count| {
+        count.parse().ok().filter(|count| usize::from(*count) <= MAX_GPUS).ok_or_else(|| {
+            let problem = format!("{count:?} is not a number of GPUs from 0 to {MAX_GPUS}");
+            FieldError::new(format!("metadata.labels.{MANAGED_GPUS_LABEL}"), problem)
+        })
+    });
+    let managed: Option<u8> = managed.transpose()?;
+    let advertised = offered.get(GPU_RESOURCE).map_or(0, |count| count.units());
+    let told_apart = if advertised <= MAX_GPUS as u64 { advertised as u8 } else { 0 };
+
+    let taint = |TaintView { key, value, effect }| Taint { key, value, effect };
+    Ok(Node {
+        taints: spec.taints.into_iter().map(taint).collect(),
+        cordoned: spec.unschedulable,
+        allocatable: offered.iter().map(|(name, amount)| (&**name, amount.amount(name))).collect(),
+        max_pods: max_pods.try_into().unwrap_or(u32::MAX),
+        gpus: managed.unwrap_or(told_apart),
+        manages_gpus: managed.is_some(),
+        unhealthy_gpus: unhealthy_gpus(&metadata.annotations)?,
+        name: metadata.name,
+        labels: metadata.labels,
+    })
+}
+
+fn unhealthy_gpus(annotations: &Labels) -> Result<GpuSet, FieldError> {
+    let listed = annotations.get(UNHEALTHY_GPUS_ANNOTATION).map_or("", String::as_str);
+    let indices = listed.split([',', ' ']).filter(|index| !index.is_empty());
+    indices.map(str::parse).collect::<Result<GpuSet, _>>().map_err(|_| {
+        let path = format!("metadata.annotations.{UNHEALTHY_GPUS_ANNOTATION}");
+        FieldError::new(path, format!("{listed:?} is not a list of indices like \"0,3\""))
+    })
+}
+
+/// The Node object of a machine whose GPUs can be asked for both as a resource and by annotation.
+pub fn machine_node(name: &str, cpu_milli: u64, memory_bytes: u64, gpus: u64, max_pods: u32) -> Value {
+    let mut node = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, MANAGED_GPUS_LABEL: gpus.to_string()},
+        },
+        "status": {"allocatable": {
+            "cpu": Quantity::from_amount("cpu", cpu_milli).to_string(),
+            "memory": Quantity::from_amount("memory", memory_bytes).to_string(),
+            "pods": max_pods.to_string(),
+        }},
+    });
+    if gpus > 0 {
+        node["status"]["allocatable"][GPU_RESOURCE] = gpus.to_string().into();
+    }
+    node
+}

@@ -1,0 +1,108 @@
+//! From a checked pod to the engine's.
+
+use berth_engine::{
+    GpuDemand, HostPort, MAX_GPUS, NodeAffinity, Pod, Requirement, Toleration, WHOLE_GPU_MILLI,
+};
+use berth_quantity::Quantity;
+
+use super::{ContainerRole, PodView, TolerationOperator};
+use crate::{FieldError, GPU_RESOURCE};
+
+/// Asks for GPUs that berth manages: `2` whole ones, `0.5` of one, or `2x0.5` on two devices.
+pub const GPUS_ANNOTATION: &str = "berth.dev/gpus";
+
+/// The tenant of a namespace that no other tenant claims.
+const DEFAULT_TENANT: &str = "default";
+
+impl PodView {
+    pub fn to_engine(&self, uid: String, priority: i32) -> Pod {
+        let (metadata, spec) = (&self.metadata, &self.spec);
+        let toleration = |written: &super::Toleration| Toleration {
+            key: non_empty(&written.key),
+            value: (written.operator != Some(TolerationOperator::Exists)).then(|| written.value.clone()),
+            effect: written.effect,
+        };
+        Pod {
+            uid,
+            namespace: metadata.namespace().to_owned(),
+            name: metadata.name_or_prefix().to_owned(),
+            workload: metadata.workload(),
+            tenant: DEFAULT_TENANT.to_owned(),
+            labels: metadata.labels.clone(),
+            annotations: metadata.annotations.clone(),
+            priority,
+            requests: self.requests(),
+            gpus: self.gpu_demand().unwrap_or_default(),
+            node_name: non_empty(&spec.node_name),
+            affinity: self.node_affinity(),
+            tolerations: spec.tolerations.iter().map(toleration).collect(),
+            host_ports: self.host_ports(),
+            held: self.held(),
+        }
+    }
+
+    pub(super) fn gpu_demand(&self) -> Result<GpuDemand, FieldError> {
+        let whole = self.requests().get(GPU_RESOURCE);
+        let Some(asked) = self.metadata.annotations.get(GPUS_ANNOTATION) else {
+            let count = whole.try_into().unwrap_or(u32::MAX);
+            let milli_each = if count == 0 { 0 } else { WHOLE_GPU_MILLI };
+            return Ok(GpuDemand { count, milli_each, managed: false });
+        };
+        let error = |problem| FieldError::new(format!("metadata.annotations.{GPUS_ANNOTATION}"), problem);
+        if whole > 0 {
+            return Err(error(format!("the pod also requests {GPU_RESOURCE}; use one or the other")));
+        }
+        parse_gpus(asked).ok_or_else(|| {
+            let forms = format!("a whole number up to {MAX_GPUS}, a share like 0.5, or shares like 2x0.5");
+            error(format!("{asked:?} is not {forms}"))
+        })
+    }
+
+    fn node_affinity(&self) -> NodeAffinity {
+        let written = &self.spec.affinity.node_affinity;
+        let selector = self.spec.node_selector.iter();
+        NodeAffinity {
+            selector: selector.map(|(key, value)| Requirement::one_of(key, vec![value.clone()])).collect(),
+            required: written.required.clone().map(|required| required.node_selector_terms),
+            preferred: written.preferred.iter().map(|p| (p.weight, p.preference.clone())).collect(),
+        }
+    }
+
+    fn host_ports(&self) -> Vec<HostPort> {
+        let lasting = self.containers().filter(|(role, _)| *role != ContainerRole::Init);
+        let ports = lasting.flat_map(|(_, container)| &container.ports).map(|port| HostPort {
+            address: non_empty(&port.host_ip).filter(|address| address != "0.0.0.0"),
+            protocol: non_empty(&port.protocol).unwrap_or_else(|| "TCP".into()),
+            port: if self.spec.host_network { port.container_port } else { port.host_port },
+        });
+        ports.filter(|port| port.port != 0).collect()
+    }
+
+    fn held(&self) -> Option<String> {
+        let gates: Vec<&str> = self.spec.scheduling_gates.iter().map(|gate| &*gate.name).collect();
+        if !gates.is_empty() {
+            return Some(format!("waiting for scheduling gates: {}", gates.join(", ")));
+        }
+        let needs_claims = !self.spec.resource_claims.is_empty() && self.spec.node_name.is_empty();
+        needs_claims.then(|| "berth does not allocate resourceClaims".into())
+    }
+}
+
+fn non_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+fn parse_gpus(text: &str) -> Option<GpuDemand> {
+    let whole = u64::from(WHOLE_GPU_MILLI);
+    let milli = |text: &str| text.parse().ok().map(Quantity::milli);
+    let (count, milli_each) = match text.split_once('x') {
+        Some((count, share)) => (count.trim().parse().ok()?, milli(share)?),
+        None => match milli(text)? {
+            0 => return Some(GpuDemand::default()),
+            milli if milli % whole == 0 => (milli / whole, whole),
+            share => (1, share),
+        },
+    };
+    ((1..=MAX_GPUS as u64).contains(&count) && (1..=whole).contains(&milli_each))
+        .then_some(GpuDemand { count: count as u32, milli_each: milli_each as u16, managed: true })
+}

@@ -1,0 +1,174 @@
+//! The fields of a Pod that admission and scheduling read.
+
+mod check;
+mod convert;
+mod requests;
+
+use std::collections::BTreeMap;
+
+use berth_engine::{Effect, Labels, NodeTerm};
+use berth_quantity::Quantity;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(crate) use check::check_resource_names;
+pub use convert::GPUS_ANNOTATION;
+
+use crate::decode::unless_empty;
+use crate::{FieldError, Metadata, check_depth, decode};
+
+pub type Quantities = BTreeMap<String, Quantity>;
+
+/// A pod that has passed berth's checks.
+#[derive(Clone, Debug, Deserialize)]
+pub struct PodView {
+    #[serde(default)]
+    pub metadata: Metadata,
+    pub spec: PodSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    pub resources: Requirements,
+    overhead: Quantities,
+    volumes: Vec<Named>,
+    pub restart_policy: RestartPolicy,
+    pub priority: Option<i32>,
+    pub priority_class_name: String,
+    pub node_name: String,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    topology_spread_constraints: Vec<Value>,
+    host_network: bool,
+    scheduling_gates: Vec<Named>,
+    resource_claims: Vec<Named>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub enum RestartPolicy {
+    #[default]
+    Always,
+    OnFailure,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum ContainerRole {
+    Init,
+    Sidecar,
+    App,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub resources: Requirements,
+    restart_policy: Option<RestartPolicy>,
+    ports: Vec<Port>,
+    env: Vec<Named>,
+    volume_mounts: Vec<Named>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    pub requests: Quantities,
+    pub limits: Quantities,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    container_port: u16,
+    host_port: u16,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+    protocol: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+    pod_affinity: BTreeMap<String, Value>,
+    pod_anti_affinity: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<NodeSelector>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<PreferredTerm>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeSelector {
+    node_selector_terms: Vec<NodeTerm>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct PreferredTerm {
+    weight: u8,
+    preference: NodeTerm,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    #[serde(deserialize_with = "unless_empty")]
+    operator: Option<TolerationOperator>,
+    value: String,
+    #[serde(deserialize_with = "unless_empty")]
+    effect: Option<Effect>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+enum TolerationOperator {
+    Equal,
+    Exists,
+}
+
+impl PodView {
+    /// Checks everything but the pod's own name and namespace, which a template lacks.
+    pub fn parse(pod: &Value) -> Result<Self, FieldError> {
+        check_depth(pod)?;
+        let view: Self = decode(pod)?;
+        view.check()?;
+        Ok(view)
+    }
+
+    /// Init containers and sidecars in their order, then app containers.
+    pub fn containers(&self) -> impl Iterator<Item = (ContainerRole, &Container)> {
+        let init = self.spec.init_containers.iter().map(|container| match container.restart_policy {
+            Some(RestartPolicy::Always) => (ContainerRole::Sidecar, container),
+            _ => (ContainerRole::Init, container),
+        });
+        init.chain(self.spec.containers.iter().map(|container| (ContainerRole::App, container)))
+    }
+
+    /// Rules in the pod that the engine does not apply.
+    pub fn unapplied_rules(&self) -> impl Iterator<Item = &'static str> {
+        let spec = &self.spec;
+        let rules = [
+            ("pod affinity", spec.affinity.pod_affinity.is_empty()),
+            ("pod anti-affinity", spec.affinity.pod_anti_affinity.is_empty()),
+            ("topology spread", spec.topology_spread_constraints.is_empty()),
+        ];
+        rules.into_iter().filter(|(_, absent)| !absent).map(|(rule, _)| rule)
+    }
+}

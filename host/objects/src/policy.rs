@@ -1,0 +1,132 @@
+//! `ClusterPolicy` and `Policy`: which plugin runs, with what settings, for which pods.
+
+use berth_engine::Labels;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{FieldError, Kind, LabelSelector, Metadata, decode};
+
+const MAX_WEIGHT: f64 = 1e6;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub name: String,
+    /// `None` for a `ClusterPolicy`.
+    pub namespace: Option<String>,
+    pub spec: PolicySpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct PolicySpec {
+    pub plugin: PluginRef,
+    #[serde(default)]
+    pub settings: Map<String, Value>,
+    #[serde(default, rename = "match")]
+    selectors: Selectors,
+    #[serde(default = "default_weight")]
+    pub weight: f64,
+    #[serde(default)]
+    pub failure_policy: FailurePolicy,
+    candidate: Option<Value>,
+}
+
+fn default_weight() -> f64 {
+    1.0
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Selectors {
+    namespace_selector: LabelSelector,
+    pod_selector: LabelSelector,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum FailurePolicy {
+    #[default]
+    Fail,
+    Ignore,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "WrittenPluginRef")]
+pub enum PluginRef {
+    Bundled(String),
+    /// Lower-case hex.
+    Sha256(String),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenPluginRef {
+    bundled: Option<String>,
+    sha256: Option<String>,
+    from: Option<String>,
+}
+
+impl TryFrom<WrittenPluginRef> for PluginRef {
+    type Error = String;
+
+    fn try_from(written: WrittenPluginRef) -> Result<Self, String> {
+        match (written.bundled, written.sha256, written.from) {
+            (Some(name), None, None) => Ok(Self::Bundled(name)),
+            (None, Some(text), _) => {
+                let hex = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
+                if hex.len() != 64 || !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+                    return Err(format!("{text:?} is not the 64 hex digits that `plugin push` prints"));
+                }
+                Ok(Self::Sha256(hex))
+            }
+            _ => Err("give either `bundled: NAME` or `sha256: HEX`".into()),
+        }
+    }
+}
+
+impl Policy {
+    pub fn parse(kind: Kind, object: &Value) -> Result<Self, FieldError> {
+        #[derive(Deserialize)]
+        struct Object {
+            spec: PolicySpec,
+        }
+
+        let metadata = Metadata::of(object)?;
+        let Object { spec } = decode(object)?;
+        if !(0.0..=MAX_WEIGHT).contains(&spec.weight) {
+            return Err(FieldError::new("spec.weight", format!("must be from 0 to {MAX_WEIGHT}")));
+        }
+        spec.selectors.namespace_selector.check("spec.match.namespaceSelector")?;
+        spec.selectors.pod_selector.check("spec.match.podSelector")?;
+        let namespace = (kind == Kind::Policy).then(|| metadata.namespace().to_owned());
+        Ok(Self { name: metadata.name, namespace, spec })
+    }
+
+    /// A cluster-wide policy with every default.
+    pub fn for_plugin(name: &str, plugin: PluginRef) -> Self {
+        let spec = PolicySpec {
+            plugin,
+            settings: Map::new(),
+            selectors: Selectors::default(),
+            weight: default_weight(),
+            failure_policy: FailurePolicy::default(),
+            candidate: None,
+        };
+        Self { name: name.to_owned(), namespace: None, spec }
+    }
+
+    /// `name`, or `namespace/name` for a team's policy.
+    pub fn id(&self) -> String {
+        self.namespace.as_ref().map_or(self.name.clone(), |space| format!("{space}/{}", self.name))
+    }
+
+    pub fn matches(&self, namespace: &str, namespace_labels: &Labels, pod_labels: &Labels) -> bool {
+        self.namespace.as_ref().is_none_or(|own| own == namespace)
+            && self.spec.selectors.namespace_selector.matches(namespace_labels)
+            && self.spec.selectors.pod_selector.matches(pod_labels)
+    }
+
+    /// Says so if part of the spec has no effect.
+    pub fn warning(&self) -> Option<&'static str> {
+        self.spec.candidate.as_ref().map(|_| "spec.candidate is not run; only spec.plugin is")
+    }
+}

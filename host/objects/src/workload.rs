@@ -1,0 +1,153 @@
+//! Whatever makes pods, reduced to one pod and how many copies of it run at once.
+
+use berth_engine::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{FieldError, Kind, Metadata, PodView, decode};
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub kind: Kind,
+    /// A whole Pod object with the workload's name, which [`PodView::parse`] accepts.
+    pub pod: Value,
+    pub replicas: Replicas,
+    pub arrives_at: Timestamp,
+    /// `None` for pods that never leave.
+    pub duration_ms: Option<u64>,
+    /// What the reader should know about how it was taken.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replicas {
+    /// The pod itself.
+    Single,
+    /// Independent copies, numbered from `first`.
+    Copies { first: u32, count: u32 },
+    /// Copies that start together.
+    Gang(u32),
+    OnEachNode,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    replicas: Option<u32>,
+    parallelism: Option<u32>,
+    completions: Option<u32>,
+    suspend: bool,
+    ordinals: Ordinals,
+    volume_claim_templates: Vec<ClaimTemplate>,
+    template: Option<Template>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Ordinals {
+    start: u32,
+}
+
+#[derive(Deserialize)]
+struct ClaimTemplate {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+struct Template {
+    #[serde(default)]
+    metadata: serde_json::Map<String, Value>,
+    spec: serde_json::Map<String, Value>,
+}
+
+/// What the DaemonSet controller lets every daemon tolerate.
+const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
+    ("not-ready", "NoExecute"),
+    ("unreachable", "NoExecute"),
+    ("disk-pressure", "NoSchedule"),
+    ("memory-pressure", "NoSchedule"),
+    ("pid-pressure", "NoSchedule"),
+    ("unschedulable", "NoSchedule"),
+];
+
+impl Workload {
+    pub(crate) fn new(kind: Kind, pod: Value, replicas: Replicas) -> Self {
+        Self { kind, pod, replicas, arrives_at: 0, duration_ms: None, notes: Vec::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        let metadata = &self.pod["metadata"];
+        let name = metadata["name"].as_str().filter(|name| !name.is_empty());
+        name.or(metadata["generateName"].as_str()).unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.pod["metadata"]["namespace"].as_str().unwrap_or_default()
+    }
+
+    pub(crate) fn parse(kind: Kind, object: &Value) -> Result<Self, FieldError> {
+        let metadata = Metadata::of(object)?;
+        let mut workload = match kind {
+            Kind::Pod => Self::new(kind, object.clone(), Replicas::Single),
+            _ => Self::from_controller(kind, object, &metadata)?,
+        };
+        let template = match kind {
+            Kind::Pod => String::new(),
+            _ => format!("{}.template", spec_path(kind)),
+        };
+        let view = PodView::parse(&workload.pod).map_err(|error| error.under(&template))?;
+        workload.pod["metadata"]["namespace"] = metadata.namespace().into();
+        workload.notes.extend(view.unapplied_rules().map(|rule| format!("{rule} is not applied")));
+        Ok(workload)
+    }
+
+    fn from_controller(kind: Kind, object: &Value, owner: &Metadata) -> Result<Self, FieldError> {
+        let path = spec_path(kind);
+        let written = path.split('.').fold(object, |json, field| &json[field]);
+        let spec: Spec = decode(written).map_err(|error| error.under(path))?;
+        let Template { metadata, spec: pod_spec } =
+            spec.template.ok_or_else(|| FieldError::new(format!("{path}.template"), "is required"))?;
+
+        let name = owner.name_or_prefix().trim_end_matches(['-', '.']);
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec});
+        pod["metadata"]["name"] = name.into();
+        pod["metadata"]["ownerReferences"] = json!([
+            {"apiVersion": kind.api_version(), "kind": kind.name(), "name": name, "controller": true}
+        ]);
+        for ClaimTemplate { metadata: Metadata { name: claim, .. } } in &spec.volume_claim_templates {
+            let source = json!({"claimName": format!("{claim}-{name}")});
+            push(&mut pod["spec"]["volumes"], json!({"name": claim, "persistentVolumeClaim": source}));
+        }
+        let copies = |count| Replicas::Copies { first: spec.ordinals.start, count };
+        let replicas = match kind {
+            Kind::DaemonSet => Replicas::OnEachNode,
+            Kind::Job | Kind::CronJob => {
+                copies(spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(u32::MAX)))
+            }
+            _ => copies(spec.replicas.unwrap_or(1)),
+        };
+        for (key, effect) in DAEMON_TOLERATIONS.iter().filter(|_| kind == Kind::DaemonSet) {
+            let key = format!("node.kubernetes.io/{key}");
+            let toleration = json!({"key": key, "operator": "Exists", "effect": effect});
+            push(&mut pod["spec"]["tolerations"], toleration);
+        }
+        let mut workload = Self::new(kind, pod, replicas);
+        if spec.suspend || object["spec"]["suspend"] == true {
+            workload.notes.push("it is suspended, and is taken as resumed".into());
+        }
+        Ok(workload)
+    }
+}
+
+fn spec_path(kind: Kind) -> &'static str {
+    if kind == Kind::CronJob { "spec.jobTemplate.spec" } else { "spec" }
+}
+
+/// Leaves a value that is no list for the pod's check to report.
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Null => *list = json!([item]),
+        Value::Array(items) => items.push(item),
+        _ => {}
+    }
+}

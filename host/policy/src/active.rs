@@ -1,0 +1,124 @@
+//! One policy with its plugin, and the rules that every call to it follows.
+
+use std::sync::Arc;
+
+use berth_engine::{PolicyRef, Timestamp};
+use berth_objects::Policy;
+use berth_sandbox::wit::lifecycle::Needs;
+use berth_sandbox::{Failure, Hook, Instance, Plugin};
+use parking_lot::Mutex;
+
+use crate::backoff::Backoff;
+use crate::mirror::Warm;
+
+/// Never changes once it is built: a swap replaces it whole.
+pub struct ActivePolicy {
+    pub policy: Policy,
+    pub reference: PolicyRef,
+    /// Why there is no plugin, if there is none. Every call then fails.
+    pub(crate) loaded: Result<Loaded, String>,
+    backoff: Mutex<Backoff>,
+    failures: Mutex<Failures>,
+}
+
+pub(crate) struct Loaded {
+    pub plugin: Arc<Plugin>,
+    pub settings: String,
+    pub needs: Needs,
+    /// Empty while a call has the instance, and after a failure.
+    pub warm: Mutex<Option<Warm>>,
+}
+
+impl Loaded {
+    pub fn fresh_instance(&self) -> Result<Instance, Failure> {
+        Instance::new(&self.plugin, &self.settings)
+    }
+}
+
+/// What has gone wrong with this hash since it was loaded.
+#[derive(Clone, Debug, Default)]
+pub struct Failures {
+    pub count: u64,
+    pub last: Option<String>,
+}
+
+/// Whom a call is for.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub hook: Hook,
+    pub namespace: &'a str,
+    pub workload: &'a str,
+}
+
+/// The policy gave no answer, so its `failurePolicy` decides.
+#[derive(Debug)]
+pub struct Unanswered {
+    pub cause: String,
+    /// `None` if only a change to the policy can help.
+    pub retry_at: Option<Timestamp>,
+}
+
+impl ActivePolicy {
+    pub(crate) fn new(policy: Policy, loaded: Result<Loaded, String>) -> Self {
+        let sha256 = loaded.as_ref().map_or("".into(), |loaded| loaded.plugin.sha256().clone());
+        let reference = PolicyRef { policy: policy.id().into(), sha256 };
+        Self { policy, reference, loaded, backoff: Mutex::default(), failures: Mutex::default() }
+    }
+
+    /// Stands in for a policy whose plugin never loaded, so that it is not silently skipped.
+    pub fn unloaded(policy: Policy, cause: String) -> Self {
+        Self::new(policy, Err(cause))
+    }
+
+    pub fn plugin(&self) -> Option<&Plugin> {
+        self.loaded.as_ref().ok().map(|loaded| &*loaded.plugin)
+    }
+
+    /// A plugin that is not loaded might have any hook that decides something.
+    pub fn has(&self, hook: Hook) -> bool {
+        self.plugin().map_or(hook != Hook::Observe, |plugin| plugin.has(hook))
+    }
+
+    pub fn failures(&self) -> Failures {
+        self.failures.lock().clone()
+    }
+
+    /// Calls a fresh instance. `call` should check the answer too, so that a bad one is counted.
+    pub fn call_fresh<T>(
+        &self,
+        subject: Subject,
+        now: Timestamp,
+        call: impl FnOnce(&mut Instance) -> Result<T, Failure>,
+    ) -> Result<T, Unanswered> {
+        let loaded = self.ready(subject, now)?;
+        self.record(subject, now, loaded.fresh_instance().and_then(|mut fresh| call(&mut fresh)))
+    }
+
+    pub(crate) fn ready(&self, subject: Subject, now: Timestamp) -> Result<&Loaded, Unanswered> {
+        if let Some((until, cause)) = self.backoff.lock().pause(&subject, now) {
+            let cause = format!("backing off after repeated failures; the last: {cause}");
+            return Err(Unanswered { cause, retry_at: Some(until) });
+        }
+        self.loaded.as_ref().map_err(|cause| Unanswered {
+            cause: format!("its plugin is not loaded: {cause}"),
+            retry_at: None,
+        })
+    }
+
+    pub(crate) fn record<T>(
+        &self,
+        subject: Subject,
+        now: Timestamp,
+        result: Result<T, Failure>,
+    ) -> Result<T, Unanswered> {
+        result.inspect(|_| self.backoff.lock().succeeded(&subject)).map_err(|failure| {
+            let cause = failure.to_string();
+            let PolicyRef { policy, sha256 } = &self.reference;
+            tracing::debug!(%policy, %sha256, hook = %subject.hook, subject.workload, "{cause}");
+            let retry_at = Some(self.backoff.lock().failed(&subject, &cause, now));
+            let mut failures = self.failures.lock();
+            *failures = Failures { count: failures.count + 1, last: Some(cause.clone()) };
+            Unanswered { cause, retry_at }
+        })
+    }
+}

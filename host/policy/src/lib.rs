@@ -1,0 +1,18 @@
+//! Policies at work: loaded, matched to pods, consulted, backed off and swapped.
+//!
+//! Whatever needs the engine is quick, and whatever runs a plugin needs no engine, so a caller can
+//! hold its lock for the first and release it for the second.
+
+mod active;
+mod backoff;
+mod loader;
+mod mirror;
+mod scheduler;
+mod set;
+mod to_wit;
+
+pub use active::{ActivePolicy, Failures, Subject, Unanswered};
+pub use loader::{Loader, PolicyError};
+pub use mirror::Mirrored;
+pub use scheduler::{Answered, Consultation, Notice, Outcome, Scheduler, Turn};
+pub use set::PolicySet;

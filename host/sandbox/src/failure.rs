@@ -1,0 +1,99 @@
+//! The ways in which loading or calling a plugin goes wrong.
+
+use std::io;
+use std::time::Duration;
+
+use wasmtime::Trap;
+
+const MAX_TEXT_BYTES: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("the file is over the limit of {} MiB", crate::Limits::PLUGIN_BYTES >> 20)]
+    TooLarge,
+    #[error("the file is not a WebAssembly component")]
+    NotWasm,
+    #[error("the file is a core WebAssembly module, not a component; build it for wasm32-wasip2")]
+    CoreModule,
+    #[error("no stored plugin has the hash {0}")]
+    Missing(String),
+    #[error("the stored bytes have the hash {actual}, not {expected}; push the plugin again")]
+    WrongBytes { expected: String, actual: String },
+    #[error("the component does not compile: {0}")]
+    Compile(String),
+    #[error("compiling took longer than {0:?}")]
+    CompileTimeout(Duration),
+    #[error("unknown contract version: the plugin uses {0}, and this berth has berth:plugin@1.0.0")]
+    UnknownContract(String),
+    #[error("the component does not follow the contract: {0}")]
+    Contract(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl LoadError {
+    pub(crate) fn contract(error: wasmtime::Error) -> Self {
+        Self::Contract(printable(&format!("{error:#}")))
+    }
+}
+
+/// A call that gave no usable answer. The instance must not be used again.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the plugin rejects its settings: {0}")]
+    Settings(String),
+    #[error("the plugin trapped: {0}")]
+    Trap(String),
+    #[error("the plugin ran out of fuel")]
+    OutOfFuel,
+    #[error("the plugin ran out of time")]
+    Timeout,
+    #[error("the plugin overflowed its stack")]
+    StackOverflow,
+    #[error("the plugin passed its memory limit of {limit_mib} MiB")]
+    OutOfMemory { limit_mib: usize },
+    #[error("the plugin passed its limit of {limit} table elements")]
+    TablesFull { limit: usize },
+    #[error("the plugin's answer is over the size limit")]
+    AnswerTooLarge,
+    #[error("the plugin gave a bad answer: {0}")]
+    BadAnswer(String),
+}
+
+impl Failure {
+    pub fn bad_answer(problem: impl ToString) -> Self {
+        Self::BadAnswer(printable(&problem.to_string()))
+    }
+
+    /// `output` is the last that the guest wrote, which holds the message of a panic.
+    pub(crate) fn from_trap(error: wasmtime::Error, output: &str) -> Self {
+        let error = match error.downcast::<Self>() {
+            Ok(failure) => return failure,
+            Err(error) => error,
+        };
+        let cause = error.root_cause().to_string();
+        match error.downcast_ref::<Trap>() {
+            Some(Trap::OutOfFuel) => Self::OutOfFuel,
+            Some(Trap::Interrupt) => Self::Timeout,
+            Some(Trap::StackOverflow) => Self::StackOverflow,
+            // wasmtime keeps this error's type private.
+            None if cause.contains("fuel allocated for hostcalls") => Self::AnswerTooLarge,
+            _ => {
+                let lines = output.lines().filter(|line| !line.is_empty() && !line.starts_with("note: "));
+                let mut said: Vec<&str> = lines.rev().take(2).collect();
+                said.reverse();
+                let cause = cause.trim_start_matches("wasm trap: ");
+                Self::Trap(printable(&match said[..] {
+                    [] => cause.to_owned(),
+                    _ => format!("{cause} ({})", said.join(" ")),
+                }))
+            }
+        }
+    }
+}
+
+/// A plugin's text as one bounded line that cannot steer a terminal or forge a log entry.
+pub fn printable(text: &str) -> String {
+    let kept = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+    kept.replace(char::is_control, " ").trim().to_owned()
+}

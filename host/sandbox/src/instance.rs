@@ -1,0 +1,161 @@
+//! One running copy of a plugin. Every entry into the guest goes through [`Metered::call`].
+
+use std::sync::Arc;
+
+use wasmtime::Store;
+
+use crate::limits::Allowance;
+use crate::sandbox::TICK;
+use crate::wasi::World;
+use crate::wit::admission::Review;
+use crate::wit::types::{Context, Pod};
+use crate::wit::{inject, lifecycle, nodes, observe, place, size, validate};
+use crate::{Failure, Limits, Plugin, printable};
+
+const MAX_WANTED_LABELS: usize = 256;
+
+/// For calls that belong to no decision.
+const TIMELESS: Context = Context { time: 0, seed: 0 };
+
+pub struct Instance {
+    metered: Metered,
+    needs: lifecycle::Needs,
+    lifecycle: lifecycle::Guest,
+    inject: Option<inject::Guest>,
+    size: Option<size::Guest>,
+    validate: Option<validate::Guest>,
+    nodes: Option<nodes::Guest>,
+    place: Option<place::Guest>,
+    observe: Option<observe::Guest>,
+}
+
+struct Metered {
+    plugin: Arc<Plugin>,
+    store: Store<World>,
+}
+
+impl Metered {
+    fn call<R>(
+        &mut self,
+        context: Context,
+        nodes: usize,
+        call: impl FnOnce(&mut Store<World>) -> wasmtime::Result<R>,
+    ) -> Result<R, Failure> {
+        let Self { plugin, store } = self;
+        let limits = &plugin.limits;
+        store.data_mut().time_ms = context.time;
+        store.data_mut().random.seed(context.seed);
+        store.set_epoch_deadline((limits.timeout.as_millis() / TICK.as_millis()) as u64 + 1);
+        let fuel = limits.fuel.saturating_add(limits.fuel_per_node.saturating_mul(nodes as u64));
+        let result = store.set_fuel(fuel).and_then(|()| call(store));
+        let output = store.data_mut().output.take();
+        if !output.is_empty() {
+            plugin.log.lock().emit(plugin.sha256(), &output);
+        }
+        result.map_err(|error| Failure::from_trap(error, &output))
+    }
+}
+
+fn exported<G>(guest: &Option<G>) -> wasmtime::Result<&G> {
+    guest.as_ref().ok_or_else(|| wasmtime::format_err!("the plugin does not export this hook"))
+}
+
+impl Instance {
+    /// Instantiates the plugin and gives it its settings, a JSON object.
+    pub fn new(plugin: &Arc<Plugin>, settings: &str) -> Result<Self, Failure> {
+        let world = World {
+            time_ms: 0,
+            random: fastrand::Rng::with_seed(0),
+            output: Default::default(),
+            allowance: Allowance::new(&plugin.limits),
+        };
+        let mut store = Store::new(plugin.linked.engine(), world);
+        store.limiter(|world| &mut world.allowance);
+        store.set_hostcall_fuel(plugin.limits.answer_bytes);
+        store.set_max_component_handles(Limits::HANDLES);
+        let mut metered = Metered { plugin: plugin.clone(), store };
+
+        let instance = metered.call(TIMELESS, 0, |store| plugin.linked.instantiate(store))?;
+        let exports = &plugin.exports;
+        let mistyped = |error| Failure::bad_answer(format!("its exports differ from the contract: {error:#}"));
+        macro_rules! load {
+            ($interface:ident) => {
+                (exports.$interface.as_ref().map(|found| found.load(&mut metered.store, &instance)))
+                    .transpose()
+                    .map_err(mistyped)?
+            };
+        }
+        let lifecycle = exports.lifecycle.load(&mut metered.store, &instance).map_err(mistyped)?;
+        let needs = metered.call(TIMELESS, 0, |store| lifecycle.call_configure(store, settings))?;
+        let needs = needs.map_err(|problem| Failure::Settings(printable(&problem)))?;
+        if needs.node_labels.len() > MAX_WANTED_LABELS {
+            return Err(Failure::bad_answer(format!("it wants over {MAX_WANTED_LABELS} node labels")));
+        }
+        Ok(Self {
+            inject: load!(inject),
+            size: load!(size),
+            validate: load!(validate),
+            nodes: load!(nodes),
+            place: load!(place),
+            observe: load!(observe),
+            lifecycle,
+            needs,
+            metered,
+        })
+    }
+
+    pub fn needs(&self) -> &lifecycle::Needs {
+        &self.needs
+    }
+
+    pub fn describe(&mut self) -> Result<lifecycle::Description, Failure> {
+        self.metered.call(TIMELESS, 0, |store| self.lifecycle.call_describe(store))
+    }
+
+    pub fn inject(&mut self, review: &Review) -> Result<Result<Vec<inject::Change>, String>, Failure> {
+        self.metered.call(review.context, 0, |store| exported(&self.inject)?.call_inject(store, review))
+    }
+
+    pub fn size(
+        &mut self,
+        review: &Review,
+        usage: &[size::History],
+        bounds: &size::Bounds,
+    ) -> Result<Result<Vec<size::Sizing>, String>, Failure> {
+        let guest = &self.size;
+        self.metered.call(review.context, 0, |store| exported(guest)?.call_size(store, review, usage, bounds))
+    }
+
+    pub fn validate(&mut self, review: &Review) -> Result<validate::Verdict, Failure> {
+        let guest = &self.validate;
+        self.metered.call(review.context, 0, |store| exported(guest)?.call_validate(store, review))
+    }
+
+    pub fn update(
+        &mut self,
+        removed: &[u32],
+        shapes: &[nodes::Shape],
+        loads: &[nodes::Load],
+    ) -> Result<(), Failure> {
+        self.metered.call(TIMELESS, removed.len() + loads.len(), |store| {
+            exported(&self.nodes)?.call_update(store, removed, shapes, loads)
+        })
+    }
+
+    pub fn place(
+        &mut self,
+        context: Context,
+        pod: &Pod,
+        candidates: &[u32],
+        what_if: &place::WhatIf,
+    ) -> Result<place::Ranking, Failure> {
+        let nodes = candidates.len() + what_if.added.len() + what_if.removed.len();
+        self.metered.call(context, nodes, |store| {
+            exported(&self.place)?.call_place(store, context, pod, candidates, what_if)
+        })
+    }
+
+    pub fn observe(&mut self, context: Context, event: &observe::Event) -> Result<(), Failure> {
+        self.metered.call(context, 0, |store| exported(&self.observe)?.call_observe(store, context, event))
+    }
+}

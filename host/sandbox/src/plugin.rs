@@ -1,0 +1,125 @@
+//! A compiled and linked plugin, and the hooks that it exports.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use wasmtime::component::{Component, InstancePre};
+
+use crate::log::Log;
+use crate::wasi::{self, World};
+use crate::wit::{inject, lifecycle, nodes, observe, place, size, validate};
+use crate::{Limits, LoadError, printable};
+
+const PACKAGE: &str = "berth:plugin/";
+const VERSION: &str = "1.0.0";
+
+/// The hooks that the host calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hook {
+    Inject,
+    Size,
+    Validate,
+    Place,
+    Observe,
+}
+
+impl Hook {
+    pub const ALL: [Self; 5] = [Self::Inject, Self::Size, Self::Validate, Self::Place, Self::Observe];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Inject => "inject",
+            Self::Size => "size",
+            Self::Validate => "validate",
+            Self::Place => "place",
+            Self::Observe => "observe",
+        }
+    }
+}
+
+impl fmt::Display for Hook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+pub struct Plugin {
+    sha256: Arc<str>,
+    hooks: Vec<Hook>,
+    pub(crate) linked: InstancePre<World>,
+    pub(crate) exports: Exports,
+    pub(crate) limits: Limits,
+    pub(crate) log: Mutex<Log>,
+}
+
+/// Where each interface's functions are, found once.
+pub(crate) struct Exports {
+    pub lifecycle: lifecycle::GuestIndices,
+    pub inject: Option<inject::GuestIndices>,
+    pub size: Option<size::GuestIndices>,
+    pub validate: Option<validate::GuestIndices>,
+    pub nodes: Option<nodes::GuestIndices>,
+    pub place: Option<place::GuestIndices>,
+    pub observe: Option<observe::GuestIndices>,
+}
+
+impl Plugin {
+    pub(crate) fn new(sha256: &str, component: &Component, limits: Limits) -> Result<Self, LoadError> {
+        let exported = exported_interfaces(component)?;
+        let has = |interface: &str| exported.iter().any(|name| name == interface);
+        let hooks: Vec<Hook> = Hook::ALL.into_iter().filter(|hook| has(hook.name())).collect();
+        let missing = |what: &str| Err(LoadError::Contract(format!("it does not export {what}")));
+        if !has("lifecycle") {
+            return missing("berth:plugin/lifecycle");
+        }
+        if hooks.is_empty() {
+            return missing("any of inject, size, validate, place and observe");
+        }
+        if (has("place") || has("observe")) && !has("nodes") {
+            return missing("berth:plugin/nodes, which place and observe need");
+        }
+        let linked = wasi::linker(component)?.instantiate_pre(component).map_err(LoadError::contract)?;
+        macro_rules! find {
+            ($interface:ident) => {
+                has(stringify!($interface))
+                    .then(|| $interface::GuestIndices::new(&linked))
+                    .transpose()
+                    .map_err(LoadError::contract)?
+            };
+        }
+        let exports = Exports {
+            lifecycle: lifecycle::GuestIndices::new(&linked).map_err(LoadError::contract)?,
+            inject: find!(inject),
+            size: find!(size),
+            validate: find!(validate),
+            nodes: find!(nodes),
+            place: find!(place),
+            observe: find!(observe),
+        };
+        Ok(Self { sha256: sha256.into(), hooks, linked, exports, limits, log: Mutex::new(Log::new()) })
+    }
+
+    pub fn sha256(&self) -> &Arc<str> {
+        &self.sha256
+    }
+
+    pub fn hooks(&self) -> &[Hook] {
+        &self.hooks
+    }
+
+    pub fn has(&self, hook: Hook) -> bool {
+        self.hooks.contains(&hook)
+    }
+}
+
+/// The names of the contract's interfaces that the component exports.
+fn exported_interfaces(component: &Component) -> Result<Vec<String>, LoadError> {
+    let component_type = component.component_type();
+    let names = component_type.exports(component.engine()).map(|(name, _)| name);
+    let interface = |rest: &str| match rest.split_once('@') {
+        Some((interface, VERSION)) => Ok(interface.to_owned()),
+        _ => Err(LoadError::UnknownContract(printable(&format!("{PACKAGE}{rest}")))),
+    };
+    names.filter_map(|name| name.strip_prefix(PACKAGE)).map(interface).collect()
+}

@@ -1,0 +1,6 @@
+//! The contract's types, generated from `wit/`.
+
+wasmtime::component::bindgen!({ path: "../../wit", world: "everything" });
+
+pub use berth::plugin::{admission, types};
+pub use exports::berth::plugin::{inject, lifecycle, nodes, observe, place, size, validate};

@@ -1,0 +1,22 @@
+//! The daemon's admission, engine and plugins, on nodes from files and a virtual clock.
+//!
+//! Nothing runs and nothing depends on real time: one input and one seed give one result.
+
+mod arrivals;
+mod report;
+mod run;
+
+pub use report::{PodRecord, PolicySummary, Report, Summary, Usage};
+pub use run::{Options, Progress, simulate};
+
+const MAX_PODS: usize = 1_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the input makes more than {MAX_PODS} pods; simulate part of it")]
+    TooManyPods,
+    #[error("filling the GPUs needs nodes that have some and pods that ask for some")]
+    NoGpus,
+    #[error("{name}: {source}")]
+    Pod { name: String, source: berth_objects::FieldError },
+}

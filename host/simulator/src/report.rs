@@ -1,0 +1,201 @@
+//! What a simulation found. Its JSON form is a public interface; times in it are seconds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_admission::{Admitted, Step};
+use berth_engine::{Explanation, Node, Pod, PolicyRef, Timestamp, WHOLE_GPU_MILLI};
+use berth_objects::files::{Input, Skipped};
+use berth_objects::GPU_RESOURCE;
+use berth_policy::PolicySet;
+use serde::{Serialize, Serializer};
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub pods: Vec<PodRecord>,
+    pub summary: Summary,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PodRecord {
+    pub namespace: String,
+    pub name: String,
+    /// The gang's name; a lone pod's own.
+    pub group: String,
+    pub node: Option<String>,
+    pub gpus: Vec<usize>,
+    #[serde(serialize_with = "seconds")]
+    pub submit: Timestamp,
+    #[serde(serialize_with = "optional_seconds")]
+    pub start: Option<Timestamp>,
+    #[serde(serialize_with = "optional_seconds")]
+    pub end: Option<Timestamp>,
+    /// Why it was never placed.
+    pub reason: Option<String>,
+    /// After admission; `cpu` is in millicores.
+    pub requests: BTreeMap<String, u64>,
+    /// Thousandths of each of its GPUs.
+    pub gpu_milli: u16,
+    pub admission: Vec<Step>,
+    /// The last attempt to place it. `None` if admission turned it away.
+    pub decision: Option<Explanation>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub seed: u64,
+    pub nodes: usize,
+    pub nodes_used: usize,
+    pub pods: usize,
+    pub placed: usize,
+    pub pending: usize,
+    pub refused: usize,
+    pub cpu_milli: Usage,
+    pub memory_bytes: Usage,
+    pub gpu_milli: Usage,
+    /// Of the GPUs, at the end.
+    pub gpu_allocated_percent: f64,
+    /// Over the groups that started.
+    #[serde(serialize_with = "seconds")]
+    pub mean_wait: u64,
+    #[serde(serialize_with = "seconds")]
+    pub longest_wait: u64,
+    /// The last start or end.
+    #[serde(serialize_with = "seconds")]
+    pub end: Timestamp,
+    pub policies: Vec<PolicySummary>,
+    pub skipped: Vec<Skipped>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PolicySummary {
+    #[serde(flatten)]
+    pub reference: PolicyRef,
+    pub failures: u64,
+    pub last_failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Usage {
+    pub capacity: u128,
+    /// At the end.
+    pub allocated: u128,
+    pub peak: u128,
+}
+
+impl Usage {
+    pub fn percent(&self, amount: u128) -> f64 {
+        100.0 * amount as f64 / self.capacity.max(1) as f64
+    }
+}
+
+fn seconds<S: Serializer>(ms: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    match ms % 1000 {
+        0 => serializer.serialize_u64(ms / 1000),
+        _ => serializer.serialize_f64(*ms as f64 / 1000.0),
+    }
+}
+
+fn optional_seconds<S: Serializer>(ms: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    match ms {
+        Some(ms) => seconds(ms, serializer),
+        None => serializer.serialize_none(),
+    }
+}
+
+impl PodRecord {
+    pub(crate) fn new(pod: &Pod, group: &str, submit: Timestamp, admitted: Admitted) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            group: group.to_owned(),
+            node: None,
+            gpus: Vec::new(),
+            submit,
+            start: None,
+            end: None,
+            reason: admitted.refusal(),
+            requests: pod.requests.iter().map(|(name, amount)| (name.to_owned(), amount)).collect(),
+            gpu_milli: pod.gpus.milli_each,
+            admission: admitted.steps,
+            decision: None,
+        }
+    }
+}
+
+/// Follows the cluster's CPU, memory and GPU, in that order.
+pub(crate) struct Meter([Usage; 3]);
+
+impl Meter {
+    pub fn new<'a>(nodes: impl Iterator<Item = &'a Node>) -> Self {
+        let mut meter = Self(Default::default());
+        for Node { allocatable, gpus, .. } in nodes {
+            let gpus = allocatable.get(GPU_RESOURCE).max(u64::from(*gpus));
+            let gpu_milli = gpus.saturating_mul(WHOLE_GPU_MILLI.into());
+            let amounts = [allocatable.cpu_milli, allocatable.memory_bytes, gpu_milli];
+            meter.each(amounts, |usage, amount| usage.capacity += amount);
+        }
+        meter
+    }
+
+    pub fn place(&mut self, pod: &Pod) {
+        self.each(amounts(pod), |usage, amount| {
+            usage.allocated += amount;
+            usage.peak = usage.peak.max(usage.allocated);
+        });
+    }
+
+    pub fn release(&mut self, pod: &Pod) {
+        self.each(amounts(pod), |usage, amount| usage.allocated -= amount);
+    }
+
+    fn each(&mut self, amounts: [u64; 3], change: impl Fn(&mut Usage, u128)) {
+        self.0.iter_mut().zip(amounts).for_each(|(usage, amount)| change(usage, amount.into()));
+    }
+}
+
+fn amounts(pod: &Pod) -> [u64; 3] {
+    [pod.requests.cpu_milli, pod.requests.memory_bytes, pod.gpus.total_milli()]
+}
+
+impl Report {
+    pub(crate) fn new(
+        input: &Input,
+        pods: Vec<PodRecord>,
+        Meter([cpu_milli, memory_bytes, gpu_milli]): Meter,
+        policies: &PolicySet,
+        warnings: BTreeSet<String>,
+        seed: u64,
+    ) -> Self {
+        let groups = pods.chunk_by(|a, b| a.group == b.group && a.name != b.name);
+        let waits: Vec<u64> = groups.filter_map(|group| Some(group[0].start? - group[0].submit)).collect();
+        let total_wait: u128 = waits.iter().map(|wait| u128::from(*wait)).sum();
+        let placed = pods.iter().filter(|pod| pod.node.is_some()).count();
+        let refused = pods.iter().filter(|pod| pod.decision.is_none()).count();
+        let policies = policies.iter().map(|active| {
+            let failures = active.failures();
+            let reference = active.reference.clone();
+            PolicySummary { reference, failures: failures.count, last_failure: failures.last }
+        });
+        let summary = Summary {
+            seed,
+            nodes: input.nodes.len(),
+            nodes_used: pods.iter().filter_map(|pod| pod.node.as_ref()).collect::<BTreeSet<_>>().len(),
+            pods: pods.len(),
+            placed,
+            pending: pods.len() - placed - refused,
+            refused,
+            cpu_milli,
+            memory_bytes,
+            gpu_milli,
+            gpu_allocated_percent: gpu_milli.percent(gpu_milli.allocated),
+            mean_wait: (total_wait / waits.len().max(1) as u128) as u64,
+            longest_wait: waits.into_iter().max().unwrap_or(0),
+            end: pods.iter().filter_map(|pod| pod.end.or(pod.start)).max().unwrap_or(0),
+            policies: policies.collect(),
+            skipped: input.skipped.clone(),
+            warnings: input.warnings.iter().cloned().chain(input.notes()).chain(warnings).collect(),
+        };
+        Self { pods, summary }
+    }
+}
