@@ -17,7 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     add_target()?;
 
     // The host's profiles share one folder for this, beside their own.
-    let profile_folder = out.ancestors().find(|folder| folder.ends_with("build")).and_then(Path::parent);
+    let profile_folder =
+        out.ancestors().find(|folder| folder.ends_with("build")).and_then(Path::parent);
     let target_dir = profile_folder.and_then(Path::parent).unwrap_or(&out).join("bundled");
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.current_dir(&root).args(["build", "--profile", "plugin", "--target", TARGET]);

@@ -47,14 +47,17 @@ fn apply_one(pod: &mut Value, change: Change) -> Applied {
         }
         Change::SchedulerName(name) => {
             berth_objects::check_name("schedulerName", &name).map_err(|error| error.to_string())?;
-            let before = map_at(pod, &["spec"])?.insert("schedulerName".into(), name.as_str().into());
+            let before =
+                map_at(pod, &["spec"])?.insert("schedulerName".into(), name.as_str().into());
             Ok(before.is_none_or(|before| before != *name).then(|| format!("set scheduler {name}")))
         }
     }
 }
 
 fn object(json: &str) -> Result<Value, Problem> {
-    serde_json::from_str(json).map(Value::Object).map_err(|error| format!("not a JSON object: {error}"))
+    serde_json::from_str(json)
+        .map(Value::Object)
+        .map_err(|error| format!("not a JSON object: {error}"))
 }
 
 /// An object, and the text of the field that tells it apart.
@@ -98,9 +101,16 @@ fn add_container(pod: &mut Value, NewContainer { role, first, json }: NewContain
     Ok(Some(format!("added {what} {name}")))
 }
 
-fn add_to_container(pod: &mut Value, item: ContainerItem, field: &str, key: &str, verb: &str) -> Applied {
+fn add_to_container(
+    pod: &mut Value,
+    item: ContainerItem,
+    field: &str,
+    key: &str,
+    verb: &str,
+) -> Applied {
     let (new, name) = keyed(&item.json, key)?;
-    let added = put(list_at(container(pod, &item.container)?, &[], field)?, new, key, item.overwrite);
+    let added =
+        put(list_at(container(pod, &item.container)?, &[], field)?, new, key, item.overwrite);
     Ok(added.then(|| format!("{verb} {name} in {}", item.container)))
 }
 
@@ -155,7 +165,11 @@ mod tests {
     use super::*;
 
     fn pool() -> Vec<types::Requirement> {
-        vec![types::Requirement { key: "pool".into(), operator: types::Operator::Exists, values: vec![] }]
+        vec![types::Requirement {
+            key: "pool".into(),
+            operator: types::Operator::Exists,
+            values: vec![],
+        }]
     }
 
     fn env(json: &str, overwrite: bool) -> Change {
@@ -166,7 +180,11 @@ mod tests {
     fn every_change_applies_once_to_a_pod_without_its_list_or_map() {
         let entry = || Entry { key: "a/b".into(), value: "1".into(), overwrite: true };
         let mount = r#"{"name": "v", "mountPath": "/v"}"#.to_owned();
-        let sidecar = NewContainer { role: ContainerRole::Sidecar, first: true, json: r#"{"name": "s"}"#.into() };
+        let sidecar = NewContainer {
+            role: ContainerRole::Sidecar,
+            first: true,
+            json: r#"{"name": "s"}"#.into(),
+        };
         let changes = vec![
             Change::Container(sidecar),
             Change::Volume(r#"{"name": "v"}"#.into()),
@@ -179,7 +197,8 @@ mod tests {
             Change::PreferNodes(Preference { weight: 1, requirements: pool() }),
             Change::SchedulerName("berth".into()),
         ];
-        let mut pod = json!({"spec": {"future": 1, "volumes": null, "containers": [{"name": "app"}]}});
+        let mut pod =
+            json!({"spec": {"future": 1, "volumes": null, "containers": [{"name": "app"}]}});
 
         assert_eq!(apply(&mut pod, changes.clone()).unwrap().len(), changes.len());
         let once = pod.clone();
@@ -194,7 +213,10 @@ mod tests {
         let mut pod = json!({"spec": {"containers": [{"name": "app", "env": [{"name": "A", "value": "own"}]}]}});
         for (overwrite, expected) in [(false, "own"), (true, "new")] {
             apply(&mut pod, vec![env(r#"{"name": "A", "value": "new"}"#, overwrite)]).unwrap();
-            assert_eq!(pod["spec"]["containers"][0]["env"], json!([{"name": "A", "value": expected}]));
+            assert_eq!(
+                pod["spec"]["containers"][0]["env"],
+                json!([{"name": "A", "value": expected}])
+            );
         }
     }
 

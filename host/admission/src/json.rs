@@ -14,7 +14,10 @@ pub(crate) fn check_count<T>(changes: &[T]) -> Result<(), Problem> {
     }
 }
 
-pub(crate) fn map_at<'a>(json: &'a mut Value, path: &[&str]) -> Result<&'a mut Map<String, Value>, Problem> {
+pub(crate) fn map_at<'a>(
+    json: &'a mut Value,
+    path: &[&str],
+) -> Result<&'a mut Map<String, Value>, Problem> {
     if json.is_null() {
         *json = Map::new().into();
     }
@@ -39,7 +42,10 @@ pub(crate) fn list_at<'a>(
 
 pub(crate) fn container<'a>(pod: &'a mut Value, name: &str) -> Result<&'a mut Value, Problem> {
     let lists = map_at(pod, &["spec"])?.iter_mut();
-    let lists = lists.filter(|(field, _)| matches!(field.as_str(), "containers" | "initContainers"));
+    let lists =
+        lists.filter(|(field, _)| matches!(field.as_str(), "containers" | "initContainers"));
     let mut containers = lists.filter_map(|(_, list)| list.as_array_mut()).flatten();
-    containers.find(|each| each["name"] == name).ok_or_else(|| format!("there is no container {name:?}"))
+    containers
+        .find(|each| each["name"] == name)
+        .ok_or_else(|| format!("there is no container {name:?}"))
 }

@@ -72,7 +72,8 @@ impl Admitted {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.steps.iter().filter(|step| step.refusal.is_none()).filter_map(|step| {
             let policy = &step.by.policy;
-            let ignored = step.failure.as_ref().map(|cause| format!("policy {policy} was ignored: {cause}"));
+            let ignored =
+                step.failure.as_ref().map(|cause| format!("policy {policy} was ignored: {cause}"));
             ignored.or_else(|| Some(format!("policy {policy}: {}", step.warning.as_ref()?)))
         })
     }
@@ -90,13 +91,17 @@ impl Admission<'_> {
             loop {
                 let labels = admitted.view.metadata.labels.clone();
                 let has_run = |active: &ActivePolicy| {
-                    admitted.steps[first..].iter().any(|step| step.by.policy == active.reference.policy)
+                    admitted.steps[first..]
+                        .iter()
+                        .any(|step| step.by.policy == active.reference.policy)
                 };
-                let mut matching = self.policies.matching(hook, &namespace, &namespace_labels, &labels);
+                let mut matching =
+                    self.policies.matching(hook, &namespace, &namespace_labels, &labels);
                 let Some(active) = matching.find(|active| !has_run(active)) else { break };
                 let step = self.step(hook, active, &namespace_labels, &mut admitted);
                 // Every validator has its say, so that one try shows all that is wrong.
-                let ends_here = step.refusal.is_some() && (hook != Hook::Validate || active.plugin().is_none());
+                let ends_here =
+                    step.refusal.is_some() && (hook != Hook::Validate || active.plugin().is_none());
                 admitted.steps.push(step);
                 if ends_here {
                     return Ok(admitted);
@@ -106,7 +111,13 @@ impl Admission<'_> {
         Ok(admitted)
     }
 
-    fn step(&self, hook: Hook, active: &ActivePolicy, namespace_labels: &Labels, admitted: &mut Admitted) -> Step {
+    fn step(
+        &self,
+        hook: Hook,
+        active: &ActivePolicy,
+        namespace_labels: &Labels,
+        admitted: &mut Admitted,
+    ) -> Step {
         let review = review(self, namespace_labels, &admitted.pod, &admitted.view);
         let subject = Subject { hook, namespace: &review.namespace, workload: &review.workload };
         let answer = active.call_fresh(subject, self.time, |instance| {
@@ -147,7 +158,8 @@ impl Admission<'_> {
         before: &PodView,
         after: &PodView,
     ) -> Result<(), Failure> {
-        let mut platform = self.policies.iter().map(|each| &each.policy).filter(|p| p.namespace.is_none());
+        let mut platform =
+            self.policies.iter().map(|each| &each.policy).filter(|p| p.namespace.is_none());
         let moved = platform.find(|policy| {
             let matches = |PodView { metadata, .. }: &PodView| {
                 policy.matches(metadata.namespace(), namespace_labels, &metadata.labels)
@@ -155,21 +167,31 @@ impl Admission<'_> {
             matches(before) != matches(after)
         });
         moved.map_or(Ok(()), |policy| {
-            Err(Failure::bad_answer(format!("its labels change whether policy {} applies", policy.name)))
+            Err(Failure::bad_answer(format!(
+                "its labels change whether policy {} applies",
+                policy.name
+            )))
         })
     }
 }
 
-fn ask(hook: Hook, instance: &mut Instance, review: &Review, now: &Admitted) -> Result<Answer, Failure> {
+fn ask(
+    hook: Hook,
+    instance: &mut Instance,
+    review: &Review,
+    now: &Admitted,
+) -> Result<Answer, Failure> {
     let refused = |reason| Ok(Answer::Refused(reason));
     match hook {
         Hook::Inject => instance.inject(review)?.map_or_else(refused, |changes| {
             edit(&now.pod, |pod| inject::apply(pod, changes)).map_err(Failure::bad_answer)
         }),
         Hook::Size => {
-            let unbounded = Bounds { min: vec![], max: vec![], max_ratio: vec![], largest_node: vec![] };
+            let unbounded =
+                Bounds { min: vec![], max: vec![], max_ratio: vec![], largest_node: vec![] };
             instance.size(review, &[], &unbounded)?.map_or_else(refused, |sizings| {
-                edit(&now.pod, |pod| size::apply(pod, &now.view, sizings)).map_err(Failure::bad_answer)
+                edit(&now.pod, |pod| size::apply(pod, &now.view, sizings))
+                    .map_err(Failure::bad_answer)
             })
         }
         _ => Ok(match instance.validate(review)? {
@@ -190,7 +212,8 @@ fn edit(
     if lines.is_empty() {
         return Ok(Answer::Unchanged);
     }
-    let view = PodView::parse(&pod).map_err(|error| format!("it leaves an invalid pod: {error}"))?;
+    let view =
+        PodView::parse(&pod).map_err(|error| format!("it leaves an invalid pod: {error}"))?;
     if pod.to_string().len() > MAX_POD_BYTES {
         return Err(format!("it leaves a pod of more than {} KiB", MAX_POD_BYTES >> 10));
     }

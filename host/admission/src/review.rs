@@ -27,7 +27,10 @@ pub(crate) fn review(
         containers: view.containers().map(container).collect(),
         pod_resources: requirements(&view.spec.resources),
         pod_json: pod.to_string(),
-        requester: admission::Requester { name: admission.requester.to_owned(), groups: Vec::new() },
+        requester: admission::Requester {
+            name: admission.requester.to_owned(),
+            groups: Vec::new(),
+        },
         dry_run: admission.dry_run,
     }
 }
@@ -48,7 +51,8 @@ fn container((role, container): (ContainerRole, &Container)) -> admission::Conta
 fn requirements(Requirements { requests, limits }: &Requirements) -> admission::Requirements {
     let amounts = |written: &Quantities| {
         let each = written.iter();
-        each.map(|(name, amount)| types::Amount { name: name.clone(), value: amount.amount(name) }).collect()
+        each.map(|(name, amount)| types::Amount { name: name.clone(), value: amount.amount(name) })
+            .collect()
     };
     admission::Requirements { requests: amounts(requests), limits: amounts(limits) }
 }

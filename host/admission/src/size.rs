@@ -10,7 +10,11 @@ use serde_json::Value;
 use crate::json::{Problem, check_count, container, map_at};
 
 /// Returns a line for each amount that differs from the one in `before`.
-pub(crate) fn apply(pod: &mut Value, before: &PodView, sizings: Vec<Sizing>) -> Result<Vec<String>, Problem> {
+pub(crate) fn apply(
+    pod: &mut Value,
+    before: &PodView,
+    sizings: Vec<Sizing>,
+) -> Result<Vec<String>, Problem> {
     check_count(&sizings)?;
     let mut lines = Vec::new();
     for Sizing { container: name, resources, reason, advice_only } in sizings {
@@ -28,7 +32,9 @@ pub(crate) fn apply(pod: &mut Value, before: &PodView, sizings: Vec<Sizing>) -> 
                 }
                 let new = Quantity::from_amount(&resource, value);
                 let old = old.map_or("none".into(), Quantity::to_string);
-                lines.push(format!("{verb} the {resource} {side} of {name} to {new} (was {old}){why}"));
+                lines.push(format!(
+                    "{verb} the {resource} {side} of {name} to {new} (was {old}){why}"
+                ));
                 if !advice_only {
                     let amounts = map_at(target, &["resources", &format!("{side}s")])?;
                     amounts.insert(resource, new.to_string().into());

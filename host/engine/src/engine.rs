@@ -8,6 +8,7 @@ use crate::request::Attempt;
 use crate::score::{Choice, choose};
 use crate::{
     Assignment, Explanation, GpuSet, Inventory, Node, NodeId, Opinion, Pod, Request, Timestamp,
+    Version,
 };
 
 /// A plugin that names a time already past is asked again no sooner than this.
@@ -82,7 +83,7 @@ impl Engine {
     /// Retries the pods that a policy held back.
     pub fn policies_changed(&mut self) {
         self.policy_changes += 1;
-        self.queue.wake_if(|_, waits_for| waits_for.policy);
+        self.queue.wake_those_held_by_policy();
     }
 
     /// When [`Self::next`] will have work even if nothing happens.
@@ -92,7 +93,8 @@ impl Engine {
 
     /// Starts on the first group that is ready. Any number may be in flight.
     pub fn next(&mut self, now: Timestamp) -> Option<Step> {
-        let (ticket, group) = self.queue.pop(now)?;
+        let (ticket, group) =
+            self.queue.pop(now, |group, since| has_room_since(&self.inventory, group, since))?;
         Some(self.advance(Attempt {
             ticket,
             group,
@@ -200,9 +202,7 @@ impl Engine {
             *reason = format!("only {placed} of the gang's {} pods fit: {reason}", group.len());
         }
         // An event during the flight would have woken the group if it had been parked.
-        let view = View::new(&self.inventory, &[]);
-        let mut changed = self.inventory.changes_since(began);
-        let missed_room = waits_for.room && changed.any(|(id, _)| fits_a_member(&view, &group, id));
+        let missed_room = waits_for.room && has_room_since(&self.inventory, &group, began);
         if missed_room || (waits_for.policy && attempt.policy_changes != self.policy_changes) {
             self.queue.wake(ticket);
         } else {
@@ -216,11 +216,17 @@ impl Engine {
         Step::Decided(group.iter().map(wait).collect())
     }
 
-    /// Wakes the groups that could use a node that appeared, changed or gained room.
+    /// Tells the queue of a node that has just appeared, changed or gained room.
     fn offer(&mut self, node: NodeId) {
         let view = View::new(&self.inventory, &[]);
-        self.queue.wake_if(|group, waits_for| waits_for.room && fits_a_member(&view, group, node));
+        self.queue.offer(self.inventory.version() - 1, |group| fits_a_member(&view, group, node));
     }
+}
+
+/// Whether a node that changed after `since` could take one of the pods now.
+fn has_room_since(inventory: &Inventory, group: &Group, since: Version) -> bool {
+    let view = View::new(inventory, &[]);
+    inventory.changes_since(since).any(|(id, _)| fits_a_member(&view, group, id))
 }
 
 fn fits_a_member(view: &View, group: &Group, node: NodeId) -> bool {

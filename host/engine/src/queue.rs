@@ -1,13 +1,14 @@
 //! Waiting groups, by priority and then by arrival. A lone pod is a group of one.
 //!
 //! A group is ready, in flight (a plugin is being asked) or parked. A parked group costs nothing
-//! until its time comes or an event that could help it wakes it.
+//! until its time comes or an event that could help it wakes it. Room that many groups could use
+//! is offered to them all, and those that find it taken when their turn comes stay parked.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::{Pod, Timestamp};
+use crate::{Pod, Timestamp, Version};
 
 /// Names a group and is its place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,13 +27,21 @@ pub(crate) struct WaitsFor {
     pub time: Option<Timestamp>,
 }
 
+#[derive(Debug)]
+struct Parked {
+    group: Group,
+    waits_for: WaitsFor,
+    /// The inventory before the first offer that is still open. The group is then in `ready` too.
+    offered_after: Option<Version>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     arrivals: u64,
     groups: HashMap<Ticket, Group>,
     ticket_of_pod: HashMap<String, Ticket>,
     ready: BTreeSet<Ticket>,
-    parked: BTreeMap<Ticket, (Group, WaitsFor)>,
+    parked: BTreeMap<Ticket, Parked>,
     timers: BTreeSet<(Timestamp, Ticket)>,
 }
 
@@ -47,12 +56,27 @@ impl Queue {
     }
 
     /// Takes the first ready group, which is in flight until it is parked, woken or finished.
-    pub fn pop(&mut self, now: Timestamp) -> Option<(Ticket, Group)> {
+    pub fn pop(
+        &mut self,
+        now: Timestamp,
+        has_room_since: impl Fn(&Group, Version) -> bool,
+    ) -> Option<(Ticket, Group)> {
         while let Some((_, ticket)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.wake(*ticket);
         }
-        let ticket = self.ready.pop_first()?;
-        Some((ticket, self.groups.get(&ticket)?.clone()))
+        loop {
+            let ticket = self.ready.pop_first()?;
+            let is_taken = self.parked.get_mut(&ticket).is_some_and(|parked| {
+                parked
+                    .offered_after
+                    .take()
+                    .is_some_and(|since| !has_room_since(&parked.group, since))
+            });
+            if !is_taken {
+                self.unpark(ticket);
+                return Some((ticket, self.groups.get(&ticket)?.clone()));
+            }
+        }
     }
 
     /// Whether the group is still queued with the same members.
@@ -66,7 +90,7 @@ impl Queue {
 
     pub fn park(&mut self, ticket: Ticket, group: Group, waits_for: WaitsFor) {
         self.timers.extend(waits_for.time.map(|due| (due, ticket)));
-        self.parked.insert(ticket, (group, waits_for));
+        self.parked.insert(ticket, Parked { group, waits_for, offered_after: None });
     }
 
     pub fn wake(&mut self, ticket: Ticket) {
@@ -74,10 +98,20 @@ impl Queue {
         self.ready.insert(ticket);
     }
 
-    pub fn wake_if(&mut self, helps: impl Fn(&Group, WaitsFor) -> bool) {
-        let helped = self.parked.iter().filter(|(_, (group, waits_for))| helps(group, *waits_for));
-        let tickets: Vec<Ticket> = helped.map(|(ticket, _)| *ticket).collect();
+    pub fn wake_those_held_by_policy(&mut self) {
+        let held = self.parked.iter().filter(|(_, parked)| parked.waits_for.policy);
+        let tickets: Vec<Ticket> = held.map(|(ticket, _)| *ticket).collect();
         tickets.into_iter().for_each(|ticket| self.wake(ticket));
+    }
+
+    /// Offers room that appeared just after the inventory was at `before`.
+    pub fn offer(&mut self, before: Version, could_use: impl Fn(&Group) -> bool) {
+        for (ticket, parked) in &mut self.parked {
+            if parked.waits_for.room && parked.offered_after.is_none() && could_use(&parked.group) {
+                parked.offered_after = Some(before);
+                self.ready.insert(*ticket);
+            }
+        }
     }
 
     pub fn finish(&mut self, ticket: Ticket) {
@@ -97,7 +131,7 @@ impl Queue {
     }
 
     fn unpark(&mut self, ticket: Ticket) {
-        if let Some((_, WaitsFor { time: Some(due), .. })) = self.parked.remove(&ticket) {
+        if let Some(due) = self.parked.remove(&ticket).and_then(|parked| parked.waits_for.time) {
             self.timers.remove(&(due, ticket));
         }
     }

@@ -45,7 +45,8 @@ pub fn check_depth(json: &Value) -> Result<(), FieldError> {
             _ => true,
         }
     }
-    let too_deep = || FieldError::new("", format!("it is nested more than {MAX_DEPTH} levels deep"));
+    let too_deep =
+        || FieldError::new("", format!("it is nested more than {MAX_DEPTH} levels deep"));
     within(json, MAX_DEPTH).then_some(()).ok_or_else(too_deep)
 }
 
@@ -89,7 +90,10 @@ impl<'de> Deserializer<'de> for Json<'de> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         let Value::Object(fields) = self.0 else {
-            return Err(Error::custom(format!("expected fields such as `{}:`", known.join(":`, `"))));
+            return Err(Error::custom(format!(
+                "expected fields such as `{}:`",
+                known.join(":`, `")
+            )));
         };
         for written in fields.keys() {
             if let Some(meant) = misspelling_of(written, known) {

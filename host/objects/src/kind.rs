@@ -77,7 +77,10 @@ impl Kind {
         };
         for (kind, known, own, ..) in KINDS.into_iter().filter(|(_, _, own, ..)| !foreign(own)) {
             if misspelling_of(name, &[known]).is_some() {
-                return Err(FieldError::new("kind", format!("unknown kind {name:?}; write `{known}`")));
+                return Err(FieldError::new(
+                    "kind",
+                    format!("unknown kind {name:?}; write `{known}`"),
+                ));
             }
             let is_older = api_version.contains("/v1beta") || api_version.contains("/v2alpha");
             if name == known && api_version != own && !(is_older && own != API_VERSION) {

@@ -80,7 +80,10 @@ impl Metadata {
         };
         let bad = |field: &str, text: &str| {
             let rule = "use up to 63 letters, digits, '-', '_' and '.'";
-            Err(FieldError::new(format!("metadata.{field}"), format!("{text:?} is not valid; {rule}")))
+            Err(FieldError::new(
+                format!("metadata.{field}"),
+                format!("{text:?} is not valid; {rule}"),
+            ))
         };
         for (key, value) in &self.labels {
             if !is_key(key) {
@@ -124,7 +127,12 @@ pub fn check_name(path: &str, name: &str) -> Result<(), FieldError> {
 
 /// The rule for namespaces, containers and volumes: a DNS label.
 pub fn check_label(path: &str, name: &str) -> Result<(), FieldError> {
-    check_dns(path, name, name.len() <= 63 && is_dns_word(name), "63 lower-case letters, digits and '-'")
+    check_dns(
+        path,
+        name,
+        name.len() <= 63 && is_dns_word(name),
+        "63 lower-case letters, digits and '-'",
+    )
 }
 
 pub(crate) fn check_requirement(path: &str, requirement: &Requirement) -> Result<(), FieldError> {

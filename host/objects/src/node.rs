@@ -90,7 +90,13 @@ fn unhealthy_gpus(annotations: &Labels) -> Result<GpuSet, FieldError> {
 }
 
 /// The Node object of a machine whose GPUs can be asked for both as a resource and by annotation.
-pub fn machine_node(name: &str, cpu_milli: u64, memory_bytes: u64, gpus: u64, max_pods: u32) -> Value {
+pub fn machine_node(
+    name: &str,
+    cpu_milli: u64,
+    memory_bytes: u64,
+    gpus: u64,
+    max_pods: u32,
+) -> Value {
     let mut node = json!({
         "apiVersion": "v1",
         "kind": "Node",

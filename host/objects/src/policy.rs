@@ -74,7 +74,9 @@ impl TryFrom<WrittenPluginRef> for PluginRef {
             (None, Some(text), _) => {
                 let hex = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
                 if hex.len() != 64 || !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-                    return Err(format!("{text:?} is not the 64 hex digits that `plugin push` prints"));
+                    return Err(format!(
+                        "{text:?} is not the 64 hex digits that `plugin push` prints"
+                    ));
                 }
                 Ok(Self::Sha256(hex))
             }

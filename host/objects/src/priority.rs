@@ -28,7 +28,10 @@ impl PriorityClasses {
             "system-cluster-critical" => Ok(2_000_000_000),
             "system-node-critical" => Ok(2_000_001_000),
             name => self.0.get(name).map(|class| class.value).ok_or_else(|| {
-                FieldError::new("spec.priorityClassName", format!("there is no PriorityClass {name:?}"))
+                FieldError::new(
+                    "spec.priorityClassName",
+                    format!("there is no PriorityClass {name:?}"),
+                )
             }),
         }
     }

@@ -24,7 +24,10 @@ pub enum Replicas {
     /// The pod itself.
     Single,
     /// Independent copies, numbered from `first`.
-    Copies { first: u32, count: u32 },
+    Copies {
+        first: u32,
+        count: u32,
+    },
     /// Copies that start together.
     Gang(u32),
     OnEachNode,
@@ -105,18 +108,24 @@ impl Workload {
         let path = spec_path(kind);
         let written = path.split('.').fold(object, |json, field| &json[field]);
         let spec: Spec = decode(written).map_err(|error| error.under(path))?;
-        let Template { metadata, spec: pod_spec } =
-            spec.template.ok_or_else(|| FieldError::new(format!("{path}.template"), "is required"))?;
+        let Template { metadata, spec: pod_spec } = spec
+            .template
+            .ok_or_else(|| FieldError::new(format!("{path}.template"), "is required"))?;
 
         let name = owner.name_or_prefix().trim_end_matches(['-', '.']);
-        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec});
+        let mut pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec});
         pod["metadata"]["name"] = name.into();
         pod["metadata"]["ownerReferences"] = json!([
             {"apiVersion": kind.api_version(), "kind": kind.name(), "name": name, "controller": true}
         ]);
-        for ClaimTemplate { metadata: Metadata { name: claim, .. } } in &spec.volume_claim_templates {
+        for ClaimTemplate { metadata: Metadata { name: claim, .. } } in &spec.volume_claim_templates
+        {
             let source = json!({"claimName": format!("{claim}-{name}")});
-            push(&mut pod["spec"]["volumes"], json!({"name": claim, "persistentVolumeClaim": source}));
+            push(
+                &mut pod["spec"]["volumes"],
+                json!({"name": claim, "persistentVolumeClaim": source}),
+            );
         }
         let copies = |count| Replicas::Copies { first: spec.ordinals.start, count };
         let replicas = match kind {

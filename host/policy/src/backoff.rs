@@ -30,7 +30,8 @@ struct Strikes {
 pub(crate) struct Backoff(BTreeMap<Key, Strikes>);
 
 fn keys(subject: &Subject) -> [Key; 2] {
-    [Some(subject.workload.to_owned()), None].map(|key| (subject.hook, subject.namespace.to_owned(), key))
+    [Some(subject.workload.to_owned()), None]
+        .map(|key| (subject.hook, subject.namespace.to_owned(), key))
 }
 
 fn after(now: Timestamp, doublings: u32) -> Timestamp {
@@ -56,7 +57,9 @@ impl Backoff {
     /// Returns when to try this workload again.
     pub fn failed(&mut self, subject: &Subject, cause: &str, now: Timestamp) -> Timestamp {
         if self.0.len() >= MAX_REMEMBERED {
-            self.0.retain(|(_, _, workload), strikes| workload.is_none() && strikes.paused_until > now);
+            self.0.retain(|(_, _, workload), strikes| {
+                workload.is_none() && strikes.paused_until > now
+            });
         }
         let [workload, namespace] = keys(subject);
         let mut strike = |key: Key, doublings: &dyn Fn(u32) -> Option<u32>| {
@@ -66,7 +69,8 @@ impl Backoff {
             strikes.cause = cause.to_owned();
             strikes.count
         };
-        let count = strike(workload, &|count| (count >= FAILURES_TO_PAUSE_A_WORKLOAD).then(|| count - 1));
+        let count =
+            strike(workload, &|count| (count >= FAILURES_TO_PAUSE_A_WORKLOAD).then(|| count - 1));
         if count == 1 {
             strike(namespace, &|count| count.checked_sub(WORKLOADS_TO_PAUSE_A_NAMESPACE));
         }
@@ -85,7 +89,8 @@ mod tests {
     #[test]
     fn one_workload_backs_off_alone_up_to_a_minute() {
         let mut backoff = Backoff::default();
-        let retries: Vec<_> = (0..8).map(|_| backoff.failed(&subject("a", "bad"), "trap", 0)).collect();
+        let retries: Vec<_> =
+            (0..8).map(|_| backoff.failed(&subject("a", "bad"), "trap", 0)).collect();
         assert_eq!(retries, [1000, 2000, 4000, 8000, 16_000, 32_000, 60_000, 60_000]);
         assert_eq!(backoff.pause(&subject("a", "bad"), 59_999), Some((60_000, "trap")));
         assert_eq!(backoff.pause(&subject("a", "bad"), 60_000), None);

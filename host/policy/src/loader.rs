@@ -59,6 +59,11 @@ impl Loader {
         PluginRef::Sha256(sha256)
     }
 
+    /// Compiles a component into the cache, and says if no policy could load it.
+    pub fn check(&self, component: &[u8]) -> Result<(), LoadError> {
+        self.sandbox.load(component).map(drop)
+    }
+
     /// Slow the first time a hash is seen. It touches nothing that is serving.
     pub fn load(&self, policy: Policy) -> Result<ActivePolicy, PolicyError> {
         let plugin = self.plugin(&policy.spec.plugin)?;
@@ -80,7 +85,10 @@ impl Loader {
             PluginRef::Sha256(hash) => {
                 let mut bundled = berth_bundled::PLUGINS.iter().map(|(_, component)| *component);
                 let given = self.given.get(hash).map(Vec::as_slice);
-                match (given.or_else(|| bundled.find(|bytes| sha256_hex(bytes) == *hash)), &self.store) {
+                match (
+                    given.or_else(|| bundled.find(|bytes| sha256_hex(bytes) == *hash)),
+                    &self.store,
+                ) {
                     (Some(component), _) => self.sandbox.load(component),
                     (None, Some(store)) => self.sandbox.load(&store.get(hash)?),
                     (None, None) => Err(LoadError::Missing(hash.clone())),

@@ -89,7 +89,11 @@ impl Scheduler {
         self.engine.next(now).map(|step| self.turn(step, now))
     }
 
-    pub fn resume(&mut self, Answered { request, opinions }: Answered, now: Timestamp) -> Option<Turn> {
+    pub fn resume(
+        &mut self,
+        Answered { request, opinions }: Answered,
+        now: Timestamp,
+    ) -> Option<Turn> {
         self.engine.answer(request, &opinions, now).map(|step| self.turn(step, now))
     }
 
@@ -107,7 +111,12 @@ impl Scheduler {
     }
 
     /// `None` if no plugin wants to hear.
-    pub fn notice(&self, outcome: Outcome, assignment: &Assignment, now: Timestamp) -> Option<Notice> {
+    pub fn notice(
+        &self,
+        outcome: Outcome,
+        assignment: &Assignment,
+        now: Timestamp,
+    ) -> Option<Notice> {
         self.policies.any_has(Hook::Observe).then(|| {
             let about = to_wit::assignment(assignment, 1);
             let event = match outcome {
@@ -132,7 +141,10 @@ impl Scheduler {
         let namespace_labels = self.namespaces.labels(&pod.namespace);
         let prepare = |active: &Arc<ActivePolicy>| {
             let loaded = active.ready(subject(hook, pod), now);
-            (active.clone(), loaded.map(|loaded| Mirrored::take(active, loaded, self.engine.inventory())))
+            (
+                active.clone(),
+                loaded.map(|loaded| Mirrored::take(active, loaded, self.engine.inventory())),
+            )
         };
         // As in Kubernetes, a pod that names its node is not the scheduler's to place.
         let is_ours = hook != Hook::Place || pod.node_name.is_none();

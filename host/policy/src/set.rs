@@ -41,7 +41,9 @@ impl PolicySet {
         self.remove(&active.reference.policy);
         let policies = Arc::make_mut(&mut self.0);
         policies.push(active);
-        policies.sort_by_key(|active| (active.policy.namespace.is_none(), active.reference.policy.clone()));
+        policies.sort_by_key(|active| {
+            (active.policy.namespace.is_none(), active.reference.policy.clone())
+        });
     }
 
     pub fn remove(&mut self, id: &str) {

@@ -32,11 +32,16 @@ fn requirement(requirement: &Requirement) -> types::Requirement {
         Operator::Gt => types::Operator::Gt,
         Operator::Lt => types::Operator::Lt,
     };
-    types::Requirement { key: requirement.key.clone(), operator, values: requirement.values.clone() }
+    types::Requirement {
+        key: requirement.key.clone(),
+        operator,
+        values: requirement.values.clone(),
+    }
 }
 
 fn node_terms(affinity: &NodeAffinity) -> Vec<Vec<types::Requirement>> {
-    let with_selector = |own: &[Requirement]| affinity.selector.iter().chain(own).map(requirement).collect();
+    let with_selector =
+        |own: &[Requirement]| affinity.selector.iter().chain(own).map(requirement).collect();
     match &affinity.required {
         Some(terms) => terms.iter().map(|term| with_selector(&term.match_expressions)).collect(),
         None if affinity.selector.is_empty() => Vec::new(),
@@ -68,12 +73,18 @@ pub(crate) fn assignment(assignment: &Assignment, group_size: usize) -> types::A
 
 fn wanted_labels(all: &Labels, wanted: &[String]) -> types::Labels {
     let is_wanted = |key: &str| {
-        wanted.iter().any(|want| want.strip_suffix('*').map_or(want == key, |start| key.starts_with(start)))
+        wanted
+            .iter()
+            .any(|want| want.strip_suffix('*').map_or(want == key, |start| key.starts_with(start)))
     };
     labels(all.iter().filter(|(key, _)| is_wanted(key)))
 }
 
-pub(crate) fn shape(id: NodeId, NodeState { node, .. }: &NodeState, wanted: &[String]) -> nodes::Shape {
+pub(crate) fn shape(
+    id: NodeId,
+    NodeState { node, .. }: &NodeState,
+    wanted: &[String],
+) -> nodes::Shape {
     nodes::Shape {
         id,
         name: node.name.clone(),

@@ -56,7 +56,8 @@ impl Cache {
 
     fn drop_oldest(&self) -> io::Result<()> {
         let entries = fs::read_dir(&self.folder)?.flatten();
-        let mut entries: Vec<_> = entries.filter_map(|e| Some((e.metadata().ok()?, e.path()))).collect();
+        let mut entries: Vec<_> =
+            entries.filter_map(|e| Some((e.metadata().ok()?, e.path()))).collect();
         entries.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.mtime()));
         let mut kept_bytes = 0;
         for (metadata, path) in entries {

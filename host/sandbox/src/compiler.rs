@@ -30,7 +30,9 @@ pub(crate) fn engine() -> io::Result<Engine> {
 /// The child's side: a component on standard input, compiled code on standard output.
 pub fn compile_in_this_process(memory_bytes: u64, cpu_seconds: u64) -> io::Result<()> {
     // The limit on CPU time ends a child whose parent was killed.
-    for (resource, limit) in [(Resource::Data, memory_bytes), (Resource::Cpu, cpu_seconds), (Resource::Core, 0)] {
+    for (resource, limit) in
+        [(Resource::Data, memory_bytes), (Resource::Cpu, cpu_seconds), (Resource::Core, 0)]
+    {
         let limit = Some(limit.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
         setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
     }
@@ -44,7 +46,11 @@ pub fn compile_in_this_process(memory_bytes: u64, cpu_seconds: u64) -> io::Resul
     output.flush()
 }
 
-pub(crate) fn compile(program: &Path, component: &[u8], limits: &Limits) -> Result<Vec<u8>, LoadError> {
+pub(crate) fn compile(
+    program: &Path,
+    component: &[u8],
+    limits: &Limits,
+) -> Result<Vec<u8>, LoadError> {
     let threads = thread::available_parallelism().map_or(1, usize::from).min(4);
     let cpu_seconds = (limits.compile_timeout.as_secs() + 1) * threads as u64;
     let mut child = Command::new(program)

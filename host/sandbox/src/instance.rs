@@ -77,7 +77,8 @@ impl Instance {
 
         let instance = metered.call(TIMELESS, 0, |store| plugin.linked.instantiate(store))?;
         let exports = &plugin.exports;
-        let mistyped = |error| Failure::bad_answer(format!("its exports differ from the contract: {error:#}"));
+        let mistyped =
+            |error| Failure::bad_answer(format!("its exports differ from the contract: {error:#}"));
         macro_rules! load {
             ($interface:ident) => {
                 (exports.$interface.as_ref().map(|found| found.load(&mut metered.store, &instance)))
@@ -89,7 +90,9 @@ impl Instance {
         let needs = metered.call(TIMELESS, 0, |store| lifecycle.call_configure(store, settings))?;
         let needs = needs.map_err(|problem| Failure::Settings(printable(&problem)))?;
         if needs.node_labels.len() > MAX_WANTED_LABELS {
-            return Err(Failure::bad_answer(format!("it wants over {MAX_WANTED_LABELS} node labels")));
+            return Err(Failure::bad_answer(format!(
+                "it wants over {MAX_WANTED_LABELS} node labels"
+            )));
         }
         Ok(Self {
             inject: load!(inject),
@@ -112,8 +115,12 @@ impl Instance {
         self.metered.call(TIMELESS, 0, |store| self.lifecycle.call_describe(store))
     }
 
-    pub fn inject(&mut self, review: &Review) -> Result<Result<Vec<inject::Change>, String>, Failure> {
-        self.metered.call(review.context, 0, |store| exported(&self.inject)?.call_inject(store, review))
+    pub fn inject(
+        &mut self,
+        review: &Review,
+    ) -> Result<Result<Vec<inject::Change>, String>, Failure> {
+        self.metered
+            .call(review.context, 0, |store| exported(&self.inject)?.call_inject(store, review))
     }
 
     pub fn size(
@@ -123,7 +130,9 @@ impl Instance {
         bounds: &size::Bounds,
     ) -> Result<Result<Vec<size::Sizing>, String>, Failure> {
         let guest = &self.size;
-        self.metered.call(review.context, 0, |store| exported(guest)?.call_size(store, review, usage, bounds))
+        self.metered.call(review.context, 0, |store| {
+            exported(guest)?.call_size(store, review, usage, bounds)
+        })
     }
 
     pub fn validate(&mut self, review: &Review) -> Result<validate::Verdict, Failure> {
@@ -156,6 +165,7 @@ impl Instance {
     }
 
     pub fn observe(&mut self, context: Context, event: &observe::Event) -> Result<(), Failure> {
-        self.metered.call(context, 0, |store| exported(&self.observe)?.call_observe(store, context, event))
+        self.metered
+            .call(context, 0, |store| exported(&self.observe)?.call_observe(store, context, event))
     }
 }

@@ -61,14 +61,29 @@ fn grow(total: &mut usize, by: usize, limit: usize, failure: Failure) -> wasmtim
 }
 
 impl ResourceLimiter for Allowance {
-    fn memory_growing(&mut self, from: usize, to: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn memory_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         let failure = Failure::OutOfMemory { limit_mib: self.memory_limit >> 20 };
         grow(&mut self.memory_bytes, to.saturating_sub(from), self.memory_limit, failure)
     }
 
-    fn table_growing(&mut self, from: usize, to: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn table_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         let limit = Limits::TABLE_ELEMENTS;
-        grow(&mut self.table_elements, to.saturating_sub(from), limit, Failure::TablesFull { limit })
+        grow(
+            &mut self.table_elements,
+            to.saturating_sub(from),
+            limit,
+            Failure::TablesFull { limit },
+        )
     }
 
     fn instances(&self) -> usize {

@@ -25,7 +25,8 @@ pub enum Hook {
 }
 
 impl Hook {
-    pub const ALL: [Self; 5] = [Self::Inject, Self::Size, Self::Validate, Self::Place, Self::Observe];
+    pub const ALL: [Self; 5] =
+        [Self::Inject, Self::Size, Self::Validate, Self::Place, Self::Observe];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -65,7 +66,11 @@ pub(crate) struct Exports {
 }
 
 impl Plugin {
-    pub(crate) fn new(sha256: &str, component: &Component, limits: Limits) -> Result<Self, LoadError> {
+    pub(crate) fn new(
+        sha256: &str,
+        component: &Component,
+        limits: Limits,
+    ) -> Result<Self, LoadError> {
         let exported = exported_interfaces(component)?;
         let has = |interface: &str| exported.iter().any(|name| name == interface);
         let hooks: Vec<Hook> = Hook::ALL.into_iter().filter(|hook| has(hook.name())).collect();
@@ -79,7 +84,8 @@ impl Plugin {
         if (has("place") || has("observe")) && !has("nodes") {
             return missing("berth:plugin/nodes, which place and observe need");
         }
-        let linked = wasi::linker(component)?.instantiate_pre(component).map_err(LoadError::contract)?;
+        let linked =
+            wasi::linker(component)?.instantiate_pre(component).map_err(LoadError::contract)?;
         macro_rules! find {
             ($interface:ident) => {
                 has(stringify!($interface))
@@ -97,7 +103,14 @@ impl Plugin {
             place: find!(place),
             observe: find!(observe),
         };
-        Ok(Self { sha256: sha256.into(), hooks, linked, exports, limits, log: Mutex::new(Log::new()) })
+        Ok(Self {
+            sha256: sha256.into(),
+            hooks,
+            linked,
+            exports,
+            limits,
+            log: Mutex::new(Log::new()),
+        })
     }
 
     pub fn sha256(&self) -> &Arc<str> {

@@ -61,7 +61,9 @@ pub(crate) fn linker(component: &Component) -> Result<Linker<World>, LoadError> 
             continue;
         }
         let Some(short_name) = unversioned.strip_prefix("wasi:") else {
-            return Err(LoadError::Contract(format!("it imports {import}, which berth does not offer")));
+            return Err(LoadError::Contract(format!(
+                "it imports {import}, which berth does not offer"
+            )));
         };
         let mut instance = linker.instance(import).map_err(LoadError::contract)?;
         for (name, item) in interface.exports(engine) {
@@ -103,7 +105,9 @@ fn define(instance: &mut LinkerInstance<World>, interface: &str, function: &str)
         ("io/streams", "input-stream.read" | "input-stream.blocking-read") => {
             answer!((Handle, u64) => Err::<Vec<u8>, _>(StreamError::Closed))
         }
-        ("io/streams", "output-stream.check-write") => answer!((Handle,) => Ok::<u64, StreamError>(4096)),
+        ("io/streams", "output-stream.check-write") => {
+            answer!((Handle,) => Ok::<u64, StreamError>(4096))
+        }
         ("io/streams", "output-stream.write" | "output-stream.blocking-write-and-flush") => {
             answer!(|context, (_, bytes): (Handle, Vec<u8>)| (write(&mut context, &bytes)?,))
         }
@@ -127,7 +131,9 @@ fn define(instance: &mut LinkerInstance<World>, interface: &str, function: &str)
             answer!(|context, _: ()| (context.data().time_ms.saturating_mul(1_000_000),))
         }
         ("clocks/monotonic-clock", "resolution") => answer!(() => 1_000_000u64),
-        ("clocks/wall-clock", "now") => answer!(|context, _: ()| (Datetime::from_ms(context.data().time_ms),)),
+        ("clocks/wall-clock", "now") => {
+            answer!(|context, _: ()| (Datetime::from_ms(context.data().time_ms),))
+        }
         ("clocks/wall-clock", "resolution") => answer!(() => Datetime::from_ms(1)),
 
         (_, "get-random-bytes" | "get-insecure-random-bytes") => {

@@ -41,7 +41,8 @@ pub(crate) fn arrivals(input: &Input) -> Result<Vec<Arrival<'_>>, Error> {
     let mut arrivals = Vec::new();
     for workload in &input.workloads {
         let name = workload.name();
-        let view = PodView::parse(&workload.pod).map_err(|source| Error::Pod { name: name.into(), source })?;
+        let view = PodView::parse(&workload.pod)
+            .map_err(|source| Error::Pod { name: name.into(), source })?;
         let pod = view.to_engine(String::new(), 0);
         let one = Arrival {
             workload,
@@ -52,7 +53,10 @@ pub(crate) fn arrivals(input: &Input) -> Result<Vec<Arrival<'_>>, Error> {
             stage: if pod.node_name.is_some() { Stage::Bound } else { Stage::Queued },
             gpu_milli: pod.gpus.total_milli(),
         };
-        let copy = |suffix: &dyn std::fmt::Display| Arrival { name: format!("{name}-{suffix}"), ..one.clone() };
+        let copy = |suffix: &dyn std::fmt::Display| Arrival {
+            name: format!("{name}-{suffix}"),
+            ..one.clone()
+        };
         match workload.replicas {
             Replicas::Single | Replicas::Gang(_) => arrivals.push(one),
             Replicas::Copies { first, count } => {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_admission::{Admitted, Step};
 use berth_engine::{Explanation, Node, Pod, PolicyRef, Timestamp, WHOLE_GPU_MILLI};
-use berth_objects::files::{Input, Skipped};
 use berth_objects::GPU_RESOURCE;
+use berth_objects::files::{Input, Skipped};
 use berth_policy::PolicySet;
 use serde::{Serialize, Serializer};
 
@@ -164,11 +164,12 @@ impl Report {
         pods: Vec<PodRecord>,
         Meter([cpu_milli, memory_bytes, gpu_milli]): Meter,
         policies: &PolicySet,
-        warnings: BTreeSet<String>,
+        mut warnings: BTreeSet<String>,
         seed: u64,
     ) -> Self {
         let groups = pods.chunk_by(|a, b| a.group == b.group && a.name != b.name);
-        let waits: Vec<u64> = groups.filter_map(|group| Some(group[0].start? - group[0].submit)).collect();
+        let waits: Vec<u64> =
+            groups.filter_map(|group| Some(group[0].start? - group[0].submit)).collect();
         let total_wait: u128 = waits.iter().map(|wait| u128::from(*wait)).sum();
         let placed = pods.iter().filter(|pod| pod.node.is_some()).count();
         let refused = pods.iter().filter(|pod| pod.decision.is_none()).count();
@@ -177,10 +178,15 @@ impl Report {
             let reference = active.reference.clone();
             PolicySummary { reference, failures: failures.count, last_failure: failures.last }
         });
+        warnings.extend(input.warnings.iter().cloned().chain(input.notes()));
         let summary = Summary {
             seed,
             nodes: input.nodes.len(),
-            nodes_used: pods.iter().filter_map(|pod| pod.node.as_ref()).collect::<BTreeSet<_>>().len(),
+            nodes_used: pods
+                .iter()
+                .filter_map(|pod| pod.node.as_ref())
+                .collect::<BTreeSet<_>>()
+                .len(),
             pods: pods.len(),
             placed,
             pending: pods.len() - placed - refused,
@@ -194,7 +200,7 @@ impl Report {
             end: pods.iter().filter_map(|pod| pod.end.or(pod.start)).max().unwrap_or(0),
             policies: policies.collect(),
             skipped: input.skipped.clone(),
-            warnings: input.warnings.iter().cloned().chain(input.notes()).chain(warnings).collect(),
+            warnings: Vec::from_iter(warnings),
         };
         Self { pods, summary }
     }

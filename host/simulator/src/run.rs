@@ -102,7 +102,10 @@ impl Simulation<'_> {
 
     fn depart(&mut self) {
         while self.departures.first().is_some_and(|(at, _)| *at <= self.now) {
-            let released = self.departures.pop_first().and_then(|(_, uid)| self.scheduler.engine.remove_pod(&uid));
+            let released = self
+                .departures
+                .pop_first()
+                .and_then(|(_, uid)| self.scheduler.engine.remove_pod(&uid));
             let Some(assignment) = released else { continue };
             self.meter.release(&assignment.pod);
             if let Some(notice) = self.scheduler.notice(Outcome::Released, &assignment, self.now) {
@@ -117,8 +120,10 @@ impl Simulation<'_> {
             Some(size) => (0..size).map(|rank| format!("{}-{rank}", arrival.name)).collect(),
             None => vec![arrival.name.clone()],
         };
-        let group: Vec<Arc<Pod>> = names.into_iter().map(|name| self.admit(arrival, name)).collect::<Result<_, _>>()?;
-        if let Some(refusal) = self.records[first..].iter().find_map(|record| record.reason.clone()) {
+        let group: Vec<Arc<Pod>> =
+            names.into_iter().map(|name| self.admit(arrival, name)).collect::<Result<_, _>>()?;
+        if let Some(refusal) = self.records[first..].iter().find_map(|record| record.reason.clone())
+        {
             for record in &mut self.records[first..] {
                 record.reason.get_or_insert_with(|| format!("another pod of its gang: {refusal}"));
             }
@@ -143,17 +148,20 @@ impl Simulation<'_> {
             seed: self.seed,
         };
         let admitted = admission.admit(json).map_err(|source| Error::Pod { name, source })?;
-        let about = |text: &dyn std::fmt::Display| format!("{}: {text}", admitted.view.metadata.workload());
+        let about =
+            |text: &dyn std::fmt::Display| format!("{}: {text}", admitted.view.metadata.workload());
         self.warnings.extend(admitted.warnings().map(|warning| about(&warning)));
-        let priority = self.input.priority_classes.priority_of(&admitted.view).unwrap_or_else(|error| {
-            self.warnings.insert(about(&format!("{}, so its priority is 0", error.problem)));
-            0
-        });
+        let priority =
+            self.input.priority_classes.priority_of(&admitted.view).unwrap_or_else(|error| {
+                self.warnings.insert(about(&format!("{}, so its priority is 0", error.problem)));
+                0
+            });
         let mut pod = admitted.view.to_engine(self.records.len().to_string(), priority);
         if let Some(node) = arrival.node {
             // The DaemonSet controller replaces the required affinity in the same way.
             let match_fields = vec![Requirement::one_of("metadata.name", vec![node.to_owned()])];
-            pod.affinity.required = Some(vec![NodeTerm { match_fields, match_expressions: Vec::new() }]);
+            pod.affinity.required =
+                Some(vec![NodeTerm { match_fields, match_expressions: Vec::new() }]);
         }
         self.records.push(PodRecord::new(&pod, &arrival.name, self.now, admitted));
         Ok(Arc::new(pod))

@@ -37,6 +37,19 @@ fn a_pod_is_retried_only_when_a_node_could_take_it() {
 }
 
 #[test]
+fn room_that_the_first_in_line_takes_costs_the_others_no_attempt() {
+    let mut engine = engine([node("a", 1000, 0)]);
+    ["running", "first", "second"]
+        .into_iter()
+        .for_each(|name| drop(schedule(&mut engine, pod(name, 1000))));
+    for (leaves, next) in [("running", "first"), ("first", "second")] {
+        engine.remove_pod(leaves);
+        let tried: Vec<_> = drain(&mut engine, 0).iter().map(|d| d.pod.name.clone()).collect();
+        assert_eq!(tried, [next]);
+    }
+}
+
+#[test]
 fn a_refused_pod_is_retried_at_its_time_or_when_policies_change() {
     let mut engine = engine([node("a", 1000, 0)]);
     let request = ask(&mut engine, pod("p", 1));

@@ -20,15 +20,19 @@ pub fn documents(source: &Source) -> Result<Vec<Document>, InputError> {
     if objects.is_empty() && source.text.trim().is_empty() && !source.in_folder {
         return Err(InputError::new(&source.name, "is empty"));
     }
-    let place = |number: usize, object: &Value| {
-        match (object["kind"].as_str(), object["metadata"]["name"].as_str()) {
-            (Some(kind), Some(name)) => {
-                format!("{}: {}/{}", source.name, kind.escape_debug(), name.escape_debug())
-            }
-            _ => format!("{}: object {number}", source.name),
+    let place = |number: usize, object: &Value| match (
+        object["kind"].as_str(),
+        object["metadata"]["name"].as_str(),
+    ) {
+        (Some(kind), Some(name)) => {
+            format!("{}: {}/{}", source.name, kind.escape_debug(), name.escape_debug())
         }
+        _ => format!("{}: object {number}", source.name),
     };
-    Ok((1..).zip(objects).map(|(n, object)| Document { place: place(n, &object), object }).collect())
+    Ok((1..)
+        .zip(objects)
+        .map(|(n, object)| Document { place: place(n, &object), object })
+        .collect())
 }
 
 fn parse(source: &Source) -> Result<Vec<Value>, String> {
@@ -71,7 +75,8 @@ pub(super) fn no_break_space_hint(text: &str) -> String {
 }
 
 fn open_lists(mut value: Value, objects: &mut Vec<Value>) {
-    let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(String::from);
+    let item_kind =
+        value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(String::from);
     match (item_kind, &mut value) {
         (_, Value::Null) => {}
         (_, Value::Array(items)) => items.drain(..).for_each(|item| open_lists(item, objects)),

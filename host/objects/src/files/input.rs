@@ -58,12 +58,20 @@ impl Input {
         for document in documents(source)? {
             let object = &document.object;
             if object["kind"].is_object() && object["object"].is_object() {
-                self.skip("AdmissionRequest", object["name"].as_str(), "berth does not read this kind");
-            } else if source.in_folder && object["kind"].is_null() && object["apiVersion"].is_null() {
+                self.skip(
+                    "AdmissionRequest",
+                    object["name"].as_str(),
+                    "berth does not read this kind",
+                );
+            } else if source.in_folder && object["kind"].is_null() && object["apiVersion"].is_null()
+            {
                 self.skip("file", Some(&source.name), "it is not a Kubernetes object");
             } else {
                 self.add(object).map_err(|error| {
-                    InputError::new(&document.place, format!("{error}{}", no_break_space_hint(&source.text)))
+                    InputError::new(
+                        &document.place,
+                        format!("{error}{}", no_break_space_hint(&source.text)),
+                    )
                 })?;
             }
         }
@@ -73,23 +81,32 @@ impl Input {
     fn add(&mut self, object: &Value) -> Result<(), FieldError> {
         let name = object["metadata"]["name"].as_str();
         let Some(kind) = Kind::of(object)? else {
-            self.skip(object["kind"].as_str().unwrap_or_default(), name, "berth does not read this kind");
+            let [kind, api] =
+                ["kind", "apiVersion"].map(|field| object[field].as_str().unwrap_or_default());
+            // Volcano's Job must not be taken for Kubernetes' own.
+            let namesake = Kind::from_word(kind).map(|_| format!("{kind} of {api}"));
+            self.skip(namesake.as_deref().unwrap_or(kind), name, "berth does not read this kind");
             return Ok(());
         };
         let metadata = Metadata::of(object)?;
         match kind {
             Kind::Node => self.add_node(parse_node(object)?)?,
             Kind::Namespace => drop(self.namespaces.0.insert(metadata.name, metadata.labels)),
-            Kind::PriorityClass => drop(self.priority_classes.0.insert(metadata.name, decode(object)?)),
+            Kind::PriorityClass => {
+                self.priority_classes.0.insert(metadata.name, decode(object)?);
+            }
             Kind::ClusterPolicy | Kind::Policy => {
                 let policy = Policy::parse(kind, object)?;
                 if self.policies.iter().any(|earlier| earlier.id() == policy.id()) {
                     return Err(FieldError::new("metadata.name", "two policies have this name"));
                 }
-                self.warnings.extend(policy.warning().map(|text| format!("{}: {text}", policy.id())));
+                self.warnings
+                    .extend(policy.warning().map(|text| format!("{}: {text}", policy.id())));
                 self.policies.push(policy);
             }
-            Kind::Pod if matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed")) => {
+            Kind::Pod
+                if matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed")) =>
+            {
                 self.skip("Pod", name, "it has finished");
             }
             _ => {
@@ -113,7 +130,11 @@ impl Input {
     }
 
     pub(super) fn skip(&mut self, kind: &str, name: Option<&str>, reason: &'static str) {
-        self.skipped.push(Skipped { kind: kind.into(), name: name.unwrap_or_default().into(), reason });
+        self.skipped.push(Skipped {
+            kind: kind.into(),
+            name: name.unwrap_or_default().into(),
+            reason,
+        });
     }
 
     /// `kubectl get all` lists a Deployment and its pods, which must not count twice.

@@ -25,7 +25,11 @@ impl Source {
         has_extension(Path::new(&self.name), wanted)
     }
 
-    fn read(name: String, reader: io::Result<impl Read>, in_folder: bool) -> Result<Self, InputError> {
+    fn read(
+        name: String,
+        reader: io::Result<impl Read>,
+        in_folder: bool,
+    ) -> Result<Self, InputError> {
         let mut bytes = Vec::new();
         reader
             .and_then(|reader| reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -35,7 +39,9 @@ impl Source {
         }
         match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => Ok(Self { name, text: text.into_owned(), in_folder }),
-            _ => Err(InputError::new(name, "is not UTF-8 text; save it as UTF-8 YAML, JSON or CSV")),
+            _ => {
+                Err(InputError::new(name, "is not UTF-8 text; save it as UTF-8 YAML, JSON or CSV"))
+            }
         }
     }
 }
@@ -51,7 +57,8 @@ pub fn sources(paths: &[PathBuf]) -> Result<Vec<Source>, InputError> {
             sources.push(Source::read("standard input".into(), Ok(io::stdin()), false)?);
         } else if path.is_dir() {
             let found = files_in(path)?;
-            sources.extend(found.iter().map(|path| file(path, true)).collect::<Result<Vec<_>, _>>()?);
+            sources
+                .extend(found.iter().map(|path| file(path, true)).collect::<Result<Vec<_>, _>>()?);
         } else {
             sources.push(file(path, false)?);
         }

@@ -47,11 +47,19 @@ impl<'a> Table<'a> {
             for (index, row) in rows.enumerate() {
                 let columns: Vec<String> = row.iter().map(column_name).collect();
                 if columns.iter().any(|column| TELLING_COLUMNS.contains(&column.as_str())) {
-                    return Ok(Some(Self { source, separator, columns, rows_before_data: index + 1 }));
+                    return Ok(Some(Self {
+                        source,
+                        separator,
+                        columns,
+                        rows_before_data: index + 1,
+                    }));
                 }
             }
         }
-        if source.has_extension(&["csv", "tsv"]) && source.text.trim().is_empty() && !source.in_folder {
+        if source.has_extension(&["csv", "tsv"])
+            && source.text.trim().is_empty()
+            && !source.in_folder
+        {
             return Err(InputError::new(&source.name, "is empty"));
         }
         let headless = Self { source, separator: b',', columns: Vec::new(), rows_before_data: 0 };
@@ -88,12 +96,16 @@ impl<'a> Table<'a> {
 
     pub fn rows(&self) -> impl Iterator<Item = Result<Row<'_>, InputError>> {
         let data = records(&self.source.text, self.separator).skip(self.rows_before_data);
-        let filled = data.filter(|record| record.iter().any(|cell| !cell.is_empty() && cell != "```"));
+        let filled =
+            data.filter(|record| record.iter().any(|cell| !cell.is_empty() && cell != "```"));
         filled.map(|record| {
             let row = Row { table: self, record };
-            let named = self.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+            let named =
+                self.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
             if row.record.iter().skip(named).any(|cell| !cell.is_empty()) {
-                return Err(row.error("it has more cells than the header; quote a cell that holds the separator"));
+                return Err(row.error(
+                    "it has more cells than the header; quote a cell that holds the separator",
+                ));
             }
             Ok(row)
         })
@@ -113,7 +125,8 @@ impl Row<'_> {
     /// `None` if the cell is empty or the column absent.
     pub fn text(&self, column: &str) -> Result<Option<&str>, InputError> {
         let index = self.table.columns.iter().position(|known| known == column);
-        let cell = index.and_then(|index| self.record.get(index)).map(|cell| cell.trim_matches('"'));
+        let cell =
+            index.and_then(|index| self.record.get(index)).map(|cell| cell.trim_matches('"'));
         match cell.filter(|cell| !cell.is_empty()) {
             Some(cell) if cell.contains(char::is_control) => {
                 Err(self.error(format!("{column}: {cell:?} has a control character; remove it")))
@@ -124,8 +137,12 @@ impl Row<'_> {
 
     pub fn name(&self, column: &str) -> Result<&str, InputError> {
         let name = self.required(column, self.text(column)?)?;
-        if ["total", "totals", "sum", "grand total"].contains(&name.trim_end_matches(':').to_lowercase().as_str()) {
-            return Err(self.error(format!("{name:?} looks like a row of totals; remove or rename it")));
+        if ["total", "totals", "sum", "grand total"]
+            .contains(&name.trim_end_matches(':').to_lowercase().as_str())
+        {
+            return Err(
+                self.error(format!("{name:?} looks like a row of totals; remove or rename it"))
+            );
         }
         Ok(name)
     }
@@ -136,7 +153,9 @@ impl Row<'_> {
 
     pub fn whole(&self, column: &str) -> Result<Option<u64>, InputError> {
         match self.number(column, false)? {
-            Some(number) if !number.is_whole() => Err(self.error(format!("{column} must be a whole number"))),
+            Some(number) if !number.is_whole() => {
+                Err(self.error(format!("{column} must be a whole number")))
+            }
             number => Ok(number.map(Quantity::units)),
         }
     }
@@ -153,12 +172,19 @@ impl Row<'_> {
     fn number(&self, column: &str, expects_decimals: bool) -> Result<Option<Quantity>, InputError> {
         let Some(cell) = self.text(column)? else { return Ok(None) };
         let groups_thousands = cell.split_once('.').is_some_and(|(head, tail)| {
-            (1..=3).contains(&head.len()) && head != "0" && tail.len() == 3 && tail.parse::<u16>().is_ok()
+            (1..=3).contains(&head.len())
+                && head != "0"
+                && tail.len() == 3
+                && tail.parse::<u16>().is_ok()
         });
         let problem = match cell.parse() {
-            _ if groups_thousands && !expects_decimals => "is ambiguous; write it without thousands separators",
+            _ if groups_thousands && !expects_decimals => {
+                "is ambiguous; write it without thousands separators"
+            }
             Ok(number) if cell.ends_with(|c: char| c.is_ascii_digit()) => return Ok(Some(number)),
-            _ => "is not a number of 0 or more; write plain digits, with no unit or thousands separators",
+            _ => {
+                "is not a number of 0 or more; write plain digits, with no unit or thousands separators"
+            }
         };
         Err(self.error(format!("{column}: {cell:?} {problem}")))
     }

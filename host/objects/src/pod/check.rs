@@ -20,7 +20,8 @@ pub(crate) fn check_resource_names(path: &str, amounts: &Quantities) -> Checked 
             format!("{name:?} is not a resource; write cpu, memory or one like nvidia.com/gpu")
         })?;
         require(native || amount.is_whole(), path, || {
-            let shares = format!("ask for part of a GPU by the annotation {}", super::GPUS_ANNOTATION);
+            let shares =
+                format!("ask for part of a GPU by the annotation {}", super::GPUS_ANNOTATION);
             format!("{name} must be a whole number; {shares}")
         })
     })
@@ -45,12 +46,16 @@ impl PodView {
     pub(super) fn check(&self) -> Checked {
         let spec = &self.spec;
         self.metadata.check_keys()?;
-        require(!spec.containers.is_empty(), "spec.containers", || "at least one is required".into())?;
+        require(!spec.containers.is_empty(), "spec.containers", || {
+            "at least one is required".into()
+        })?;
         for (index, volume) in spec.volumes.iter().enumerate() {
             check_label(&format!("spec.volumes[{index}].name"), &volume.name)?;
         }
         let mut names = BTreeSet::new();
-        for (list, containers) in [("initContainers", &spec.init_containers), ("containers", &spec.containers)] {
+        for (list, containers) in
+            [("initContainers", &spec.init_containers), ("containers", &spec.containers)]
+        {
             for (index, container) in containers.iter().enumerate() {
                 let name = &container.name;
                 require(names.insert(name), "name", || format!("{name:?} is used twice"))
@@ -60,7 +65,12 @@ impl PodView {
         }
         spec.resources.check().map_err(|error| error.under("spec"))?;
         let whole_pod = spec.resources.effective_requests();
-        check_within("spec.resources", &self.container_requests(), "the pod's own amount", &whole_pod)?;
+        check_within(
+            "spec.resources",
+            &self.container_requests(),
+            "the pod's own amount",
+            &whole_pod,
+        )?;
         self.check_placement()?;
         self.gpu_demand().map(drop)
     }
@@ -68,7 +78,9 @@ impl PodView {
     fn check_container(&self, container: &Container) -> Checked {
         check_label("name", &container.name)?;
         container.resources.check()?;
-        require(container.env.iter().all(|var| !var.name.is_empty()), "env", || "a name is empty".into())?;
+        require(container.env.iter().all(|var| !var.name.is_empty()), "env", || {
+            "a name is empty".into()
+        })?;
         let limits = &container.resources.limits;
         check_within("resources.limits", limits, "the pod's limit", &self.spec.resources.limits)?;
         container.volume_mounts.iter().try_for_each(|mount| {
@@ -81,10 +93,13 @@ impl PodView {
         const PATH: &str = "spec.affinity.nodeAffinity";
         let affinity = &self.spec.affinity.node_affinity;
         for preferred in &affinity.preferred {
-            require((1..=100).contains(&preferred.weight), PATH, || "a weight is from 1 to 100".into())?;
+            require((1..=100).contains(&preferred.weight), PATH, || {
+                "a weight is from 1 to 100".into()
+            })?;
         }
         let required = affinity.required.iter().flat_map(|selector| &selector.node_selector_terms);
-        for term in required.chain(affinity.preferred.iter().map(|preferred| &preferred.preference)) {
+        for term in required.chain(affinity.preferred.iter().map(|preferred| &preferred.preference))
+        {
             let mut requirements = term.match_expressions.iter().chain(&term.match_fields);
             requirements.try_for_each(|requirement| check_requirement(PATH, requirement))?;
             let by_name = term.match_fields.iter().all(|field| field.key == "metadata.name");

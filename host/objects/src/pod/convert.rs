@@ -19,7 +19,8 @@ impl PodView {
         let (metadata, spec) = (&self.metadata, &self.spec);
         let toleration = |written: &super::Toleration| Toleration {
             key: non_empty(&written.key),
-            value: (written.operator != Some(TolerationOperator::Exists)).then(|| written.value.clone()),
+            value: (written.operator != Some(TolerationOperator::Exists))
+                .then(|| written.value.clone()),
             effect: written.effect,
         };
         Pod {
@@ -48,12 +49,16 @@ impl PodView {
             let milli_each = if count == 0 { 0 } else { WHOLE_GPU_MILLI };
             return Ok(GpuDemand { count, milli_each, managed: false });
         };
-        let error = |problem| FieldError::new(format!("metadata.annotations.{GPUS_ANNOTATION}"), problem);
+        let error =
+            |problem| FieldError::new(format!("metadata.annotations.{GPUS_ANNOTATION}"), problem);
         if whole > 0 {
-            return Err(error(format!("the pod also requests {GPU_RESOURCE}; use one or the other")));
+            return Err(error(format!(
+                "the pod also requests {GPU_RESOURCE}; use one or the other"
+            )));
         }
         parse_gpus(asked).ok_or_else(|| {
-            let forms = format!("a whole number up to {MAX_GPUS}, a share like 0.5, or shares like 2x0.5");
+            let forms =
+                format!("a whole number up to {MAX_GPUS}, a share like 0.5, or shares like 2x0.5");
             error(format!("{asked:?} is not {forms}"))
         })
     }
@@ -62,7 +67,9 @@ impl PodView {
         let written = &self.spec.affinity.node_affinity;
         let selector = self.spec.node_selector.iter();
         NodeAffinity {
-            selector: selector.map(|(key, value)| Requirement::one_of(key, vec![value.clone()])).collect(),
+            selector: selector
+                .map(|(key, value)| Requirement::one_of(key, vec![value.clone()]))
+                .collect(),
             required: written.required.clone().map(|required| required.node_selector_terms),
             preferred: written.preferred.iter().map(|p| (p.weight, p.preference.clone())).collect(),
         }

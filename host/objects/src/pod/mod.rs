@@ -154,10 +154,11 @@ impl PodView {
 
     /// Init containers and sidecars in their order, then app containers.
     pub fn containers(&self) -> impl Iterator<Item = (ContainerRole, &Container)> {
-        let init = self.spec.init_containers.iter().map(|container| match container.restart_policy {
-            Some(RestartPolicy::Always) => (ContainerRole::Sidecar, container),
-            _ => (ContainerRole::Init, container),
-        });
+        let init =
+            self.spec.init_containers.iter().map(|container| match container.restart_policy {
+                Some(RestartPolicy::Always) => (ContainerRole::Sidecar, container),
+                _ => (ContainerRole::Init, container),
+            });
         init.chain(self.spec.containers.iter().map(|container| (ContainerRole::App, container)))
     }
 

@@ -1,0 +1,28 @@
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+WASM := wasm32-wasip2
+GUESTS := $(addprefix -p ,$(filter-out sdk quantity,$(notdir $(wildcard plugins/* tests/plugins/*))))
+
+# Public traces and manifests for the tests that use them; see docs/testing.md.
+DATA ?= ../shared/data
+
+.PHONY: build demo test lint packing
+
+# The build adds Rust's WebAssembly target itself if it is missing.
+build:
+	cargo build --release --locked
+
+demo: build
+	deploy/demo.sh $(TARGET_DIR)/release/berth $(TARGET_DIR)/bundled/$(WASM)/plugin/spread.wasm
+
+test:
+	BERTH_TEST_DATA="$(abspath $(DATA))" cargo test --workspace --locked --no-fail-fast
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --target $(WASM) $(GUESTS) --locked -- -D warnings
+	shellcheck .ci/run deploy/*.sh tests/*.sh
+
+# The figures of docs/performance.md.
+packing: build
+	tests/packing.sh $(TARGET_DIR)/release/berth "$(DATA)/openb"

@@ -1,0 +1,269 @@
+//! Every command and flag.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_objects::DEFAULT_NAMESPACE;
+use berth_quantity::Quantity;
+use berth_sandbox::Limits;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+
+/// A scheduler whose policy is WebAssembly
+#[derive(Parser)]
+#[command(name = "berth", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Where the daemon keeps its state and plugins [default: ~/.local/share/berth]
+    #[arg(long, global = true, env = "BERTH_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Place the pods in some files on the nodes in them, on a virtual clock
+    Simulate(Simulate),
+    /// Show the workloads in some files after admission under the policies in them
+    Admit(Admit),
+    /// Run the daemon, with this machine as the node
+    Serve(Serve),
+    /// Create or change pods, policies, namespaces and priority classes
+    Apply(Apply),
+    /// List objects, or show some by name
+    Get(Get),
+    /// Delete objects, stopping pods gracefully
+    Delete(Delete),
+    /// Print a container's output
+    Logs(Logs),
+    /// Say what each policy did to a pod, and why it runs where it does or waits
+    Explain(Explain),
+    /// Work with plugins
+    #[command(subcommand)]
+    Plugin(Plugin),
+    #[command(hide = true, name = berth_sandbox::COMPILE_COMMAND)]
+    CompilePlugin { memory_bytes: u64, cpu_seconds: u64 },
+    #[command(hide = true, name = berth_local::SUPERVISE_COMMAND)]
+    SupervisePod { folder: PathBuf, daemon_lock: PathBuf, orphan_seconds: u64 },
+}
+
+#[derive(Subcommand)]
+pub enum Plugin {
+    /// Store a component with the daemon, and print its hash
+    Push { file: PathBuf },
+    /// List the bundled plugins and their hashes
+    Bundled,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    /// Text, with more columns or a line for each pod
+    Wide,
+    Json,
+    Yaml,
+}
+
+#[derive(Args)]
+pub struct Output {
+    #[arg(short = 'o', long = "output", value_enum, ignore_case = true, default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Namespace {
+    /// The namespace, for objects that have one [default: default]
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+}
+
+impl Namespace {
+    pub fn name(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
+    }
+}
+
+/// What `simulate` and `admit` both read.
+#[derive(Args)]
+pub struct Offline {
+    /// A YAML, JSON or CSV file, a folder of them, or - for standard input
+    #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Run a bundled plugin or a component too, or supply one that a policy names by hash
+    #[arg(long = "plugin", value_name = "NAME|FILE.wasm")]
+    pub plugins: Vec<String>,
+    /// Settles equal scores and all randomness
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub limits: PluginLimits,
+}
+
+#[derive(Args)]
+pub struct Simulate {
+    #[command(flatten)]
+    pub offline: Offline,
+    /// Ignore times; shuffle the pods and add random copies up to this share of the GPUs
+    #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u32).range(1..=1000))]
+    pub fill_gpus: Option<u32>,
+    /// Explain one pod in place of the summary
+    #[arg(long, value_name = "[NAMESPACE/]POD")]
+    pub explain: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Admit {
+    #[command(flatten)]
+    pub offline: Offline,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Plugin limits")]
+pub struct PluginLimits {
+    /// Fuel for one call, about one unit an instruction
+    #[arg(long, value_name = "UNITS", default_value_t = Limits::default().fuel)]
+    plugin_fuel: u64,
+    /// Memory for one instance, such as 256Mi [default: 128Mi]
+    #[arg(long, value_name = "BYTES")]
+    plugin_memory: Option<Quantity>,
+    /// Real time for one call
+    #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().timeout.as_secs() as u32)]
+    plugin_timeout: u32,
+}
+
+impl PluginLimits {
+    pub fn limits(&self) -> Limits {
+        let default = Limits::default();
+        Limits {
+            fuel: self.plugin_fuel,
+            memory_bytes: self
+                .plugin_memory
+                .map_or(default.memory_bytes, |bytes| bytes.units() as usize),
+            timeout: Duration::from_secs(self.plugin_timeout.into()),
+            ..default
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// A loopback address for the API; port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = loopback)]
+    pub listen: SocketAddr,
+    /// The cores that pods may request [default: all]
+    #[arg(long, value_name = "CORES")]
+    pub cpus: Option<Quantity>,
+    /// The memory that pods may request, such as 16Gi [default: all]
+    #[arg(long, value_name = "BYTES")]
+    pub memory: Option<Quantity>,
+    /// How many GPUs there are [default: as nvidia-smi lists them]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u8).range(..=64))]
+    pub gpus: Option<u8>,
+    /// The node's name [default: the host's]
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// A label for the node
+    #[arg(long = "node-label", value_name = "KEY=VALUE", value_parser = label)]
+    pub node_labels: Vec<(String, String)>,
+    /// How long pods keep running if the daemon is killed and not started again
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    pub orphan_timeout: u64,
+    #[command(flatten)]
+    pub limits: PluginLimits,
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, String> {
+    match text.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>() {
+        Ok(address) if address.ip().is_loopback() => Ok(address),
+        Ok(_) => Err("the API runs commands as you, so it listens only on loopback".into()),
+        Err(_) => Err("write an address like 127.0.0.1:7070".into()),
+    }
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+#[derive(Args)]
+pub struct Apply {
+    /// A YAML or JSON file, a folder of them, or - for standard input
+    #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Get {
+    /// pods, clusterpolicies, policies, nodes, namespaces or priorityclasses; then any names
+    #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
+    pub targets: Vec<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+    /// List across all namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Delete {
+    #[arg(required_unless_present = "files", value_name = "KIND NAME|KIND/NAME")]
+    pub targets: Vec<String>,
+    /// Delete the objects that a file or folder names
+    #[arg(short = 'f', long = "filename", conflicts_with = "targets", num_args = 1.., value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Delete every object of the kind in the namespace
+    #[arg(long, conflicts_with = "files")]
+    pub all: bool,
+    #[command(flatten)]
+    pub namespace: Namespace,
+    /// Time between SIGTERM and SIGKILL [default: the pod's own]
+    #[arg(long, value_name = "SECONDS")]
+    pub grace_period: Option<u64>,
+    /// Whether to wait until the objects are gone
+    #[arg(long, default_value_t = true, default_missing_value = "true", num_args = 0..=1, require_equals = true, action = clap::ArgAction::Set)]
+    pub wait: bool,
+    /// Take an object that does not exist as deleted
+    #[arg(long)]
+    pub ignore_not_found: bool,
+}
+
+#[derive(Args)]
+pub struct PodName {
+    /// NAME, pod NAME or pod/NAME
+    #[arg(required = true, num_args = 1..=2, value_name = "POD")]
+    pub words: Vec<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    #[command(flatten)]
+    pub pod: PodName,
+    /// Which container [default: the first app container]
+    #[arg(short, long)]
+    pub container: Option<String>,
+    /// Wait for the container to start, and keep printing until it ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Print the run before the last restart
+    #[arg(short, long)]
+    pub previous: bool,
+    /// Begin this many lines from the end
+    #[arg(long, value_name = "LINES")]
+    pub tail: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub pod: PodName,
+    #[command(flatten)]
+    pub output: Output,
+}

@@ -1,0 +1,97 @@
+//! `berth apply` and `berth delete`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use berth_objects::files::{Document, documents, sources};
+use berth_objects::{Kind, Metadata};
+use berth_server::{Applied, Client, ClientError, ObjectName};
+
+use super::for_each_reporting;
+use super::targets::{self, Targets};
+use crate::cli::{Apply, Delete, Namespace};
+use crate::output;
+
+const DELETION_POLL: Duration = Duration::from_millis(25);
+
+/// Reads every file first, so that a syntax error anywhere changes nothing.
+fn read(files: &[PathBuf], namespace: &Namespace) -> Result<Vec<Document>> {
+    let mut all = Vec::new();
+    for source in sources(files)? {
+        all.extend(documents(&source)?);
+    }
+    ensure!(!all.is_empty(), "the files hold no objects");
+    for Document { place, object } in &mut all {
+        let (Some(given), Some(metadata)) = (&namespace.namespace, object.get_mut("metadata"))
+        else {
+            continue;
+        };
+        let Some(metadata) = metadata.as_object_mut() else { continue };
+        let own = metadata.entry("namespace").or_insert_with(|| given.as_str().into());
+        ensure!(own == given, "{place}: its namespace is {own}, but -n says {given:?}");
+    }
+    Ok(all)
+}
+
+pub fn apply(arguments: &Apply, connect: impl FnOnce() -> Result<Client>) -> Result<ExitCode> {
+    let mut documents = read(&arguments.files, &arguments.namespace)?;
+    // Policies go before the pods that they should apply to, wherever the files have them.
+    documents.sort_by_key(|document| Kind::of(&document.object).ok().flatten());
+    let client = connect()?;
+    Ok(for_each_reporting(documents, |Document { place, object }| {
+        let Applied { name, outcome, warnings } = client.apply(&object).context(place)?;
+        warnings.iter().for_each(output::warn);
+        Ok(output::print(&[format!("{name} {}", format!("{outcome:?}").to_lowercase())])?)
+    }))
+}
+
+pub fn delete(arguments: &Delete, client: &Client) -> Result<ExitCode> {
+    let mut deleted = Vec::new();
+    let status = for_each_reporting(doomed(arguments, client)?, |name| {
+        let result = client.get(&name).and_then(|object| {
+            client.delete(&name, arguments.grace_period).map(|()| object["metadata"]["uid"].clone())
+        });
+        match result {
+            Ok(uid) => deleted.push((name, uid)),
+            Err(ClientError::NotFound(_)) if arguments.ignore_not_found => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    });
+    for (name, uid) in deleted {
+        // Someone may make another pod of the same name meanwhile.
+        while arguments.wait && !uid.is_null() {
+            match client.get(&name) {
+                Ok(object) if object["metadata"]["uid"] == uid => std::thread::sleep(DELETION_POLL),
+                Ok(_) | Err(ClientError::NotFound(_)) => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        output::print(&[format!("{name} deleted")])?;
+    }
+    Ok(status)
+}
+
+fn doomed(arguments: &Delete, client: &Client) -> Result<Vec<ObjectName>> {
+    let name_of = |object: &serde_json::Value| -> Result<ObjectName> {
+        let (kind, metadata) =
+            (Kind::of(object)?.context("berth holds no such kind")?, Metadata::of(object)?);
+        Ok(ObjectName::new(kind, metadata.namespace(), &metadata.name))
+    };
+    if !arguments.files.is_empty() {
+        let documents = read(&arguments.files, &arguments.namespace)?.into_iter();
+        return documents
+            .map(|Document { place, object }| name_of(&object).context(place))
+            .collect();
+    }
+    let namespace = arguments.namespace.name();
+    match (targets::parse(&arguments.targets, namespace)?, arguments.all) {
+        (Targets::Named(names), false) => Ok(names),
+        (Targets::Every(kind), true) => {
+            client.list(kind, Some(namespace))?.iter().map(name_of).collect()
+        }
+        _ => bail!("give either names or --all"),
+    }
+}

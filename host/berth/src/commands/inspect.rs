@@ -1,0 +1,53 @@
+//! `berth get`, `berth logs` and `berth explain`.
+
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, Result};
+use berth_objects::Kind;
+use berth_server::{Client, LogOptions};
+
+use super::targets::{self, Targets};
+use crate::cli::{Explain, Format, Get, Logs};
+use crate::{output, render};
+
+pub fn get(arguments: &Get, client: &Client) -> Result<()> {
+    let (namespace, format) = (arguments.namespace.name(), arguments.output.format);
+    let scope = Some(namespace).filter(|_| !arguments.all_namespaces);
+    let (objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
+        Targets::Named(names) => (
+            names.iter().map(|name| client.get(name)).collect::<Result<Vec<_>, _>>()?,
+            names.len() == 1,
+        ),
+        // Whoever asks for policies wants to know all that apply.
+        Targets::Every(Kind::Policy) => (
+            [client.list(Kind::ClusterPolicy, None)?, client.list(Kind::Policy, scope)?].concat(),
+            false,
+        ),
+        Targets::Every(kind) => (client.list(kind, scope)?, false),
+    };
+    if objects.is_empty() && matches!(format, Format::Text | Format::Wide) {
+        output::note("No resources found.");
+    }
+    let table = render::objects(&objects, arguments.all_namespaces, format == Format::Wide);
+    let shown = if is_one { objects[0].clone() } else { berth_server::list(objects) };
+    output::show(format, &shown, || table)
+}
+
+pub fn logs(Logs { pod, container, follow, previous, tail }: Logs, client: &Client) -> Result<()> {
+    let mut log =
+        client.log(&targets::pod(&pod)?, &LogOptions { container, follow, previous, tail })?;
+    let (mut stdout, mut chunk) = (io::stdout().lock(), vec![0; 64 << 10]);
+    loop {
+        match log.read(&mut chunk).context("the daemon stopped sending the log")? {
+            0 => return Ok(()),
+            length => stdout.write_all(&chunk[..length])?,
+        }
+        // A progress bar or a prompt has no line end to flush it.
+        stdout.flush()?;
+    }
+}
+
+pub fn explain(arguments: &Explain, client: &Client) -> Result<()> {
+    let explanation = client.explain(&targets::pod(&arguments.pod)?)?;
+    output::show(arguments.output.format, &explanation, || render::explanation(&explanation))
+}

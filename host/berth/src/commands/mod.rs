@@ -1,0 +1,61 @@
+//! One module for each group of commands.
+
+mod admit;
+mod change;
+mod inspect;
+mod offline;
+mod plugin;
+mod serve;
+mod simulate;
+mod targets;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use berth_local::DataDir;
+
+use crate::cli::{Cli, Command, Plugin};
+use crate::output;
+
+pub fn run(Cli { command, data_dir }: Cli) -> Result<ExitCode> {
+    let folder =
+        || data_dir.clone().or_else(default_data_dir).and_then(|path| DataDir::new(&path).ok());
+    let required = || folder().context("there is no home folder; name one with --data-dir");
+    let client = || anyhow::Ok(required()?.connect()?);
+    match command {
+        Command::Admit(arguments) => return admit::run(&arguments, folder()),
+        Command::Apply(arguments) => return change::apply(&arguments, client),
+        Command::Delete(arguments) => return change::delete(&arguments, &client()?),
+        Command::Simulate(arguments) => simulate::run(&arguments, folder())?,
+        Command::Serve(arguments) => serve::run(arguments, required()?)?,
+        Command::Get(arguments) => inspect::get(&arguments, &client()?)?,
+        Command::Logs(arguments) => inspect::logs(arguments, &client()?)?,
+        Command::Explain(arguments) => inspect::explain(&arguments, &client()?)?,
+        Command::Plugin(Plugin::Push { file }) => plugin::push(&plugin::read(&file)?, &client()?)?,
+        Command::Plugin(Plugin::Bundled) => plugin::list_bundled()?,
+        Command::CompilePlugin { memory_bytes, cpu_seconds } => {
+            berth_sandbox::compile_in_this_process(memory_bytes, cpu_seconds)?;
+        }
+        Command::SupervisePod { folder, daemon_lock, orphan_seconds } => {
+            berth_local::supervise(&folder, &daemon_lock, orphan_seconds)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    let configured =
+        std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(configured.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("berth"))
+}
+
+/// Does every item, as kubectl does, and fails at the end if any did.
+fn for_each_reporting<T>(
+    items: impl IntoIterator<Item = T>,
+    mut work: impl FnMut(T) -> Result<()>,
+) -> ExitCode {
+    let failures =
+        items.into_iter().filter_map(|item| work(item).err()).inspect(output::report_error);
+    if failures.count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

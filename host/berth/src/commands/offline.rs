@@ -1,0 +1,53 @@
+//! Reads the files and loads the policies for the commands that need no daemon.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use berth_local::DataDir;
+use berth_objects::files::{Input, sources};
+use berth_objects::{PluginRef, Policy};
+use berth_policy::{Loader, PolicySet};
+use berth_sandbox::Sandbox;
+
+use super::plugin;
+use crate::cli::Offline;
+
+/// A policy that does not load is an error here, whatever its `failurePolicy`: a result without it
+/// would answer another question than the one that was asked.
+pub fn load(arguments: &Offline, data_dir: Option<DataDir>) -> Result<(Input, PolicySet)> {
+    // Only what plugins print is logged.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    let input = Input::read(&sources(&arguments.files)?)?;
+    let cache = data_dir.as_ref().map(DataDir::cache);
+    let sandbox =
+        Sandbox::new(std::env::current_exe()?, cache.as_deref(), arguments.limits.limits())?;
+    let mut loader = Loader::new(sandbox, data_dir.as_ref().map(DataDir::plugins));
+
+    let mut policies = input.policies.clone();
+    for given in &arguments.plugins {
+        let (name, reference) = resolve(given, &mut loader)?;
+        if policies.iter().all(|policy| policy.spec.plugin != reference) {
+            let name = std::iter::once(name.clone())
+                .chain((2..).map(|number| format!("{name}-{number}")))
+                .find(|name| policies.iter().all(|policy| policy.id() != *name));
+            policies.push(Policy::for_plugin(&name.unwrap_or_default(), reference));
+        }
+    }
+    let mut set = PolicySet::default();
+    for policy in policies {
+        let id = policy.id();
+        set.insert(loader.load(policy).with_context(|| format!("policy {id}"))?.into());
+    }
+    Ok((input, set))
+}
+
+/// A name for its policy, and the plugin.
+fn resolve(given: &str, loader: &mut Loader) -> Result<(String, PluginRef)> {
+    let path = Path::new(given);
+    let looks_like_a_file = given.contains(['/', '.']) || path.is_file();
+    if berth_bundled::component(given).is_some() || !looks_like_a_file {
+        return Ok((given.to_owned(), PluginRef::Bundled(given.to_owned())));
+    }
+    let Some(stem) = path.file_stem() else { bail!("{given} is not a file") };
+    Ok((stem.to_string_lossy().into_owned(), loader.offer(plugin::read(path)?)))
+}

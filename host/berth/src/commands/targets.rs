@@ -1,0 +1,46 @@
+//! The objects that a command names, in kubectl's forms.
+
+use anyhow::{Context, Result, bail};
+use berth_objects::Kind;
+use berth_server::ObjectName;
+
+use crate::cli::PodName;
+
+pub enum Targets {
+    Every(Kind),
+    Named(Vec<ObjectName>),
+}
+
+fn kind(word: &str) -> Result<Kind> {
+    Kind::from_word(word.trim_end_matches(".berth.dev")).with_context(|| {
+        format!("there is no kind {word:?}; try pods, clusterpolicies, policies or nodes")
+    })
+}
+
+/// `KIND`, `KIND NAME...` or `KIND/NAME...`.
+pub fn parse(words: &[String], namespace: &str) -> Result<Targets> {
+    let slashed = |word: &String| {
+        let (word, name) =
+            word.split_once('/').with_context(|| format!("write {word:?} as KIND/NAME too"))?;
+        Ok(ObjectName::new(kind(word)?, namespace, name))
+    };
+    Ok(match words {
+        [word] if !word.contains('/') => Targets::Every(kind(word)?),
+        [word, names @ ..] if !word.contains('/') => {
+            let kind = kind(word)?;
+            Targets::Named(
+                names.iter().map(|name| ObjectName::new(kind, namespace, name)).collect(),
+            )
+        }
+        _ => Targets::Named(words.iter().map(slashed).collect::<Result<_>>()?),
+    })
+}
+
+pub fn pod(PodName { words, namespace }: &PodName) -> Result<ObjectName> {
+    let joined = words.join("/");
+    let (word, name) = joined.split_once('/').unwrap_or(("pod", &joined));
+    if Kind::from_word(word) != Some(Kind::Pod) {
+        bail!("name a pod as NAME or pod/NAME, with -n for its namespace and -c for a container");
+    }
+    Ok(ObjectName::new(Kind::Pod, namespace.name(), name))
+}

@@ -1,0 +1,81 @@
+//! Why a pod is as it is, and where it is.
+
+use berth_admission::Step;
+use berth_engine::{Explanation, NodeScore, Removal};
+use berth_server::PodExplanation;
+
+use super::{counted, indices, policy};
+
+pub fn explanation(pod: &PodExplanation) -> Vec<String> {
+    let state = match (&pod.node, &pod.decision) {
+        (Some(node), _) if pod.gpus.is_empty() => format!("is placed on {node}"),
+        (Some(node), _) => format!("is placed on {node}, GPU {}", indices(&pod.gpus)),
+        (None, Some(decision)) => {
+            format!("is pending: {}", decision.reason.as_deref().unwrap_or_default())
+        }
+        (None, None) if pod.admission.iter().any(|step| step.refusal.is_some()) => {
+            "was refused".into()
+        }
+        (None, None) => "is pending: it has not been tried yet".into(),
+    };
+    let mut lines = vec![format!("Pod {}/{} {state}", pod.namespace, pod.name)];
+    let mut section = |title: &str, body: Vec<String>| {
+        if !body.is_empty() {
+            lines.extend([String::new(), title.to_owned()].into_iter().chain(body));
+        }
+    };
+    section("Admission", pod.admission.iter().flat_map(admission_step).collect());
+    if let Some(decision) = &pod.decision {
+        section("Placement policies", consulted(decision));
+        section(&format!("Of {}", counted(decision.nodes, "node")), removals(decision));
+        section("Best nodes", scores(&decision.best));
+    }
+    lines
+}
+
+pub fn admission_step(step: &Step) -> Vec<String> {
+    let outcome = match (&step.failure, &step.refusal, &step.warning) {
+        (Some(failure), Some(_), _) => Some(format!("failed: {failure}")),
+        (Some(failure), None, _) => Some(format!("failed and was ignored: {failure}")),
+        (None, Some(refusal), _) => Some(format!("refused: {refusal}")),
+        (None, None, Some(warning)) => Some(format!("warned: {warning}")),
+        _ if !step.changes.is_empty() => None,
+        _ => Some(if step.hook == "validate" { "allowed" } else { "changed nothing" }.into()),
+    };
+    let mut heading = format!("{}\t{}", step.hook, policy(&step.by));
+    let line =
+        |text: &String| format!("  {}\t{text}", std::mem::replace(&mut heading, "\t".into()));
+    step.changes.iter().chain(&outcome).map(line).collect()
+}
+
+fn consulted(decision: &Explanation) -> Vec<String> {
+    let lines = decision.policies.iter().map(|consulted| match &consulted.failure {
+        Some(failure) => format!("  {} failed: {failure}", policy(&consulted.by)),
+        None => format!("  {}", policy(&consulted.by)),
+    });
+    lines.collect()
+}
+
+fn removals(decision: &Explanation) -> Vec<String> {
+    let line = |Removal { reason, policy, nodes }: &Removal| match policy {
+        Some(policy) => format!("  {nodes}\tremoved by policy {policy}: {reason}"),
+        None => format!("  {nodes}\tremoved: {reason}"),
+    };
+    let removed: usize = decision.removed.iter().map(|removal| removal.nodes as usize).sum();
+    // A held pod is compared with no node.
+    let was_filtered = removed > 0 || !decision.best.is_empty() || !decision.policies.is_empty();
+    let left = was_filtered.then(|| format!("  {}\tleft", decision.nodes.saturating_sub(removed)));
+    decision.removed.iter().map(line).chain(left).collect()
+}
+
+fn scores(best: &[NodeScore]) -> Vec<String> {
+    let header = best.first().map(|first| {
+        let columns = first.scores.iter().map(|part| format!("\t{} x{}", part.by, part.weight));
+        format!("  NODE\tTOTAL{}", columns.collect::<String>())
+    });
+    let rows = best.iter().map(|NodeScore { node, total, scores }| {
+        let cells = scores.iter().map(|part| format!("\t{:.2}", part.score));
+        format!("  {node}\t{total:.2}{}", cells.collect::<String>())
+    });
+    header.into_iter().chain(rows).collect()
+}

@@ -1,0 +1,38 @@
+//! Results as lines for people to read. Tabs separate the cells of a table.
+
+mod explanation;
+mod objects;
+mod report;
+
+use berth_engine::{GpuSet, PolicyRef};
+
+pub use explanation::{admission_step, explanation};
+pub use objects::objects;
+pub use report::{report, skipped};
+
+/// As much of a hash as people compare.
+fn short(sha256: &str) -> String {
+    if sha256.is_empty() { "not loaded".into() } else { format!("sha256:{sha256:.12}") }
+}
+
+fn policy(reference: &PolicyRef) -> String {
+    format!("{} ({})", reference.policy, short(&reference.sha256))
+}
+
+fn indices(gpus: &[usize]) -> String {
+    gpus.iter().copied().collect::<GpuSet>().to_string()
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// In the largest unit that leaves two digits or so.
+fn duration(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        7200..172_800 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}

@@ -1,0 +1,144 @@
+//! The tables that `get` prints.
+
+use berth_objects::GPU_RESOURCE;
+use serde_json::Value;
+
+use super::{duration, short};
+
+type Row = Vec<(&'static str, String)>;
+
+/// A table for each run of objects of one kind.
+pub fn objects(objects: &[Value], with_namespace: bool, wide: bool) -> Vec<String> {
+    let table = |same_kind: &[Value]| {
+        let rows: Vec<Row> =
+            same_kind.iter().map(|object| row(object, with_namespace, wide)).collect();
+        let header: Vec<&str> = rows.iter().take(1).flatten().map(|(title, _)| *title).collect();
+        let cells =
+            |row: &Row| row.iter().map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("\t");
+        std::iter::once(header.join("\t")).chain(rows.iter().map(cells)).collect::<Vec<_>>()
+    };
+    objects
+        .chunk_by(|a, b| a["kind"] == b["kind"])
+        .map(table)
+        .collect::<Vec<_>>()
+        .join(&String::new())
+}
+
+fn text(json: &Value) -> String {
+    match json {
+        Value::Null => "-".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn items(json: &Value) -> impl Iterator<Item = &Value> + Clone {
+    json.as_array().into_iter().flatten()
+}
+
+fn joined(json: &Value) -> String {
+    items(json).map(text).reduce(|all, next| format!("{all},{next}")).unwrap_or("-".into())
+}
+
+fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
+    let (metadata, kind) = (&object["metadata"], text(&object["kind"]));
+    let mut row = Row::new();
+    if kind == "Policy" || (with_namespace && !metadata["namespace"].is_null()) {
+        row.push(("NAMESPACE", text(&metadata["namespace"])));
+    }
+    row.push(("NAME", text(&metadata["name"])));
+    match kind.as_str() {
+        "Pod" => row.extend(pod(object, wide)),
+        "ClusterPolicy" | "Policy" => row.extend(policy(object, wide)),
+        "Node" => row.extend(node(&object["status"])),
+        "PriorityClass" => row.push(("VALUE", text(&object["value"]))),
+        _ => row.push(("LABELS", text(&metadata["labels"]))),
+    }
+    row
+}
+
+fn age(object: &Value) -> String {
+    let created = text(&object["metadata"]["creationTimestamp"]).parse::<jiff::Timestamp>();
+    created.map_or("-".into(), |at| {
+        duration((jiff::Timestamp::now().as_second() - at.as_second()).max(0) as u64)
+    })
+}
+
+fn pod(pod: &Value, wide: bool) -> Row {
+    let status = &pod["status"];
+    let all = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+    let sidecars =
+        items(&pod["spec"]["initContainers"]).filter(|each| each["restartPolicy"] == "Always");
+    let lasting: Vec<&Value> =
+        sidecars.chain(items(&pod["spec"]["containers"])).map(|each| &each["name"]).collect();
+    let ready =
+        all.clone().filter(|each| each["ready"] == true && lasting.contains(&&each["name"]));
+    let restarts: u64 = all.filter_map(|each| each["restartCount"].as_u64()).sum();
+    let mut row = vec![
+        ("READY", format!("{}/{}", ready.count(), lasting.len())),
+        ("STATUS", pod_status(pod)),
+        ("RESTARTS", restarts.to_string()),
+        ("GPUS", text(&pod["metadata"]["annotations"]["berth.dev/gpu-indices"])),
+        ("AGE", age(pod)),
+    ];
+    if wide {
+        row.push(("NODE", text(&pod["spec"]["nodeName"])));
+        row.push(("WAITS FOR", text(&status["conditions"][0]["message"])));
+    }
+    row
+}
+
+/// The one word that kubectl would show.
+fn pod_status(pod: &Value) -> String {
+    let status = &pod["status"];
+    let trouble = |list: &str| {
+        items(&status[list]).map(|each| &each["state"]).find_map(|state| {
+            let failed = state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0);
+            let backs_off = state["waiting"]["reason"] == "CrashLoopBackOff";
+            (failed || backs_off)
+                .then(|| text(&state[if failed { "terminated" } else { "waiting" }]["reason"]))
+        })
+    };
+    match text(&status["phase"]).as_str() {
+        _ if !pod["metadata"]["deletionTimestamp"].is_null() => "Terminating".into(),
+        _ if !status["reason"].is_null() => text(&status["reason"]),
+        "Succeeded" => "Completed".into(),
+        "Pending" if status["initContainerStatuses"].is_null() => "Pending".into(),
+        phase => {
+            trouble("containerStatuses").unwrap_or_else(|| match trouble("initContainerStatuses") {
+                Some(reason) => format!("Init:{reason}"),
+                None => phase.replace("Pending", "Init"),
+            })
+        }
+    }
+}
+
+fn policy(policy: &Value, wide: bool) -> Row {
+    let (status, plugin) = (&policy["status"], &policy["spec"]["plugin"]);
+    let wanted = plugin["sha256"].as_str().map(|hash| short(hash.trim_start_matches("sha256:")));
+    let ready = &status["conditions"][0];
+    let mut row = vec![
+        ("PLUGIN", wanted.unwrap_or_else(|| text(&plugin["bundled"]))),
+        ("ACTIVE", short(status["activeSha256"].as_str().unwrap_or_default())),
+        ("HOOKS", joined(&status["hooks"])),
+        ("READY", text(&ready["status"])),
+        ("FAILURES", text(&status["failures"])),
+        ("AGE", age(policy)),
+        ("MESSAGE", text(&ready["message"])),
+    ];
+    row.extend(wide.then(|| ("LAST FAILURE", text(&status["lastFailure"]))));
+    row
+}
+
+fn node(status: &Value) -> Row {
+    let used = |name: &str| {
+        format!("{}/{}", text(&status["requested"][name]), text(&status["allocatable"][name]))
+    };
+    vec![
+        ("CPU", used("cpu")),
+        ("MEMORY", used("memory")),
+        ("PODS", used("pods")),
+        ("GPUS", status["allocatable"][GPU_RESOURCE].as_str().unwrap_or("0").into()),
+        ("FREE ON EACH (MILLI)", joined(&status["gpuFreeMilli"])),
+    ]
+}

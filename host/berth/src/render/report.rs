@@ -1,0 +1,129 @@
+//! A simulation's summary.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use berth_objects::files::Skipped;
+use berth_simulator::{PodRecord, Report, Summary, Usage};
+
+use super::{counted, duration, indices, policy};
+
+const REASONS_SHOWN: usize = 5;
+const WARNINGS_SHOWN: usize = 20;
+/// A run this small lists its pods unasked.
+const FEW_PODS: usize = 20;
+
+pub fn report(Report { pods, summary }: &Report, wide: bool) -> Vec<String> {
+    let lists_pods = wide || pods.len() <= FEW_PODS;
+    let sections = [
+        vec![headline(summary)],
+        if lists_pods { pod_table(pods) } else { Vec::new() },
+        usage(summary),
+        policies(summary),
+        if lists_pods { Vec::new() } else { commonest_reasons(pods) },
+        skipped(&summary.skipped),
+        warnings(summary),
+    ];
+    sections.into_iter().filter(|lines| !lines.is_empty()).collect::<Vec<_>>().join(&String::new())
+}
+
+fn headline(summary: &Summary) -> String {
+    let Summary { placed, pending, refused, nodes_used, .. } = summary;
+    let (pods, nodes) = (counted(summary.pods, "pod"), counted(summary.nodes, "node"));
+    let mut line = format!(
+        "Placed {placed} of {pods} on {nodes_used} of {nodes}; {pending} pending, {refused} refused."
+    );
+    if summary.nodes == 0 {
+        line += " The input has no nodes: add Node objects or a node table with -f.";
+    } else if summary.end > 0 {
+        let [span, mean, longest] =
+            [summary.end, summary.mean_wait, summary.longest_wait].map(|ms| duration(ms / 1000));
+        line += &format!("\nOver {span}, the mean wait was {mean} and the longest {longest}.");
+    }
+    line
+}
+
+fn pod_table(pods: &[PodRecord]) -> Vec<String> {
+    let row = |pod: &PodRecord| {
+        let node = pod.node.as_deref().unwrap_or("-");
+        let gpus = if pod.gpus.is_empty() { "-".into() } else { indices(&pod.gpus) };
+        let reason = pod.reason.as_deref().unwrap_or("-");
+        format!("{}/{}\t{node}\t{gpus}\t{reason}", pod.namespace, pod.name)
+    };
+    let header = pods.first().map(|_| "POD\tNODE\tGPUS\tREASON".to_owned());
+    header.into_iter().chain(pods.iter().map(row)).collect()
+}
+
+fn usage(summary: &Summary) -> Vec<String> {
+    let resources = [
+        ("CPU (cores)", summary.cpu_milli, 1000.0),
+        ("Memory (GiB)", summary.memory_bytes, f64::from(1 << 30)),
+        ("GPUs", summary.gpu_milli, 1000.0),
+    ];
+    let row = |(name, usage, unit): (&str, Usage, f64)| {
+        let scaled = |amount: u128| (100.0 * amount as f64 / unit).round() / 100.0;
+        let share = |amount| format!("{} ({:.2}%)", scaled(amount), usage.percent(amount));
+        format!(
+            "{name}\t{}\t{}\t{}",
+            scaled(usage.capacity),
+            share(usage.peak),
+            share(usage.allocated)
+        )
+    };
+    let rows: Vec<String> =
+        resources.into_iter().filter(|(_, usage, _)| usage.capacity > 0).map(row).collect();
+    let header = rows.first().map(|_| "ALLOCATED\tOF\tAT THE PEAK\tAT THE END".to_owned());
+    header.into_iter().chain(rows).collect()
+}
+
+fn policies(summary: &Summary) -> Vec<String> {
+    let lines = summary.policies.iter().map(|each| {
+        let failures = counted(each.failures as usize, "failure");
+        let trouble =
+            each.last_failure.as_ref().map(|last| format!(": {failures}; the last: {last}"));
+        format!("Policy {}{}", policy(&each.reference), trouble.unwrap_or_default())
+    });
+    lines.collect()
+}
+
+/// Groups pods by the causes that held them back, whatever the counts of nodes.
+fn commonest_reasons(pods: &[PodRecord]) -> Vec<String> {
+    let mut groups: BTreeMap<String, (usize, &PodRecord)> = BTreeMap::new();
+    for (pod, reason) in pods.iter().filter_map(|pod| Some((pod, pod.reason.as_ref()?))) {
+        groups.entry(reason.replace(|c: char| c.is_ascii_digit(), "")).or_insert((0, pod)).0 += 1;
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|(count, _)| Reverse(*count));
+    let others: usize = groups.iter().skip(REASONS_SHOWN).map(|(count, _)| count).sum();
+    let lines = groups.iter().take(REASONS_SHOWN).map(|(count, example)| {
+        let reason = example.reason.as_deref().unwrap_or_default();
+        format!("{} not placed, such as {}: {reason}", counted(*count, "pod"), example.name)
+    });
+    lines
+        .chain(
+            (others > 0).then(|| format!("{others} more for other reasons; `-o wide` lists them")),
+        )
+        .collect()
+}
+
+pub fn skipped(skipped: &[Skipped]) -> Vec<String> {
+    let mut groups: BTreeMap<&str, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
+    for Skipped { kind, name, reason } in skipped {
+        groups.entry(reason).or_default().entry(kind).or_default().push(name);
+    }
+    let line = |(reason, kinds): (&str, BTreeMap<&str, Vec<&str>>)| {
+        let kinds = kinds.iter().map(|(kind, names)| match names[..] {
+            [""] => kind.to_string(),
+            [name] => format!("{kind} {name}"),
+            _ => format!("{kind} ({})", names.len()),
+        });
+        format!("Skipped, as {reason}: {}", kinds.collect::<Vec<_>>().join(", "))
+    };
+    groups.into_iter().map(line).collect()
+}
+
+fn warnings(Summary { warnings, .. }: &Summary) -> Vec<String> {
+    let more = warnings.len().checked_sub(WARNINGS_SHOWN).filter(|more| *more > 0);
+    let shown = warnings.iter().take(WARNINGS_SHOWN).map(|warning| format!("Warning: {warning}"));
+    shown.chain(more.map(|more| format!("{more} more warnings; `-o json` has them all"))).collect()
+}

@@ -1,0 +1,176 @@
+//! The API's calls, sorted by kind.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_objects::{Kind, Metadata, PriorityClass, check_depth, check_label, decode};
+use berth_server::{
+    ApiError, Applied, ApplyOutcome, Backend, LogOptions, LogStream, ObjectName, PodExplanation,
+    Pushed,
+};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{Shared, logs, status};
+
+/// Metadata that berth or Kubernetes writes, which an object from `get` carries back.
+const ASSIGNED_METADATA: [&str; 7] = [
+    "uid",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "generation",
+    "resourceVersion",
+    "managedFields",
+];
+
+fn unsupported(kind: &str) -> ApiError {
+    let kinds = "Pod, ClusterPolicy, Policy, Namespace and PriorityClass";
+    ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
+}
+
+/// Leaves what the user means, with a name and with a namespace if the kind has one.
+fn normalise(kind: Kind, object: &mut Value) -> Result<ObjectName, ApiError> {
+    check_depth(object)?;
+    let metadata = Metadata::of(object)?;
+    let name = match metadata.name.as_str() {
+        "" => format!("{:.248}{:.5}", metadata.generate_name, Uuid::new_v4().simple().to_string()),
+        name => name.to_owned(),
+    };
+    let name = ObjectName::new(kind, metadata.namespace(), &name);
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
+    if let Some(fields) = object["metadata"].as_object_mut() {
+        fields.retain(|field, _| {
+            field != "namespace" && !ASSIGNED_METADATA.contains(&field.as_str())
+        });
+        fields.insert("name".into(), name.name.as_str().into());
+        fields.extend(
+            kind.is_namespaced().then(|| ("namespace".into(), name.namespace.as_str().into())),
+        );
+    }
+    Ok(name)
+}
+
+/// What applying `object` amounts to, given what is there.
+pub(super) fn outcome(existing: Option<&Value>, object: &Value) -> ApplyOutcome {
+    match existing {
+        None => ApplyOutcome::Created,
+        Some(existing) if existing == object => ApplyOutcome::Unchanged,
+        Some(_) => ApplyOutcome::Configured,
+    }
+}
+
+impl Shared {
+    fn apply_setting(&self, name: &ObjectName, object: Value) -> Result<ApplyOutcome, ApiError> {
+        match name.kind {
+            Kind::Namespace => check_label("metadata.name", &name.name)?,
+            _ => drop(decode::<PriorityClass>(&object)?),
+        }
+        self.change(|state| {
+            let outcome = outcome(state.settings.get(name), &object);
+            state.store.put(name, &object)?;
+            state.set_setting(name.clone(), Some(object)).map(|()| outcome)
+        })
+    }
+
+    fn select(
+        &self,
+        kind: Kind,
+        wanted: &dyn Fn(&ObjectName) -> bool,
+    ) -> Result<Vec<Value>, ApiError> {
+        fn show<R>(
+            records: &BTreeMap<ObjectName, R>,
+            wanted: impl Fn(&ObjectName) -> bool,
+            show: impl Fn(&R) -> Value,
+        ) -> Vec<Value> {
+            records
+                .iter()
+                .filter(|(name, _)| wanted(name))
+                .map(|(_, record)| show(record))
+                .collect()
+        }
+        let state = self.state.lock();
+        let wanted = |name: &ObjectName| name.kind == kind && wanted(name);
+        Ok(match kind {
+            Kind::Pod => show(&state.pods, wanted, status::pod),
+            Kind::ClusterPolicy | Kind::Policy => show(&state.policies, wanted, |record| {
+                status::policy(record, state.scheduler.policies())
+            }),
+            Kind::Namespace | Kind::PriorityClass => show(&state.settings, wanted, Value::clone),
+            Kind::Node => {
+                let nodes = state.scheduler.engine.inventory().nodes().map(|(_, node)| node);
+                let named =
+                    nodes.filter(|each| wanted(&ObjectName::new(kind, "", &each.node.name)));
+                named.map(|each| status::node(&self.node, &each.load)).collect()
+            }
+            _ => return Err(unsupported(kind.name())),
+        })
+    }
+}
+
+impl Backend for Shared {
+    fn apply(&self, mut object: Value) -> Result<Applied, ApiError> {
+        let kind = Kind::of(&object)?.ok_or_else(|| unsupported(&object["kind"].to_string()))?;
+        let name = normalise(kind, &mut object)?;
+        let (outcome, warnings) = match kind {
+            Kind::Pod => self.apply_pod(&name, object)?,
+            Kind::ClusterPolicy | Kind::Policy => self.apply_policy(&name, object)?,
+            Kind::Namespace | Kind::PriorityClass => {
+                (self.apply_setting(&name, object)?, Vec::new())
+            }
+            _ => return Err(unsupported(kind.name())),
+        };
+        Ok(Applied { name: name.to_string(), outcome, warnings })
+    }
+
+    fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ApiError> {
+        let namespace = namespace.filter(|_| kind.is_namespaced());
+        self.select(kind, &|name| namespace.is_none_or(|namespace| name.namespace == namespace))
+    }
+
+    fn get(&self, name: &ObjectName) -> Result<Value, ApiError> {
+        self.select(name.kind, &|each| each == name)?.pop().ok_or_else(|| name.not_found())
+    }
+
+    fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ApiError> {
+        self.change(|state| match name.kind {
+            Kind::Pod => state.delete_pod(name, grace_seconds),
+            Kind::ClusterPolicy | Kind::Policy => state.delete_policy(name),
+            Kind::Namespace | Kind::PriorityClass if state.settings.contains_key(name) => {
+                state.store.remove(name)?;
+                state.set_setting(name.clone(), None)
+            }
+            Kind::Namespace | Kind::PriorityClass => Err(name.not_found()),
+            kind => Err(unsupported(kind.name())),
+        })
+    }
+
+    fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError> {
+        let record = self.state.lock().pods.get(pod).cloned().ok_or_else(|| pod.not_found())?;
+        Ok(PodExplanation {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            node: record.binding.as_ref().map(|binding| binding.node.clone()),
+            gpus: record.binding.map(|binding| binding.gpus).unwrap_or_default(),
+            admission: record.admission,
+            decision: record.decision,
+        })
+    }
+
+    fn log(
+        self: Arc<Self>,
+        pod: &ObjectName,
+        options: &LogOptions,
+    ) -> Result<Box<dyn LogStream>, ApiError> {
+        Ok(Box::new(logs::open(self, pod, options)?))
+    }
+
+    fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError> {
+        let sha256 = self.config.data_dir.plugins().put(component)?;
+        let problem = self.loader.check(component).err().map(|error| error.to_string());
+        self.retry_policies(&sha256)?;
+        Ok(Pushed { sha256, problem })
+    }
+}

@@ -1,0 +1,210 @@
+//! Pods' records: admitting, queueing and deleting them.
+
+use std::sync::Arc;
+
+use berth_admission::{Admission, Step};
+use berth_engine::{Explanation, Pod, Timestamp};
+use berth_objects::{FieldError, PodView};
+use berth_policy::Outcome;
+use berth_server::{ApiError, ApplyOutcome, ObjectName};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::backend::outcome;
+use super::{Shared, State};
+use crate::now;
+use crate::run::{GPU_INDICES_ANNOTATION, Plan, PodState};
+
+/// The only node's id.
+const NODE: u32 = 0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct PodRecord {
+    pub uid: String,
+    pub created_at: Timestamp,
+    /// As it was applied, to tell whether applying it again is a change.
+    pub submitted: Value,
+    pub admitted: Value,
+    pub priority: i32,
+    pub admission: Vec<Step>,
+    pub decision: Option<Explanation>,
+    pub binding: Option<Binding>,
+    /// The supervisor's last report.
+    pub run: Option<PodState>,
+    pub deletion: Option<Deletion>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Binding {
+    pub node: String,
+    pub gpus: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Deletion {
+    pub at: Timestamp,
+    pub grace_seconds: Option<u64>,
+}
+
+impl PodRecord {
+    pub fn has_ended(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.phase.is_final())
+    }
+
+    /// The admitted pod with its uid and what placement added.
+    pub fn object(&self) -> Value {
+        let mut pod = self.admitted.clone();
+        pod["metadata"]["uid"] = self.uid.as_str().into();
+        if let Some(Binding { node, gpus }) = &self.binding {
+            pod["spec"]["nodeName"] = node.as_str().into();
+            if !gpus.is_empty() {
+                let indices = gpus.iter().copied().collect::<berth_engine::GpuSet>().to_string();
+                pod["metadata"]["annotations"][GPU_INDICES_ANNOTATION] = indices.into();
+            }
+        }
+        pod
+    }
+
+    pub fn to_engine(&self) -> Result<Arc<Pod>, FieldError> {
+        Ok(Arc::new(PodView::parse(&self.admitted)?.to_engine(self.uid.clone(), self.priority)))
+    }
+}
+
+impl Shared {
+    pub(super) fn plan(&self, record: &PodRecord) -> Result<Plan, FieldError> {
+        let gpus = record.binding.as_ref().map_or(&[][..], |binding| &binding.gpus);
+        Plan::new(&record.object(), gpus, &self.node, &self.folder(&record.uid))
+    }
+
+    pub(super) fn apply_pod(
+        &self,
+        name: &ObjectName,
+        submitted: Value,
+    ) -> Result<(ApplyOutcome, Vec<String>), ApiError> {
+        let state = self.state.lock();
+        if state.pod_outcome(name, &submitted)? == ApplyOutcome::Unchanged {
+            return Ok((ApplyOutcome::Unchanged, Vec::new()));
+        }
+        let (policies, namespaces) =
+            (state.scheduler.policies().clone(), state.scheduler.namespaces().clone());
+        let priority_classes = state.priority_classes.clone();
+        drop(state);
+
+        let admission = Admission {
+            policies: &policies,
+            namespaces: &namespaces,
+            requester: &std::env::var("USER").unwrap_or_else(|_| "local".into()),
+            dry_run: false,
+            time: now(),
+            seed: 0,
+        };
+        let admitted = admission.admit(submitted.clone())?;
+        if let Some(refusal) = admitted.refusal() {
+            return Err(ApiError::Refused(refusal));
+        }
+        let mut warnings: Vec<String> = admitted.warnings().collect();
+        let record = PodRecord {
+            uid: Uuid::new_v4().to_string(),
+            created_at: admission.time,
+            submitted,
+            priority: priority_classes.priority_of(&admitted.view)?,
+            admitted: admitted.pod,
+            admission: admitted.steps,
+            decision: None,
+            binding: None,
+            run: None,
+            deletion: None,
+        };
+        warnings.extend(self.plan(&record)?.warnings);
+        self.change(|state| {
+            // The name may have been taken while the plugins ran.
+            let outcome = state.pod_outcome(name, &record.submitted)?;
+            if outcome != ApplyOutcome::Unchanged {
+                state.store.put(name, &record)?;
+                state.track_pod(name.clone(), record)?;
+            }
+            Ok((outcome, warnings))
+        })
+    }
+}
+
+impl State {
+    /// A pod that has no node yet can be replaced.
+    fn pod_outcome(&self, name: &ObjectName, submitted: &Value) -> Result<ApplyOutcome, ApiError> {
+        let existing = self.pods.get(name);
+        let outcome = outcome(existing.map(|record| &record.submitted), submitted);
+        let problem = match existing {
+            Some(PodRecord { deletion: Some(_), .. }) => {
+                "is being deleted; apply it when it is gone"
+            }
+            Some(PodRecord { binding: Some(_), .. }) if outcome != ApplyOutcome::Unchanged => {
+                "has been placed and cannot be changed; delete it first"
+            }
+            _ => return Ok(outcome),
+        };
+        Err(ApiError::Conflict(format!("{name} {problem}")))
+    }
+
+    /// Takes in a stored record, new or from before a restart.
+    pub(super) fn track_pod(
+        &mut self,
+        name: ObjectName,
+        record: PodRecord,
+    ) -> Result<(), ApiError> {
+        let engine = &mut self.scheduler.engine;
+        match &record.binding {
+            _ if record.has_ended() => {}
+            Some(binding) => {
+                engine.restore(record.to_engine()?, NODE, binding.gpus.iter().copied().collect())
+            }
+            None => engine.enqueue(vec![record.to_engine()?]),
+        }
+        if let Some(replaced) = self.pods.insert(name, record) {
+            engine.remove_pod(&replaced.uid);
+        }
+        Ok(())
+    }
+
+    /// Stores the change, then makes it.
+    pub(super) fn update_pod(
+        &mut self,
+        name: &ObjectName,
+        change: impl FnOnce(&mut PodRecord),
+    ) -> Result<(), ApiError> {
+        let record = self.pods.get_mut(name).ok_or_else(|| name.not_found())?;
+        let mut changed = record.clone();
+        change(&mut changed);
+        self.store.put(name, &changed)?;
+        *record = changed;
+        Ok(())
+    }
+
+    pub(super) fn delete_pod(
+        &mut self,
+        name: &ObjectName,
+        grace_seconds: Option<u64>,
+    ) -> Result<(), ApiError> {
+        if self.pods.get(name).ok_or_else(|| name.not_found())?.binding.is_none() {
+            return self.forget_pod(name);
+        }
+        // The launcher stops it, removes its folder and then forgets it.
+        self.update_pod(name, |record| {
+            let deletion = record.deletion.get_or_insert(Deletion { at: now(), grace_seconds });
+            deletion.grace_seconds = deletion.grace_seconds.into_iter().chain(grace_seconds).min();
+        })
+    }
+
+    pub(super) fn forget_pod(&mut self, name: &ObjectName) -> Result<(), ApiError> {
+        self.store.remove(name)?;
+        if let Some(record) = self.pods.remove(name) {
+            self.release(&record.uid);
+        }
+        Ok(())
+    }
+
+    pub(super) fn release(&mut self, uid: &str) {
+        let released = self.scheduler.engine.remove_pod(uid);
+        self.outcomes.extend(released.map(|assignment| (Outcome::Released, assignment)));
+    }
+}

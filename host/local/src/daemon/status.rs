@@ -1,0 +1,133 @@
+//! Records as the objects that `get` shows, with status in Kubernetes' shapes.
+
+use berth_engine::{Load, Timestamp};
+use berth_objects::{ContainerRole, PodView};
+use berth_policy::PolicySet;
+use berth_quantity::Quantity;
+use serde_json::{Map, Value, json};
+
+use super::pods::PodRecord;
+use super::policies::PolicyRecord;
+use crate::run::{ContainerState, Ended, Phase, Status};
+
+fn time(at: Timestamp) -> Value {
+    jiff::Timestamp::from_second((at / 1000) as i64).ok().map(|at| at.to_string()).into()
+}
+
+/// Kubernetes leaves an absent field out.
+fn without_nulls(mut object: Value) -> Value {
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
+}
+
+fn condition(name: &str, holds: bool, reason: Option<&str>, message: Option<&str>) -> Value {
+    let status = if holds { "True" } else { "False" };
+    without_nulls(json!({"type": name, "status": status, "reason": reason, "message": message}))
+}
+
+pub(super) fn pod(record: &PodRecord) -> Value {
+    let mut pod = record.object();
+    pod["metadata"]["creationTimestamp"] = time(record.created_at);
+    if let Some(deletion) = record.deletion {
+        pod["metadata"]["deletionTimestamp"] = time(deletion.at);
+    }
+    let run = record.run.as_ref();
+    let (mut init, mut apps, mut ready) = (Vec::new(), Vec::new(), true);
+    let view = PodView::parse(&record.admitted).ok().filter(|_| record.binding.is_some());
+    for (index, (role, container)) in view.iter().flat_map(PodView::containers).enumerate() {
+        let state = run.and_then(|run| run.containers.get(index)).cloned().unwrap_or_default();
+        let mut status = container_status(&state);
+        (status["name"], status["image"]) = (json!(container.name), json!(container.image));
+        ready &= role == ContainerRole::Init || status["ready"] == true;
+        if role == ContainerRole::App { &mut apps } else { &mut init }.push(status);
+    }
+    let waits_for = record.decision.as_ref().and_then(|decision| decision.reason.as_deref());
+    let conditions = [
+        condition(
+            "PodScheduled",
+            record.binding.is_some(),
+            waits_for.and(Some("Unschedulable")),
+            waits_for,
+        ),
+        condition("Ready", ready && !apps.is_empty(), None, None),
+    ];
+    pod["status"] = without_nulls(json!({
+        "phase": run.map_or(Phase::Pending, |run| run.phase),
+        "reason": run.and_then(|run| run.reason.as_ref()),
+        "startTime": run.map(|run| time(run.started_at)),
+        "conditions": conditions,
+        "initContainerStatuses": (!init.is_empty()).then_some(init),
+        "containerStatuses": (!apps.is_empty()).then_some(apps),
+    }));
+    pod
+}
+
+fn container_status(container: &ContainerState) -> Value {
+    let terminated = |ended: &Ended| {
+        json!({"terminated": without_nulls(json!({
+            "exitCode": ended.exit_code,
+            "reason": ended.reason,
+            "message": ended.message,
+            "startedAt": time(ended.started_at),
+            "finishedAt": time(ended.finished_at),
+        }))})
+    };
+    let previous = container.previous.as_ref();
+    let (state, last) = match &container.status {
+        Status::NotStarted => (json!({"waiting": {"reason": "PodInitializing"}}), None),
+        Status::Running { started_at, .. } => {
+            (json!({"running": {"startedAt": time(*started_at)}}), previous)
+        }
+        Status::BackingOff(ended) => {
+            (json!({"waiting": {"reason": "CrashLoopBackOff"}}), Some(ended))
+        }
+        Status::Ended(ended) => (terminated(ended), previous),
+    };
+    json!({
+        "state": state,
+        "lastState": last.map_or(json!({}), terminated),
+        "restartCount": container.restarts,
+        "ready": matches!(container.status, Status::Running { ready: true, .. }),
+    })
+}
+
+pub(super) fn policy(record: &PolicyRecord, policies: &PolicySet) -> Value {
+    let mut object = record.object.clone();
+    object["metadata"]["creationTimestamp"] = time(record.created_at);
+    object["metadata"]["generation"] = record.generation.into();
+    let load = record.load.as_ref();
+    let ready =
+        match load.filter(|load| load.generation == record.generation).map(|load| &load.error) {
+            None => condition("Ready", false, Some("Loading"), None),
+            Some(None) => condition("Ready", true, Some("Loaded"), None),
+            Some(Some((reason, message))) => condition("Ready", false, Some(reason), Some(message)),
+        };
+    let active = record.policy().ok().and_then(|policy| policies.get(&policy.id()));
+    let (plugin, failures) =
+        (active.and_then(|a| a.plugin()), active.map(|a| a.failures()).unwrap_or_default());
+    object["status"] = without_nulls(json!({
+        "activeSha256": plugin.map(|plugin| plugin.sha256()),
+        "hooks": plugin.map(|plugin| plugin.hooks().iter().map(|hook| hook.name()).collect::<Vec<_>>()),
+        "observedGeneration": load.map(|load| load.generation),
+        "conditions": [ready],
+        "failures": failures.count,
+        "lastFailure": failures.last,
+    }));
+    object
+}
+
+pub(super) fn node(object: &Value, load: &Load) -> Value {
+    let amount = |(name, amount): (&str, u64)| {
+        (name.to_owned(), Quantity::from_amount(name, amount).to_string().into())
+    };
+    let requested: Map<String, Value> =
+        load.requested.iter().chain([("pods", load.pods.into())]).map(amount).collect();
+    let mut node = object.clone();
+    node["status"]["capacity"] = object["status"]["allocatable"].clone();
+    node["status"]["requested"] = requested.into();
+    node["status"]["gpuFreeMilli"] = json!(load.gpu_free_milli);
+    node
+}

@@ -1,0 +1,18 @@
+//! Carries out one pod.
+//!
+//! The daemon and a pod's supervisor share nothing but the pod's folder. The daemon writes the plan
+//! and any request to stop; the supervisor writes the state. A supervisor records each start before
+//! it makes it, so starting another supervisor for the same folder never runs anything twice.
+
+mod container;
+mod environment;
+mod folder;
+mod plan;
+mod processes;
+mod state;
+mod supervisor;
+
+pub(crate) use folder::PodFolder;
+pub(crate) use plan::{GPU_INDICES_ANNOTATION, Plan};
+pub(crate) use state::{ContainerState, Ended, Phase, PodState, Status, Stop};
+pub use supervisor::{SUPERVISE_COMMAND, supervise};

@@ -1,0 +1,123 @@
+//! Starts, reaps and hunts down a pod's processes.
+//!
+//! Each command leads a process group. A process that leaves its group is still known by a mark in
+//! its environment, and one that sheds that too is adopted by the supervisor when its parent dies.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::process::{self as system, Pid, Signal, WaitOptions};
+use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+use super::plan::ContainerPlan;
+use super::state::ProcessId;
+
+const MARK: &str = "BERTH_CONTAINER_ID";
+
+pub(super) fn adopt_orphans() -> io::Result<()> {
+    Ok(system::set_child_subreaper(Some(system::getpid()))?)
+}
+
+/// Runs a command in a container's environment. Output is dropped unless there is a log.
+pub(super) fn spawn(
+    uid: &str,
+    plan: &ContainerPlan,
+    words: &[String],
+    log: Option<&Path>,
+) -> io::Result<Pid> {
+    let (program, arguments) = words.split_first().ok_or_else(|| io::Error::other("no command"))?;
+    if !plan.working_dir.is_dir() {
+        return Err(io::Error::other(format!(
+            "workingDir {} does not exist",
+            plan.working_dir.display()
+        )));
+    }
+    let output = || {
+        log.map_or(Ok(Stdio::null()), |log| {
+            File::options().append(true).create(true).open(log).map(Stdio::from)
+        })
+    };
+    let child = Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .envs(&plan.environment)
+        .env(MARK, format!("{uid}/{}", plan.name))
+        .current_dir(&plan.working_dir)
+        .stdin(Stdio::null())
+        .stdout(output()?)
+        .stderr(output()?)
+        .process_group(0)
+        .spawn()
+        .map_err(|error| io::Error::other(format!("cannot run {program:?}: {error}")))?;
+    Ok(Pid::from_child(&child))
+}
+
+/// The children that have ended, adopted ones too, with their exit codes.
+pub(super) fn reap() -> impl Iterator<Item = (Pid, i32)> {
+    std::iter::from_fn(|| {
+        let (pid, status) = system::wait(WaitOptions::NOHANG).ok()??;
+        let by_signal = status.terminating_signal().map(|signal| 128 + signal);
+        Some((pid, status.exit_status().or(by_signal).unwrap_or(128)))
+    })
+}
+
+/// A group that is already gone needs no signal.
+pub(super) fn signal_group(group: Pid, signal: Signal) {
+    system::kill_process_group(group, signal).ok();
+}
+
+pub(super) fn group_lives(group: Pid) -> bool {
+    system::test_kill_process_group(group).is_ok()
+}
+
+pub(super) fn identify(pid: Pid) -> Option<ProcessId> {
+    let (mut table, key) = (System::new(), sysinfo::Pid::from_u32(pid.as_raw_pid() as u32));
+    table.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[key]),
+        true,
+        ProcessRefreshKind::nothing(),
+    );
+    Some(ProcessId { pid: pid.as_raw_pid(), start_seconds: table.process(key)?.start_time() })
+}
+
+/// Kills a group that an earlier supervisor started, if its leader is still the same process.
+pub(super) fn kill_earlier_group(leader: ProcessId) {
+    if let Some(group) = Pid::from_raw(leader.pid).filter(|pid| identify(*pid) == Some(leader)) {
+        signal_group(group, Signal::KILL);
+    }
+}
+
+/// Kills what one container left behind.
+pub(super) fn kill_container(uid: &str, name: &str) {
+    let mark = format!("{MARK}={uid}/{name}");
+    kill_all(|process| process.environ().iter().any(|variable| *variable == *mark));
+}
+
+/// Kills all that belongs to the pod, whichever supervisor started it.
+pub(super) fn kill_pod(uid: &str) {
+    let (mark, own) = (format!("{MARK}={uid}/"), sysinfo::get_current_pid().ok());
+    kill_all(|process| {
+        let mut variables = process.environ().iter();
+        process.parent() == own
+            || variables.any(|each| each.as_encoded_bytes().starts_with(mark.as_bytes()))
+    });
+}
+
+/// Goes round until none is left, since the doomed may fork or orphan others meanwhile. A process
+/// that is stuck in the kernel is given up on, with its signal pending.
+fn kill_all(is_doomed: impl Fn(&Process) -> bool) {
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+    for _ in 0..500 {
+        let mut table = System::new();
+        table.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        let living =
+            table.processes().values().filter(|each| each.status() != ProcessStatus::Zombie);
+        if living.filter(|process| is_doomed(process) && process.kill()).count() == 0 {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}

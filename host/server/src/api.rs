@@ -1,0 +1,146 @@
+//! What the API carries, and what a back end must do to stand behind it.
+
+use std::io;
+use std::sync::Arc;
+
+use berth_admission::Step;
+use berth_engine::Explanation;
+use berth_objects::{FieldError, Kind};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// Every method may block.
+pub trait Backend: Send + Sync + 'static {
+    /// Returns once the object is durable and, for a policy, once loading it has been tried.
+    fn apply(&self, object: Value) -> Result<Applied, ApiError>;
+
+    /// In all namespaces if none is given.
+    fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ApiError>;
+
+    fn get(&self, name: &ObjectName) -> Result<Value, ApiError>;
+
+    /// A running pod stays until its processes have ended.
+    fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ApiError>;
+
+    fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError>;
+
+    fn log(
+        self: Arc<Self>,
+        pod: &ObjectName,
+        options: &LogOptions,
+    ) -> Result<Box<dyn LogStream>, ApiError>;
+
+    fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectName {
+    pub kind: Kind,
+    /// Empty for a kind that has none.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectName {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        let namespace = if kind.is_namespaced() { namespace } else { "" };
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn not_found(&self) -> ApiError {
+        ApiError::NotFound(match self.namespace.as_str() {
+            "" => format!("{self} not found"),
+            namespace => format!("{self} not found in namespace {namespace}"),
+        })
+    }
+}
+
+impl std::fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind.name().to_lowercase(), self.name)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl From<FieldError> for ApiError {
+    fn from(error: FieldError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<io::Error> for ApiError {
+    fn from(error: io::Error) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Applied {
+    pub name: String,
+    pub outcome: ApplyOutcome,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ApplyOutcome {
+    Created,
+    Configured,
+    Unchanged,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pushed {
+    pub sha256: String,
+    /// Why no policy will be able to load it.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PodExplanation {
+    pub namespace: String,
+    pub name: String,
+    pub node: Option<String>,
+    pub gpus: Vec<usize>,
+    pub admission: Vec<Step>,
+    /// `None` until the pod has been tried.
+    pub decision: Option<Explanation>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct LogOptions {
+    pub container: Option<String>,
+    pub follow: bool,
+    pub previous: bool,
+    pub tail: Option<usize>,
+}
+
+pub trait LogStream: Send {
+    /// Never waits for output.
+    fn next_chunk(&mut self) -> io::Result<LogChunk>;
+}
+
+pub enum LogChunk {
+    Bytes(Vec<u8>),
+    NothingYet,
+    End,
+}
+
+/// The form that `kubectl get -o json` prints.
+pub fn list(items: Vec<Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": items})
+}

@@ -1,0 +1,138 @@
+//! The API from the caller's side.
+
+use std::io::Read;
+use std::net::SocketAddr;
+
+use berth_objects::{Kind, check_name};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::http::Response;
+use ureq::{Agent, Body, RequestBuilder};
+
+use crate::routes::MAX_OBJECT_BYTES;
+use crate::{Applied, LogOptions, ObjectName, PodExplanation, Pushed};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Rejected(String),
+    #[error("cannot reach the daemon")]
+    Transport(#[from] ureq::Error),
+    #[error("cannot read the daemon's answer")]
+    Answer(#[from] serde_json::Error),
+}
+
+pub struct Client {
+    agent: Agent,
+    base: String,
+    authorization: String,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr, token: &str) -> Self {
+        // The token must not pass through a proxy that the environment names.
+        let config =
+            Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        Self {
+            agent: config.build().into(),
+            base: format!("http://{address}/api/v1"),
+            authorization: format!("Bearer {token}"),
+        }
+    }
+
+    pub fn apply(&self, object: &Value) -> Result<Applied, ClientError> {
+        let body = object.to_string();
+        if body.len() > MAX_OBJECT_BYTES {
+            return Err(ClientError::Rejected(format!(
+                "it is over the limit of {} MiB",
+                MAX_OBJECT_BYTES >> 20
+            )));
+        }
+        json(self.signed(self.agent.post(self.url("objects"))).send(body))
+    }
+
+    pub fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError> {
+        json(self.signed(self.agent.post(self.url("plugins"))).send(component))
+    }
+
+    pub fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ClientError> {
+        let request = self.signed(self.agent.get(self.url(&format!("objects/{}", kind.plural()))));
+        let mut list: Value =
+            json(request.query_pairs(namespace.map(|own| ("namespace", own))).call())?;
+        Ok(serde_json::from_value(list["items"].take())?)
+    }
+
+    pub fn get(&self, name: &ObjectName) -> Result<Value, ClientError> {
+        json(self.about(name, None, Agent::get)?.call())
+    }
+
+    pub fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError> {
+        let grace = grace_seconds.map(|seconds| ("gracePeriodSeconds", seconds.to_string()));
+        body(self.about(name, None, Agent::delete)?.query_pairs(grace).call()).map(drop)
+    }
+
+    pub fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError> {
+        json(self.about(pod, Some("explanation"), Agent::get)?.call())
+    }
+
+    pub fn log(
+        &self,
+        pod: &ObjectName,
+        options: &LogOptions,
+    ) -> Result<impl Read + use<>, ClientError> {
+        let query = [
+            ("container", options.container.clone()),
+            ("follow", Some(options.follow.to_string())),
+            ("previous", Some(options.previous.to_string())),
+            ("tail", options.tail.map(|lines| lines.to_string())),
+        ];
+        let given = query.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        body(self.about(pod, Some("log"), Agent::get)?.query_pairs(given).call())
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("{}/{path}", self.base)
+    }
+
+    fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        request.header("Authorization", &self.authorization)
+    }
+
+    /// A request about one object, or about a part of one pod.
+    fn about<B>(
+        &self,
+        object: &ObjectName,
+        part: Option<&str>,
+        method: impl Fn(&Agent, String) -> RequestBuilder<B>,
+    ) -> Result<RequestBuilder<B>, ClientError> {
+        // A valid name needs no escaping in a path, and no object has any other.
+        check_name("", &object.name).map_err(|error| ClientError::NotFound(error.to_string()))?;
+        let path = match part {
+            Some(part) => format!("pods/{}/{part}", object.name),
+            None => format!("objects/{}/{}", object.kind.plural(), object.name),
+        };
+        Ok(self.signed(method(&self.agent, self.url(&path))).query("namespace", &object.namespace))
+    }
+}
+
+fn body(response: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>, ClientError> {
+    let (head, mut body) = response?.into_parts();
+    if head.status.is_success() {
+        return Ok(body.into_reader());
+    }
+    let failure: Value = serde_json::from_str(&body.read_to_string()?).unwrap_or_default();
+    let message = failure["message"].as_str().map_or_else(|| head.status.to_string(), String::from);
+    Err(if head.status == 404 {
+        ClientError::NotFound(message)
+    } else {
+        ClientError::Rejected(message)
+    })
+}
+
+fn json<T: DeserializeOwned>(
+    response: Result<Response<Body>, ureq::Error>,
+) -> Result<T, ClientError> {
+    Ok(serde_json::from_reader(std::io::BufReader::new(body(response)?))?)
+}

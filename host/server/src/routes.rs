@@ -1,0 +1,189 @@
+//! Routes, the token check and the limits on requests.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use berth_objects::{DEFAULT_NAMESPACE, Kind};
+use berth_sandbox::Limits;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tokio::task::spawn_blocking;
+
+use crate::{ApiError, Backend, LogChunk, LogOptions, LogStream, ObjectName};
+
+pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
+const LOG_POLL: Duration = Duration::from_millis(50);
+
+type Shared = State<Arc<dyn Backend>>;
+type Answer = Result<Response, ApiError>;
+
+/// Runs until the listener fails or the future is dropped.
+pub async fn serve(
+    listener: TcpListener,
+    backend: Arc<dyn Backend>,
+    token: String,
+) -> io::Result<()> {
+    let router = Router::new()
+        .route("/api/v1/objects", post(apply).layer(DefaultBodyLimit::max(MAX_OBJECT_BYTES)))
+        .route("/api/v1/objects/{kind}", get(list))
+        .route("/api/v1/objects/{kind}/{name}", get(read).delete(delete))
+        .route("/api/v1/pods/{name}/explanation", get(explain))
+        .route("/api/v1/pods/{name}/log", get(log))
+        .route("/api/v1/plugins", post(push).layer(DefaultBodyLimit::max(Limits::PLUGIN_BYTES)))
+        .layer(middleware::from_fn_with_state(Arc::from(token), require_token))
+        .route("/healthz", get(async || "ok\n"))
+        .with_state(backend);
+    axum::serve(listener, router).await
+}
+
+fn failure(status: StatusCode, message: &str) -> Response {
+    (status, Json(json!({"message": message}))).into_response()
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Refused(_) => StatusCode::FORBIDDEN,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        failure(status, &self.to_string())
+    }
+}
+
+async fn require_token(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
+    let header = request.headers().get(header::AUTHORIZATION);
+    match header.and_then(|header| header.as_bytes().strip_prefix(b"Bearer ")) {
+        Some(given) if given.ct_eq(token.as_bytes()).into() => next.run(request).await,
+        _ => failure(
+            StatusCode::UNAUTHORIZED,
+            "send the data folder's token as `Authorization: Bearer`",
+        ),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Scope {
+    namespace: Option<String>,
+    grace_period_seconds: Option<u64>,
+}
+
+impl Scope {
+    fn name(&self, kind: Kind, name: &str) -> ObjectName {
+        ObjectName::new(kind, self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE), name)
+    }
+}
+
+fn kind(word: &str) -> Result<Kind, ApiError> {
+    Kind::from_word(word).ok_or_else(|| ApiError::NotFound(format!("there is no kind {word:?}")))
+}
+
+/// Keeps plugins and the disk off the async workers.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    spawn_blocking(work).await.map_err(|error| ApiError::Internal(error.to_string()))?
+}
+
+async fn answer<T: Serialize + Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Answer {
+    Ok(Json(blocking(work).await?).into_response())
+}
+
+fn unread(rejection: &BytesRejection, limit: usize) -> Answer {
+    let message = format!("{}; the limit is {} MiB", rejection.body_text(), limit >> 20);
+    Ok(failure(rejection.status(), &message))
+}
+
+async fn apply(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> Answer {
+    let object = match body {
+        Ok(body) => serde_json::from_slice(&body),
+        Err(rejection) => return unread(&rejection, MAX_OBJECT_BYTES),
+    };
+    let object =
+        object.map_err(|error| ApiError::Invalid(format!("the body is not JSON: {error}")))?;
+    answer(move || backend.apply(object)).await
+}
+
+async fn push(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> Answer {
+    match body {
+        Ok(component) => answer(move || backend.push_plugin(&component)).await,
+        Err(rejection) => unread(&rejection, Limits::PLUGIN_BYTES),
+    }
+}
+
+async fn list(
+    State(backend): Shared,
+    Path(word): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
+    answer(move || backend.list(kind(&word)?, scope.namespace.as_deref()).map(crate::list)).await
+}
+
+async fn read(
+    State(backend): Shared,
+    Path((word, name)): Path<(String, String)>,
+    Query(scope): Query<Scope>,
+) -> Answer {
+    answer(move || backend.get(&scope.name(kind(&word)?, &name))).await
+}
+
+async fn delete(
+    State(backend): Shared,
+    Path((word, name)): Path<(String, String)>,
+    Query(scope): Query<Scope>,
+) -> Answer {
+    blocking(move || backend.delete(&scope.name(kind(&word)?, &name), scope.grace_period_seconds))
+        .await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn explain(
+    State(backend): Shared,
+    Path(name): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
+    answer(move || backend.explain(&scope.name(Kind::Pod, &name))).await
+}
+
+async fn log(
+    State(backend): Shared,
+    Path(name): Path<String>,
+    Query(scope): Query<Scope>,
+    Query(options): Query<LogOptions>,
+) -> Answer {
+    let log = blocking(move || backend.log(&scope.name(Kind::Pod, &name), &options)).await?;
+    let body = Body::from_stream(futures_util::stream::try_unfold(log, next_bytes));
+    let headers =
+        [(header::CONTENT_TYPE, "text/plain"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, body).into_response())
+}
+
+async fn next_bytes(
+    mut log: Box<dyn LogStream>,
+) -> io::Result<Option<(Vec<u8>, Box<dyn LogStream>)>> {
+    loop {
+        let chunk;
+        (chunk, log) = spawn_blocking(move || (log.next_chunk(), log)).await?;
+        match chunk? {
+            LogChunk::Bytes(bytes) => return Ok(Some((bytes, log))),
+            LogChunk::NothingYet => tokio::time::sleep(LOG_POLL).await,
+            LogChunk::End => return Ok(None),
+        }
+    }
+}

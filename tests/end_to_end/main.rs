@@ -1,0 +1,14 @@
+//! The berth binary, real components and real processes.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod admit;
+mod api;
+mod containment;
+mod crash;
+mod loading;
+mod mirror;
+mod processes;
+mod public_data;
+mod reload;
+mod simulate;
+mod support;

@@ -1,0 +1,104 @@
+//! Public traces and manifests, as they are. `docs/testing.md` says where they come from.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use crate::support::*;
+
+fn simulate(nodes: &Path, pods: &Path, flags: &[&str]) -> Value {
+    let files = ["simulate", "-f", nodes.to_str().unwrap(), "-f", pods.to_str().unwrap()];
+    let report =
+        berth(&[&files[..], &["--plugin", "binpack", "-o", "json"], flags].concat(), "").json();
+    assert_never_overcommitted(nodes, &report["pods"]);
+    report
+}
+
+/// Replays the records against the node table, by a count of its own.
+fn assert_never_overcommitted(nodes: &Path, pods: &Value) {
+    let mut free: HashMap<(String, String), i64> = HashMap::new();
+    for line in std::fs::read_to_string(nodes).unwrap().lines().skip(1) {
+        let cells: Vec<&str> = line.split(',').collect();
+        let number = |index: usize| cells[index].parse::<i64>().unwrap();
+        let devices = (0..number(3)).map(|device| (device.to_string(), 1000));
+        let amounts =
+            devices.chain([("cpu".into(), number(1)), ("memory".into(), number(2) << 20)]);
+        free.extend(amounts.map(|(part, amount)| ((cells[0].to_owned(), part), amount)));
+    }
+    let mut changes: BTreeMap<i64, Vec<_>> = BTreeMap::new();
+    for pod in pods.as_array().unwrap().iter().filter(|pod| !pod["node"].is_null()) {
+        let devices = pod["gpus"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|device| (device.to_string(), &pod["gpu_milli"]));
+        for (part, amount) in
+            devices.chain(["cpu", "memory"].map(|part| (part.into(), &pod["requests"][part])))
+        {
+            for (time, sign) in [("start", -1), ("end", 1)] {
+                let key = (pod["node"].as_str().unwrap().to_owned(), part.clone());
+                changes
+                    .entry(pod[time].as_i64().unwrap_or(i64::MAX))
+                    .or_default()
+                    .push((key, sign * amount.as_i64().unwrap()));
+            }
+        }
+    }
+    for (time, changes) in changes {
+        changes.iter().for_each(|(key, amount)| *free.get_mut(key).unwrap() += amount);
+        changes.iter().for_each(|(key, _)| assert!(free[key] >= 0, "{key:?} at {time}"));
+    }
+}
+
+#[test]
+fn binpack_is_within_0_4_of_the_published_best_fit() {
+    let Some(openb) = public_data("openb") else { return };
+    let (nodes, pods) =
+        (openb.join("openb_node_list_gpu_node.csv"), openb.join("openb_pod_list_default.csv"));
+    let allocated = ["1", "2", "3"].map(|seed| {
+        let report = simulate(&nodes, &pods, &["--fill-gpus", "130", "--seed", seed]);
+        report["summary"]["gpu_allocated_percent"].as_f64().unwrap()
+    });
+    let mean = allocated.iter().sum::<f64>() / 3.0;
+    assert!((mean - 93.08).abs() <= 0.4, "{allocated:?}");
+}
+
+#[test]
+fn every_openb_list_runs_as_it_is() {
+    let Some(openb) = public_data("openb") else { return };
+    for list in ["default", "cpu250", "gpushare100", "gpuspec33", "multigpu50"] {
+        let pods = openb.join(format!("openb_pod_list_{list}.csv"));
+        let report = simulate(&openb.join("openb_node_list_all_node.csv"), &pods, &[]);
+        let rows = std::fs::read_to_string(pods).unwrap().lines().count() - 1;
+        assert_eq!(report["summary"]["pods"], rows);
+        assert!(report["summary"]["placed"].as_u64().unwrap() > rows as u64 * 3 / 4, "{list}");
+    }
+}
+
+#[test]
+fn every_training_job_runs_and_every_gang_starts_together() {
+    let Some(jobs) = public_data("jobs") else { return };
+    let report = simulate(&jobs.join("nodes.csv"), &jobs.join("helios.csv"), &[]);
+    assert_eq!(report["summary"]["pending"], 0);
+    let gangs = report["pods"].as_array().unwrap().chunk_by(|a, b| a["group"] == b["group"]);
+    assert_eq!(
+        gangs.filter(|gang| gang.iter().all(|pod| pod["start"] == gang[0]["start"])).count(),
+        10_796
+    );
+}
+
+#[test]
+fn every_manifest_is_read_or_listed_as_skipped() {
+    let Some(manifests) = public_data("manifests") else { return };
+    let files = berth_objects::files::sources(std::slice::from_ref(&manifests)).unwrap();
+    assert!(files.len() > 50);
+    for file in files {
+        let summary = &berth(&["simulate", "-f", &file.name, "-o", "json"], "").json()["summary"];
+        let list = berth(&["admit", "-f", &file.name, "-o", "json"], "").json();
+        let is_priority_class = file.text.contains("kind: PriorityClass");
+        let was_seen =
+            summary["nodes"] != 0 || list["items"] != json!([]) || list["skipped"] != json!([]);
+        assert!(was_seen || is_priority_class, "{}", file.name);
+    }
+    let together = berth(&["simulate", "-f", manifests.to_str().unwrap(), "-o", "json"], "").json();
+    assert_eq!(together["summary"]["nodes"], 7);
+}

@@ -1,0 +1,166 @@
+mod daemon;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use daemon::*;
+pub use serde_json::{Value, json};
+
+pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// Shared by all tests, so that each plugin is compiled once.
+pub fn common_data_dir() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("data")
+}
+
+/// The path of a component built from `tests/plugins`.
+pub fn test_plugin(name: &str) -> String {
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugins");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(
+            "build --quiet --profile plugin --target wasm32-wasip2 -p misbehave -p probe"
+                .split(' '),
+        );
+        assert!(cargo.arg("--target-dir").arg(&target_dir).status().unwrap().success());
+        target_dir.join("wasm32-wasip2/plugin")
+    });
+    BUILT.join(format!("{name}.wasm")).display().to_string()
+}
+
+pub fn hash_of(path: &str) -> String {
+    berth_sandbox::sha256_hex(&std::fs::read(path).unwrap())
+}
+
+/// Outside CI, a test whose data is absent says so and passes.
+pub fn public_data(folder: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("BERTH_TEST_DATA").map(|root| Path::new(&root).join(folder));
+    let path = path.filter(|path| path.is_dir());
+    if path.is_none() {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        let message = format!("SKIPPED {test}: no {folder} folder; see docs/testing.md");
+        assert!(std::env::var_os("CI").is_none(), "{message}");
+        // The test runner would hide what `eprintln!` prints.
+        writeln!(std::io::stderr(), "{message}").unwrap();
+    }
+    path
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn error(self) -> String {
+        assert_eq!(self.code, Some(1), "{self:#?}");
+        self.stderr
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
+    }
+}
+
+pub fn run(command: &mut Command, stdin: &str) -> Ran {
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    // A command that fails early does not read it.
+    child.stdin.take().unwrap().write_all(stdin.as_bytes()).ok();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+pub fn berth(arguments: &[&str], stdin: &str) -> Ran {
+    run(Command::new(BERTH).env("BERTH_DATA_DIR", common_data_dir()).args(arguments), stdin)
+}
+
+/// Runs `simulate` or `admit` on these objects, for JSON.
+pub fn offline(command: &str, objects: &[Value], flags: &[&str]) -> Ran {
+    berth(&[&[command, "-f", "-", "-o", "json"], flags].concat(), &json!(objects).to_string())
+}
+
+pub fn node(name: &str, cpu: u32, gpus: u32) -> Value {
+    berth_objects::machine_node(name, u64::from(cpu) * 1000, 64 << 30, gpus.into(), 110)
+}
+
+pub fn pod(name: &str) -> Value {
+    let spec =
+        json!({"restartPolicy": "Never", "containers": [{"name": "app", "command": ["true"]}]});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+}
+
+/// `plugin` is a bundled plugin's name or a hash.
+pub fn policy(name: &str, plugin: &str, settings: Value) -> Value {
+    let plugin = json!({if plugin.len() >= 64 { "sha256" } else { "bundled" }: plugin});
+    let spec = json!({"plugin": plugin, "settings": settings});
+    json!({"apiVersion": "berth.dev/v1", "kind": "ClusterPolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+pub trait Edit: Sized {
+    /// `path` is dotted, with numbers for items of lists.
+    fn with(self, path: &str, value: impl Into<Value>) -> Self;
+    fn annotated(self, key: &str, value: &str) -> Self;
+}
+
+impl Edit for Value {
+    fn with(mut self, path: &str, value: impl Into<Value>) -> Self {
+        *path.split('.').fold(&mut self, |json, step| match step.parse::<usize>() {
+            Ok(index) => &mut json[index],
+            Err(_) => &mut json[step],
+        }) = value.into();
+        self
+    }
+
+    fn annotated(mut self, key: &str, value: &str) -> Self {
+        self["metadata"]["annotations"][key] = value.into();
+        self
+    }
+}
+
+/// One field of each item of a list.
+pub fn column(list: &Value, field: &str) -> Value {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item.pointer(&format!("/{field}")).cloned())
+        .collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// The deadline only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(90), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
