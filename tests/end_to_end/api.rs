@@ -50,7 +50,7 @@ fn a_bad_request_gets_its_cause_and_stores_nothing() {
         (pod("p").with("spec.containers.0.env", secret), "no ConfigMaps or Secrets"),
         (
             pod("p").with("spec.containers.0.env", doubling.collect::<Value>()),
-            "expands to more than 2 MiB",
+            "expands to more than 512 KiB",
         ),
         (pod("p").with("spec.priorityClassName", "nope"), "there is no PriorityClass"),
         (pod("p").with("kind", "Service"), "local mode cannot take"),
@@ -79,6 +79,10 @@ fn apply_get_and_delete_feel_like_kubectl() {
         "cannot be changed; delete it first",
     );
 
+    assert_eq!(
+        daemon.apply(&[daemon.berth("-n default get pod p -o json").json()]).ok(),
+        "pod/p unchanged\n"
+    );
     assert_has(daemon.berth("get po").ok(), "p      0/1     Completed   0");
     assert_has(daemon.berth("get pod/p -o yaml").ok(), "phase: Succeeded");
     assert_eq!(

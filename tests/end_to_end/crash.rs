@@ -92,6 +92,24 @@ fn pods_stop_by_themselves_when_the_daemon_stays_away() {
 }
 
 #[test]
+fn a_damaged_state_file_and_a_dead_supervisor_leave_no_process_at_shutdown() {
+    let mut daemon = Daemon::start(&[]);
+    daemon.apply(&[shell_pod("p", UNTIL_GO)]).ok();
+    let uid = daemon.wait_for("p", "phase", "Running")["metadata"]["uid"].take();
+    daemon.wait_for_file("said", "p");
+    let supervisor =
+        daemon.pod_processes().into_iter().find(|(_, line)| line.contains("supervise-pod"));
+    kill_process(supervisor.unwrap().0, Signal::KILL).unwrap();
+    std::fs::write(
+        daemon.folder.path().join("pods").join(uid.as_str().unwrap()).join("state.json"),
+        "{",
+    )
+    .unwrap();
+    daemon.stop(Signal::TERM);
+    assert_eq!((daemon.pod_processes(), daemon.file("said")), (vec![], "p".into()));
+}
+
+#[test]
 fn a_pod_whose_supervisor_is_killed_is_cleaned_up_and_not_run_again() {
     let daemon = Daemon::start(&[]);
     let bare = json!(["env", "-i", "sleep", "600"]);

@@ -119,7 +119,7 @@ proptest! {
         team in prop::option::of(Just("team")),
         events in prop::collection::vec(event(), 1..60),
     ) {
-        let mut scheduler = Scheduler::new(0, Default::default(), Default::default());
+        let mut scheduler = Scheduler::new(0, Default::default());
         scheduler.engine.set_node(shaped("always".into(), 0));
         swap(&mut scheduler, team);
         let mut uids = 0..;

@@ -56,6 +56,7 @@ fn exit_codes_and_restart_policies_decide_the_phase() {
     assert_eq!(ended("never")["exitCode"], 3);
     assert_eq!(ended("killed")["exitCode"], 137);
     assert_has(&ended("missing")["message"], "cannot run");
+    assert_has(daemon.berth("logs missing").ok(), "cannot run");
     assert_eq!((ended("bad-init"), daemon.file("said")), (Value::Null, String::new()));
     assert_eq!(daemon.wait_for("late", "phase", "Failed")["status"]["reason"], "DeadlineExceeded");
 
@@ -176,6 +177,42 @@ fn stopping_the_daemon_stops_its_pods_and_restart_policies_bring_them_back() {
     daemon.wait_for_file("said", "service-up service-down service-up");
     assert_eq!(daemon.wait_for("once", "phase", "Failed")["status"]["reason"], "Terminated");
     assert_eq!(daemon.file("once"), "ran");
+}
+
+#[test]
+fn a_pod_that_goes_on_after_a_restart_keeps_its_order_and_repeats_no_finished_work() {
+    let mut daemon = Daemon::start(&[]);
+    let slow = sidecar("s", "rm -f ready; sleep 0.5; say ready; touch ready; sleep 600").with(
+        "startupProbe",
+        json!({"exec": {"command": ["rm", "ready"]}, "periodSeconds": 1, "failureThreshold": 60}),
+    );
+    let service =
+        shell_pod("service", "say app; sleep 600").with("spec.initContainers", json!([slow]));
+    let job = shell_pod("job", &format!("trap 'exit 0' TERM; echo ran >> $TMPDIR/job; {WAIT}"));
+    daemon
+        .apply(&[
+            service.with("spec.restartPolicy", "Always"),
+            job.with("spec.restartPolicy", "OnFailure"),
+        ])
+        .ok();
+    daemon.wait_for_file("said", "ready app");
+    daemon.restart(Signal::TERM);
+    daemon.wait_for_file("said", "ready app ready app");
+    daemon.wait_for("job", "phase", "Succeeded");
+    assert_eq!(daemon.file("job"), "ran");
+}
+
+#[test]
+fn a_pod_waits_again_if_the_machine_has_lost_its_gpu() {
+    let mut daemon = Daemon::start(&[]);
+    let pod = shell_pod("p", &format!("say up; {WAIT}")).annotated("berth.dev/gpus", "4");
+    daemon.apply(&[pod.with("spec.restartPolicy", "Always")]).ok();
+    daemon.wait_for_file("said", "up");
+    daemon.flags = &["--gpus=3"];
+    daemon.restart(Signal::TERM);
+    daemon.wait_for("p", "conditions/0/reason", "Unschedulable");
+    daemon.berth("delete pod p").ok();
+    assert_eq!(daemon.file("said"), "up");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use berth_sandbox::wit::inject::{Change, ContainerItem, Entry, NewContainer, Pre
 use berth_sandbox::wit::types;
 use serde_json::{Value, json};
 
-use crate::json::{Problem, check_count, container, list_at, map_at};
+use crate::json::{Problem, check_count, check_size, container, list_at, map_at};
 
 const NODE_AFFINITY: [&str; 3] = ["spec", "affinity", "nodeAffinity"];
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -18,7 +18,24 @@ type Applied = Result<Option<String>, Problem>;
 /// Returns a line for each change that made a difference.
 pub(crate) fn apply(pod: &mut Value, changes: Vec<Change>) -> Result<Vec<String>, Problem> {
     check_count(&changes)?;
+    check_growth(pod, &changes)?;
     changes.into_iter().filter_map(|change| apply_one(pod, change).transpose()).collect()
+}
+
+/// Each required expression is copied into every term, so a small answer can make a huge pod.
+fn check_growth(pod: &Value, changes: &[Change]) -> Result<(), Problem> {
+    let required = changes
+        .iter()
+        .filter_map(|change| if let Change::RequireNodes(all) = change { Some(all) } else { None });
+    let bytes = |each: &types::Requirement| {
+        64 + each.key.len() + each.values.iter().map(|value| 32 + value.len()).sum::<usize>()
+    };
+    let sizes: Vec<usize> = required.flatten().map(bytes).collect();
+    check_count(&sizes)?;
+    let terms = pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+        .as_array()
+        .map_or(1, Vec::len);
+    check_size(terms.saturating_mul(sizes.iter().sum()))
 }
 
 fn apply_one(pod: &mut Value, change: Change) -> Applied {
@@ -206,6 +223,17 @@ mod tests {
         assert_eq!(pod, once);
         assert_eq!(pod["spec"]["future"], 1);
         berth_objects::PodView::parse(&pod).unwrap();
+    }
+
+    #[test]
+    fn an_answer_that_would_multiply_is_refused_before_it_is_applied() {
+        let terms = json!({"nodeSelectorTerms": vec![json!({}); 1000]});
+        let mut pod = json!({"spec": {"affinity": {"nodeAffinity": {REQUIRED: terms}}}});
+        let many = Change::RequireNodes(vec![pool().remove(0); 1000]);
+        assert_eq!(
+            apply(&mut pod, vec![many]).unwrap_err(),
+            "it leaves a pod of more than 1536 KiB"
+        );
     }
 
     #[test]

@@ -7,6 +7,16 @@ pub(crate) type Problem = String;
 
 const MAX_CHANGES: usize = 1000;
 
+/// What etcd stores at most.
+const MAX_POD_BYTES: usize = 1536 << 10;
+
+pub(crate) fn check_size(pod_bytes: usize) -> Result<(), Problem> {
+    match pod_bytes {
+        0..=MAX_POD_BYTES => Ok(()),
+        _ => Err(format!("it leaves a pod of more than {} KiB", MAX_POD_BYTES >> 10)),
+    }
+}
+
 pub(crate) fn check_count<T>(changes: &[T]) -> Result<(), Problem> {
     match changes.len() {
         0..=MAX_CHANGES => Ok(()),

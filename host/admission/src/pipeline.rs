@@ -10,12 +10,9 @@ use berth_sandbox::{Failure, Hook, Instance, printable};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::Problem;
+use crate::json::{Problem, check_size};
 use crate::review::review;
 use crate::{inject, size};
-
-/// What etcd stores at most.
-const MAX_POD_BYTES: usize = 1536 << 10;
 
 /// Everything but the pod that admission depends on.
 pub struct Admission<'a> {
@@ -214,8 +211,6 @@ fn edit(
     }
     let view =
         PodView::parse(&pod).map_err(|error| format!("it leaves an invalid pod: {error}"))?;
-    if pod.to_string().len() > MAX_POD_BYTES {
-        return Err(format!("it leaves a pod of more than {} KiB", MAX_POD_BYTES >> 10));
-    }
+    check_size(pod.to_string().len())?;
     Ok(Answer::Changed(Box::new((pod, view)), lines))
 }

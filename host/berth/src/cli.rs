@@ -11,13 +11,15 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 /// A scheduler whose policy is WebAssembly
 #[derive(Parser)]
-#[command(name = "berth", version)]
+#[command(name = "berth", version, args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     /// Where the daemon keeps its state and plugins [default: ~/.local/share/berth]
     #[arg(long, global = true, env = "BERTH_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub namespace: Namespace,
 }
 
 #[derive(Subcommand)]
@@ -73,7 +75,7 @@ pub struct Output {
 #[derive(Args)]
 pub struct Namespace {
     /// The namespace, for objects that have one [default: default]
-    #[arg(short, long)]
+    #[arg(short, long, global = true)]
     pub namespace: Option<String>,
 }
 
@@ -192,8 +194,6 @@ pub struct Apply {
     /// A YAML or JSON file, a folder of them, or - for standard input
     #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    #[command(flatten)]
-    pub namespace: Namespace,
 }
 
 #[derive(Args)]
@@ -201,8 +201,6 @@ pub struct Get {
     /// pods, clusterpolicies, policies, nodes, namespaces or priorityclasses; then any names
     #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
     pub targets: Vec<String>,
-    #[command(flatten)]
-    pub namespace: Namespace,
     /// List across all namespaces
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
@@ -220,8 +218,6 @@ pub struct Delete {
     /// Delete every object of the kind in the namespace
     #[arg(long, conflicts_with = "files")]
     pub all: bool,
-    #[command(flatten)]
-    pub namespace: Namespace,
     /// Time between SIGTERM and SIGKILL [default: the pod's own]
     #[arg(long, value_name = "SECONDS")]
     pub grace_period: Option<u64>,
@@ -238,8 +234,6 @@ pub struct PodName {
     /// NAME, pod NAME or pod/NAME
     #[arg(required = true, num_args = 1..=2, value_name = "POD")]
     pub words: Vec<String>,
-    #[command(flatten)]
-    pub namespace: Namespace,
 }
 
 #[derive(Args)]

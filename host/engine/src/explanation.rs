@@ -19,6 +19,9 @@ pub struct Explanation {
     /// Why the pod waits. `None` once it is placed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Whether the pod waits for something that one more node could give it.
+    #[serde(skip)]
+    pub lacks_a_node: bool,
     /// How many nodes there were.
     pub nodes: usize,
     /// Each node is counted once, under the first rule or policy that removed it.

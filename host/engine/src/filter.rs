@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use crate::{Assignment, Effect, GpuSet, Inventory, Load, Node, NodeId, NodeState, Pod, Removal};
+use crate::neighbours::Neighbours;
+use crate::volumes::Volumes;
+use crate::{
+    Assignment, ClaimBinding, Effect, GpuSet, Inventory, Load, Node, NodeId, NodeState, Pod,
+    Removal,
+};
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
@@ -11,6 +17,7 @@ const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rule<'a> {
     Cordoned,
+    BackedOff,
     NodeName,
     Taint(&'a str),
     Affinity,
@@ -19,6 +26,8 @@ pub(crate) enum Rule<'a> {
     Insufficient(&'a str),
     GpusNotManaged,
     NoGpuRoom,
+    /// A rule about volumes or other pods, which events away from the node can change.
+    Surroundings(&'static str),
 }
 
 impl fmt::Display for Rule<'_> {
@@ -26,6 +35,8 @@ impl fmt::Display for Rule<'_> {
         f.write_str(match self {
             Self::Taint(key) => return write!(f, "node(s) had untolerated taint {key}"),
             Self::Insufficient(resource) => return write!(f, "Insufficient {resource}"),
+            Self::Surroundings(words) => words,
+            Self::BackedOff => "node(s) had a kubelet that just rejected a pod",
             Self::Cordoned => "node(s) were unschedulable",
             Self::NodeName => "node(s) didn't match the requested node name",
             Self::Affinity => "node(s) didn't match Pod's node affinity/selector",
@@ -47,6 +58,9 @@ fn check_shape<'a>(pod: &Pod, node: &'a Node) -> Result<(), Rule<'a>> {
     if node.cordoned && !preset && !pod.tolerates_parts(CORDON_TAINT, "", Effect::NoSchedule) {
         return Err(Rule::Cordoned);
     }
+    if node.backed_off {
+        return Err(Rule::BackedOff);
+    }
     if pod.node_name.as_ref().is_some_and(|name| *name != node.name) {
         return Err(Rule::NodeName);
     }
@@ -60,8 +74,8 @@ fn check_shape<'a>(pod: &Pod, node: &'a Node) -> Result<(), Rule<'a>> {
     if pod.affinity.allows(node) { Ok(()) } else { Err(Rule::Affinity) }
 }
 
-/// Applies every rule, and returns the devices that have room for the pod.
-pub(crate) fn check<'a>(pod: &'a Pod, node: &'a Node, load: &Load) -> Result<GpuSet, Rule<'a>> {
+/// Applies the rules that depend on this node alone, and returns the devices with room.
+fn check<'a>(pod: &'a Pod, node: &'a Node, load: &Load) -> Result<GpuSet, Rule<'a>> {
     check_shape(pod, node)?;
     if pod.host_ports.iter().any(|port| load.host_ports.iter().any(|used| port.clashes(used))) {
         return Err(Rule::HostPort);
@@ -79,15 +93,14 @@ pub(crate) fn check<'a>(pod: &'a Pod, node: &'a Node, load: &Load) -> Result<Gpu
     if pod.gpus.count == 0 || (node.gpus == 0 && !pod.gpus.managed) {
         return Ok(GpuSet::default());
     }
-    let free = load.gpu_free_milli.iter().enumerate();
-    let fitting: GpuSet =
-        free.filter(|(_, free)| **free >= pod.gpus.milli_each).map(|(index, _)| index).collect();
+    let fitting = load.gpus_fitting(pod);
     if fitting.len() < pod.gpus.count { Err(Rule::NoGpuRoom) } else { Ok(fitting) }
 }
 
-/// The inventory as it would be with a gang's earlier members placed.
+/// The inventory as it would be with some more pods, such as a gang's earlier members.
 pub(crate) struct View<'a> {
     pub inventory: &'a Inventory,
+    assumed: Vec<Assignment>,
     loads: BTreeMap<NodeId, Load>,
 }
 
@@ -98,11 +111,21 @@ pub(crate) struct Feasible {
     /// For each of `nodes`, the devices with room.
     pub gpus: Vec<GpuSet>,
     pub removed: Vec<Removal>,
+    /// Whether a rule about volumes or other pods removed any.
+    pub depends_on_surroundings: bool,
+}
+
+/// Every rule for one pod, with what they share worked out once.
+pub(crate) struct Rules<'a> {
+    view: &'a View<'a>,
+    pod: &'a Pod,
+    volumes: Option<Volumes<'a>>,
+    neighbours: Option<Neighbours<'a>>,
 }
 
 impl<'a> View<'a> {
     pub fn new(inventory: &'a Inventory, assumed: &[Assignment]) -> Self {
-        let mut view = Self { inventory, loads: BTreeMap::new() };
+        let mut view = Self { inventory, assumed: Vec::new(), loads: BTreeMap::new() };
         assumed.iter().for_each(|assignment| view.assume(assignment));
         view
     }
@@ -110,6 +133,7 @@ impl<'a> View<'a> {
     pub fn assume(&mut self, assignment: &Assignment) {
         if let Some(state) = self.inventory.get(assignment.node) {
             self.loads.entry(assignment.node).or_insert_with(|| state.load.clone()).add(assignment);
+            self.assumed.push(assignment.clone());
         }
     }
 
@@ -117,17 +141,50 @@ impl<'a> View<'a> {
         self.loads.get(&id).unwrap_or(&state.load)
     }
 
-    /// The devices with room, if the pod passes every rule on this node.
+    pub fn pods_on(&self, id: NodeId) -> impl Iterator<Item = &Pod> {
+        let residents =
+            self.inventory.get(id).into_iter().flat_map(|state| state.residents.values());
+        residents
+            .chain(self.assumed.iter().filter(move |each| each.node == id))
+            .map(|each| &*each.pod)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = (&Pod, &Node)> {
+        self.with_nodes(self.inventory.nodes().flat_map(|(_, state)| state.residents.values()))
+    }
+
+    /// At least those pods whose affinity bears on others.
+    pub fn pods_with_affinity(&self) -> impl Iterator<Item = (&Pod, &Node)> {
+        self.with_nodes(self.inventory.with_affinity())
+    }
+
+    fn with_nodes<'s>(
+        &'s self,
+        residents: impl Iterator<Item = &'s Assignment>,
+    ) -> impl Iterator<Item = (&'s Pod, &'s Node)> {
+        residents
+            .chain(&self.assumed)
+            .filter_map(|each| Some((&*each.pod, &self.inventory.get(each.node)?.node)))
+    }
+
+    /// The devices with room, if the pod passes the rules that depend on this node alone.
     pub fn fit(&self, pod: &Pod, id: NodeId) -> Option<GpuSet> {
         let state = self.inventory.get(id)?;
         check(pod, &state.node, self.load(id, state)).ok()
     }
 
-    pub fn filter(&self, pod: &Pod) -> Feasible {
+    /// An error is a reason that no node could overcome.
+    pub fn filter(&self, pod: &Pod) -> Result<Feasible, String> {
+        let rules = Rules::new(self, pod)?;
+        let promised = self.promised_before(pod);
         let mut feasible = Feasible::default();
         let mut broken: BTreeMap<Rule, u32> = BTreeMap::new();
         for (id, state) in self.inventory.nodes() {
-            match check(pod, &state.node, self.load(id, state)) {
+            let mut verdict = rules.check(id, state);
+            if let (Ok(_), Some(nominees)) = (&verdict, promised.get(&id)) {
+                verdict = self.check_beside(nominees, pod, id, state);
+            }
+            match verdict {
                 Ok(gpus) => {
                     feasible.nodes.push(id);
                     feasible.gpus.push(gpus);
@@ -135,9 +192,77 @@ impl<'a> View<'a> {
                 Err(rule) => *broken.entry(rule).or_default() += 1,
             }
         }
+        feasible.depends_on_surroundings =
+            broken.keys().any(|rule| matches!(rule, Rule::Surroundings(_)));
         let removal =
             |(rule, nodes): (Rule, u32)| Removal { reason: rule.to_string(), policy: None, nodes };
         feasible.removed = broken.into_iter().map(removal).collect();
-        feasible
+        Ok(feasible)
+    }
+
+    /// The nominated pods that this one must leave room for, by node.
+    fn promised_before(&self, pod: &Pod) -> BTreeMap<NodeId, Vec<&'a Arc<Pod>>> {
+        let mut promised: BTreeMap<NodeId, Vec<_>> = BTreeMap::new();
+        for (nominee, node) in self.inventory.nominations().values() {
+            if let Some(id) = self
+                .inventory
+                .id_of(node)
+                .filter(|_| nominee.priority >= pod.priority && nominee.uid != pod.uid)
+            {
+                promised.entry(id).or_default().push(nominee);
+            }
+        }
+        promised
+    }
+
+    /// A nominee may never come, so a pod must pass both without it and, here, with it.
+    fn check_beside<'p>(
+        &self,
+        nominees: &[&Arc<Pod>],
+        pod: &'p Pod,
+        id: NodeId,
+        state: &'p NodeState,
+    ) -> Result<GpuSet, Rule<'p>> {
+        let mut view = View::new(self.inventory, &self.assumed);
+        for nominee in nominees {
+            let load = view.load(id, state);
+            let gpus = load.fullest_gpus(nominee, load.gpus_fitting(nominee));
+            view.assume(&Assignment { pod: Arc::clone(nominee), node: id, gpus });
+        }
+        let gpus = check(pod, &state.node, view.load(id, state))?;
+        let rules = Rules::new(&view, pod)
+            .map_err(|_| Rule::Surroundings("node(s) awaited a pod with the same claim"))?;
+        rules.check_surroundings(id, &state.node).map(|_| gpus)
+    }
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(view: &'a View<'a>, pod: &'a Pod) -> Result<Self, String> {
+        let mut rules = Self { view, pod, volumes: None, neighbours: None };
+        // A kubelet, which alone judges a pod that names its node, knows nothing of these.
+        if pod.node_name.is_none() {
+            (rules.volumes, rules.neighbours) =
+                (Volumes::of(view, pod)?, Neighbours::of(view, pod));
+        }
+        Ok(rules)
+    }
+
+    fn check(&self, id: NodeId, state: &'a NodeState) -> Result<GpuSet, Rule<'a>> {
+        let gpus = check(self.pod, &state.node, self.view.load(id, state))?;
+        self.check_surroundings(id, &state.node).map(|_| gpus)
+    }
+
+    /// Returns what must be done for the pod's claims on this node.
+    pub fn check_surroundings(
+        &self,
+        id: NodeId,
+        node: &Node,
+    ) -> Result<Vec<ClaimBinding>, Rule<'static>> {
+        let claims =
+            self.volumes.as_ref().map_or(Ok(Vec::new()), |volumes| volumes.check(id, node))?;
+        self.neighbours
+            .as_ref()
+            .map_or(Ok(()), |neighbours| neighbours.check(node))
+            .map(|()| claims)
     }
 }

@@ -7,7 +7,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use crate::{GpuSet, HostPort, MAX_GPUS, Node, Pod, Resources, WHOLE_GPU_MILLI, stable_hash};
+use crate::{
+    GpuSet, HostPort, MAX_GPUS, Namespaces, Node, Pod, Resources, Storage, WHOLE_GPU_MILLI,
+    stable_hash,
+};
 
 /// Small, and reused after a removal.
 pub type NodeId = u32;
@@ -42,6 +45,19 @@ impl Load {
         };
         residents.for_each(|resident| load.add(resident));
         load
+    }
+
+    /// The devices with room for the pod.
+    pub(crate) fn gpus_fitting(&self, pod: &Pod) -> GpuSet {
+        let free = self.gpu_free_milli.iter().enumerate();
+        free.filter(|(_, free)| **free >= pod.gpus.milli_each).map(|(index, _)| index).collect()
+    }
+
+    /// The fitting devices with the least free, so that whole ones stay whole.
+    pub(crate) fn fullest_gpus(&self, pod: &Pod, fitting: GpuSet) -> GpuSet {
+        let mut devices: Vec<usize> = fitting.indices().collect();
+        devices.sort_by_key(|index| self.gpu_free_milli.get(*index));
+        devices.into_iter().take(pod.gpus.count as usize).collect()
     }
 
     pub(crate) fn add(&mut self, Assignment { pod, gpus, .. }: &Assignment) {
@@ -79,6 +95,18 @@ pub struct Inventory {
     /// Each slot's latest change only, so the log never outgrows the inventory.
     log: BTreeMap<Version, NodeId>,
     logged_at: HashMap<NodeId, Version>,
+    /// The few residents whose affinity bears on other pods, by uid.
+    with_affinity: BTreeMap<String, Assignment>,
+    surroundings: Surroundings,
+}
+
+/// What the rules depend on besides nodes and their pods.
+#[derive(Debug, Default)]
+pub(crate) struct Surroundings {
+    pub namespaces: Namespaces,
+    pub storage: Storage,
+    /// Waiting pods that have been promised a node, with its name, by uid.
+    pub nominations: BTreeMap<String, (Arc<Pod>, String)>,
 }
 
 impl Inventory {
@@ -88,6 +116,27 @@ impl Inventory {
 
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    pub fn namespaces(&self) -> &Namespaces {
+        &self.surroundings.namespaces
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.surroundings.storage
+    }
+
+    pub(crate) fn nominations(&self) -> &BTreeMap<String, (Arc<Pod>, String)> {
+        &self.surroundings.nominations
+    }
+
+    pub(crate) fn change_surroundings(&mut self) -> &mut Surroundings {
+        self.version += 1;
+        &mut self.surroundings
+    }
+
+    pub(crate) fn with_affinity(&self) -> impl Iterator<Item = &Assignment> {
+        self.with_affinity.values()
     }
 
     pub fn node_count(&self) -> usize {
@@ -146,6 +195,8 @@ impl Inventory {
         let residents = self.slots[id as usize].take()?.residents;
         for uid in residents.keys() {
             self.node_of_pod.remove(uid);
+            self.with_affinity.remove(uid);
+            self.surroundings.storage.planned.remove(uid);
         }
         self.vacant.push(id);
         self.touch(id);
@@ -157,6 +208,9 @@ impl Inventory {
         let id = assignment.node;
         let Some(Some(state)) = self.slots.get_mut(id as usize) else { return };
         state.load.add(&assignment);
+        if !assignment.pod.pod_affinity.is_empty() {
+            self.with_affinity.insert(assignment.pod.uid.clone(), assignment.clone());
+        }
         self.node_of_pod.insert(assignment.pod.uid.clone(), id);
         state.residents.insert(assignment.pod.uid.clone(), assignment);
         self.touch(id);
@@ -165,13 +219,15 @@ impl Inventory {
     pub(crate) fn release(&mut self, uid: &str) -> Option<Assignment> {
         let id = self.node_of_pod.remove(uid)?;
         let state = self.slots[id as usize].as_mut()?;
+        self.with_affinity.remove(uid);
+        self.surroundings.storage.planned.remove(uid);
         let released = state.residents.remove(uid);
         state.load = Load::of(&state.node, state.residents.values());
         self.touch(id);
         released
     }
 
-    fn touch(&mut self, id: NodeId) {
+    pub(crate) fn touch(&mut self, id: NodeId) {
         self.version += 1;
         if let Some(earlier) = self.logged_at.insert(id, self.version) {
             self.log.remove(&earlier);

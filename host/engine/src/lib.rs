@@ -8,6 +8,7 @@ mod explanation;
 mod filter;
 mod gpu;
 mod inventory;
+mod neighbours;
 mod node;
 mod pod;
 mod queue;
@@ -15,6 +16,8 @@ mod request;
 mod resources;
 mod score;
 mod selector;
+mod storage;
+mod volumes;
 
 use std::collections::BTreeMap;
 
@@ -23,11 +26,16 @@ pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, Sco
 pub use filter::tolerates_and_matches;
 pub use gpu::{GpuDemand, GpuSet, MAX_GPUS, WHOLE_GPU_MILLI};
 pub use inventory::{Assignment, Inventory, Load, NodeId, NodeState, Version};
+pub use neighbours::{PodAffinity, PodTerm, Spread};
 pub use node::{Effect, Node, Taint};
 pub use pod::{HostPort, Pod, Toleration};
 pub use request::{BadRanking, CheckedRanking, Opinion, Ranking, Refusal, Request, Verdict};
 pub use resources::Resources;
-pub use selector::{NodeAffinity, NodeTerm, Operator, Requirement};
+pub use selector::{Namespaces, NodeAffinity, NodeTerm, Operator, Requirement, Selector};
+pub use storage::{
+    Attachment, Capacity, Claim, ClaimBinding, ClaimRef, Disk, Storage, StorageClass, Traits,
+    Volume,
+};
 
 /// Milliseconds since the Unix epoch.
 pub type Timestamp = u64;

@@ -10,6 +10,8 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    /// Its kubelet has just turned pods away, so it gets none for a while.
+    pub backed_off: bool,
     pub allocatable: Resources,
     pub max_pods: u32,
     /// How many devices are told apart by index.

@@ -1,6 +1,8 @@
 //! An admitted pod, reduced to what scheduling needs.
 
-use crate::{Effect, GpuDemand, Labels, NodeAffinity, Resources, Taint};
+use crate::{
+    ClaimRef, Disk, Effect, GpuDemand, Labels, NodeAffinity, PodAffinity, Resources, Spread, Taint,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -20,6 +22,12 @@ pub struct Pod {
     pub affinity: NodeAffinity,
     pub tolerations: Vec<Toleration>,
     pub host_ports: Vec<HostPort>,
+    pub pod_affinity: PodAffinity,
+    pub spread: Vec<Spread>,
+    pub claims: Vec<ClaimRef>,
+    pub disks: Vec<Disk>,
+    /// Being deleted. It keeps its room, and no longer counts in a spread.
+    pub terminating: bool,
     /// Why the pod may not be scheduled as it stands.
     pub held: Option<String>,
 }

@@ -24,6 +24,8 @@ pub(crate) type Group = Arc<[Arc<Pod>]>;
 pub(crate) struct WaitsFor {
     pub room: bool,
     pub policy: bool,
+    /// Other pods, volumes, namespaces, or nodes that it does not fit.
+    pub surroundings: bool,
     pub time: Option<Timestamp>,
 }
 
@@ -46,13 +48,13 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn push(&mut self, group: Group) {
+    pub fn push(&mut self, group: Group, not_before: Option<Timestamp>) {
         let Some(priority) = group.iter().map(|pod| pod.priority).max() else { return };
-        self.arrivals += 1;
-        let ticket = Ticket { priority: Reverse(priority), arrival: self.arrivals };
-        self.ticket_of_pod.extend(group.iter().map(|pod| (pod.uid.clone(), ticket)));
-        self.groups.insert(ticket, group);
-        self.ready.insert(ticket);
+        let ticket = self.register(priority, &group);
+        match not_before {
+            None => self.wake(ticket),
+            time => self.park(ticket, group, WaitsFor { time, ..WaitsFor::default() }),
+        }
     }
 
     /// Takes the first ready group, which is in flight until it is parked, woken or finished.
@@ -84,6 +86,24 @@ impl Queue {
         self.groups.get(&ticket).is_some_and(|queued| Arc::ptr_eq(queued, group))
     }
 
+    /// Moves a group that is in flight behind the others of its priority.
+    pub fn send_to_back(&mut self, ticket: Ticket, group: &Group) -> Ticket {
+        self.finish(ticket);
+        self.register(ticket.priority.0, group)
+    }
+
+    fn register(&mut self, priority: i32, group: &Group) -> Ticket {
+        self.arrivals += 1;
+        let ticket = Ticket { priority: Reverse(priority), arrival: self.arrivals };
+        self.ticket_of_pod.extend(group.iter().map(|pod| (pod.uid.clone(), ticket)));
+        self.groups.insert(ticket, group.clone());
+        ticket
+    }
+
+    pub fn len(&self) -> usize {
+        self.ticket_of_pod.len()
+    }
+
     pub fn next_timer(&self) -> Option<Timestamp> {
         self.timers.first().map(|(due, _)| *due)
     }
@@ -98,8 +118,8 @@ impl Queue {
         self.ready.insert(ticket);
     }
 
-    pub fn wake_those_held_by_policy(&mut self) {
-        let held = self.parked.iter().filter(|(_, parked)| parked.waits_for.policy);
+    pub fn wake_if(&mut self, helps: impl Fn(&Group, WaitsFor) -> bool) {
+        let held = self.parked.iter().filter(|(_, parked)| helps(&parked.group, parked.waits_for));
         let tickets: Vec<Ticket> = held.map(|(ticket, _)| *ticket).collect();
         tickets.into_iter().for_each(|ticket| self.wake(ticket));
     }

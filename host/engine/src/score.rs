@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::filter::View;
+use crate::neighbours;
 use crate::{
-    Assignment, Consulted, Effect, Explanation, GpuSet, Load, NodeScore, NodeState, Opinion, Pod,
-    Ranking, Removal, Request, ScorePart, Timestamp, Verdict,
+    Assignment, Consulted, Effect, Explanation, Load, NodeScore, NodeState, Opinion, Ranking,
+    Removal, Request, ScorePart, Timestamp, Verdict,
 };
 
 /// kube-scheduler's default weights.
 const AFFINITY_WEIGHT: f64 = 2.0;
+const SPREAD_WEIGHT: f64 = 2.0;
 const TAINT_WEIGHT: f64 = 3.0;
 
 const NODES_EXPLAINED: usize = 3;
@@ -67,6 +69,7 @@ pub(crate) fn choose(
         explanation.reason = Some(explanation.no_nodes_available());
         let refusals = rankings.iter().flat_map(|(_, ranking)| &ranking.refusals);
         let retry_at = refusals.filter_map(|refusal| refusal.retry_at).min();
+        explanation.lacks_a_node = retry_at.is_none();
         return (Choice::Refused { retry_at }, explanation);
     }
     // Among equal weights the first policy chooses the devices.
@@ -102,7 +105,7 @@ pub(crate) fn choose(
         let node = request.candidates()[*at];
         let fitting = view.fit(pod, node)?;
         let gpus =
-            chosen_gpus(*at).unwrap_or_else(|| fullest(pod, fitting, view.load(node, state)));
+            chosen_gpus(*at).unwrap_or_else(|| view.load(node, state).fullest_gpus(pod, fitting));
         Some(Choice::Node(Assignment { pod: pod.clone(), node, gpus }))
     });
     (choice.unwrap_or(Choice::Stale), explanation)
@@ -169,6 +172,17 @@ fn add_host_scores(view: &View, request: &Request, columns: &mut Vec<Column>) {
             100.0 * met.fold(0.0, |sum, (weight, _)| sum + f64::from(*weight)) / all_weights
         }));
     }
+    let nodes: Vec<_> = states().map(|(_, state)| state.map(|state| &state.node)).collect();
+    for (by, weight, scores) in [
+        ("(pod affinity)", AFFINITY_WEIGHT, neighbours::affinity_scores(view, pod, &nodes)),
+        ("(topology spread)", SPREAD_WEIGHT, neighbours::spread_scores(view, pod, &nodes)),
+    ] {
+        columns.extend(scores.map(|scores| Column {
+            by: by.into(),
+            weight,
+            scores: scores.into(),
+        }));
+    }
     let soft_taints = |state: &NodeState| {
         let soft = state.node.taints.iter().filter(|t| t.effect == Effect::PreferNoSchedule);
         soft.filter(|taint| !pod.tolerates(taint)).count()
@@ -216,11 +230,4 @@ fn best_nodes<'a>(
         best.truncate(NODES_EXPLAINED);
     }
     best
-}
-
-/// The fitting devices with the least free, so that whole ones stay whole.
-fn fullest(pod: &Pod, fitting: GpuSet, load: &Load) -> GpuSet {
-    let mut devices: Vec<usize> = fitting.indices().collect();
-    devices.sort_by_key(|index| load.gpu_free_milli[*index]);
-    devices.into_iter().take(pod.gpus.count as usize).collect()
 }

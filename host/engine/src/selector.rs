@@ -1,5 +1,7 @@
 //! Conditions on labels, with Kubernetes' meaning.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Labels, Node};
@@ -45,6 +47,29 @@ impl Requirement {
             Operator::Gt => order().is_some_and(|order| order.is_gt()),
             Operator::Lt => order().is_some_and(|order| order.is_lt()),
         }
+    }
+}
+
+/// Every requirement must hold, so an empty one matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selector(pub Vec<Requirement>);
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.matches(labels))
+    }
+}
+
+/// The labels of the namespaces that have any.
+#[derive(Clone, Debug, Default)]
+pub struct Namespaces(pub BTreeMap<String, Labels>);
+
+impl Namespaces {
+    /// With the name label that the API server gives every namespace.
+    pub fn labels(&self, namespace: &str) -> Labels {
+        let mut labels = self.0.get(namespace).cloned().unwrap_or_default();
+        labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
+        labels
     }
 }
 

@@ -9,15 +9,9 @@ mod machine;
 mod run;
 mod store;
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use berth_engine::Timestamp;
+use berth_policy::now;
 
 pub use daemon::{Config, Daemon};
 pub use data_dir::DataDir;
 pub use machine::Machine;
 pub use run::{SUPERVISE_COMMAND, supervise};
-
-fn now() -> Timestamp {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}

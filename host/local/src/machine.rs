@@ -39,7 +39,6 @@ impl Machine {
         let architecture =
             std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
         let labels = &mut node["metadata"]["labels"];
-        labels["kubernetes.io/os"] = std::env::consts::OS.into();
         labels["kubernetes.io/arch"] = architecture.into();
         if let Some(model) =
             models.first().filter(|first| models.iter().all(|other| other == *first))

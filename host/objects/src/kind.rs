@@ -90,6 +90,15 @@ impl Kind {
                 return Ok(Some(kind));
             }
         }
+        // A guard that is skipped for a slip of the pen would let everything through.
+        let is_planned =
+            api_version == API_VERSION && ["Tenant", "Task", "PrivacyBudget"].contains(&name);
+        if api_version.starts_with("berth") && !is_planned {
+            let problem = format!(
+                "berth has no {name} in {api_version}; it has ClusterPolicy and Policy in {API_VERSION}"
+            );
+            return Err(FieldError::new("kind", problem));
+        }
         Ok(None)
     }
 }
@@ -116,6 +125,10 @@ mod tests {
         assert_eq!(of("v1", "Service"), Ok(None));
         assert_eq!(of("v1", "pod").unwrap_err(), "kind: unknown kind \"pod\"; write `Pod`");
         assert_eq!(of("v1", "Job").unwrap_err(), "apiVersion: write `batch/v1` for a Job");
-        assert!(of("berth.dev/v2", "Policy").is_err());
+        for (api_version, kind) in
+            [("berth.dev/v2", "Policy"), ("berth.io/v1", "Policy"), (API_VERSION, "Policies")]
+        {
+            assert!(of(api_version, kind).is_err(), "{api_version} {kind}");
+        }
     }
 }

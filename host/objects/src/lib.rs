@@ -3,6 +3,7 @@
 //! Objects stay JSON, so that fields berth does not know survive. The types here are views of the
 //! fields that it reads.
 
+mod crd;
 mod decode;
 pub mod files;
 mod kind;
@@ -11,14 +12,20 @@ mod node;
 mod pod;
 mod policy;
 mod priority;
+pub mod storage;
 mod workload;
 
+pub use berth_engine::Namespaces;
+pub use crd::crds;
 pub use decode::{FieldError, check_depth, decode};
 pub use kind::Kind;
-pub use meta::{LabelSelector, Metadata, Namespaces, check_label, check_name};
-pub use node::{GPU_MODEL_LABEL, GPU_RESOURCE, MANAGED_GPUS_LABEL, machine_node, parse_node};
+pub use meta::{LabelSelector, Metadata, check_label, check_name};
+pub use node::{
+    GPU_MODEL_LABEL, GPU_RESOURCE, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node,
+};
 pub use pod::{
-    Container, ContainerRole, GPUS_ANNOTATION, PodView, Quantities, Requirements, RestartPolicy,
+    Container, ContainerRole, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION, GPUS_ANNOTATION,
+    LivePod, PodView, Quantities, Requirements, RestartPolicy,
 };
 pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec};
 pub use priority::{PriorityClass, PriorityClasses};

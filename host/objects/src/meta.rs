@@ -1,8 +1,6 @@
 //! Object metadata, the rules for names, and label selectors.
 
-use std::collections::BTreeMap;
-
-use berth_engine::{Labels, Operator, Requirement};
+use berth_engine::{Labels, Operator, Requirement, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -162,20 +160,15 @@ impl LabelSelector {
             && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
     }
 
+    pub(crate) fn selector(&self) -> Selector {
+        let exact = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| Requirement::one_of(key, vec![value.clone()]));
+        Selector(exact.chain(self.match_expressions.iter().cloned()).collect())
+    }
+
     pub(crate) fn check(&self, path: &str) -> Result<(), FieldError> {
         self.match_expressions.iter().try_for_each(|each| check_requirement(path, each))
-    }
-}
-
-/// The labels of the namespaces that have any.
-#[derive(Clone, Debug, Default)]
-pub struct Namespaces(pub BTreeMap<String, Labels>);
-
-impl Namespaces {
-    /// With the name label that the API server gives every namespace.
-    pub fn labels(&self, namespace: &str) -> Labels {
-        let mut labels = self.0.get(namespace).cloned().unwrap_or_default();
-        labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
-        labels
     }
 }

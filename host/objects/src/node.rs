@@ -49,12 +49,29 @@ struct Status {
     capacity: Quantities,
 }
 
+/// A node that a person wrote, with their slips named.
 pub fn parse_node(object: &Value) -> Result<Node, FieldError> {
-    let NodeView { metadata, spec, status } = decode(object)?;
+    let mut view: NodeView = decode(object)?;
+    let offered = view.status.allocatable.get_or_insert_with(|| view.status.capacity.clone());
+    offered.entry("pods".into()).or_insert(Quantity::from_amount("pods", DEFAULT_MAX_PODS));
+    let mut resources = offered.clone();
+    resources.retain(|name, _| name != "pods" && !name.starts_with("attachable-volumes-"));
+    check_resource_names("status.allocatable", &resources)?;
+    convert(view)
+}
+
+/// A node of a cluster. A mistake in berth's own label or annotation costs it only its managed GPUs.
+pub fn live_node(object: &Value) -> Result<(Node, Option<FieldError>), FieldError> {
+    convert(decode(object)?).map(|node| (node, None)).or_else(|problem| {
+        let mut view: NodeView = decode(object)?;
+        view.metadata.labels.remove(MANAGED_GPUS_LABEL);
+        Ok((convert(view)?, Some(problem)))
+    })
+}
+
+fn convert(NodeView { metadata, spec, status }: NodeView) -> Result<Node, FieldError> {
     let mut offered = status.allocatable.unwrap_or(status.capacity);
-    offered.retain(|name, _| !name.starts_with("attachable-volumes-"));
-    let max_pods = offered.remove("pods").map_or(DEFAULT_MAX_PODS, Quantity::units);
-    check_resource_names("status.allocatable", &offered)?;
+    let max_pods = offered.remove("pods").map_or(0, Quantity::units);
 
     let managed = metadata.labels.get(MANAGED_GPUS_LABEL).map(|count| {
         count.parse().ok().filter(|count| usize::from(*count) <= MAX_GPUS).ok_or_else(|| {
@@ -70,11 +87,13 @@ pub fn parse_node(object: &Value) -> Result<Node, FieldError> {
     Ok(Node {
         taints: spec.taints.into_iter().map(taint).collect(),
         cordoned: spec.unschedulable,
+        backed_off: false,
         allocatable: offered.iter().map(|(name, amount)| (&**name, amount.amount(name))).collect(),
         max_pods: max_pods.try_into().unwrap_or(u32::MAX),
         gpus: managed.unwrap_or(told_apart),
         manages_gpus: managed.is_some(),
-        unhealthy_gpus: unhealthy_gpus(&metadata.annotations)?,
+        unhealthy_gpus: managed
+            .map_or(Ok(GpuSet::default()), |_| unhealthy_gpus(&metadata.annotations))?,
         name: metadata.name,
         labels: metadata.labels,
     })
@@ -102,7 +121,7 @@ pub fn machine_node(
         "kind": "Node",
         "metadata": {
             "name": name,
-            "labels": {"kubernetes.io/hostname": name, MANAGED_GPUS_LABEL: gpus.to_string()},
+            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", MANAGED_GPUS_LABEL: gpus.to_string()},
         },
         "status": {"allocatable": {
             "cpu": Quantity::from_amount("cpu", cpu_milli).to_string(),

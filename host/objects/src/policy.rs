@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{FieldError, Kind, LabelSelector, Metadata, decode};
 
-const MAX_WEIGHT: f64 = 1e6;
+pub(crate) const MAX_WEIGHT: f64 = 1e6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {

@@ -98,9 +98,8 @@ impl Workload {
             Kind::Pod => String::new(),
             _ => format!("{}.template", spec_path(kind)),
         };
-        let view = PodView::parse(&workload.pod).map_err(|error| error.under(&template))?;
+        PodView::parse(&workload.pod).map_err(|error| error.under(&template))?;
         workload.pod["metadata"]["namespace"] = metadata.namespace().into();
-        workload.notes.extend(view.unapplied_rules().map(|rule| format!("{rule} is not applied")));
         Ok(workload)
     }
 

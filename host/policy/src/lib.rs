@@ -9,10 +9,14 @@ mod loader;
 mod mirror;
 mod scheduler;
 mod set;
+mod swap;
 mod to_wit;
+mod unlocked;
 
 pub use active::{ActivePolicy, Failures, Subject, Unanswered};
 pub use loader::{Loader, PolicyError};
 pub use mirror::Mirrored;
 pub use scheduler::{Answered, Consultation, Notice, Outcome, Scheduler, Turn};
 pub use set::PolicySet;
+pub use swap::{Fallbacks, NotReady, status};
+pub use unlocked::{Work, now, work};

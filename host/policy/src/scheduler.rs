@@ -1,5 +1,6 @@
 //! The engine and the placement policies, taking turns.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use berth_engine::{
@@ -15,7 +16,8 @@ use crate::{ActivePolicy, Mirrored, PolicySet, Subject, Unanswered, to_wit};
 pub struct Scheduler {
     pub engine: Engine,
     policies: PolicySet,
-    namespaces: Namespaces,
+    /// What the observing plugins have yet to hear.
+    outcomes: VecDeque<(Outcome, Assignment)>,
     seed: u64,
 }
 
@@ -62,8 +64,8 @@ fn subject(hook: Hook, pod: &Pod) -> Subject<'_> {
 }
 
 impl Scheduler {
-    pub fn new(seed: u64, policies: PolicySet, namespaces: Namespaces) -> Self {
-        Self { engine: Engine::new(seed), policies, namespaces, seed }
+    pub fn new(seed: u64, policies: PolicySet) -> Self {
+        Self { engine: Engine::new(seed), policies, outcomes: VecDeque::new(), seed }
     }
 
     pub fn policies(&self) -> &PolicySet {
@@ -71,17 +73,12 @@ impl Scheduler {
     }
 
     pub fn namespaces(&self) -> &Namespaces {
-        &self.namespaces
+        self.engine.inventory().namespaces()
     }
 
     /// The swap. A call that is under way ends with the policies that it began with.
     pub fn change_policies(&mut self, change: impl FnOnce(&mut PolicySet)) {
         change(&mut self.policies);
-        self.engine.policies_changed();
-    }
-
-    pub fn change_namespaces(&mut self, change: impl FnOnce(&mut Namespaces)) {
-        change(&mut self.namespaces);
         self.engine.policies_changed();
     }
 
@@ -97,8 +94,11 @@ impl Scheduler {
         self.engine.answer(request, &opinions, now).map(|step| self.turn(step, now))
     }
 
-    /// Decides the next group that is ready, running the plugins on this thread.
+    /// Tells the observers all, then decides the next group that is ready, running the plugins on this thread.
     pub fn decide_inline(&mut self, now: Timestamp) -> Option<Vec<Decision>> {
+        while let Some(notice) = self.next_notice(now) {
+            notice.deliver();
+        }
         let mut turn = self.begin(now)?;
         loop {
             turn = match turn {
@@ -110,21 +110,26 @@ impl Scheduler {
         }
     }
 
-    /// `None` if no plugin wants to hear.
-    pub fn notice(
-        &self,
-        outcome: Outcome,
-        assignment: &Assignment,
-        now: Timestamp,
-    ) -> Option<Notice> {
-        self.policies.any_has(Hook::Observe).then(|| {
-            let about = to_wit::assignment(assignment, 1);
-            let event = match outcome {
-                Outcome::Placed => observe::Event::Placed(about),
-                Outcome::Released => observe::Event::Released(about),
-            };
-            Notice { event, calls: self.calls(Hook::Observe, &assignment.pod, now) }
-        })
+    /// Queues an outcome for the plugins that observe.
+    pub fn report(&mut self, outcome: Outcome, assignment: Assignment) {
+        if self.policies.any_has(Hook::Observe) {
+            self.outcomes.push_back((outcome, assignment));
+        }
+    }
+
+    /// Forgets a pod, and reports the room that it held.
+    pub fn release(&mut self, uid: &str) -> Option<Assignment> {
+        self.engine.remove_pod(uid).inspect(|held| self.report(Outcome::Released, held.clone()))
+    }
+
+    pub fn next_notice(&mut self, now: Timestamp) -> Option<Notice> {
+        let (outcome, assignment) = self.outcomes.pop_front()?;
+        let about = to_wit::assignment(&assignment, 1);
+        let event = match outcome {
+            Outcome::Placed => observe::Event::Placed(about),
+            Outcome::Released => observe::Event::Released(about),
+        };
+        Some(Notice { event, calls: self.calls(Hook::Observe, &assignment.pod, now) })
     }
 
     fn turn(&self, step: Step, now: Timestamp) -> Turn {
@@ -138,7 +143,7 @@ impl Scheduler {
     }
 
     fn calls(&self, hook: Hook, pod: &Arc<Pod>, now: Timestamp) -> Calls {
-        let namespace_labels = self.namespaces.labels(&pod.namespace);
+        let namespace_labels = self.namespaces().labels(&pod.namespace);
         let prepare = |active: &Arc<ActivePolicy>| {
             let loaded = active.ready(subject(hook, pod), now);
             (

@@ -79,9 +79,7 @@ impl Failure {
             // wasmtime keeps this error's type private.
             None if cause.contains("fuel allocated for hostcalls") => Self::AnswerTooLarge,
             _ => {
-                let lines =
-                    output.lines().filter(|line| !line.is_empty() && !line.starts_with("note: "));
-                let mut said: Vec<&str> = lines.rev().take(2).collect();
+                let mut said: Vec<&str> = crate::log::said(output).rev().take(2).collect();
                 said.reverse();
                 let cause = cause.trim_start_matches("wasm trap: ");
                 Self::Trap(printable(&match said[..] {

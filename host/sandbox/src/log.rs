@@ -21,6 +21,11 @@ impl Output {
     }
 }
 
+/// Without Rust's advice to set a variable, which a plugin cannot have.
+pub(crate) fn said(output: &str) -> impl DoubleEndedIterator<Item = &str> {
+    output.lines().filter(|line| !line.is_empty() && !line.contains("RUST_BACKTRACE"))
+}
+
 /// Passes one plugin's lines on to the host's log.
 pub(crate) struct Log {
     window_began: Instant,
@@ -37,7 +42,7 @@ impl Log {
             *self = Self::new();
         }
         let plugin = &sha256[..12];
-        for line in output.lines().filter(|line| !line.is_empty()) {
+        for line in said(output) {
             self.lines += 1;
             if self.lines > LINES_A_WINDOW {
                 return;

@@ -122,7 +122,7 @@ fn define(instance: &mut LinkerInstance<World>, interface: &str, function: &str)
         ("io/poll", "pollable.ready") => answer!((Handle,) => true),
         ("io/poll", "pollable.block") => answer!(|context, _: (Handle,)| ()),
         ("io/poll", "poll") => {
-            answer!(|context, (all,): (Vec<Handle>,)| ((0..all.len() as u32).collect::<Vec<_>>(),))
+            answer!(|context, (all,): (Vec<Handle>,)| (poll(&mut context, all.len())?,))
         }
         ("clocks/monotonic-clock", "subscribe-instant" | "subscribe-duration") => {
             answer!((u64,) => Handle::new_own(0))
@@ -155,6 +155,11 @@ fn define(instance: &mut LinkerInstance<World>, interface: &str, function: &str)
 fn charge(context: &mut Context, fuel: u64) -> Result<()> {
     let left = context.get_fuel()?.checked_sub(fuel).ok_or(Failure::OutOfFuel)?;
     context.set_fuel(left)
+}
+
+fn poll(context: &mut Context, count: usize) -> Result<Vec<u32>> {
+    charge(context, FUEL_A_CALL * count as u64)?;
+    Ok((0..count as u32).collect())
 }
 
 fn write(context: &mut Context, bytes: &[u8]) -> Result<Result<(), StreamError>> {

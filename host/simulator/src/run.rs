@@ -56,7 +56,10 @@ pub fn simulate(
     if let Some(percent) = options.fill_gpus {
         arrivals = fill_gpus(arrivals, input, percent, options.seed)?;
     }
-    let mut scheduler = Scheduler::new(options.seed, policies, input.namespaces.clone());
+    let mut scheduler = Scheduler::new(options.seed, policies);
+    for (name, labels) in &input.namespaces.0 {
+        scheduler.engine.set_namespace(name, Some(labels.clone()));
+    }
     input.nodes.values().for_each(|node| scheduler.engine.set_node(node.clone()));
     let mut simulation = Simulation {
         input,
@@ -102,15 +105,10 @@ impl Simulation<'_> {
 
     fn depart(&mut self) {
         while self.departures.first().is_some_and(|(at, _)| *at <= self.now) {
-            let released = self
-                .departures
-                .pop_first()
-                .and_then(|(_, uid)| self.scheduler.engine.remove_pod(&uid));
+            let released =
+                self.departures.pop_first().and_then(|(_, uid)| self.scheduler.release(&uid));
             let Some(assignment) = released else { continue };
             self.meter.release(&assignment.pod);
-            if let Some(notice) = self.scheduler.notice(Outcome::Released, &assignment, self.now) {
-                notice.deliver();
-            }
         }
     }
 
@@ -174,7 +172,7 @@ impl Simulation<'_> {
         }
     }
 
-    fn carry_out(&mut self, Decision { pod, assignment, explanation }: Decision) {
+    fn carry_out(&mut self, Decision { pod, assignment, explanation, .. }: Decision) {
         let Some(&(index, duration_ms)) = self.waiting.get(&pod.uid) else { return };
         let record = &mut self.records[index];
         self.progress.done += usize::from(record.decision.is_none());
@@ -191,8 +189,6 @@ impl Simulation<'_> {
         self.waiting.remove(&pod.uid);
         self.fruitless_retries = 0;
         self.meter.place(&pod);
-        if let Some(notice) = self.scheduler.notice(Outcome::Placed, &assignment, self.now) {
-            notice.deliver();
-        }
+        self.scheduler.report(Outcome::Placed, assignment);
     }
 }

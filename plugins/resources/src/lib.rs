@@ -61,6 +61,12 @@ impl Size for Resources {
     fn size(&self, review: &Review, _: &[History], _: &Bounds) -> Result<Vec<Sizing>, String> {
         // A resource that is set for the pod as a whole is shared by its containers.
         let pod = &review.pod_resources;
+        let is_above = |(name, cap): &(&String, &Quantity)| {
+            pod.request(name).max(pod.limit(name)) > Some(cap.amount(name))
+        };
+        if let Some((name, cap)) = self.caps.iter().find(is_above) {
+            return Err(format!("the pod's own {name} is above the cap of {cap}"));
+        }
         let mut names = self.names();
         names.retain(|name| pod.request(name).or(pod.limit(name)).is_none());
 
@@ -114,6 +120,16 @@ mod tests {
     #[test]
     fn a_pod_level_resource_is_left_alone() {
         assert_eq!(cpu(json!({}), json!({"limits": {"cpu": "1"}})), (None, None));
+    }
+
+    #[test]
+    fn a_pod_level_resource_is_no_way_round_the_cap() {
+        let pod = Review::of(&json!({"spec": {"resources": {"requests": {"cpu": 3}}}}));
+        let plugin = Resources::from_json(r#"{"caps": {"cpu": 2}}"#).unwrap();
+        assert_eq!(
+            plugin.size(&pod, &[], &Bounds::default()),
+            Err("the pod's own cpu is above the cap of 2".into())
+        );
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! Adds native sidecars, with what they need in the pod and its app containers.
 
-use berth_sdk::{Change, ContainerItem, ContainerRole, Inject, NewContainer, Plugin, Review};
+use std::collections::BTreeMap;
+
+use berth_sdk::{
+    Change, ContainerItem, ContainerRole, Inject, NewContainer, Plugin, Quantity, Review,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -32,6 +36,13 @@ struct Sidecar {
     env: Vec<Value>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Resources {
+    requests: BTreeMap<String, Quantity>,
+    limits: BTreeMap<String, Quantity>,
+}
+
 #[derive(Default, Deserialize, PartialEq)]
 enum When {
     #[default]
@@ -54,12 +65,42 @@ impl Plugin for Sidecars {
             require("mounts", &sidecar.mounts, "name")?;
             require("mounts", &sidecar.mounts, "mountPath")?;
             require("env", &sidecar.env, "name")?;
+            check_container(&sidecar.container)
+                .map_err(|problem| format!("sidecars[{index}].container: {problem}"))?;
             let name = &sidecar.container["name"];
             if settings.sidecars[..index].iter().any(|other| other.container["name"] == *name) {
                 return Err(format!("sidecars[{index}]: the name {name} is used twice"));
             }
         }
         Ok(settings)
+    }
+}
+
+/// Finds at load the slips that would otherwise fail every pod.
+fn check_container(container: &Value) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let name = container["name"].as_str().unwrap_or_default();
+    if name.len() > 63 || !name.chars().all(is_plain) || name.trim_matches('-') != name {
+        return Err(format!(
+            "{name:?} is not a valid name; use lower-case letters, digits and '-'"
+        ));
+    }
+    let list = |field: &str| container[field].as_array().into_iter().flatten();
+    let texts = list("command").chain(list("args")).chain(list("env").map(|each| &each["value"]));
+    if let Some(other) =
+        texts.chain([&container["image"]]).find(|text| !text.is_string() && !text.is_null())
+    {
+        return Err(format!("expected text, found {other}; put it in quotes"));
+    }
+    let resources = Option::<Resources>::deserialize(&container["resources"]);
+    let Resources { requests, limits } =
+        resources.map_err(|error| format!("resources: {error}"))?.unwrap_or_default();
+    match requests
+        .iter()
+        .find(|(name, request)| limits.get(*name).is_some_and(|limit| *request > limit))
+    {
+        Some((name, _)) => Err(format!("the {name} request is above its limit")),
+        None => Ok(()),
     }
 }
 
@@ -122,6 +163,22 @@ mod tests {
     #[test]
     fn a_container_of_the_same_name_is_left_alone() {
         assert_eq!(changes("Always", "", "ship"), 0);
+    }
+
+    #[test]
+    fn a_container_that_no_pod_could_take_fails_at_load() {
+        for (container, error) in [
+            (json!({"name": "S_x"}), "not a valid name"),
+            (json!({"name": "s", "args": [80]}), "found 80"),
+            (json!({"name": "s", "resources": {"requests": {"memory": "1GB"}}}), "not a quantity"),
+            (
+                json!({"name": "s", "resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}}),
+                "above its limit",
+            ),
+        ] {
+            let settings = json!({"sidecars": [{"container": container}]}).to_string();
+            assert!(Sidecars::from_json(&settings).err().unwrap().contains(error), "{error}");
+        }
     }
 
     #[test]

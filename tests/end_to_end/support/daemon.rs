@@ -16,7 +16,7 @@ pub struct Daemon {
     pub folder: TempDir,
     pub client: Client,
     pub process: Child,
-    flags: &'static [&'static str],
+    pub flags: &'static [&'static str],
 }
 
 fn serve(folder: &Path, flags: &[&str]) -> (Child, Client) {

@@ -48,7 +48,7 @@ pub fn public_data(folder: &str) -> Option<PathBuf> {
         let message = format!("SKIPPED {test}: no {folder} folder; see docs/testing.md");
         assert!(std::env::var_os("CI").is_none(), "{message}");
         // The test runner would hide what `eprintln!` prints.
-        writeln!(std::io::stderr(), "{message}").unwrap();
+        std::io::stderr().write_all(format!("{message}\n").as_bytes()).unwrap();
     }
     path
 }

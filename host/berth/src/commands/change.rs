@@ -35,8 +35,12 @@ fn read(files: &[PathBuf], namespace: &Namespace) -> Result<Vec<Document>> {
     Ok(all)
 }
 
-pub fn apply(arguments: &Apply, connect: impl FnOnce() -> Result<Client>) -> Result<ExitCode> {
-    let mut documents = read(&arguments.files, &arguments.namespace)?;
+pub fn apply(
+    arguments: &Apply,
+    namespace: &Namespace,
+    connect: impl FnOnce() -> Result<Client>,
+) -> Result<ExitCode> {
+    let mut documents = read(&arguments.files, namespace)?;
     // Policies go before the pods that they should apply to, wherever the files have them.
     documents.sort_by_key(|document| Kind::of(&document.object).ok().flatten());
     let client = connect()?;
@@ -47,9 +51,9 @@ pub fn apply(arguments: &Apply, connect: impl FnOnce() -> Result<Client>) -> Res
     }))
 }
 
-pub fn delete(arguments: &Delete, client: &Client) -> Result<ExitCode> {
+pub fn delete(arguments: &Delete, namespace: &Namespace, client: &Client) -> Result<ExitCode> {
     let mut deleted = Vec::new();
-    let status = for_each_reporting(doomed(arguments, client)?, |name| {
+    let status = for_each_reporting(doomed(arguments, namespace, client)?, |name| {
         let result = client.get(&name).and_then(|object| {
             client.delete(&name, arguments.grace_period).map(|()| object["metadata"]["uid"].clone())
         });
@@ -74,19 +78,19 @@ pub fn delete(arguments: &Delete, client: &Client) -> Result<ExitCode> {
     Ok(status)
 }
 
-fn doomed(arguments: &Delete, client: &Client) -> Result<Vec<ObjectName>> {
+fn doomed(arguments: &Delete, namespace: &Namespace, client: &Client) -> Result<Vec<ObjectName>> {
     let name_of = |object: &serde_json::Value| -> Result<ObjectName> {
         let (kind, metadata) =
             (Kind::of(object)?.context("berth holds no such kind")?, Metadata::of(object)?);
         Ok(ObjectName::new(kind, metadata.namespace(), &metadata.name))
     };
     if !arguments.files.is_empty() {
-        let documents = read(&arguments.files, &arguments.namespace)?.into_iter();
+        let documents = read(&arguments.files, namespace)?.into_iter();
         return documents
             .map(|Document { place, object }| name_of(&object).context(place))
             .collect();
     }
-    let namespace = arguments.namespace.name();
+    let namespace = namespace.name();
     match (targets::parse(&arguments.targets, namespace)?, arguments.all) {
         (Targets::Named(names), false) => Ok(names),
         (Targets::Every(kind), true) => {

@@ -7,11 +7,11 @@ use berth_objects::Kind;
 use berth_server::{Client, LogOptions};
 
 use super::targets::{self, Targets};
-use crate::cli::{Explain, Format, Get, Logs};
+use crate::cli::{Explain, Format, Get, Logs, Namespace};
 use crate::{output, render};
 
-pub fn get(arguments: &Get, client: &Client) -> Result<()> {
-    let (namespace, format) = (arguments.namespace.name(), arguments.output.format);
+pub fn get(arguments: &Get, namespace: &Namespace, client: &Client) -> Result<()> {
+    let (namespace, format) = (namespace.name(), arguments.output.format);
     let scope = Some(namespace).filter(|_| !arguments.all_namespaces);
     let (objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
         Targets::Named(names) => (
@@ -33,9 +33,13 @@ pub fn get(arguments: &Get, client: &Client) -> Result<()> {
     output::show(format, &shown, || table)
 }
 
-pub fn logs(Logs { pod, container, follow, previous, tail }: Logs, client: &Client) -> Result<()> {
-    let mut log =
-        client.log(&targets::pod(&pod)?, &LogOptions { container, follow, previous, tail })?;
+pub fn logs(
+    Logs { pod, container, follow, previous, tail }: Logs,
+    namespace: &Namespace,
+    client: &Client,
+) -> Result<()> {
+    let mut log = client
+        .log(&targets::pod(&pod, namespace)?, &LogOptions { container, follow, previous, tail })?;
     let (mut stdout, mut chunk) = (io::stdout().lock(), vec![0; 64 << 10]);
     loop {
         match log.read(&mut chunk).context("the daemon stopped sending the log")? {
@@ -47,7 +51,7 @@ pub fn logs(Logs { pod, container, follow, previous, tail }: Logs, client: &Clie
     }
 }
 
-pub fn explain(arguments: &Explain, client: &Client) -> Result<()> {
-    let explanation = client.explain(&targets::pod(&arguments.pod)?)?;
+pub fn explain(arguments: &Explain, namespace: &Namespace, client: &Client) -> Result<()> {
+    let explanation = client.explain(&targets::pod(&arguments.pod, namespace)?)?;
     output::show(arguments.output.format, &explanation, || render::explanation(&explanation))
 }

@@ -18,20 +18,20 @@ use berth_local::DataDir;
 use crate::cli::{Cli, Command, Plugin};
 use crate::output;
 
-pub fn run(Cli { command, data_dir }: Cli) -> Result<ExitCode> {
+pub fn run(Cli { command, data_dir, namespace }: Cli) -> Result<ExitCode> {
     let folder =
         || data_dir.clone().or_else(default_data_dir).and_then(|path| DataDir::new(&path).ok());
     let required = || folder().context("there is no home folder; name one with --data-dir");
     let client = || anyhow::Ok(required()?.connect()?);
     match command {
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
-        Command::Apply(arguments) => return change::apply(&arguments, client),
-        Command::Delete(arguments) => return change::delete(&arguments, &client()?),
+        Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),
+        Command::Delete(arguments) => return change::delete(&arguments, &namespace, &client()?),
         Command::Simulate(arguments) => simulate::run(&arguments, folder())?,
         Command::Serve(arguments) => serve::run(arguments, required()?)?,
-        Command::Get(arguments) => inspect::get(&arguments, &client()?)?,
-        Command::Logs(arguments) => inspect::logs(arguments, &client()?)?,
-        Command::Explain(arguments) => inspect::explain(&arguments, &client()?)?,
+        Command::Get(arguments) => inspect::get(&arguments, &namespace, &client()?)?,
+        Command::Logs(arguments) => inspect::logs(arguments, &namespace, &client()?)?,
+        Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &client()?)?,
         Command::Plugin(Plugin::Push { file }) => plugin::push(&plugin::read(&file)?, &client()?)?,
         Command::Plugin(Plugin::Bundled) => plugin::list_bundled()?,
         Command::CompilePlugin { memory_bytes, cpu_seconds } => {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use berth_objects::Kind;
 use berth_server::ObjectName;
 
-use crate::cli::PodName;
+use crate::cli::{Namespace, PodName};
 
 pub enum Targets {
     Every(Kind),
@@ -36,7 +36,7 @@ pub fn parse(words: &[String], namespace: &str) -> Result<Targets> {
     })
 }
 
-pub fn pod(PodName { words, namespace }: &PodName) -> Result<ObjectName> {
+pub fn pod(PodName { words }: &PodName, namespace: &Namespace) -> Result<ObjectName> {
     let joined = words.join("/");
     let (word, name) = joined.split_once('/').unwrap_or(("pod", &joined));
     if Kind::from_word(word) != Some(Kind::Pod) {

@@ -57,7 +57,7 @@ fn an_answer_cannot_reach_past_the_offer() {
 #[test]
 fn a_late_answer_takes_the_best_node_that_is_still_valid() {
     let events: [fn(&mut Engine); 3] = [
-        |engine| engine.restore(Arc::new(pod("other", 1000)), 0, GpuSet(0)),
+        |engine| engine.restore(Arc::new(pod("other", 1000)), 0, None),
         |engine| drop(engine.remove_node("a")),
         |engine| {
             engine.remove_node("a");

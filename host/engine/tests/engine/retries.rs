@@ -93,6 +93,16 @@ fn an_event_during_the_flight_is_not_missed() {
 }
 
 #[test]
+fn the_retry_of_a_failure_goes_behind_pods_that_came_meanwhile() {
+    let mut engine = engine([node("a", 1000, 0)]);
+    let request = ask(&mut engine, pod("slow", 1));
+    engine.enqueue(vec![Arc::new(pod("new", 1))]);
+    let failure = Verdict::Blocked { cause: "timeout".into(), retry_at: Some(1000) };
+    decide(&mut engine, request, &[opinion("x", 1.0, failure)]);
+    assert_eq!(drain(&mut engine, 5000)[0].pod.name, "new");
+}
+
+#[test]
 fn a_held_pod_waits_until_it_is_replaced() {
     let mut engine = engine([]);
     let gated = Pod { held: Some("gated".into()), ..pod("p", 1) };

@@ -75,7 +75,10 @@ fn remove(folder: &PodFolder) {
 }
 
 fn duties(state: &State) -> Vec<Duty> {
-    let placed = state.pods.iter().filter(|(_, record)| record.binding.is_some());
+    let placed = state
+        .pods
+        .iter()
+        .filter(|(_, record)| record.binding.is_some() || record.deletion.is_some());
     let open = placed.filter(|(_, record)| !record.has_ended() || record.deletion.is_some());
     let pause = state.shutting_down.then_some(Stop { grace_seconds: None, resumable: true });
     open.map(|(name, record)| Duty {
@@ -107,14 +110,14 @@ impl Launcher<'_> {
 
     /// Returns whether the pod still has, or is about to get, a supervisor.
     fn tend(&mut self, duty: &Duty) -> bool {
-        if self.resting.contains_key(&duty.uid) {
-            return false;
-        }
-        self.try_tend(duty).unwrap_or_else(|error| {
-            tracing::error!("{}: {error}", duty.name);
+        if !self.resting.contains_key(&duty.uid) {
+            match self.try_tend(duty) {
+                Ok(is_supervised) => return is_supervised,
+                Err(error) => tracing::error!("{}: {error}", duty.name),
+            }
             self.resting.insert(duty.uid.clone(), Instant::now());
-            false
-        })
+        }
+        duty.reported.as_ref().is_some_and(PodState::has_processes)
     }
 
     fn try_tend(&mut self, duty: &Duty) -> Result<bool, ApiError> {
@@ -127,7 +130,7 @@ impl Launcher<'_> {
             self.shared.change(|state| {
                 state.update_pod(&duty.name, |record| record.run = reported.clone())?;
                 if has_ended {
-                    state.release(&duty.uid);
+                    state.scheduler.release(&duty.uid);
                 }
                 Ok::<_, ApiError>(())
             })?;

@@ -11,16 +11,15 @@ mod policies;
 mod scheduling;
 mod status;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use berth_engine::Assignment;
 use berth_objects::{Kind, Metadata, PriorityClasses, decode, parse_node};
-use berth_policy::{Loader, Outcome, Scheduler};
+use berth_policy::{Loader, Scheduler};
 use berth_sandbox::{Limits, Sandbox};
 use berth_server::{ApiError, Backend, ObjectName};
 use parking_lot::{Condvar, Mutex};
@@ -28,6 +27,7 @@ use serde_json::Value;
 
 use self::pods::PodRecord;
 use self::policies::PolicyRecord;
+use crate::data_dir::is_locked;
 use crate::run::PodFolder;
 use crate::store::Store;
 use crate::{DataDir, Machine};
@@ -52,8 +52,6 @@ struct Shared {
     config: Config,
     node: Value,
     loader: Loader,
-    /// Held while a policy loads, so that loads end in the order they began. Taken before `state`.
-    loading: Mutex<()>,
     state: Mutex<State>,
     /// Signalled whenever `state` may hold work for either thread.
     changed: Condvar,
@@ -67,8 +65,6 @@ struct State {
     /// Namespaces and priority classes, which have no status.
     settings: BTreeMap<ObjectName, Value>,
     priority_classes: PriorityClasses,
-    /// What the observing plugins have yet to hear.
-    outcomes: VecDeque<(Outcome, Assignment)>,
     shutting_down: bool,
 }
 
@@ -80,7 +76,7 @@ impl Daemon {
         let sandbox =
             Sandbox::new(config.program.clone(), Some(&data_dir.cache()), config.limits.clone())?;
         let node = config.machine.node();
-        let mut scheduler = Scheduler::new(0, Default::default(), Default::default());
+        let mut scheduler = Scheduler::new(0, Default::default());
         scheduler
             .engine
             .set_node(Metadata::of(&node).and(parse_node(&node)).map_err(io::Error::other)?);
@@ -91,13 +87,11 @@ impl Daemon {
             policies: BTreeMap::new(),
             settings: BTreeMap::new(),
             priority_classes: PriorityClasses::default(),
-            outcomes: VecDeque::new(),
             shutting_down: false,
         };
-        state.restore().map_err(io::Error::other)?;
+        state.restore(data_dir).map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
             loader: Loader::new(sandbox, Some(data_dir.plugins())),
-            loading: Mutex::default(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             config,
@@ -140,8 +134,14 @@ impl Shared {
     }
 }
 
+impl AsMut<Scheduler> for State {
+    fn as_mut(&mut self) -> &mut Scheduler {
+        &mut self.scheduler
+    }
+}
+
 impl State {
-    fn restore(&mut self) -> Result<(), ApiError> {
+    fn restore(&mut self, data_dir: &DataDir) -> Result<(), ApiError> {
         for kind in [Kind::Namespace, Kind::PriorityClass] {
             for (name, object) in self.store.all(kind)? {
                 self.set_setting(name, Some(object))?;
@@ -150,7 +150,16 @@ impl State {
         for kind in [Kind::ClusterPolicy, Kind::Policy] {
             self.policies.extend(self.store.all(kind)?);
         }
-        for (name, record) in self.store.all(Kind::Pod)? {
+        // Pods that still run keep their room, whatever has become of the machine.
+        let (running, idle): (Vec<_>, Vec<_>) =
+            self.store.all::<PodRecord>(Kind::Pod)?.into_iter().partition(|(_, record)| {
+                is_locked(&PodFolder(data_dir.pods().join(&record.uid)).lock())
+            });
+        running.into_iter().try_for_each(|(name, record)| self.track_pod(name, record))?;
+        for (name, mut record) in idle {
+            if !record.has_ended() && !self.still_fits(&record)? {
+                record.binding = None;
+            }
             self.track_pod(name, record)?;
         }
         Ok(())
@@ -158,17 +167,14 @@ impl State {
 
     /// Puts a namespace or a priority class into effect, or with `None` out of it.
     fn set_setting(&mut self, name: ObjectName, object: Option<Value>) -> Result<(), ApiError> {
-        fn set<V>(map: &mut BTreeMap<String, V>, key: &str, value: Option<V>) {
-            map.remove(key);
-            map.extend(value.map(|value| (key.to_owned(), value)));
-        }
         if name.kind == Kind::Namespace {
             let labels =
                 object.as_ref().map(Metadata::of).transpose()?.map(|metadata| metadata.labels);
-            self.scheduler
-                .change_namespaces(|namespaces| set(&mut namespaces.0, &name.name, labels));
+            self.scheduler.engine.set_namespace(&name.name, labels);
         } else {
-            set(&mut self.priority_classes.0, &name.name, object.as_ref().map(decode).transpose()?);
+            let class = object.as_ref().map(decode).transpose()?;
+            self.priority_classes.0.remove(&name.name);
+            self.priority_classes.0.extend(class.map(|class| (name.name.clone(), class)));
         }
         self.settings.remove(&name);
         self.settings.extend(object.map(|object| (name, object)));

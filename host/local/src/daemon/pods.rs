@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use berth_admission::{Admission, Step};
 use berth_engine::{Explanation, Pod, Timestamp};
-use berth_objects::{FieldError, PodView};
-use berth_policy::Outcome;
+use berth_objects::{FieldError, GPU_INDICES_ANNOTATION, PodView};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,7 +13,7 @@ use uuid::Uuid;
 use super::backend::outcome;
 use super::{Shared, State};
 use crate::now;
-use crate::run::{GPU_INDICES_ANNOTATION, Plan, PodState};
+use crate::run::{Plan, PodState};
 
 /// The only node's id.
 const NODE: u32 = 0;
@@ -50,6 +49,11 @@ pub(super) struct Deletion {
 impl PodRecord {
     pub fn has_ended(&self) -> bool {
         self.run.as_ref().is_some_and(|run| run.phase.is_final())
+    }
+
+    /// It may be waiting again, if the machine has shrunk since.
+    fn was_placed(&self) -> bool {
+        self.binding.is_some() || self.run.is_some()
     }
 
     /// The admitted pod with its uid and what placement added.
@@ -138,7 +142,12 @@ impl State {
             Some(PodRecord { deletion: Some(_), .. }) => {
                 "is being deleted; apply it when it is gone"
             }
-            Some(PodRecord { binding: Some(_), .. }) if outcome != ApplyOutcome::Unchanged => {
+            Some(record) if record.was_placed() && outcome != ApplyOutcome::Unchanged => {
+                let mut as_shown = submitted.clone();
+                as_shown["metadata"]["uid"] = record.uid.as_str().into();
+                if as_shown == record.object() {
+                    return Ok(ApplyOutcome::Unchanged);
+                }
                 "has been placed and cannot be changed; delete it first"
             }
             _ => return Ok(outcome),
@@ -155,15 +164,29 @@ impl State {
         let engine = &mut self.scheduler.engine;
         match &record.binding {
             _ if record.has_ended() => {}
-            Some(binding) => {
-                engine.restore(record.to_engine()?, NODE, binding.gpus.iter().copied().collect())
-            }
+            Some(binding) => engine.restore(
+                record.to_engine()?,
+                NODE,
+                Some(binding.gpus.iter().copied().collect()),
+            ),
+            None if record.deletion.is_some() => {}
             None => engine.enqueue(vec![record.to_engine()?]),
         }
         if let Some(replaced) = self.pods.insert(name, record) {
             engine.remove_pod(&replaced.uid);
         }
         Ok(())
+    }
+
+    /// Whether the machine, as it is now, still has the room that a pod was given.
+    pub(super) fn still_fits(&self, record: &PodRecord) -> Result<bool, FieldError> {
+        let (engine, pod) = (&self.scheduler.engine, record.to_engine()?);
+        Ok(record.binding.as_ref().is_some_and(|Binding { node, gpus }| {
+            engine
+                .inventory()
+                .id_of(node)
+                .is_some_and(|id| engine.has_room(&pod, id, gpus.iter().copied().collect()))
+        }))
     }
 
     /// Stores the change, then makes it.
@@ -185,8 +208,12 @@ impl State {
         name: &ObjectName,
         grace_seconds: Option<u64>,
     ) -> Result<(), ApiError> {
-        if self.pods.get(name).ok_or_else(|| name.not_found())?.binding.is_none() {
+        let record = self.pods.get(name).ok_or_else(|| name.not_found())?;
+        if !record.was_placed() {
             return self.forget_pod(name);
+        }
+        if record.binding.is_none() {
+            self.scheduler.release(&record.uid);
         }
         // The launcher stops it, removes its folder and then forgets it.
         self.update_pod(name, |record| {
@@ -198,13 +225,8 @@ impl State {
     pub(super) fn forget_pod(&mut self, name: &ObjectName) -> Result<(), ApiError> {
         self.store.remove(name)?;
         if let Some(record) = self.pods.remove(name) {
-            self.release(&record.uid);
+            self.scheduler.release(&record.uid);
         }
         Ok(())
-    }
-
-    pub(super) fn release(&mut self, uid: &str) {
-        let released = self.scheduler.engine.remove_pod(uid);
-        self.outcomes.extend(released.map(|assignment| (Outcome::Released, assignment)));
     }
 }

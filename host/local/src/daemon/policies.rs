@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use berth_engine::Timestamp;
 use berth_objects::{FieldError, Kind, PluginRef, Policy};
-use berth_policy::{ActivePolicy, Mirrored, PolicyError};
+use berth_policy::{Fallbacks, Mirrored, NotReady};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -25,13 +26,15 @@ pub(super) struct PolicyRecord {
     /// How loading went. Each start of the daemon finds out anew.
     #[serde(skip)]
     pub load: Option<LoadResult>,
+    /// Held while it loads, so that its loads end in the order they began. Taken before the state.
+    #[serde(skip)]
+    loading: Arc<Mutex<()>>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct LoadResult {
     pub generation: u64,
-    /// A reason and a message.
-    pub error: Option<(&'static str, String)>,
+    pub error: Option<NotReady>,
 }
 
 impl PolicyRecord {
@@ -62,6 +65,7 @@ impl Shared {
                 object: Value::Null,
                 last_loaded: None,
                 load: None,
+                loading: Arc::default(),
             });
             record.generation += u64::from(record.object["spec"] != object["spec"]);
             record.object = object;
@@ -94,30 +98,34 @@ impl Shared {
     /// Loads what was last applied, with no lock on the state, and swaps it in. Returns what went
     /// wrong, if anything did.
     fn reconcile(&self, name: &ObjectName) -> Result<Option<String>, ApiError> {
-        let _loading = self.loading.lock();
+        let loading = self
+            .state
+            .lock()
+            .policies
+            .get(name)
+            .map(|record| record.loading.clone())
+            .unwrap_or_default();
+        let _loading = loading.lock();
         let record = self.state.lock().policies.get(name).cloned();
         let Some(record) = record.filter(|record| !record.is_serving()) else { return Ok(None) };
         let policy = record.policy()?;
-        let (active, error) = match self.load(policy.clone()) {
-            Ok(active) => (active, None),
-            Err(error) => {
-                let fallback = self.fallback(name, &record, policy, &error)?;
-                let effect = match fallback.plugin() {
-                    Some(plugin) => format!("sha256:{} still serves", plugin.sha256()),
-                    None => format!(
-                        "its failurePolicy, {:?}, applies to the pods that it matches",
-                        fallback.policy.spec.failure_policy
-                    ),
-                };
-                (fallback, Some((error.reason(), format!("{error}; {effect}"))))
-            }
+        let fallbacks = Fallbacks {
+            serving: self.state.lock().scheduler.policies().get(&policy.id()).cloned(),
+            last_loaded: record
+                .last_loaded
+                .as_ref()
+                .map(|object| Policy::parse(name.kind, object))
+                .transpose()?,
         };
+        let (active, error) = self.loader.prepare_swap(policy, fallbacks, |active| {
+            Mirrored::warm_up(active, self.state.lock().scheduler.engine.inventory())
+        });
         match &error {
             None => tracing::info!(sha256 = %active.reference.sha256, "{name} is serving"),
-            Some((_, problem)) => tracing::warn!("{name} is not ready: {problem}"),
+            Some(problem) => tracing::warn!("{name} is not ready: {}", problem.message),
         }
         self.change(|state| {
-            let is_same = |now: &&mut PolicyRecord| now.created_at == record.created_at;
+            let is_same = |now: &&mut PolicyRecord| Arc::ptr_eq(&now.loading, &loading);
             let Some(current) = state.policies.get_mut(name).filter(is_same) else {
                 return Ok(None);
             };
@@ -129,35 +137,8 @@ impl Shared {
             }
             *current = changed;
             state.scheduler.change_policies(|policies| policies.insert(active));
-            Ok(error.map(|(_, problem)| problem))
+            Ok(error.map(|problem| problem.message))
         })
-    }
-
-    /// Returns the policy with its copy of the nodes already made.
-    fn load(&self, policy: Policy) -> Result<Arc<ActivePolicy>, PolicyError> {
-        let active = Arc::new(self.loader.load(policy)?);
-        let mirrored = Mirrored::warm_up(&active, self.state.lock().scheduler.engine.inventory());
-        mirrored.map(Mirrored::catch_up).transpose()?;
-        Ok(active)
-    }
-
-    /// What serves in place of a spec that does not load.
-    fn fallback(
-        &self,
-        name: &ObjectName,
-        record: &PolicyRecord,
-        policy: Policy,
-        error: &PolicyError,
-    ) -> Result<Arc<ActivePolicy>, ApiError> {
-        let serving = self.state.lock().scheduler.policies().get(&policy.id()).cloned();
-        let earlier = record
-            .last_loaded
-            .as_ref()
-            .map(|object| Policy::parse(name.kind, object))
-            .transpose()?;
-        let working =
-            serving.filter(|active| active.plugin().is_some()).or_else(|| self.load(earlier?).ok());
-        Ok(working.unwrap_or_else(|| Arc::new(ActivePolicy::unloaded(policy, error.to_string()))))
     }
 }
 

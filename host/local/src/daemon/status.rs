@@ -2,7 +2,7 @@
 
 use berth_engine::{Load, Timestamp};
 use berth_objects::{ContainerRole, PodView};
-use berth_policy::PolicySet;
+use berth_policy::{NotReady, PolicySet};
 use berth_quantity::Quantity;
 use serde_json::{Map, Value, json};
 
@@ -98,24 +98,11 @@ pub(super) fn policy(record: &PolicyRecord, policies: &PolicySet) -> Value {
     let mut object = record.object.clone();
     object["metadata"]["creationTimestamp"] = time(record.created_at);
     object["metadata"]["generation"] = record.generation.into();
-    let load = record.load.as_ref();
-    let ready =
-        match load.filter(|load| load.generation == record.generation).map(|load| &load.error) {
-            None => condition("Ready", false, Some("Loading"), None),
-            Some(None) => condition("Ready", true, Some("Loaded"), None),
-            Some(Some((reason, message))) => condition("Ready", false, Some(reason), Some(message)),
-        };
+    let loading = NotReady { reason: "Loading", message: "the plugin is being loaded".into() };
+    let current = record.load.as_ref().filter(|load| load.generation == record.generation);
+    let problem = current.map_or(Some(&loading), |load| load.error.as_ref());
     let active = record.policy().ok().and_then(|policy| policies.get(&policy.id()));
-    let (plugin, failures) =
-        (active.and_then(|a| a.plugin()), active.map(|a| a.failures()).unwrap_or_default());
-    object["status"] = without_nulls(json!({
-        "activeSha256": plugin.map(|plugin| plugin.sha256()),
-        "hooks": plugin.map(|plugin| plugin.hooks().iter().map(|hook| hook.name()).collect::<Vec<_>>()),
-        "observedGeneration": load.map(|load| load.generation),
-        "conditions": [ready],
-        "failures": failures.count,
-        "lastFailure": failures.last,
-    }));
+    object["status"] = berth_policy::status(active.map(AsRef::as_ref), record.generation, problem);
     object
 }
 

@@ -144,7 +144,11 @@ impl Container {
                     stopping: None,
                 });
             }
-            Err(error) => self.end(128, "StartError", Some(error.to_string()), false),
+            Err(error) => {
+                // The log is where people look first.
+                std::fs::write(log(self.state.restarts), format!("berth: {error}\n")).ok();
+                self.end(128, "StartError", Some(error.to_string()), false);
+            }
         }
     }
 
@@ -249,18 +253,17 @@ impl Container {
         processes::kill_container(&self.uid, &self.plan.name);
         let failed_probe = stopping.as_ref().is_some_and(|stopping| stopping.failed_probe);
         let message = failed_probe.then(|| "its startup probe failed".into());
-        self.end(code, if code == 0 { "Completed" } else { "Error" }, message, stopping.is_some());
+        self.end(code, if code == 0 { "Completed" } else { "Error" }, message, failed_probe);
     }
 
-    /// A container that was stopped has not finished its work, whatever its exit code.
-    fn end(&mut self, exit_code: i32, reason: &str, message: Option<String>, was_stopped: bool) {
+    fn end(&mut self, exit_code: i32, reason: &str, message: Option<String>, failed_probe: bool) {
         let Status::Running { started_at, .. } = self.state.status else { return };
         let ended =
             Ended { exit_code, reason: reason.into(), message, started_at, finished_at: now() };
         let restarts = match (self.plan.role, self.restart_policy) {
             (ContainerRole::Sidecar, _) | (ContainerRole::App, RestartPolicy::Always) => true,
             (_, RestartPolicy::Never) => false,
-            _ => exit_code != 0 || was_stopped,
+            _ => exit_code != 0 || failed_probe,
         };
         if ended.finished_at.saturating_sub(started_at) > STABLE_RUN_MS {
             self.backoff = FIRST_BACKOFF;

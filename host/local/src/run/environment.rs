@@ -16,8 +16,8 @@ pub(super) const NO_CONFIG_MAPS: &str = "local mode has no ConfigMaps or Secrets
 const INHERITED: [&str; 9] =
     ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "LD_LIBRARY_PATH"];
 
-/// References can double a value at every step. Linux would refuse this much anyway.
-const MAX_BYTES: usize = 2 << 20;
+/// References can double a value at every step.
+const MAX_BYTES: usize = 512 << 10;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -103,7 +103,7 @@ pub(super) fn bounded(words: impl Iterator<Item = String>) -> Result<Vec<String>
 fn within_limit(bytes: &mut usize, more: &str) -> Result<(), FieldError> {
     *bytes += more.len();
     let problem =
-        || format!("its command or environment expands to more than {} MiB", MAX_BYTES >> 20);
+        || format!("its command or environment expands to more than {} KiB", MAX_BYTES >> 10);
     if *bytes > MAX_BYTES { Err(FieldError::new("", problem())) } else { Ok(()) }
 }
 

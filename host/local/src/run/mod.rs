@@ -13,6 +13,6 @@ mod state;
 mod supervisor;
 
 pub(crate) use folder::PodFolder;
-pub(crate) use plan::{GPU_INDICES_ANNOTATION, Plan};
+pub(crate) use plan::Plan;
 pub(crate) use state::{ContainerState, Ended, Phase, PodState, Status, Stop};
 pub use supervisor::{SUPERVISE_COMMAND, supervise};

@@ -10,9 +10,8 @@ use serde_json::Value;
 use super::PodFolder;
 use super::environment::{self, Environment, Sources, expand};
 
-/// The devices that berth chose, as in `CUDA_VISIBLE_DEVICES`.
-pub(crate) const GPU_INDICES_ANNOTATION: &str = "berth.dev/gpu-indices";
-
+/// Of containers, and of volumes, each of which adds a variable to every container.
+const MAX_PARTS: usize = 64;
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,6 +74,7 @@ struct Spec {
     volumes: Vec<Volume>,
     termination_grace_period_seconds: Option<u64>,
     active_deadline_seconds: Option<u64>,
+    security_context: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,6 +89,7 @@ struct Container {
     liveness_probe: Option<Value>,
     readiness_probe: Option<Value>,
     lifecycle: Lifecycle,
+    security_context: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -128,6 +129,16 @@ impl Plan {
     ) -> Result<Self, FieldError> {
         let view = PodView::parse(pod)?;
         let spec: Spec = decode(&pod["spec"]).map_err(|error| error.under("spec"))?;
+        if view.containers().count().max(spec.volumes.len()) > MAX_PARTS {
+            return Err(FieldError::new(
+                "spec",
+                format!("local mode takes up to {MAX_PARTS} containers and volumes"),
+            ));
+        }
+        let names_a_user =
+            |context: &Value| !context["runAsUser"].is_null() || context["runAsNonRoot"] == true;
+        let sets_user = names_a_user(&spec.security_context)
+            || spec.containers.iter().any(|each| names_a_user(&each.security_context));
         let mut plan = Self {
             uid: view.metadata.uid.clone(),
             restart_policy: view.spec.restart_policy,
@@ -135,7 +146,9 @@ impl Plan {
             deadline_seconds: spec.active_deadline_seconds,
             empty_dirs: Vec::new(),
             containers: Vec::new(),
-            warnings: view.unapplied_rules().map(|rule| format!("{rule} is not applied")).collect(),
+            warnings: Vec::from_iter(
+                sets_user.then(|| "local mode runs every process as you".into()),
+            ),
         };
         let mut shared = environment::inherited();
         shared.insert("HOSTNAME".into(), view.metadata.name.clone());

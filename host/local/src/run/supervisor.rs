@@ -29,6 +29,8 @@ struct Supervisor {
     saved: PodState,
     saved_at: Instant,
     ending: Option<Ending>,
+    /// The last container that this supervisor has started. Those before it hold nothing up again.
+    reached: usize,
 }
 
 struct Ending {
@@ -60,7 +62,8 @@ pub fn supervise(folder: &Path, daemon_lock: &Path, orphan_seconds: u64) -> io::
         }
         let is_orphan = !has_daemon && daemon_seen.elapsed() >= seconds(orphan_seconds);
         if supervisor.tick(is_orphan || signalled.load(Ordering::Relaxed)) {
-            return supervisor.finish();
+            supervisor.finish();
+            break;
         }
         let is_busy = supervisor.saved_at.elapsed() < Duration::from_secs(1);
         std::thread::sleep(if is_busy { BUSY_TICK } else { IDLE_TICK });
@@ -79,7 +82,15 @@ impl Supervisor {
             Container::new(&plan, own, saved.containers.get(index).cloned().unwrap_or_default())
         };
         let containers = plan.containers.iter().cloned().enumerate().map(container).collect();
-        Ok(Self { folder, plan, containers, saved, saved_at: Instant::now(), ending: None })
+        Ok(Self {
+            folder,
+            plan,
+            containers,
+            saved,
+            saved_at: Instant::now(),
+            ending: None,
+            reached: 0,
+        })
     }
 
     /// Returns whether the pod has stopped.
@@ -164,13 +175,12 @@ impl Supervisor {
             if self.containers[index].is_due() && !self.start(index) {
                 return;
             }
-            let (container, later) = (&self.containers[index], &self.containers[index + 1..]);
+            let container = &self.containers[index];
             let lets_the_next_start = match container.plan.role {
                 ContainerRole::App => true,
                 ContainerRole::Init => container.final_code() == Some(0),
                 ContainerRole::Sidecar => {
-                    container.has_been_ready_for(SIDECAR_LEAD)
-                        || later.iter().any(|each| each.state.status != Status::NotStarted)
+                    container.has_been_ready_for(SIDECAR_LEAD) || index < self.reached
                 }
             };
             if !lets_the_next_start {
@@ -186,13 +196,14 @@ impl Supervisor {
         let is_recorded = self.save(self.phase_so_far(), None).is_ok();
         if is_recorded {
             self.containers[index].spawn(&self.folder);
+            self.reached = self.reached.max(index);
         } else {
             self.containers[index].state = before;
         }
         is_recorded
     }
 
-    fn finish(&mut self) -> io::Result<()> {
+    fn finish(&mut self) {
         processes::kill_pod(&self.plan.uid);
         processes::reap().for_each(drop);
         let (phase, reason) =
@@ -200,7 +211,12 @@ impl Supervisor {
         if phase.is_some() {
             self.containers.iter_mut().for_each(Container::settle);
         }
-        self.save(phase.unwrap_or(self.phase_so_far()), reason)
+        // Without this record a finished run would count as lost, so it waits for room on the disk.
+        while self.save(phase.unwrap_or(self.phase_so_far()), reason).is_err()
+            && self.folder.exists()
+        {
+            std::thread::sleep(IDLE_TICK);
+        }
     }
 
     fn save(&mut self, phase: Phase, reason: Option<&str>) -> io::Result<()> {

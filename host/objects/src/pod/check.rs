@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::{Container, PodView, Quantities, Requirements, TolerationOperator};
+use crate::decode::misspelling_of;
 use crate::meta::check_requirement;
 use crate::{FieldError, check_label};
 
@@ -24,6 +27,40 @@ pub(crate) fn check_resource_names(path: &str, amounts: &Quantities) -> Checked 
                 format!("ask for part of a GPU by the annotation {}", super::GPUS_ANNOTATION);
             format!("{name} must be a whole number; {shares}")
         })
+    })
+}
+
+/// Fields that belong one level in or out would otherwise pass as fields that berth does not know.
+pub(super) fn check_indentation(pod: &Value) -> Checked {
+    const OF_RESOURCES: [&str; 2] = ["requests", "limits"];
+    const OF_POD: [&str; 5] =
+        ["nodeSelector", "affinity", "tolerations", "volumes", "schedulerName"];
+    let check = |holder: &Value, path: &str, strangers: &[&str]| {
+        let mut inside =
+            holder["resources"].as_object().into_iter().flatten().map(|(field, _)| field);
+        if let Some(field) =
+            inside.find(|field| !OF_RESOURCES.contains(&field.as_str()) && *field != "claims")
+        {
+            let problem =
+                format!("unknown field {field:?}; amounts go under `requests` or `limits`");
+            return Err(FieldError::new(format!("{path}.resources"), problem));
+        }
+        OF_RESOURCES.iter().chain(strangers).try_for_each(|field| {
+            require(holder[field].is_null(), path, || {
+                format!("`{field}` does not belong here; check its indentation")
+            })
+        })
+    };
+    check(pod, "", &OF_POD)?;
+    check(
+        &pod["spec"],
+        "spec",
+        &["labels", "annotations", "nodeAffinity", "podAffinity", "podAntiAffinity"],
+    )?;
+    ["initContainers", "containers"].iter().try_for_each(|list| {
+        let mut containers = pod["spec"][list].as_array().into_iter().flatten().enumerate();
+        containers
+            .try_for_each(|(index, each)| check(each, &format!("spec.{list}[{index}]"), &OF_POD))
     })
 }
 
@@ -65,6 +102,22 @@ impl PodView {
         }
         spec.resources.check().map_err(|error| error.under("spec"))?;
         let whole_pod = spec.resources.effective_requests();
+        let is_shared = |name: &String| {
+            ["cpu", "memory"].contains(&name.as_str()) || name.starts_with("hugepages-")
+        };
+        require(whole_pod.keys().all(is_shared), "spec.resources", || {
+            "takes only cpu, memory and huge pages; ask for the rest in a container".into()
+        })?;
+        for key in self.metadata.annotations.keys() {
+            if let Some(meant) =
+                misspelling_of(key, &[super::GPUS_ANNOTATION, "berth.dev/sidecars"])
+            {
+                return Err(FieldError::new(
+                    "metadata.annotations",
+                    format!("unknown key {key:?}; write `{meant}`"),
+                ));
+            }
+        }
         check_within(
             "spec.resources",
             &self.container_requests(),

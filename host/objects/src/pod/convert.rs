@@ -5,11 +5,15 @@ use berth_engine::{
 };
 use berth_quantity::Quantity;
 
+use super::neighbours::pod_affinity;
 use super::{ContainerRole, PodView, TolerationOperator};
 use crate::{FieldError, GPU_RESOURCE};
 
 /// Asks for GPUs that berth manages: `2` whole ones, `0.5` of one, or `2x0.5` on two devices.
 pub const GPUS_ANNOTATION: &str = "berth.dev/gpus";
+
+/// The devices that berth chose, as in `CUDA_VISIBLE_DEVICES`.
+pub const GPU_INDICES_ANNOTATION: &str = "berth.dev/gpu-indices";
 
 /// The tenant of a namespace that no other tenant claims.
 const DEFAULT_TENANT: &str = "default";
@@ -38,7 +42,19 @@ impl PodView {
             affinity: self.node_affinity(),
             tolerations: spec.tolerations.iter().map(toleration).collect(),
             host_ports: self.host_ports(),
+            pod_affinity: pod_affinity(
+                &spec.affinity.pod_affinity,
+                &spec.affinity.pod_anti_affinity,
+                metadata,
+            ),
+            spread: spec
+                .topology_spread_constraints
+                .iter()
+                .map(|each| each.to_engine(metadata))
+                .collect(),
             held: self.held(),
+            // Only a cluster has volumes to follow, and pods that are being deleted.
+            ..Pod::default()
         }
     }
 

@@ -2,6 +2,8 @@
 
 mod check;
 mod convert;
+mod live;
+mod neighbours;
 mod requests;
 
 use std::collections::BTreeMap;
@@ -12,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use check::check_resource_names;
-pub use convert::GPUS_ANNOTATION;
+pub use convert::{GPU_INDICES_ANNOTATION, GPUS_ANNOTATION};
+pub use live::{EXPLANATION_ANNOTATION, LivePod};
 
 use crate::decode::unless_empty;
 use crate::{FieldError, Metadata, check_depth, decode};
@@ -42,7 +45,7 @@ pub struct PodSpec {
     node_selector: Labels,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
-    topology_spread_constraints: Vec<Value>,
+    topology_spread_constraints: Vec<neighbours::Constraint>,
     host_network: bool,
     scheduling_gates: Vec<Named>,
     resource_claims: Vec<Named>,
@@ -101,8 +104,8 @@ struct Port {
 #[serde(default, rename_all = "camelCase")]
 struct Affinity {
     node_affinity: NodeAffinity,
-    pod_affinity: BTreeMap<String, Value>,
-    pod_anti_affinity: BTreeMap<String, Value>,
+    pod_affinity: neighbours::Terms,
+    pod_anti_affinity: neighbours::Terms,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -147,6 +150,7 @@ impl PodView {
     /// Checks everything but the pod's own name and namespace, which a template lacks.
     pub fn parse(pod: &Value) -> Result<Self, FieldError> {
         check_depth(pod)?;
+        check::check_indentation(pod)?;
         let view: Self = decode(pod)?;
         view.check()?;
         Ok(view)
@@ -160,16 +164,5 @@ impl PodView {
                 _ => (ContainerRole::Init, container),
             });
         init.chain(self.spec.containers.iter().map(|container| (ContainerRole::App, container)))
-    }
-
-    /// Rules in the pod that the engine does not apply.
-    pub fn unapplied_rules(&self) -> impl Iterator<Item = &'static str> {
-        let spec = &self.spec;
-        let rules = [
-            ("pod affinity", spec.affinity.pod_affinity.is_empty()),
-            ("pod anti-affinity", spec.affinity.pod_anti_affinity.is_empty()),
-            ("topology spread", spec.topology_spread_constraints.is_empty()),
-        ];
-        rules.into_iter().filter(|(_, absent)| !absent).map(|(rule, _)| rule)
     }
 }

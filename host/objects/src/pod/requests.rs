@@ -18,7 +18,7 @@ fn add(total: &mut Quantities, more: &Quantities) {
     }
 }
 
-fn raise(peak: &mut Quantities, other: Quantities) {
+pub(super) fn raise(peak: &mut Quantities, other: Quantities) {
     for (name, amount) in other {
         let highest = peak.entry(name).or_default();
         *highest = amount.max(*highest);

@@ -73,6 +73,15 @@ fn gpus_are_asked_for_whole_or_in_shares() {
 #[test]
 fn an_error_names_the_field_and_the_fix() {
     for (spec, error) in [
+        ("containers: [{name: a, resources: {cpu: 1}}]", "amounts go under `requests` or `limits`"),
+        (
+            "containers: [{name: a, nodeSelector: {}}]",
+            "containers[0]: `nodeSelector` does not belong here",
+        ),
+        (
+            "containers: [{name: a}], resources: {limits: {nvidia.com/gpu: 1}}",
+            "takes only cpu, memory and huge pages",
+        ),
         ("containers: []", "spec.containers: at least one is required"),
         ("containers: [{name: a}, {name: a}]", "spec.containers[1].name: \"a\" is used twice"),
         ("containers: [{name: ../a}]", "spec.containers[0].name: \"../a\" is not a valid name"),

@@ -1,0 +1,117 @@
+//! The CustomResourceDefinitions of berth's own kinds.
+
+use serde_json::{Value, json};
+
+use crate::policy::MAX_WEIGHT;
+use crate::{API_VERSION, Kind};
+
+pub fn crds() -> Vec<Value> {
+    [Kind::ClusterPolicy, Kind::Policy].map(crd).into()
+}
+
+fn object(properties: Value, required: &[&str]) -> Value {
+    let mut schema = json!({"type": "object", "properties": properties});
+    if !required.is_empty() {
+        schema["required"] = required.into();
+    }
+    schema
+}
+
+fn described(description: &str, mut schema: Value) -> Value {
+    schema["description"] = description.into();
+    schema
+}
+
+fn anything() -> Value {
+    json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn selector() -> Value {
+    let text = json!({"type": "string"});
+    let operator = json!({"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]});
+    let mut requirement = object(
+        json!({"key": text, "operator": operator, "values": {"type": "array", "items": text}}),
+        &["key", "operator"],
+    );
+    requirement["x-kubernetes-validations"] = json!([{
+        "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "message": "In and NotIn take values; Exists and DoesNotExist take none",
+    }]);
+    let expressions = json!({"type": "array", "maxItems": 100, "items": requirement});
+    object(
+        json!({"matchLabels": {"type": "object", "additionalProperties": text}, "matchExpressions": expressions}),
+        &[],
+    )
+}
+
+fn spec() -> Value {
+    let mut plugin = object(
+        json!({
+            "bundled": {"type": "string", "description": "A plugin inside berth, by name."},
+            "sha256": {"type": "string", "pattern": "^(sha256:)?[0-9a-fA-F]{64}$", "description": "A pushed plugin."},
+            "from": {"type": "string", "description": "Has no effect."},
+        }),
+        &[],
+    );
+    plugin["x-kubernetes-validations"] = json!([{
+        "rule": "has(self.bundled) ? !has(self.sha256) && !has(self.from) : has(self.sha256)",
+        "message": "give either bundled or sha256",
+    }]);
+    let selectors =
+        object(json!({"namespaceSelector": selector(), "podSelector": selector()}), &[]);
+    let properties = json!({
+        "plugin": plugin,
+        "settings": described("The plugin's own settings, which it checks at load.", anything()),
+        "match": described("The pods that the policy acts on; all by default.", selectors),
+        "weight": {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT as u64, "description": "Multiplies its scores; 1 by default."},
+        "failurePolicy": {"type": "string", "enum": ["Fail", "Ignore"], "description": "What a failure does to a pod; Fail by default."},
+        "candidate": described("Has no effect.", anything()),
+    });
+    object(properties, &["plugin"])
+}
+
+fn status() -> Value {
+    let (text, count) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let condition = json!({"type": text, "status": text, "reason": text, "message": text, "lastTransitionTime": text});
+    let properties = json!({
+        "observedGeneration": count,
+        "activeSha256": described("The plugin that serves.", text.clone()),
+        "activeSpec": described("The last spec that loaded, which serves until another does.", anything()),
+        "hooks": {"type": "array", "items": text},
+        "failures": count,
+        "lastFailure": text,
+        "conditions": {"type": "array", "items": object(condition, &["type", "status"])},
+    });
+    object(properties, &[])
+}
+
+fn crd(kind: Kind) -> Value {
+    let (group, version) = API_VERSION.split_once('/').unwrap_or_default();
+    let column =
+        |name: &str, kind: &str, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{}.{group}", kind.plural())},
+        "spec": {
+            "group": group,
+            "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
+            "names": {"kind": kind.name(), "plural": kind.plural(), "singular": kind.name().to_lowercase(), "categories": ["berth"]},
+            "versions": [{
+                "name": version,
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": object(json!({"spec": spec(), "status": status()}), &["spec"])},
+                "additionalPrinterColumns": [
+                    column("Bundled", "string", ".spec.plugin.bundled"),
+                    column("Ready", "string", ".status.conditions[0].status"),
+                    column("Reason", "string", ".status.conditions[0].reason"),
+                    column("Failures", "integer", ".status.failures"),
+                    column("Age", "date", ".metadata.creationTimestamp"),
+                    column("Active", "string", ".status.activeSha256"),
+                ],
+            }],
+        },
+    })
+}

@@ -1,0 +1,149 @@
+//! A pod as a cluster reports it: with its status and its volumes, and never refused.
+
+use berth_engine::{ClaimRef, Disk, GpuSet, Pod};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{ContainerRole, GPU_INDICES_ANNOTATION, PodView, Quantities, Requirements};
+use crate::decode;
+
+/// The placement's record, kept on the pod.
+pub const EXPLANATION_ANNOTATION: &str = "berth.dev/explanation";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LivePod {
+    pub pod: Pod,
+    pub scheduler_name: String,
+    pub node: Option<String>,
+    /// The managed devices that it was given.
+    pub gpus: Option<GpuSet>,
+    pub nominated_node: Option<String>,
+    pub gated: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    resources: Option<Requirements>,
+    allocated_resources: Quantities,
+}
+
+fn items(json: &Value) -> impl Iterator<Item = &Value> {
+    json.as_array().into_iter().flatten()
+}
+
+fn text(json: &Value) -> Option<String> {
+    json.as_str().filter(|text| !text.is_empty()).map(String::from)
+}
+
+impl LivePod {
+    /// The API server has accepted the pod, so it takes its room even if berth cannot read all of it.
+    pub fn parse(object: &Value) -> Option<Self> {
+        let (mut view, problem) = match decode::<PodView>(object) {
+            Ok(view) => {
+                let problem = view.gpu_demand().err();
+                (view, problem)
+            }
+            Err(error) => (decode(&essentials(object)).ok()?, Some(error)),
+        };
+        view.apply_resizes(&object["status"]);
+        let mut pod = view.to_engine(view.metadata.uid.clone(), view.spec.priority.unwrap_or(0));
+        pod.held =
+            pod.held.or(problem.map(|problem| format!("berth cannot read the pod: {problem}")));
+        pod.terminating = !object["metadata"]["deletionTimestamp"].is_null();
+        for volume in items(&object["spec"]["volumes"]) {
+            pod.claims.extend(claim(&pod, volume));
+            pod.disks.extend(disks(volume));
+        }
+        // berth's own notes are no input to a decision, and a change to them is no change to the pod.
+        pod.annotations.remove(EXPLANATION_ANNOTATION);
+        let indices = pod.annotations.remove(GPU_INDICES_ANNOTATION).filter(|_| pod.gpus.managed);
+        let gpus = indices.map(|listed| {
+            listed.split(',').filter_map(|index| index.parse().ok()).collect::<GpuSet>()
+        });
+        Some(Self {
+            scheduler_name: text(&object["spec"]["schedulerName"]).unwrap_or_default(),
+            node: pod.node_name.take(),
+            gpus: gpus.filter(|gpus| gpus.len() == pod.gpus.count),
+            nominated_node: text(&object["status"]["nominatedNodeName"]),
+            gated: !view.spec.scheduling_gates.is_empty(),
+            pod,
+        })
+    }
+}
+
+/// Only what says how much room the pod takes.
+fn essentials(pod: &Value) -> Value {
+    let spec = &pod["spec"];
+    let amounts = |of: &Value| json!({"requests": of["resources"]["requests"], "limits": of["resources"]["limits"]});
+    let containers = |list: &str| -> Vec<Value> {
+        let bare = |each: &Value| {
+            let restart_policy = (each["restartPolicy"] == "Always").then_some("Always");
+            json!({"name": each["name"], "resources": amounts(each), "restartPolicy": restart_policy})
+        };
+        items(&spec[list]).map(bare).collect()
+    };
+    json!({"metadata": pod["metadata"], "spec": {
+        "containers": containers("containers"),
+        "initContainers": containers("initContainers"),
+        "resources": amounts(spec),
+        "overhead": spec["overhead"],
+        "nodeName": spec["nodeName"],
+        "priority": spec["priority"],
+    }})
+}
+
+impl PodView {
+    /// During a resize a container holds the most of what it wants, was granted and has.
+    fn apply_resizes(&mut self, status: &Value) {
+        let is_infeasible = items(&status["conditions"])
+            .any(|each| each["type"] == "PodResizePending" && each["reason"] == "Infeasible");
+        let reports =
+            items(&status["containerStatuses"]).chain(items(&status["initContainerStatuses"]));
+        for report in reports
+            .filter(|each| each["resources"].is_object())
+            .filter_map(|each| decode::<ContainerStatus>(each).ok())
+        {
+            if !self
+                .containers()
+                .any(|(role, each)| each.name == report.name && role != ContainerRole::Init)
+            {
+                continue;
+            }
+            let mut all = self.spec.containers.iter_mut().chain(&mut self.spec.init_containers);
+            let Some(container) = all.find(|each| each.name == report.name) else { continue };
+            let mut requests = if is_infeasible {
+                Quantities::new()
+            } else {
+                container.resources.effective_requests()
+            };
+            super::requests::raise(&mut requests, report.resources.unwrap_or_default().requests);
+            super::requests::raise(&mut requests, report.allocated_resources);
+            container.resources = Requirements { requests, ..Requirements::default() };
+        }
+    }
+}
+
+fn claim(pod: &Pod, volume: &Value) -> Option<ClaimRef> {
+    let ephemeral = volume["ephemeral"].is_object();
+    let name = match ephemeral {
+        true => format!("{}-{}", pod.name, volume["name"].as_str()?),
+        false => text(&volume["persistentVolumeClaim"]["claimName"])?,
+    };
+    Some(ClaimRef { key: format!("{}/{name}", pod.namespace), ephemeral })
+}
+
+fn disks(volume: &Value) -> Vec<Disk> {
+    let disk = |kind: &str, parts: &[&Value]| Disk {
+        id: format!("{kind} {}", json!(parts)),
+        shareable: kind != "awsElasticBlockStore" && volume[kind]["readOnly"] == true,
+    };
+    let named =
+        [("gcePersistentDisk", "pdName"), ("awsElasticBlockStore", "volumeID"), ("iscsi", "iqn")];
+    let named = named.into_iter().filter(|(kind, _)| volume[kind].is_object());
+    let rbd = &volume["rbd"];
+    let by_monitor =
+        items(&rbd["monitors"]).map(|monitor| disk("rbd", &[monitor, &rbd["pool"], &rbd["image"]]));
+    named.map(|(kind, field)| disk(kind, &[&volume[kind][field]])).chain(by_monitor).collect()
+}
