@@ -5,7 +5,10 @@ GUESTS := $(addprefix -p ,$(filter-out sdk quantity,$(notdir $(wildcard plugins/
 # Public traces and manifests for the tests that use them; see docs/testing.md.
 DATA ?= ../shared/data
 
-.PHONY: build demo test lint packing
+# Where Kubernetes' own programs are installed for the tests.
+TOOLS ?= $(HOME)/.cache/berth-test-tools
+
+.PHONY: build demo test lint packing crds
 
 # The build adds Rust's WebAssembly target itself if it is missing.
 build:
@@ -15,7 +18,11 @@ demo: build
 	deploy/demo.sh $(TARGET_DIR)/release/berth $(TARGET_DIR)/bundled/$(WASM)/plugin/spread.wasm
 
 test:
-	BERTH_TEST_DATA="$(abspath $(DATA))" cargo test --workspace --locked --no-fail-fast
+	tests/install-tools.sh "$(TOOLS)"
+	PATH="$(TOOLS)/bin:$$PATH" BERTH_TEST_DATA="$(abspath $(DATA))" cargo test --workspace --locked --no-fail-fast
+
+crds: build
+	$(TARGET_DIR)/release/berth crds > deploy/chart/crds/berth.yaml
 
 lint:
 	cargo fmt --all --check

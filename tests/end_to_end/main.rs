@@ -3,6 +3,7 @@
 
 mod admit;
 mod api;
+mod cluster;
 mod containment;
 mod crash;
 mod loading;

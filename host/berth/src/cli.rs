@@ -18,6 +18,12 @@ pub struct Cli {
     /// Where the daemon keeps its state and plugins [default: ~/.local/share/berth]
     #[arg(long, global = true, env = "BERTH_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+    /// Work against this cluster instead of this machine
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The cluster's namespace for berth's Lease and pushed plugins
+    #[arg(long, global = true, value_name = "NAME", default_value = berth_cluster::DEFAULT_SYSTEM_NAMESPACE)]
+    pub system_namespace: String,
     #[command(flatten)]
     pub namespace: Namespace,
 }
@@ -28,8 +34,12 @@ pub enum Command {
     Simulate(Simulate),
     /// Show the workloads in some files after admission under the policies in them
     Admit(Admit),
-    /// Run the daemon, with this machine as the node
+    /// Run the daemon, for a cluster or with this machine as the node
     Serve(Serve),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Show where `serve --observe` differed from other schedulers
+    Observations(Output),
     /// Create or change pods, policies, namespaces and priority classes
     Apply(Apply),
     /// List objects, or show some by name
@@ -151,9 +161,40 @@ impl PluginLimits {
 
 #[derive(Args)]
 pub struct Serve {
-    /// A loopback address for the API; port 0 takes any free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = loopback)]
+    /// The address for the API, on loopback unless it serves a cluster; port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = address)]
     pub listen: SocketAddr,
+    /// Write the log as JSON, one object a line
+    #[arg(long)]
+    pub log_json: bool,
+    #[command(flatten)]
+    pub local: Local,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub limits: PluginLimits,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "On a cluster")]
+pub struct Cluster {
+    /// Use the service account of the pod that berth runs in
+    #[arg(long)]
+    pub in_cluster: bool,
+    /// The schedulerName of the pods to place, and the name of the Lease
+    #[arg(long, value_name = "NAME", default_value = "berth")]
+    pub scheduler_name: String,
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(2..=3600))]
+    pub lease_duration: u32,
+    /// Write nothing, and journal what berth would do with other schedulers' pods
+    #[arg(long)]
+    pub observe: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "On this machine")]
+pub struct Local {
     /// The cores that pods may request [default: all]
     #[arg(long, value_name = "CORES")]
     pub cpus: Option<Quantity>,
@@ -172,16 +213,12 @@ pub struct Serve {
     /// How long pods keep running if the daemon is killed and not started again
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     pub orphan_timeout: u64,
-    #[command(flatten)]
-    pub limits: PluginLimits,
 }
 
-fn loopback(text: &str) -> Result<SocketAddr, String> {
-    match text.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>() {
-        Ok(address) if address.ip().is_loopback() => Ok(address),
-        Ok(_) => Err("the API runs commands as you, so it listens only on loopback".into()),
-        Err(_) => Err("write an address like 127.0.0.1:7070".into()),
-    }
+fn address(text: &str) -> Result<SocketAddr, String> {
+    text.replace("localhost:", "127.0.0.1:")
+        .parse()
+        .map_err(|_| "write an address like 127.0.0.1:7070".into())
 }
 
 fn label(text: &str) -> Result<(String, String), String> {

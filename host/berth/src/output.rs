@@ -1,7 +1,7 @@
 //! Everything that berth prints goes through here, so that names and messages stay text.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use serde::Serialize;
 use tabwriter::TabWriter;
@@ -30,9 +30,14 @@ pub fn show(
         Format::Json => serde_json::to_string_pretty(value)? + "\n",
         Format::Yaml => serde_saphyr::to_string(value)?,
     };
-    let mut stdout = BufWriter::new(io::stdout().lock());
-    stdout.write_all(written.as_bytes())?;
-    Ok(stdout.flush()?)
+    Ok(write(&written)?)
+}
+
+/// For JSON and YAML, which have their own escapes.
+pub fn write(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()
 }
 
 /// To standard error. There is nowhere left to report a failure to do so.

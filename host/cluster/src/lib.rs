@@ -1,1 +1,18 @@
+//! Kubernetes mode: the inventory is watched, and a decision is carried out by a Binding.
+//!
+//! All that must survive lives in the API server, so any replica can take over and a restart
+//! rebuilds the same state.
 
+mod api;
+mod daemon;
+mod journal;
+mod plugins;
+mod remote;
+
+pub use api::{Access, ApiError};
+pub use daemon::{Config, run};
+pub use journal::{Journal, Observation, Verdict};
+pub use remote::ClusterRemote;
+
+/// Where the Lease and pushed plugins are, unless a flag says otherwise.
+pub const DEFAULT_SYSTEM_NAMESPACE: &str = "berth-system";

@@ -84,6 +84,16 @@ pub struct NodeState {
     pub(crate) tie_rank: u64,
 }
 
+impl NodeState {
+    /// Whether the node has shrunk below its load in something that this resident needs.
+    pub fn is_overcommitted_for(&self, pod: &Pod) -> bool {
+        let mut needed = pod.requests.iter().filter(|(_, amount)| *amount > 0);
+        self.load.pods > self.node.max_pods
+            || needed
+                .any(|(name, _)| self.load.requested.get(name) > self.node.allocatable.get(name))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Inventory {
     seed: u64,

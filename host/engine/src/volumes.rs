@@ -106,7 +106,7 @@ impl<'a> Volumes<'a> {
         if !self.can_attach(id, node) {
             return broken("node(s) exceed max volume count");
         }
-        if !self.bound.iter().all(|volume| reaches(volume, node)) {
+        if !self.bound.iter().all(|volume| volume.reaches(node)) {
             return broken("node(s) didn't match PersistentVolume's node affinity");
         }
         let mut plan = Vec::new();
@@ -207,7 +207,7 @@ impl<'a> Waiting<'a> {
         let is_taken =
             |name: &String| earlier.iter().any(|plan| plan.volume.as_ref() == Some(name));
         let existing =
-            self.candidates.iter().find(|(name, volume)| !is_taken(name) && reaches(volume, node));
+            self.candidates.iter().find(|(name, volume)| !is_taken(name) && volume.reaches(node));
         match (self.selected_node, existing) {
             (Some(selected), _) if selected != node.name => return Err(NO_VOLUME),
             (None, Some((name, _))) => return Ok(binding(Some(name))),
@@ -249,8 +249,10 @@ fn attached<'a>(storage: &'a Storage, pod: &'a Pod) -> impl Iterator<Item = Atta
     })
 }
 
-fn reaches(volume: &Volume, node: &Node) -> bool {
-    volume.node_terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+impl Volume {
+    pub fn reaches(&self, node: &Node) -> bool {
+        self.node_terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+    }
 }
 
 fn is_in_zone(volume: &Volume, node: &Node) -> bool {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use berth_engine::{
-    Assignment, Decision, Engine, GpuSet, Opinion, Pod, Ranking, Refusal, Request, Step, Timestamp,
-    Verdict, stable_hash,
+    Assignment, Decision, Engine, GpuSet, NodeId, Opinion, Pod, Ranking, Refusal, Request, Step,
+    Timestamp, Verdict, stable_hash,
 };
 use berth_objects::{FailurePolicy, Namespaces};
 use berth_sandbox::wit::{observe, place, types};
@@ -117,6 +117,11 @@ impl Scheduler {
         }
     }
 
+    /// For a scheduler that stands by, and so calls no plugin.
+    pub fn drop_outcomes(&mut self) {
+        self.outcomes.clear();
+    }
+
     /// Forgets a pod, and reports the room that it held.
     pub fn release(&mut self, uid: &str) -> Option<Assignment> {
         self.engine.remove_pod(uid).inspect(|held| self.report(Outcome::Released, held.clone()))
@@ -181,6 +186,10 @@ impl Calls {
 }
 
 impl Consultation {
+    pub fn candidates(&self) -> &[NodeId] {
+        self.request.candidates()
+    }
+
     /// Calls each plugin once, and checks its answer.
     pub fn run(self) -> Answered {
         let Self { request, calls } = self;

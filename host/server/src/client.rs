@@ -24,6 +24,17 @@ pub enum ClientError {
     Answer(#[from] serde_json::Error),
 }
 
+/// What the command line works against: a local daemon or a cluster. See [`crate::Backend`].
+pub trait Remote {
+    fn apply(&self, object: &Value) -> Result<Applied, ClientError>;
+    fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError>;
+    fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ClientError>;
+    fn get(&self, name: &ObjectName) -> Result<Value, ClientError>;
+    fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError>;
+    fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError>;
+    fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError>;
+}
+
 pub struct Client {
     agent: Agent,
     base: String,
@@ -40,56 +51,6 @@ impl Client {
             base: format!("http://{address}/api/v1"),
             authorization: format!("Bearer {token}"),
         }
-    }
-
-    pub fn apply(&self, object: &Value) -> Result<Applied, ClientError> {
-        let body = object.to_string();
-        if body.len() > MAX_OBJECT_BYTES {
-            return Err(ClientError::Rejected(format!(
-                "it is over the limit of {} MiB",
-                MAX_OBJECT_BYTES >> 20
-            )));
-        }
-        json(self.signed(self.agent.post(self.url("objects"))).send(body))
-    }
-
-    pub fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError> {
-        json(self.signed(self.agent.post(self.url("plugins"))).send(component))
-    }
-
-    pub fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ClientError> {
-        let request = self.signed(self.agent.get(self.url(&format!("objects/{}", kind.plural()))));
-        let mut list: Value =
-            json(request.query_pairs(namespace.map(|own| ("namespace", own))).call())?;
-        Ok(serde_json::from_value(list["items"].take())?)
-    }
-
-    pub fn get(&self, name: &ObjectName) -> Result<Value, ClientError> {
-        json(self.about(name, None, Agent::get)?.call())
-    }
-
-    pub fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError> {
-        let grace = grace_seconds.map(|seconds| ("gracePeriodSeconds", seconds.to_string()));
-        body(self.about(name, None, Agent::delete)?.query_pairs(grace).call()).map(drop)
-    }
-
-    pub fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError> {
-        json(self.about(pod, Some("explanation"), Agent::get)?.call())
-    }
-
-    pub fn log(
-        &self,
-        pod: &ObjectName,
-        options: &LogOptions,
-    ) -> Result<impl Read + use<>, ClientError> {
-        let query = [
-            ("container", options.container.clone()),
-            ("follow", Some(options.follow.to_string())),
-            ("previous", Some(options.previous.to_string())),
-            ("tail", options.tail.map(|lines| lines.to_string())),
-        ];
-        let given = query.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        body(self.about(pod, Some("log"), Agent::get)?.query_pairs(given).call())
     }
 
     fn url(&self, path: &str) -> String {
@@ -114,6 +75,54 @@ impl Client {
             None => format!("objects/{}/{}", object.kind.plural(), object.name),
         };
         Ok(self.signed(method(&self.agent, self.url(&path))).query("namespace", &object.namespace))
+    }
+}
+
+impl Remote for Client {
+    fn apply(&self, object: &Value) -> Result<Applied, ClientError> {
+        let body = object.to_string();
+        if body.len() > MAX_OBJECT_BYTES {
+            return Err(ClientError::Rejected(format!(
+                "it is over the limit of {} MiB",
+                MAX_OBJECT_BYTES >> 20
+            )));
+        }
+        json(self.signed(self.agent.post(self.url("objects"))).send(body))
+    }
+
+    fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError> {
+        json(self.signed(self.agent.post(self.url("plugins"))).send(component))
+    }
+
+    fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ClientError> {
+        let request = self.signed(self.agent.get(self.url(&format!("objects/{}", kind.plural()))));
+        let mut list: Value =
+            json(request.query_pairs(namespace.map(|own| ("namespace", own))).call())?;
+        Ok(serde_json::from_value(list["items"].take())?)
+    }
+
+    fn get(&self, name: &ObjectName) -> Result<Value, ClientError> {
+        json(self.about(name, None, Agent::get)?.call())
+    }
+
+    fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError> {
+        let grace = grace_seconds.map(|seconds| ("gracePeriodSeconds", seconds.to_string()));
+        body(self.about(name, None, Agent::delete)?.query_pairs(grace).call()).map(drop)
+    }
+
+    fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError> {
+        json(self.about(pod, Some("explanation"), Agent::get)?.call())
+    }
+
+    fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError> {
+        let query = [
+            ("container", options.container.clone()),
+            ("follow", Some(options.follow.to_string())),
+            ("previous", Some(options.previous.to_string())),
+            ("tail", options.tail.map(|lines| lines.to_string())),
+        ];
+        let given = query.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        Ok(Box::new(body(self.about(pod, Some("log"), Agent::get)?.query_pairs(given).call())?))
     }
 }
 

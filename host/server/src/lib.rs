@@ -8,5 +8,5 @@ pub use api::{
     ApiError, Applied, ApplyOutcome, Backend, LogChunk, LogOptions, LogStream, ObjectName,
     PodExplanation, Pushed, list,
 };
-pub use client::{Client, ClientError};
+pub use client::{Client, ClientError, Remote};
 pub use routes::serve;

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use berth_server::Remote;
 pub use daemon::*;
 pub use serde_json::{Value, json};
 
@@ -39,18 +40,24 @@ pub fn hash_of(path: &str) -> String {
     berth_sandbox::sha256_hex(&std::fs::read(path).unwrap())
 }
 
-/// Outside CI, a test whose data is absent says so and passes.
+/// Outside CI, a test that cannot run says so and passes.
+pub fn skip(why: &str) {
+    let message = format!("SKIPPED {}: {why}; see docs/testing.md\n", test_name());
+    assert!(std::env::var_os("CI").is_none(), "{message}");
+    // The test runner would hide what `eprintln!` prints.
+    std::io::stderr().write_all(message.as_bytes()).unwrap();
+}
+
+pub fn test_name() -> String {
+    std::thread::current().name().unwrap_or_default().to_owned()
+}
+
 pub fn public_data(folder: &str) -> Option<PathBuf> {
     let path = std::env::var_os("BERTH_TEST_DATA").map(|root| Path::new(&root).join(folder));
-    let path = path.filter(|path| path.is_dir());
-    if path.is_none() {
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        let message = format!("SKIPPED {test}: no {folder} folder; see docs/testing.md");
-        assert!(std::env::var_os("CI").is_none(), "{message}");
-        // The test runner would hide what `eprintln!` prints.
-        std::io::stderr().write_all(format!("{message}\n").as_bytes()).unwrap();
-    }
-    path
+    path.filter(|path| path.is_dir()).or_else(|| {
+        skip(&format!("no {folder} folder"));
+        None
+    })
 }
 
 #[derive(Debug)]

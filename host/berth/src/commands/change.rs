@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use berth_objects::files::{Document, documents, sources};
 use berth_objects::{Kind, Metadata};
-use berth_server::{Applied, Client, ClientError, ObjectName};
+use berth_server::{Applied, ClientError, ObjectName, Remote};
 
 use super::for_each_reporting;
 use super::targets::{self, Targets};
@@ -38,7 +38,7 @@ fn read(files: &[PathBuf], namespace: &Namespace) -> Result<Vec<Document>> {
 pub fn apply(
     arguments: &Apply,
     namespace: &Namespace,
-    connect: impl FnOnce() -> Result<Client>,
+    connect: impl FnOnce() -> Result<Box<dyn Remote>>,
 ) -> Result<ExitCode> {
     let mut documents = read(&arguments.files, namespace)?;
     // Policies go before the pods that they should apply to, wherever the files have them.
@@ -51,7 +51,7 @@ pub fn apply(
     }))
 }
 
-pub fn delete(arguments: &Delete, namespace: &Namespace, client: &Client) -> Result<ExitCode> {
+pub fn delete(arguments: &Delete, namespace: &Namespace, client: &dyn Remote) -> Result<ExitCode> {
     let mut deleted = Vec::new();
     let status = for_each_reporting(doomed(arguments, namespace, client)?, |name| {
         let result = client.get(&name).and_then(|object| {
@@ -78,7 +78,11 @@ pub fn delete(arguments: &Delete, namespace: &Namespace, client: &Client) -> Res
     Ok(status)
 }
 
-fn doomed(arguments: &Delete, namespace: &Namespace, client: &Client) -> Result<Vec<ObjectName>> {
+fn doomed(
+    arguments: &Delete,
+    namespace: &Namespace,
+    client: &dyn Remote,
+) -> Result<Vec<ObjectName>> {
     let name_of = |object: &serde_json::Value| -> Result<ObjectName> {
         let (kind, metadata) =
             (Kind::of(object)?.context("berth holds no such kind")?, Metadata::of(object)?);

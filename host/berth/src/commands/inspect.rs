@@ -1,16 +1,18 @@
-//! `berth get`, `berth logs` and `berth explain`.
+//! `berth get`, `logs`, `explain` and `observations`.
 
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result};
+use berth_cluster::Journal;
+use berth_local::DataDir;
 use berth_objects::Kind;
-use berth_server::{Client, LogOptions};
+use berth_server::{LogOptions, Remote};
 
 use super::targets::{self, Targets};
 use crate::cli::{Explain, Format, Get, Logs, Namespace};
 use crate::{output, render};
 
-pub fn get(arguments: &Get, namespace: &Namespace, client: &Client) -> Result<()> {
+pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
     let (namespace, format) = (namespace.name(), arguments.output.format);
     let scope = Some(namespace).filter(|_| !arguments.all_namespaces);
     let (objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
@@ -36,7 +38,7 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &Client) -> Result<()
 pub fn logs(
     Logs { pod, container, follow, previous, tail }: Logs,
     namespace: &Namespace,
-    client: &Client,
+    client: &dyn Remote,
 ) -> Result<()> {
     let mut log = client
         .log(&targets::pod(&pod, namespace)?, &LogOptions { container, follow, previous, tail })?;
@@ -51,7 +53,16 @@ pub fn logs(
     }
 }
 
-pub fn explain(arguments: &Explain, namespace: &Namespace, client: &Client) -> Result<()> {
+pub fn explain(arguments: &Explain, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
     let explanation = client.explain(&targets::pod(&arguments.pod, namespace)?)?;
     output::show(arguments.output.format, &explanation, || render::explanation(&explanation))
+}
+
+pub fn observations(format: Format, data_dir: &DataDir) -> Result<()> {
+    let journal =
+        Journal::open(data_dir.path()).context("name the --data-dir of `berth serve --observe`")?;
+    let observations = journal.observations()?;
+    output::show(format, &observations, || {
+        render::observations(&observations, format == Format::Wide)
+    })
 }

@@ -13,26 +13,38 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use berth_cluster::{Access, ClusterRemote};
 use berth_local::DataDir;
+use berth_server::Remote;
 
 use crate::cli::{Cli, Command, Plugin};
 use crate::output;
 
-pub fn run(Cli { command, data_dir, namespace }: Cli) -> Result<ExitCode> {
+pub fn run(
+    Cli { command, data_dir, namespace, kubeconfig, system_namespace }: Cli,
+) -> Result<ExitCode> {
     let folder =
         || data_dir.clone().or_else(default_data_dir).and_then(|path| DataDir::new(&path).ok());
     let required = || folder().context("there is no home folder; name one with --data-dir");
-    let client = || anyhow::Ok(required()?.connect()?);
+    let access = kubeconfig.map(Access::Kubeconfig);
+    let client = || -> Result<Box<dyn Remote>> {
+        Ok(match &access {
+            Some(access) => Box::new(ClusterRemote::connect(access, &system_namespace)?),
+            None => Box::new(required()?.connect()?),
+        })
+    };
     match command {
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
         Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),
-        Command::Delete(arguments) => return change::delete(&arguments, &namespace, &client()?),
+        Command::Delete(arguments) => return change::delete(&arguments, &namespace, &*client()?),
         Command::Simulate(arguments) => simulate::run(&arguments, folder())?,
-        Command::Serve(arguments) => serve::run(arguments, required()?)?,
-        Command::Get(arguments) => inspect::get(&arguments, &namespace, &client()?)?,
-        Command::Logs(arguments) => inspect::logs(arguments, &namespace, &client()?)?,
-        Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &client()?)?,
-        Command::Plugin(Plugin::Push { file }) => plugin::push(&plugin::read(&file)?, &client()?)?,
+        Command::Serve(arguments) => serve::run(arguments, required()?, access, system_namespace)?,
+        Command::Crds => output::write(&serde_saphyr::to_string_multiple(&berth_objects::crds())?)?,
+        Command::Observations(output) => inspect::observations(output.format, &required()?)?,
+        Command::Get(arguments) => inspect::get(&arguments, &namespace, &*client()?)?,
+        Command::Logs(arguments) => inspect::logs(arguments, &namespace, &*client()?)?,
+        Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &*client()?)?,
+        Command::Plugin(Plugin::Push { file }) => plugin::push(&plugin::read(&file)?, &*client()?)?,
         Command::Plugin(Plugin::Bundled) => plugin::list_bundled()?,
         Command::CompilePlugin { memory_bytes, cpu_seconds } => {
             berth_sandbox::compile_in_this_process(memory_bytes, cpu_seconds)?;

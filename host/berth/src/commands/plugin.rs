@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use berth_sandbox::{Limits, LoadError, sha256_hex};
-use berth_server::{Client, Pushed};
+use berth_server::{Pushed, Remote};
 
 use crate::output;
 
@@ -19,7 +19,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(component)
 }
 
-pub fn push(component: &[u8], client: &Client) -> Result<()> {
+pub fn push(component: &[u8], client: &dyn Remote) -> Result<()> {
     let Pushed { sha256, problem } = client.push_plugin(component)?;
     if let Some(problem) = problem {
         output::warn(format_args!("it is stored, but will not load: {problem}"));

@@ -2,12 +2,14 @@
 
 mod explanation;
 mod objects;
+mod observations;
 mod report;
 
 use berth_engine::{GpuSet, PolicyRef};
 
 pub use explanation::{admission_step, explanation};
 pub use objects::objects;
+pub use observations::observations;
 pub use report::{report, skipped};
 
 /// As much of a hash as people compare.

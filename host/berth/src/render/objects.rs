@@ -82,8 +82,9 @@ fn pod(pod: &Value, wide: bool) -> Row {
         ("AGE", age(pod)),
     ];
     if wide {
+        let scheduled = items(&status["conditions"]).find(|each| each["type"] == "PodScheduled");
         row.push(("NODE", text(&pod["spec"]["nodeName"])));
-        row.push(("WAITS FOR", text(&status["conditions"][0]["message"])));
+        row.push(("WAITS FOR", text(scheduled.map_or(&Value::Null, |each| &each["message"]))));
     }
     row
 }

@@ -4,6 +4,7 @@ mod answers;
 mod invariants;
 mod retries;
 mod rules;
+mod surroundings;
 
 use std::sync::Arc;
 

@@ -1,0 +1,389 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterpolicies.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: ClusterPolicy
+    plural: clusterpolicies
+    singular: clusterpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.plugin.bundled
+      name: Bundled
+      type: string
+    - jsonPath: .status.conditions[0].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.failures
+      name: Failures
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.activeSha256
+      name: Active
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              candidate:
+                description: Has no effect.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              failurePolicy:
+                description: What a failure does to a pod; Fail by default.
+                enum:
+                - Fail
+                - Ignore
+                type: string
+              match:
+                description: The pods that the policy acts on; all by default.
+                properties:
+                  namespaceSelector:
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  podSelector:
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
+              plugin:
+                properties:
+                  bundled:
+                    description: A plugin inside berth, by name.
+                    type: string
+                  from:
+                    description: Has no effect.
+                    type: string
+                  sha256:
+                    description: A pushed plugin.
+                    pattern: ^(sha256:)?[0-9a-fA-F]{64}$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give either bundled or sha256
+                  rule: "has(self.bundled) ? !has(self.sha256) && !has(self.from) : has(self.sha256)"
+              settings:
+                description: The plugin's own settings, which it checks at load.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              weight:
+                description: Multiplies its scores; 1 by default.
+                maximum: 1000000
+                minimum: 0
+                type: number
+            required:
+            - plugin
+            type: object
+          status:
+            properties:
+              activeSha256:
+                description: The plugin that serves.
+                type: string
+              activeSpec:
+                description: The last spec that loaded, which serves until another does.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              failures:
+                type: integer
+              hooks:
+                items:
+                  type: string
+                type: array
+              lastFailure:
+                type: string
+              observedGeneration:
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: policies.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Policy
+    plural: policies
+    singular: policy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.plugin.bundled
+      name: Bundled
+      type: string
+    - jsonPath: .status.conditions[0].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.failures
+      name: Failures
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.activeSha256
+      name: Active
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              candidate:
+                description: Has no effect.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              failurePolicy:
+                description: What a failure does to a pod; Fail by default.
+                enum:
+                - Fail
+                - Ignore
+                type: string
+              match:
+                description: The pods that the policy acts on; all by default.
+                properties:
+                  namespaceSelector:
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  podSelector:
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn take values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
+              plugin:
+                properties:
+                  bundled:
+                    description: A plugin inside berth, by name.
+                    type: string
+                  from:
+                    description: Has no effect.
+                    type: string
+                  sha256:
+                    description: A pushed plugin.
+                    pattern: ^(sha256:)?[0-9a-fA-F]{64}$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give either bundled or sha256
+                  rule: "has(self.bundled) ? !has(self.sha256) && !has(self.from) : has(self.sha256)"
+              settings:
+                description: The plugin's own settings, which it checks at load.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              weight:
+                description: Multiplies its scores; 1 by default.
+                maximum: 1000000
+                minimum: 0
+                type: number
+            required:
+            - plugin
+            type: object
+          status:
+            properties:
+              activeSha256:
+                description: The plugin that serves.
+                type: string
+              activeSpec:
+                description: The last spec that loaded, which serves until another does.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              failures:
+                type: integer
+              hooks:
+                items:
+                  type: string
+                type: array
+              lastFailure:
+                type: string
+              observedGeneration:
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,88 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "berth.namespacedMetadata" . | nindent 2 }}
+spec:
+  replicas: {{ ternary 1 .Values.replicas .Values.observe }}
+  selector:
+    matchLabels:
+      {{- include "berth.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "berth.selector" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "berth.selector" . | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: berth
+          image: {{ printf "%s:%s" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --in-cluster
+            - --log-json
+            - --listen=0.0.0.0:8080
+            - --system-namespace={{ .Release.Namespace }}
+            - --scheduler-name={{ .Values.schedulerName }}
+            {{- if .Values.observe }}
+            - --observe
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: BERTH_DATA_DIR, value: /data}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - {name: data, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "berth.namespacedMetadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "berth.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "berth.namespacedMetadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "berth.selector" . | nindent 6 }}

@@ -1,0 +1,44 @@
+//! Where berth and another scheduler differ.
+
+use std::collections::BTreeMap;
+
+use berth_cluster::{Observation, Verdict};
+
+const DIFFERENCES_SHOWN: usize = 20;
+
+fn words(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Agrees => "agrees",
+        Verdict::PrefersAnother => "prefers another node",
+        Verdict::RulesOutTheirs => "rules their node out",
+        Verdict::WouldWait => "would keep it waiting",
+        Verdict::WouldPlace => "would place it",
+    }
+}
+
+/// The counts, then the most serious differences.
+pub fn observations(all: &[Observation], wide: bool) -> Vec<String> {
+    let mut counts: BTreeMap<Verdict, usize> = BTreeMap::new();
+    all.iter().for_each(|each| *counts.entry(each.verdict).or_default() += 1);
+    let mut lines =
+        vec![format!("Of {} by other schedulers, berth", super::counted(all.len(), "decision"))];
+    lines.extend(counts.iter().map(|(verdict, count)| format!("  {}\t{count}", words(*verdict))));
+
+    let mut differences: Vec<_> =
+        all.iter().filter(|each| each.verdict != Verdict::Agrees).collect();
+    differences.sort_by_key(|each| std::cmp::Reverse((each.verdict, each.time)));
+    if !differences.is_empty() {
+        lines.extend([String::new(), "POD\tTHEIRS\tOURS\tBERTH".into()]);
+    }
+    let row = |each: &&Observation| {
+        let [theirs, ours] =
+            [&each.their_node, &each.our_node].map(|node| node.as_deref().unwrap_or("-"));
+        let why =
+            each.decision.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+        format!("{}/{}\t{theirs}\t{ours}\t{}{why}", each.namespace, each.name, words(each.verdict))
+    };
+    lines.extend(
+        differences.iter().take(if wide { usize::MAX } else { DIFFERENCES_SHOWN }).map(row),
+    );
+    lines
+}

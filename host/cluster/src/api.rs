@@ -1,0 +1,116 @@
+//! Calls to the API server, as JSON.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How to reach the cluster.
+#[derive(Clone, Debug)]
+pub enum Access {
+    Kubeconfig(PathBuf),
+    InCluster,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    /// The server answered, and did not do it.
+    #[error("{message}")]
+    Status { code: u16, message: String },
+    /// The call may or may not have had its effect.
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+    #[error("cannot use the cluster's configuration: {0}")]
+    Config(String),
+}
+
+impl ApiError {
+    pub(crate) fn code(&self) -> Option<u16> {
+        if let Self::Status { code, .. } = self { Some(*code) } else { None }
+    }
+
+    /// Whether the same call may work in a moment.
+    pub(crate) fn is_transient(&self) -> bool {
+        self.code().is_none_or(|code| code == 429 || code >= 500)
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Status { code: status.code, message: status.message },
+            other => Self::Unreachable(other.to_string()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Api(pub kube::Client);
+
+/// The path of a collection, in one namespace or, for an empty one, in none.
+pub(crate) fn path(api_version: &str, namespace: &str, plural: &str) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    match namespace {
+        "" => format!("/{root}/{api_version}/{plural}"),
+        _ => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
+    }
+}
+
+pub(crate) fn pod_path(namespace: &str, name: &str) -> String {
+    format!("{}/{name}", path("v1", namespace, "pods"))
+}
+
+/// In the form of a Lease's and an Event's times.
+pub(crate) fn timestamp() -> String {
+    format!("{:.6}", jiff::Timestamp::now())
+}
+
+impl Api {
+    pub async fn connect(access: &Access) -> Result<Self, ApiError> {
+        let unusable = |error: &dyn std::fmt::Display| ApiError::Config(error.to_string());
+        let mut config = match access {
+            Access::InCluster => kube::Config::incluster().map_err(|error| unusable(&error))?,
+            Access::Kubeconfig(file) => {
+                let file = Kubeconfig::read_from(file).map_err(|error| unusable(&error))?;
+                let config =
+                    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+                config.map_err(|error| unusable(&error))?
+            }
+        };
+        // A hidden retry could start a bind after the lease has run out.
+        config.default_retry = false;
+        kube::Client::try_from(config).map(Self).map_err(|error| unusable(&error))
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
+        self.send(Method::GET, path, &Value::Null).await
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
+        self.send_as(method, path, "application/json", body).await
+    }
+
+    /// `style` is `merge`, `strategic-merge` or `json`.
+    pub async fn patch(&self, path: &str, style: &str, body: &Value) -> Result<Value, ApiError> {
+        self.send_as(Method::PATCH, path, &format!("application/{style}-patch+json"), body).await
+    }
+
+    pub async fn send_as(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<Value, ApiError> {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request =
+            Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let request = request.body(body).map_err(|error| ApiError::Config(error.to_string()))?;
+        let answer = tokio::time::timeout(TIMEOUT, self.0.request(request)).await;
+        Ok(answer.map_err(|_| ApiError::Unreachable(format!("no answer in {TIMEOUT:?}")))??)
+    }
+}

@@ -1,0 +1,107 @@
+//! What `/metrics` shows. Label values come from fixed sets and the names of policies.
+
+use std::time::Duration;
+
+use berth_engine::Decision;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::State;
+use crate::Verdict;
+
+type Counters = Family<[(&'static str, String); 1], Counter>;
+
+pub(super) struct Metrics {
+    decisions: Counters,
+    decision_seconds: Histogram,
+    binds: Counters,
+    policy_failures: Counters,
+    lists: Counters,
+    observations: Counters,
+}
+
+fn count(counters: &Counters, label: &'static str, value: &str) {
+    counters.get_or_create(&[(label, value.to_owned())]).inc();
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        Self {
+            decisions: Counters::default(),
+            decision_seconds: Histogram::new(exponential_buckets(25e-6, 2.0, 18)),
+            binds: Counters::default(),
+            policy_failures: Counters::default(),
+            lists: Counters::default(),
+            observations: Counters::default(),
+        }
+    }
+
+    pub fn decided(&self, decision: &Decision, took: Duration) {
+        let result = match decision.assignment {
+            Some(_) => "placed",
+            None if decision.explanation.lacks_a_node => "unschedulable",
+            None => "waiting",
+        };
+        count(&self.decisions, "result", result);
+        self.decision_seconds.observe(took.as_secs_f64());
+        for failed in decision.explanation.policies.iter().filter(|each| each.failure.is_some()) {
+            count(&self.policy_failures, "policy", &failed.by.policy);
+        }
+    }
+
+    pub fn bound(&self, succeeded: bool) {
+        count(&self.binds, "result", if succeeded { "bound" } else { "failed" });
+    }
+
+    pub fn listed(&self, resource: &str) {
+        count(&self.lists, "resource", resource);
+    }
+
+    pub fn observed(&self, verdict: Verdict) {
+        count(&self.observations, "verdict", &format!("{verdict:?}"));
+    }
+
+    pub fn text(&self, state: &State) -> String {
+        let mut registry = Registry::with_prefix("berth");
+        for (name, help, counters) in [
+            ("decisions", "Attempts to place a pod", &self.decisions),
+            ("binds", "Placements that were carried out or given up", &self.binds),
+            (
+                "policy_failures",
+                "Decisions in which a policy gave no answer",
+                &self.policy_failures,
+            ),
+            (
+                "lists",
+                "Whole lists of a resource, as at a start or after an expired watch",
+                &self.lists,
+            ),
+            ("observations", "Comparisons with another scheduler", &self.observations),
+        ] {
+            registry.register(name, help, counters.clone());
+        }
+        registry.register(
+            "decision_seconds",
+            "Time to decide for one pod",
+            self.decision_seconds.clone(),
+        );
+        let engine = &state.scheduler.engine;
+        for (name, help, value) in [
+            (
+                "leader",
+                "Whether this replica schedules",
+                usize::from(state.acting_term().is_some()),
+            ),
+            ("nodes", "Nodes in the inventory", engine.inventory().node_count()),
+            ("pending_pods", "Pods in the queue", engine.queued()),
+        ] {
+            registry.register(name, help, ConstGauge::new(value as i64));
+        }
+        let mut text = String::new();
+        encode(&mut text, &registry).map_or_else(|_| String::new(), |()| text)
+    }
+}

@@ -1,0 +1,190 @@
+//! The cluster daemon: watches feed one locked state, a thread decides, and tasks carry it out.
+//!
+//! The lock is held only for work in memory, never across a call to the API server.
+
+mod binder;
+mod claims;
+mod events;
+mod http;
+mod lease;
+mod metrics;
+mod nodes;
+mod observer;
+mod pods;
+mod policies;
+mod reporter;
+mod scheduling;
+mod watch;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use berth_policy::{Loader, Scheduler};
+use berth_sandbox::{PluginStore, Sandbox};
+use parking_lot::{Condvar, Mutex};
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, Semaphore};
+
+use self::lease::Term;
+use self::metrics::Metrics;
+use crate::api::Api;
+use crate::{Access, Journal};
+
+const CONCURRENT_BINDS: usize = 32;
+/// For conditions and events, which must not crowd out binds.
+const CONCURRENT_REPORTS: usize = 8;
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Config {
+    pub access: Access,
+    pub scheduler_name: String,
+    pub system_namespace: String,
+    pub lease_duration: Duration,
+    /// Compare with other schedulers, and write nothing.
+    pub observe: bool,
+    /// For the journal. It may be lost.
+    pub data_dir: PathBuf,
+    /// Holds copies of the cluster's plugins.
+    pub plugins: PluginStore,
+}
+
+struct Shared {
+    config: Config,
+    api: Api,
+    identity: String,
+    loader: Loader,
+    metrics: Metrics,
+    state: Mutex<State>,
+    /// Wakes the scheduling thread.
+    changed: Condvar,
+    policies_changed: Notify,
+    /// The number of the latest term of leadership. Each makes the pods be listed anew.
+    terms: tokio::sync::watch::Sender<u64>,
+    binds: Semaphore,
+    reports: Semaphore,
+}
+
+struct State {
+    scheduler: Scheduler,
+    nodes: BTreeMap<String, nodes::KnownNode>,
+    /// By uid.
+    pods: HashMap<String, pods::Tracked>,
+    /// The uids of the bound and assumed pods by node, whether or not that node is known.
+    bound: HashMap<String, BTreeSet<String>>,
+    policies: BTreeMap<String, policies::Record>,
+    /// The watches that have not finished their first list.
+    unsynced: BTreeSet<&'static str>,
+    /// Whether the watches have synced and the first policies have loaded. It stays true.
+    ready: bool,
+    term: Option<Term>,
+    /// The term in which the pods were last listed.
+    listed_in_term: u64,
+    journal: Option<Journal>,
+    /// Binds and reports that are under way.
+    busy: usize,
+    stopping: bool,
+}
+
+impl AsMut<Scheduler> for State {
+    fn as_mut(&mut self) -> &mut Scheduler {
+        &mut self.scheduler
+    }
+}
+
+impl State {
+    /// The term in which this replica may act now.
+    ///
+    /// A standby's watch can lag behind the last leader's binds, so a new leader first lists the
+    /// pods again.
+    fn acting_term(&self) -> Option<u64> {
+        let term = self.term.filter(|term| Instant::now() < term.valid_until)?;
+        (self.ready && self.listed_in_term == term.number).then_some(term.number)
+    }
+}
+
+impl Shared {
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state.lock());
+        self.changed.notify_one();
+        result
+    }
+
+    /// Runs a write that a clean shutdown waits for.
+    fn spawn_write(
+        self: &Arc<Self>,
+        state: &mut State,
+        write: impl Future<Output = ()> + Send + 'static,
+    ) {
+        state.busy += 1;
+        let shared = self.clone();
+        tokio::spawn(async move {
+            write.await;
+            shared.state.lock().busy -= 1;
+        });
+    }
+}
+
+/// Serves until `stop` completes, then finishes its binds and hands the Lease on.
+pub async fn run(
+    config: Config,
+    sandbox: Sandbox,
+    listener: TcpListener,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let state = State {
+        scheduler: Scheduler::new(0, Default::default()),
+        nodes: BTreeMap::new(),
+        pods: HashMap::new(),
+        bound: HashMap::new(),
+        policies: BTreeMap::new(),
+        unsynced: BTreeSet::new(),
+        ready: false,
+        term: None,
+        listed_in_term: 0,
+        journal: config.observe.then(|| Journal::create(&config.data_dir)).transpose()?,
+        busy: 0,
+        stopping: false,
+    };
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
+    let shared = Arc::new(Shared {
+        api: Api::connect(&config.access).await.map_err(io::Error::other)?,
+        identity: format!("{host}_{}", uuid::Uuid::new_v4()),
+        loader: Loader::new(sandbox, Some(config.plugins.clone())),
+        metrics: Metrics::new(),
+        state: Mutex::new(state),
+        changed: Condvar::new(),
+        policies_changed: Notify::new(),
+        terms: tokio::sync::watch::Sender::new(0),
+        binds: Semaphore::new(CONCURRENT_BINDS),
+        reports: Semaphore::new(CONCURRENT_REPORTS),
+        config,
+    });
+    tracing::info!(address = %listener.local_addr()?, identity = shared.identity, "starting");
+    watch::start_all(&shared);
+    let scheduling = tokio::task::spawn_blocking({
+        let shared = shared.clone();
+        move || scheduling::run(&shared)
+    });
+    let work = async {
+        stop.await;
+        shared.change(|state| state.stopping = true);
+        let began = Instant::now();
+        while shared.state.lock().busy > 0 && began.elapsed() < SHUTDOWN_PATIENCE {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::select! {
+        () = work => {}
+        // None of these ends by itself. If one does, a restart rebuilds everything.
+        Err(error) = scheduling => return Err(io::Error::other(error)),
+        ended = http::serve(shared.clone(), listener) => ended?,
+        () = policies::run(&shared) => {}
+        () = nodes::end_backoffs(&shared) => {}
+        () = lease::hold(&shared), if !shared.config.observe => {}
+    }
+    lease::release(&shared).await;
+    Ok(())
+}

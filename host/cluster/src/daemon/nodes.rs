@@ -1,0 +1,81 @@
+//! Nodes, and the back-off of those whose kubelet turns pods away.
+
+use std::time::{Duration, Instant};
+
+use berth_engine::Node;
+use berth_objects::live_node;
+use serde_json::Value;
+
+use super::watch::Change;
+use super::{Shared, State};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+/// This long after a back-off, the next one starts short again.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
+
+pub(super) struct KnownNode {
+    node: Node,
+    /// When the last back-off ends or ended, and its length.
+    backoff: Option<(Instant, Duration)>,
+}
+
+pub(super) fn parse(object: &Value) -> Option<Node> {
+    let (node, problem) = live_node(object)
+        .map_or_else(|error| (None, Some(error)), |(node, problem)| (Some(node), problem));
+    if let Some(problem) = problem {
+        tracing::warn!(node = %object["metadata"]["name"], "{problem}");
+    }
+    node
+}
+
+pub(super) fn apply(state: &mut State, change: Change<Node>) {
+    for (name, node) in change.each(state.nodes.keys()) {
+        let earlier = state.nodes.remove(&name);
+        let Some(node) = node else {
+            // A bind that is under way ends as it will, and its pod is counted if it lands.
+            state.scheduler.engine.remove_node(&name);
+            continue;
+        };
+        let backoff = earlier.as_ref().and_then(|earlier| earlier.backoff);
+        state.nodes.insert(name.clone(), KnownNode { node, backoff });
+        state.publish_node(&name);
+        if earlier.is_none() {
+            state.count_pods_on(&name);
+        }
+    }
+}
+
+pub(super) async fn end_backoffs(shared: &Shared) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        shared.change(|state| {
+            let nodes = state.scheduler.engine.inventory().nodes().map(|(_, each)| &each.node);
+            let names: Vec<String> =
+                nodes.filter(|node| node.backed_off).map(|node| node.name.clone()).collect();
+            names.iter().for_each(|name| state.publish_node(name));
+        });
+    }
+}
+
+impl State {
+    pub(super) fn back_off_node(&mut self, name: &str) {
+        let (Some(known), now) = (self.nodes.get_mut(name), Instant::now()) else { return };
+        let length = match known.backoff {
+            // The rest of the same burst.
+            Some((until, _)) if now < until => return,
+            Some((until, length)) if now < until + FORGIVEN_AFTER => MAX_BACKOFF.min(length * 2),
+            _ => FIRST_BACKOFF,
+        };
+        tracing::warn!(node = name, "its kubelet rejected a pod, so it gets none for {length:?}");
+        known.backoff = Some((now + length, length));
+        self.publish_node(name);
+    }
+
+    fn publish_node(&mut self, name: &str) {
+        if let Some(KnownNode { node, backoff }) = self.nodes.get(name) {
+            let backed_off = backoff.is_some_and(|(until, _)| Instant::now() < until);
+            self.scheduler.engine.set_node(Node { backed_off, ..node.clone() });
+        }
+    }
+}

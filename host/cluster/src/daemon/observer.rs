@@ -1,0 +1,66 @@
+//! `--observe`: decides for each pod just as another scheduler has, and records the difference.
+
+use berth_engine::{Decision, NodeScore};
+use berth_policy::{Turn, now};
+
+use super::pods::Seen;
+use super::reporter::UNSCHEDULABLE;
+use super::{Shared, State};
+use crate::{Observation, Verdict};
+
+/// Runs before the pod is counted on its node, so berth sees the cluster as the other scheduler did.
+/// Returns whether it touched the pod in the engine.
+pub(super) fn compare(
+    shared: &Shared,
+    state: &mut State,
+    before: Option<&Seen>,
+    seen: &Seen,
+) -> bool {
+    let is_unschedulable =
+        |seen: &Seen| seen.shown.as_ref().is_some_and(|shown| shown.reason == UNSCHEDULABLE);
+    let is_news = before.is_some_and(|before| {
+        before.node.is_none()
+            && (seen.node.is_some() || (is_unschedulable(seen) && !is_unschedulable(before)))
+    });
+    if !state.ready || !is_news {
+        return false;
+    }
+    let theirs = seen.node.as_ref().and_then(|name| state.scheduler.engine.inventory().id_of(name));
+    state.scheduler.engine.enqueue(vec![seen.pod.clone()]);
+    let (mut turn, mut theirs_passes) = (state.scheduler.begin(now()), false);
+    while let Some(Turn::Consult(consultation)) = turn {
+        theirs_passes = theirs.is_some_and(|id| consultation.candidates().contains(&id));
+        turn = state.scheduler.resume(consultation.run(), now());
+    }
+    state.scheduler.engine.remove_pod(&seen.pod.uid);
+    let Some(Turn::Decided(mut decisions)) = turn else { return true };
+    let Some(Decision { explanation: decision, .. }) = decisions.pop() else { return true };
+
+    let verdict = match (&seen.node, decision.best.first()) {
+        (None, None) => Verdict::Agrees,
+        (None, Some(_)) => Verdict::WouldPlace,
+        (Some(_), None) => Verdict::WouldWait,
+        (Some(node), Some(best))
+            if decision.best.iter().any(|each| each.node == *node && each.total == best.total) =>
+        {
+            Verdict::Agrees
+        }
+        _ if theirs_passes => Verdict::PrefersAnother,
+        _ => Verdict::RulesOutTheirs,
+    };
+    let observation = Observation {
+        time: now(),
+        namespace: seen.pod.namespace.clone(),
+        name: seen.pod.name.clone(),
+        scheduler: seen.scheduler_name.clone(),
+        their_node: seen.node.clone(),
+        our_node: decision.best.first().map(|NodeScore { node, .. }| node.clone()),
+        verdict,
+        decision,
+    };
+    shared.metrics.observed(verdict);
+    if let Some(Err(error)) = state.journal.as_ref().map(|journal| journal.append(&observation)) {
+        tracing::warn!("{error}");
+    }
+    true
+}

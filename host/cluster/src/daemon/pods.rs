@@ -1,0 +1,182 @@
+//! Every scheduler's pods: counted where they are bound, and queued if they are berth's.
+
+use std::sync::Arc;
+
+use berth_engine::{GpuSet, Pod, Timestamp};
+use berth_objects::LivePod;
+use serde_json::Value;
+
+use super::reporter::Report;
+use super::watch::Change;
+use super::{Shared, State, observer, reporter};
+
+/// A pod as the watch last showed it.
+pub(super) struct Seen {
+    pub pod: Arc<Pod>,
+    pub scheduler_name: String,
+    pub node: Option<String>,
+    gpus: Option<GpuSet>,
+    nominated_node: Option<String>,
+    /// The API server keeps the condition of such a pod itself.
+    pub gated: bool,
+    created: String,
+    pub resource_version: String,
+    /// What its condition says while it waits.
+    pub shown: Option<Report>,
+}
+
+pub(super) enum Sighting {
+    Live(Box<Seen>),
+    Ended { rejected_by_kubelet: bool },
+}
+
+pub(super) struct Tracked {
+    pub seen: Seen,
+    /// The node and devices of a bind that the watch has not shown yet.
+    pub assumed: Option<(String, GpuSet)>,
+    /// What its condition should say.
+    pub wanted: Option<Report>,
+    pub is_being_reported: bool,
+    pub failed_binds: u32,
+}
+
+pub(super) fn parse(object: &Value) -> Option<Sighting> {
+    let (metadata, status) = (&object["metadata"], &object["status"]);
+    let text = |json: &Value| json.as_str().unwrap_or_default().to_owned();
+    if matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) {
+        return Some(Sighting::Ended {
+            rejected_by_kubelet: text(&status["message"]).starts_with("Pod was rejected"),
+        });
+    }
+    let Some(LivePod { pod, scheduler_name, node, gpus, nominated_node, gated }) =
+        LivePod::parse(object)
+    else {
+        tracing::error!(namespace = %metadata["namespace"], pod = %metadata["name"], "cannot read its requests");
+        return None;
+    };
+    Some(Sighting::Live(Box::new(Seen {
+        shown: node.is_none().then(|| Report::shown_on(object)).flatten(),
+        pod: Arc::new(pod),
+        scheduler_name,
+        node,
+        gpus,
+        nominated_node,
+        gated,
+        created: text(&metadata["creationTimestamp"]),
+        resource_version: text(&metadata["resourceVersion"]),
+    })))
+}
+
+pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Change<Sighting>) {
+    if let Change::All(_, term) = change {
+        state.listed_in_term = term;
+    }
+    let mut sightings = change.each(state.pods.keys());
+    // The queue is first come, first served, after a restart too.
+    sightings.sort_by_cached_key(|(_, sighting)| match sighting {
+        Some(Sighting::Live(seen)) => Some((seen.created.clone(), seen.pod.name.clone())),
+        _ => None,
+    });
+    for (uid, sighting) in sightings {
+        match sighting {
+            Some(Sighting::Live(seen)) => update(shared, state, *seen),
+            ended => {
+                let Some(Tracked { seen, .. }) = state.forget_pod(&uid) else { continue };
+                let is_rejected =
+                    matches!(ended, Some(Sighting::Ended { rejected_by_kubelet: true }));
+                if let Some(node) = seen
+                    .node
+                    .filter(|_| is_rejected && seen.scheduler_name == shared.config.scheduler_name)
+                {
+                    state.back_off_node(&node);
+                }
+            }
+        }
+    }
+}
+
+fn update(shared: &Arc<Shared>, state: &mut State, seen: Seen) {
+    let uid = seen.pod.uid.clone();
+    let earlier = state.pods.remove(&uid);
+    let is_same = earlier.as_ref().is_some_and(|Tracked { seen: old, .. }| {
+        (&old.pod, &old.node, &old.nominated_node) == (&seen.pod, &seen.node, &seen.nominated_node)
+    });
+    let was_observed = shared.config.observe
+        && observer::compare(shared, state, earlier.as_ref().map(|each| &each.seen), &seen);
+    let mut tracked = match earlier {
+        Some(earlier) => Tracked { seen, ..earlier },
+        None => {
+            Tracked { seen, assumed: None, wanted: None, is_being_reported: false, failed_binds: 0 }
+        }
+    };
+    if let Some(node) = &tracked.seen.node {
+        tracked.assumed.take().into_iter().for_each(|(assumed, _)| state.unlist(&assumed, &uid));
+        state.bound.entry(node.clone()).or_default().insert(uid.clone());
+        tracked.wanted = None;
+    }
+    let needs_counting = (!is_same || was_observed) && tracked.assumed.is_none();
+    state.pods.insert(uid.clone(), tracked);
+    if needs_counting {
+        state.place_or_queue(shared, &uid, None);
+    }
+    reporter::reconcile(shared, state, &uid);
+}
+
+impl State {
+    /// Gives the engine a pod that no bind is under way for.
+    pub(super) fn place_or_queue(
+        &mut self,
+        shared: &Shared,
+        uid: &str,
+        not_before: Option<Timestamp>,
+    ) {
+        let (Some(Tracked { seen, .. }), engine) = (self.pods.get(uid), &mut self.scheduler.engine)
+        else {
+            return;
+        };
+        let pod = seen.pod.clone();
+        engine.remove_pod(uid);
+        if let Some(node) = &seen.node {
+            engine
+                .inventory()
+                .id_of(node)
+                .into_iter()
+                .for_each(|id| engine.restore(pod.clone(), id, seen.gpus));
+        } else if !pod.terminating {
+            if seen.scheduler_name == shared.config.scheduler_name && !shared.config.observe {
+                engine.enqueue_for(vec![pod.clone()], not_before);
+            }
+            seen.nominated_node.iter().for_each(|node| engine.nominate(pod.clone(), node.clone()));
+        }
+    }
+
+    /// A node can appear after its pods, or come back while binds to it are under way.
+    pub(super) fn count_pods_on(&mut self, node: &str) {
+        let engine = &mut self.scheduler.engine;
+        let Some(id) = engine.inventory().id_of(node) else { return };
+        for tracked in
+            self.bound.get(node).into_iter().flatten().filter_map(|uid| self.pods.get(uid))
+        {
+            let gpus = tracked.assumed.as_ref().map(|(_, gpus)| *gpus).or(tracked.seen.gpus);
+            engine.restore(tracked.seen.pod.clone(), id, gpus);
+        }
+    }
+
+    pub(super) fn unlist(&mut self, node: &str, uid: &str) {
+        if self.bound.get_mut(node).is_some_and(|uids| uids.remove(uid) && uids.is_empty()) {
+            self.bound.remove(node);
+        }
+    }
+
+    fn forget_pod(&mut self, uid: &str) -> Option<Tracked> {
+        let tracked = self.pods.remove(uid)?;
+        tracked
+            .seen
+            .node
+            .iter()
+            .chain(tracked.assumed.iter().map(|(node, _)| node))
+            .for_each(|node| self.unlist(node, uid));
+        self.scheduler.release(uid);
+        Some(tracked)
+    }
+}

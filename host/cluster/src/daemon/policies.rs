@@ -1,0 +1,225 @@
+//! Every replica loads the policies, so that a standby is warm. The leader writes their status.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use berth_objects::{Kind, PluginRef, Policy};
+use berth_policy::{ActivePolicy, Fallbacks, Mirrored, NotReady};
+use berth_sandbox::{Hook, sha256_hex};
+use serde_json::{Value, json};
+
+use super::watch::Change;
+use super::{Shared, State};
+use crate::api::path;
+use crate::plugins;
+
+const TICK: Duration = Duration::from_secs(1);
+/// Keeps a climbing count of failures from becoming a flood of writes.
+const REST: Duration = Duration::from_millis(100);
+const FETCH_RETRY: Duration = Duration::from_secs(2);
+
+pub(super) struct Record {
+    kind: Kind,
+    object: Value,
+    is_loading: bool,
+    load: Option<Load>,
+}
+
+struct Load {
+    generation: u64,
+    problem: Option<NotReady>,
+    at: Instant,
+}
+
+impl Record {
+    fn generation(&self) -> u64 {
+        self.object["metadata"]["generation"].as_u64().unwrap_or(0)
+    }
+
+    fn needs_loading(&self) -> bool {
+        let awaits_a_push =
+            |problem: &NotReady| ["PluginNotFound", "HashMismatch"].contains(&problem.reason);
+        !self.is_loading
+            && self.load.as_ref().is_none_or(|load| {
+                load.generation != self.generation()
+                    || (load.problem.as_ref().is_some_and(awaits_a_push)
+                        && load.at.elapsed() > FETCH_RETRY)
+            })
+    }
+
+    /// The status to write, if it differs from the one stored.
+    fn new_status(&self, active: Option<&ActivePolicy>) -> Option<Value> {
+        let load = self.load.as_ref().filter(|load| load.generation == self.generation())?;
+        let (mut status, stored) = (
+            berth_policy::status(active, load.generation, load.problem.as_ref()),
+            &self.object["status"],
+        );
+        let serving =
+            if load.problem.is_none() { &self.object["spec"] } else { &stored["activeSpec"] };
+        if !serving.is_null() {
+            status["activeSpec"] = serving.clone();
+        }
+        let (ready, was) = (&mut status["conditions"][0], &stored["conditions"][0]);
+        let admits = |active: &ActivePolicy| {
+            [Hook::Inject, Hook::Size, Hook::Validate].iter().any(|hook| active.has(*hook))
+        };
+        if load.problem.is_none() && active.is_some_and(admits) {
+            ready["message"] = "its inject, size and validate hooks do not run on a cluster".into();
+        }
+        ready["lastTransitionTime"] = match &was["lastTransitionTime"] {
+            Value::String(time) if was["status"] == ready["status"] => time.as_str().into(),
+            _ => format!("{:.0}", jiff::Timestamp::now()).into(),
+        };
+        (status != *stored).then_some(status)
+    }
+}
+
+/// A spec that passed the schema but cannot be read matches every pod in its reach.
+fn parse(kind: Kind, object: &Value) -> (Policy, Option<NotReady>) {
+    Policy::parse(kind, object).map(|policy| (policy, None)).unwrap_or_else(|error| {
+        let text = |field: &str| object["metadata"][field].as_str().map(String::from);
+        let policy = Policy::for_plugin(
+            &text("name").unwrap_or_default(),
+            PluginRef::Bundled(String::new()),
+        );
+        (
+            Policy { namespace: text("namespace"), ..policy },
+            Some(NotReady { reason: "InvalidSpec", message: error.to_string() }),
+        )
+    })
+}
+
+pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Change<Value>) {
+    let known = state.policies.iter().filter(|(_, record)| record.kind == kind).map(|(id, _)| id);
+    for (id, object) in change.each(known) {
+        match (state.policies.get_mut(&id), object) {
+            (Some(record), Some(object))
+                if record.object["metadata"]["uid"] == object["metadata"]["uid"] =>
+            {
+                record.object = object
+            }
+            (_, Some(object)) => {
+                // Until it has loaded, the pods that it matches follow its failurePolicy.
+                let waiting =
+                    ActivePolicy::unloaded(parse(kind, &object).0, "it is being loaded".into());
+                state.scheduler.change_policies(|policies| policies.insert(waiting.into()));
+                state.policies.insert(id, Record { kind, object, is_loading: false, load: None });
+            }
+            (_, None) => {
+                state.policies.remove(&id);
+                state.scheduler.change_policies(|policies| policies.remove(&id));
+            }
+        }
+    }
+    shared.policies_changed.notify_one();
+}
+
+pub(super) async fn run(shared: &Arc<Shared>) {
+    loop {
+        tokio::time::timeout(TICK, shared.policies_changed.notified()).await.ok();
+        for (path, patch) in shared.change(|state| look_over(shared, state)) {
+            match shared.api.patch(&path, "json", &patch).await {
+                Err(error) if !matches!(error.code(), Some(404 | 409)) => {
+                    tracing::warn!("cannot write {path}: {error}")
+                }
+                _ => {}
+            }
+        }
+        tokio::time::sleep(REST).await;
+    }
+}
+
+/// Starts the loads that are due, and returns the statuses to write.
+fn look_over(shared: &Arc<Shared>, state: &mut State) -> Vec<(String, Value)> {
+    for (id, record) in state.policies.iter_mut().filter(|(_, record)| record.needs_loading()) {
+        record.is_loading = true;
+        tokio::spawn(load(shared.clone(), id.clone(), record.kind, record.object.clone()));
+    }
+    if !state.ready
+        && state.unsynced.is_empty()
+        && state.policies.values().all(|record| record.load.is_some())
+    {
+        tracing::info!("ready");
+        state.ready = true;
+    }
+    let records = state.policies.iter().filter(|_| state.acting_term().is_some());
+    let writes = records.filter_map(|(id, record)| {
+        let status = record.new_status(state.scheduler.policies().get(id).map(AsRef::as_ref))?;
+        let (namespace, name) = id.split_once('/').unwrap_or(("", id));
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": record.object["metadata"]["resourceVersion"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        Some((format!("{}/{name}/status", path(record.kind.api_version(), namespace, record.kind.plural())), patch))
+    });
+    writes.collect()
+}
+
+async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value) {
+    let (policy, invalid) = parse(kind, &object);
+    let last_loaded = Policy::parse(
+        kind,
+        &json!({"metadata": object["metadata"], "spec": object["status"]["activeSpec"]}),
+    )
+    .ok();
+    let unfetched = fetch(&shared, &policy).await.err();
+    if let Some(earlier) = &last_loaded {
+        fetch(&shared, earlier).await.ok();
+    }
+    tokio::task::spawn_blocking(move || {
+        let serving = shared.state.lock().scheduler.policies().get(&id).cloned();
+        let (active, problem) =
+            shared.loader.prepare_swap(policy, Fallbacks { serving, last_loaded }, |active| {
+                Mirrored::warm_up(active, shared.state.lock().scheduler.engine.inventory())
+            });
+        let problem = problem.map(|problem| invalid.or(unfetched).unwrap_or(problem));
+        shared.change(|state| {
+            let is_same = |record: &&mut Record| {
+                record.object["metadata"]["uid"] == object["metadata"]["uid"]
+            };
+            let Some(record) = state.policies.get_mut(&id).filter(is_same) else { return };
+            let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
+            let is_news = record
+                .load
+                .as_ref()
+                .is_none_or(|old| (old.generation, &old.problem) != (generation, &problem));
+            if is_news {
+                match &problem {
+                    None => {
+                        tracing::info!(policy = id, sha256 = %active.reference.sha256, "serving")
+                    }
+                    Some(problem) => tracing::warn!(policy = id, "not ready: {}", problem.message),
+                }
+                state.scheduler.change_policies(|policies| policies.insert(active));
+            }
+            (record.is_loading, record.load) =
+                (false, Some(Load { generation, problem, at: Instant::now() }));
+        });
+        shared.policies_changed.notify_one();
+    });
+}
+
+/// Copies a pushed plugin into the local store. One that is absent is left for the loader to report.
+async fn fetch(shared: &Shared, policy: &Policy) -> Result<(), NotReady> {
+    let (PluginRef::Sha256(hash), store) = (&policy.spec.plugin, &shared.config.plugins) else {
+        return Ok(());
+    };
+    if store.get(hash).is_ok() {
+        return Ok(());
+    }
+    let missing = |error: &dyn std::fmt::Display| NotReady {
+        reason: "PluginNotFound",
+        message: format!("cannot fetch the plugin: {error}"),
+    };
+    match plugins::fetch(&shared.api, &shared.config.system_namespace, hash)
+        .await
+        .map_err(|error| missing(&error))?
+    {
+        Some(bytes) if sha256_hex(&bytes) != *hash => Err(NotReady {
+            reason: "HashMismatch",
+            message: format!("the ConfigMap plugin-{hash} holds other bytes"),
+        }),
+        Some(bytes) => store.put(&bytes).map(drop).map_err(|error| missing(&error)),
+        None => Ok(()),
+    }
+}

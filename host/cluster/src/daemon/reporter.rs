@@ -1,0 +1,145 @@
+//! Keeps each waiting pod's condition, and its short explanation, in step with the last decision.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_engine::Explanation;
+use berth_objects::EXPLANATION_ANNOTATION;
+use serde_json::{Value, json};
+
+use super::{Shared, State, events};
+use crate::api::pod_path;
+
+/// Autoscalers buy a node for a pod with this reason.
+pub(super) const UNSCHEDULABLE: &str = "Unschedulable";
+const MAX_EXPLANATION_BYTES: usize = 8 << 10;
+const MAX_MESSAGE_BYTES: usize = 2 << 10;
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Report {
+    pub reason: String,
+    message: String,
+    explanation: String,
+}
+
+/// As JSON for an annotation, without the details if they are long.
+pub(super) fn short_form(explanation: &Explanation) -> String {
+    let whole = json!(explanation).to_string();
+    if whole.len() <= MAX_EXPLANATION_BYTES {
+        return whole;
+    }
+    json!({"reason": explanation.reason.as_deref().map(cut), "nodes": explanation.nodes})
+        .to_string()
+}
+
+fn cut(message: &str) -> &str {
+    &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]
+}
+
+impl Report {
+    pub fn of(explanation: &Explanation) -> Self {
+        Self {
+            reason: if explanation.lacks_a_node { UNSCHEDULABLE } else { "Waiting" }.into(),
+            message: cut(explanation.reason.as_deref().unwrap_or_default()).into(),
+            explanation: short_form(explanation),
+        }
+    }
+
+    pub fn failure(message: String) -> Self {
+        let explanation = Explanation { reason: Some(message), ..Explanation::default() };
+        Self { reason: "SchedulerError".into(), ..Self::of(&explanation) }
+    }
+
+    pub fn shown_on(pod: &Value) -> Option<Self> {
+        let condition = pod["status"]["conditions"]
+            .as_array()?
+            .iter()
+            .find(|each| each["type"] == "PodScheduled")?;
+        let text = |json: &Value| json.as_str().unwrap_or_default().to_owned();
+        let explanation = text(&pod["metadata"]["annotations"][EXPLANATION_ANNOTATION]);
+        Some(Self {
+            reason: text(&condition["reason"]),
+            message: text(&condition["message"]),
+            explanation,
+        })
+    }
+}
+
+/// Starts a write if the pod says something other than it should.
+pub(super) fn reconcile(shared: &Arc<Shared>, state: &mut State, uid: &str) {
+    let is_acting = state.acting_term().is_some();
+    let Some(tracked) = state.pods.get_mut(uid) else { return };
+    let is_stale =
+        tracked.wanted.is_some() && tracked.wanted != tracked.seen.shown && !tracked.seen.gated;
+    if is_acting && is_stale && !std::mem::replace(&mut tracked.is_being_reported, true) {
+        shared.spawn_write(state, write(shared.clone(), uid.to_owned()));
+    }
+}
+
+async fn write(shared: Arc<Shared>, uid: String) {
+    let permit = shared.reports.acquire().await;
+    let current = shared.state.lock().pods.get(&uid).and_then(|tracked| {
+        let seen = &tracked.seen;
+        Some((
+            tracked.wanted.clone()?,
+            seen.shown.clone(),
+            seen.pod.clone(),
+            seen.resource_version.clone(),
+        ))
+    });
+    let (mut written, mut event) = (None, None);
+    if let Some((report, shown, pod, version)) = current {
+        let Report { reason, message, explanation } = &report;
+        let mut condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
+        if shown.is_none() {
+            condition["lastTransitionTime"] = format!("{:.0}", jiff::Timestamp::now()).into();
+        }
+        // The version keeps this from landing on a pod that has been bound or replaced since.
+        let metadata = json!({"resourceVersion": version, "annotations": {EXPLANATION_ANNOTATION: explanation}});
+        let patch = json!({"metadata": metadata, "status": {"conditions": [condition]}});
+        match shared
+            .api
+            .patch(
+                &format!("{}/status", pod_path(&pod.namespace, &pod.name)),
+                "strategic-merge",
+                &patch,
+            )
+            .await
+        {
+            Ok(now) => {
+                event = shown
+                    .is_none_or(|shown| shown.message != *message)
+                    .then(|| (pod, message.clone()));
+                written = Some((
+                    version,
+                    now["metadata"]["resourceVersion"].as_str().map(String::from),
+                    report,
+                ));
+            }
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+            Err(error) => tracing::warn!(
+                namespace = pod.namespace,
+                pod = pod.name,
+                "cannot set its condition: {error}"
+            ),
+        }
+    }
+    drop(permit);
+    if written.is_none() {
+        tokio::time::sleep(RETRY).await;
+    }
+    shared.change(|state| {
+        let Some(tracked) = state.pods.get_mut(&uid) else { return };
+        tracked.is_being_reported = false;
+        if let Some((_, Some(new), report)) =
+            written.filter(|(old, ..)| *old == tracked.seen.resource_version)
+        {
+            (tracked.seen.resource_version, tracked.seen.shown) = (new, Some(report));
+        }
+        reconcile(&shared, state, &uid);
+    });
+    if let Some((pod, message)) = event {
+        events::emit(&shared, &pod, "Warning", "FailedScheduling", &message).await;
+    }
+}

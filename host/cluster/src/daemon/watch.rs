@@ -1,0 +1,186 @@
+//! Lists and watches each kind that the rules depend on.
+//!
+//! A list takes effect only once it is whole, in one step, so no decision sees half a cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_engine::Storage;
+use berth_objects::{Kind, decode, storage};
+use futures_util::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject};
+use kube::runtime::watcher::{self, Event, watcher};
+use serde_json::Value;
+
+use super::{Shared, State, nodes, pods, policies};
+
+const FIRST_DELAY: Duration = Duration::from_millis(200);
+const MAX_DELAY: Duration = Duration::from_secs(5);
+const STORAGE: &str = "storage.k8s.io/v1";
+
+pub(super) enum Change<T> {
+    /// `None` for an object that is gone.
+    One(String, Option<T>),
+    /// Everything that exists, and the term in which the list was asked for.
+    All(BTreeMap<String, T>, u64),
+}
+
+impl<T> Change<T> {
+    /// As changes to single objects, given the keys that were known: first those that are gone.
+    pub fn each<'a>(self, known: impl Iterator<Item = &'a String>) -> Vec<(String, Option<T>)> {
+        match self {
+            Self::One(key, value) => vec![(key, value)],
+            Self::All(all, _) => {
+                let gone: Vec<_> = known
+                    .filter(|key| !all.contains_key(*key))
+                    .map(|key| (key.clone(), None))
+                    .collect();
+                gone.into_iter()
+                    .chain(all.into_iter().map(|(key, value)| (key, Some(value))))
+                    .collect()
+            }
+        }
+    }
+}
+
+pub(super) fn start_all(shared: &Arc<Shared>) {
+    start(shared, "v1", "pods", pods::parse, pods::apply);
+    start(shared, "v1", "nodes", nodes::parse, |_, state, change| nodes::apply(state, change));
+    let labels = |object: &Value| decode(&object["metadata"]["labels"]).ok();
+    start(shared, "v1", "namespaces", labels, |_, state, change| {
+        for (name, labels) in change.each(state.scheduler.namespaces().0.keys()) {
+            state.scheduler.engine.set_namespace(&name, labels);
+        }
+    });
+    for kind in [Kind::ClusterPolicy, Kind::Policy] {
+        let apply = move |shared: &Arc<Shared>, state: &mut State, change| {
+            policies::apply(shared, state, kind, change)
+        };
+        start(shared, kind.api_version(), kind.plural(), |object| Some(object.clone()), apply);
+    }
+    start_storage(shared, "v1", "persistentvolumeclaims", storage::claim, |all| &mut all.claims);
+    start_storage(shared, "v1", "persistentvolumes", storage::volume, |all| &mut all.volumes);
+    start_storage(shared, STORAGE, "storageclasses", storage::class, |all| &mut all.classes);
+    start_storage(shared, STORAGE, "csidrivers", storage::reports_capacity, |all| &mut all.drivers);
+    start_storage(shared, STORAGE, "csinodes", storage::attach_limits, |all| {
+        &mut all.attach_limits
+    });
+    start_storage(shared, STORAGE, "csistoragecapacities", storage::capacity, |all| {
+        &mut all.capacities
+    });
+    start_storage(shared, STORAGE, "volumeattachments", storage::attachment, |all| {
+        &mut all.attachments
+    });
+}
+
+fn start_storage<T: Send + 'static>(
+    shared: &Arc<Shared>,
+    api_version: &'static str,
+    plural: &'static str,
+    parse: fn(&Value) -> T,
+    table: fn(&mut Storage) -> &mut BTreeMap<String, T>,
+) {
+    start(
+        shared,
+        api_version,
+        plural,
+        move |object| Some(parse(object)),
+        move |_, state, change| {
+            state.scheduler.engine.change_storage(|storage| match change {
+                Change::One(key, Some(value)) => drop(table(storage).insert(key, value)),
+                Change::One(key, None) => drop(table(storage).remove(&key)),
+                Change::All(all, _) => *table(storage) = all,
+            });
+        },
+    );
+}
+
+/// A pod goes by its uid, since another may take its name. All else goes by `namespace/name`.
+fn key(plural: &str, object: &DynamicObject) -> String {
+    let metadata = &object.metadata;
+    let name = metadata.name.clone().unwrap_or_default();
+    match &metadata.namespace {
+        _ if plural == "pods" => metadata.uid.clone().unwrap_or_default(),
+        Some(namespace) => format!("{namespace}/{name}"),
+        None => name,
+    }
+}
+
+fn as_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
+    metadata.managed_fields = None;
+    data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
+    data
+}
+
+fn start<T: Send + 'static>(
+    shared: &Arc<Shared>,
+    api_version: &'static str,
+    plural: &'static str,
+    parse: impl Fn(&Value) -> Option<T> + Send + 'static,
+    apply: impl Fn(&Arc<Shared>, &mut State, Change<T>) + Send + 'static,
+) {
+    shared.state.lock().unsynced.insert(plural);
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let resource = ApiResource {
+        group: group.into(),
+        version: version.into(),
+        api_version: api_version.into(),
+        kind: String::new(),
+        plural: plural.into(),
+    };
+    let (shared, api) =
+        (shared.clone(), Api::<DynamicObject>::all_with(shared.api.0.clone(), &resource));
+    let watching = tokio::spawn(async move {
+        let mut terms = shared.terms.subscribe();
+        loop {
+            let term = *terms.borrow_and_update();
+            let mut events = std::pin::pin!(watcher(api.clone(), watcher::Config::default()));
+            let (mut listed, mut delay) = (BTreeMap::new(), FIRST_DELAY);
+            loop {
+                let event = tokio::select! {
+                    _ = terms.changed(), if plural == "pods" => break,
+                    Some(event) = events.next() => event,
+                };
+                let change = match event {
+                    Err(error) => {
+                        tracing::warn!("cannot watch {plural}: {error}");
+                        tokio::time::sleep(delay).await;
+                        delay = MAX_DELAY.min(delay * 2);
+                        continue;
+                    }
+                    Ok(Event::Init) => {
+                        listed.clear();
+                        continue;
+                    }
+                    Ok(Event::InitApply(object)) => {
+                        let key = key(plural, &object);
+                        listed.extend(parse(&as_json(object)).map(|value| (key, value)));
+                        continue;
+                    }
+                    Ok(Event::InitDone) => Change::All(std::mem::take(&mut listed), term),
+                    Ok(Event::Apply(object)) => {
+                        Change::One(key(plural, &object), parse(&as_json(object)))
+                    }
+                    Ok(Event::Delete(object)) => Change::One(key(plural, &object), None),
+                };
+                delay = FIRST_DELAY;
+                let is_list = matches!(change, Change::All(..));
+                shared.change(|state| {
+                    apply(&shared, state, change);
+                    state.unsynced.remove(plural);
+                });
+                if is_list {
+                    shared.metrics.listed(plural);
+                    shared.policies_changed.notify_one();
+                }
+            }
+        }
+    });
+    // Deciding on a watch that has died would be worse than a restart.
+    tokio::spawn(async move {
+        if watching.await.is_err_and(|error| error.is_panic()) {
+            std::process::abort();
+        }
+    });
+}

@@ -1,0 +1,188 @@
+//! The command line's calls, made straight to the API server with the user's own credentials.
+
+use std::io::{self, Read};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use berth_engine::Explanation;
+use berth_objects::{EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, check_label, check_name};
+use berth_sandbox::Sandbox;
+use berth_server::{
+    Applied, ApplyOutcome, ClientError, LogOptions, ObjectName, PodExplanation, Pushed, Remote,
+};
+use futures_util::{AsyncRead, AsyncReadExt};
+use http::{Method, Request};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::api::{Api, ApiError, path};
+use crate::{Access, plugins};
+
+pub struct ClusterRemote {
+    runtime: Arc<Runtime>,
+    api: Api,
+    system_namespace: String,
+}
+
+impl From<ApiError> for ClientError {
+    fn from(error: ApiError) -> Self {
+        if error.code() == Some(404) { Self::NotFound(error.to_string()) } else { rejected(error) }
+    }
+}
+
+fn rejected(error: impl ToString) -> ClientError {
+    ClientError::Rejected(error.to_string())
+}
+
+/// Valid names need no escaping.
+fn collection(kind: Kind, namespace: &str) -> Result<String, ClientError> {
+    let namespace = if kind.is_namespaced() { namespace } else { "" };
+    if !namespace.is_empty() {
+        check_label("namespace", namespace).map_err(rejected)?;
+    }
+    Ok(path(kind.api_version(), namespace, kind.plural()))
+}
+
+fn object_path(object: &ObjectName) -> Result<String, ClientError> {
+    check_name("", &object.name).map_err(rejected)?;
+    Ok(format!("{}/{}", collection(object.kind, &object.namespace)?, object.name))
+}
+
+/// What berth left on a pod when it last decided about it.
+pub(crate) fn explanation(pod: &Value) -> Option<PodExplanation> {
+    let live = LivePod::parse(pod)?;
+    let written = pod["metadata"]["annotations"][EXPLANATION_ANNOTATION].as_str();
+    let held =
+        live.pod.held.map(|reason| Explanation { reason: Some(reason), ..Explanation::default() });
+    Some(PodExplanation {
+        decision: written
+            .and_then(|json| serde_json::from_str(json).ok())
+            .or(held.filter(|_| live.node.is_none())),
+        gpus: live.gpus.iter().flat_map(|gpus| gpus.indices()).collect(),
+        namespace: live.pod.namespace,
+        name: live.pod.name,
+        node: live.node,
+        admission: Vec::new(),
+    })
+}
+
+impl ClusterRemote {
+    pub fn connect(access: &Access, system_namespace: &str) -> io::Result<Self> {
+        check_label("--system-namespace", system_namespace).map_err(io::Error::other)?;
+        let runtime = Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+        let api = runtime.block_on(Api::connect(access)).map_err(io::Error::other)?;
+        Ok(Self { runtime, api, system_namespace: system_namespace.to_owned() })
+    }
+}
+
+impl Remote for ClusterRemote {
+    fn apply(&self, object: &Value) -> Result<Applied, ClientError> {
+        let kind = Kind::of(object).map_err(rejected)?;
+        let kind =
+            kind.ok_or_else(|| rejected("berth does not know this kind; apply it with kubectl"))?;
+        let metadata = Metadata::of(object).map_err(rejected)?;
+        let mut name = ObjectName::new(kind, metadata.namespace(), &metadata.name);
+        const OPTIONS: &str = "fieldManager=berth&fieldValidation=Strict";
+        let (before, after) = if name.name.is_empty() {
+            let path = format!("{}?{OPTIONS}", collection(kind, &name.namespace)?);
+            (None, self.runtime.block_on(self.api.send(Method::POST, &path, object))?)
+        } else {
+            // As with kubectl's own apply, the file wins over whoever set a field before.
+            let path = format!("{}?{OPTIONS}&force=true", object_path(&name)?);
+            let applying =
+                self.api.send_as(Method::PATCH, &path, "application/apply-patch+yaml", object);
+            (self.get(&name).ok(), self.runtime.block_on(applying)?)
+        };
+        name.name = after["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let outcome = match before {
+            None => ApplyOutcome::Created,
+            Some(before)
+                if before["metadata"]["resourceVersion"]
+                    == after["metadata"]["resourceVersion"] =>
+            {
+                ApplyOutcome::Unchanged
+            }
+            Some(_) => ApplyOutcome::Configured,
+        };
+        Ok(Applied { name: name.to_string(), outcome, warnings: Vec::new() })
+    }
+
+    fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError> {
+        let sha256 =
+            self.runtime.block_on(plugins::push(&self.api, &self.system_namespace, component))?;
+        Ok(Pushed {
+            sha256,
+            problem: Sandbox::check_header(component).err().map(|error| error.to_string()),
+        })
+    }
+
+    fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ClientError> {
+        let mut list = self
+            .runtime
+            .block_on(self.api.get(&collection(kind, namespace.unwrap_or_default())?))?;
+        let mut items: Vec<Value> = serde_json::from_value(list["items"].take())?;
+        for item in &mut items {
+            (item["apiVersion"], item["kind"]) = (kind.api_version().into(), kind.name().into());
+            tidy(item);
+        }
+        Ok(items)
+    }
+
+    fn get(&self, name: &ObjectName) -> Result<Value, ClientError> {
+        let mut object = self.runtime.block_on(self.api.get(&object_path(name)?))?;
+        tidy(&mut object);
+        Ok(object)
+    }
+
+    fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError> {
+        let options =
+            json!({"gracePeriodSeconds": grace_seconds, "propagationPolicy": "Background"});
+        Ok(self
+            .runtime
+            .block_on(self.api.send(Method::DELETE, &object_path(name)?, &options))
+            .map(drop)?)
+    }
+
+    fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError> {
+        explanation(&self.get(pod)?).ok_or_else(|| rejected(format!("berth cannot read {pod}")))
+    }
+
+    fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError> {
+        let first = || {
+            Ok::<_, ClientError>(
+                self.get(pod)?["spec"]["containers"][0]["name"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned(),
+            )
+        };
+        let container = options.container.clone().map_or_else(first, Ok)?;
+        check_label("container", &container).map_err(rejected)?;
+        let LogOptions { follow, previous, tail, .. } = options;
+        let tail = tail.map_or(String::new(), |lines| format!("&tailLines={lines}"));
+        let path = format!(
+            "{}/log?container={container}&follow={follow}&previous={previous}{tail}",
+            object_path(pod)?
+        );
+        let request = Request::get(path).body(Vec::new()).map_err(rejected)?;
+        let stream =
+            self.runtime.block_on(self.api.0.request_stream(request)).map_err(ApiError::from)?;
+        Ok(Box::new(Log { runtime: self.runtime.clone(), stream: Box::pin(stream) }))
+    }
+}
+
+/// kubectl leaves these out too.
+fn tidy(object: &mut Value) {
+    object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+}
+
+struct Log {
+    runtime: Arc<Runtime>,
+    stream: Pin<Box<dyn AsyncRead>>,
+}
+
+impl Read for Log {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.runtime.block_on(self.stream.read(buffer))
+    }
+}

@@ -1,0 +1,150 @@
+//! The chart's own Deployment, and what it schedules, running on a real kubelet.
+
+use std::process::Command;
+
+use super::harness::*;
+
+const IMAGE: &str = "berth.test/all:1";
+/// Of the test's own network namespace. A kubelet takes no loopback address.
+const ADDRESS: &str = "192.0.2.1";
+
+/// Whether this is the run inside namespaces of its own, which the run outside starts.
+fn is_isolated() -> bool {
+    let programs = [
+        "kubelet",
+        "kube-controller-manager",
+        "containerd",
+        "ctr",
+        "runc",
+        "busybox",
+        "ip",
+        "unshare",
+    ];
+    if std::process::id() == 1 {
+        return true;
+    } else if !rustix::process::geteuid().is_root() {
+        skip("a kubelet needs root");
+    } else if has_programs(&programs) {
+        let (folder, mut again) = (tempfile::tempdir().unwrap(), Command::new("unshare"));
+        again
+            .args("--pid --net --mount --mount-proc --fork --kill-child".split(' '))
+            .env("TMPDIR", folder.path());
+        assert_has(
+            run(again.arg(std::env::current_exe().unwrap()).args(["--exact", &test_name()]), "")
+                .ok(),
+            "1 passed",
+        );
+    }
+    false
+}
+
+fn start_node(cluster: &Cluster) -> [Process; 3] {
+    let folder = cluster.folder.path().display();
+    cluster.write(
+        "containerd.toml",
+        format!(
+            "version = 2\nroot = '{folder}/containerd'\n\
+             plugins.'io.containerd.internal.v1.opt'.path = '{folder}/opt'\n\
+             plugins.'io.containerd.grpc.v1.cri' = {{sandbox_image = '{IMAGE}', restrict_oom_score_adj = true, disable_apparmor = true}}\n"
+        ),
+    );
+    let containerd = cluster.spawn("containerd.log", "containerd --config containerd.toml");
+    let import = format!(
+        "ctr --namespace k8s.io images import {}/image.tar",
+        std::env::temp_dir().display()
+    );
+    eventually("the image", || cluster.shell(&import).code == Some(0));
+    let kubelet = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+        "authentication": {"webhook": {"enabled": false}, "anonymous": {"enabled": true}}, "authorization": {"mode": "AlwaysAllow"},
+        "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "makeIPTablesUtilChains": false,
+        "evictionHard": {"memory.available": "1Mi"}, "imageGCHighThresholdPercent": 100, "volumePluginDir": cluster.path("plugins"),
+    });
+    cluster.write("kubelet.json", kubelet);
+    let kubelet = format!(
+        "kubelet --config=kubelet.json --kubeconfig=admin.kubeconfig --root-dir={folder}/kubelet --cert-dir=kubelet-certs
+         --hostname-override=real --node-ip={ADDRESS} --node-labels=berth.dev/managed-gpus=2"
+    );
+    // There is no pod network, so the node is never Ready, and must not be tainted for it.
+    let controllers =
+        "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0
+        --root-ca-file=certs/apiserver.crt --controllers=*,-node-lifecycle-controller";
+    [
+        containerd,
+        cluster.spawn("kubelet.log", &kubelet),
+        cluster.spawn("controllers.log", controllers),
+    ]
+}
+
+fn workload(kind: &str, name: &str, script: &str) -> Value {
+    let from_annotation =
+        json!({"fieldRef": {"fieldPath": "metadata.annotations['berth.dev/gpu-indices']"}});
+    let container = json!({
+        "name": "app", "image": IMAGE, "command": ["sh", "-c", script],
+        "env": [{"name": "CUDA_VISIBLE_DEVICES", "valueFrom": from_annotation}],
+    });
+    let spec = json!({"schedulerName": "berth", "hostNetwork": true, "containers": [container]});
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": spec})
+        .annotated("berth.dev/gpus", "0.1");
+    let object = json!({"kind": kind, "metadata": {"name": name}, "spec": {"template": template}});
+    match kind {
+        "Job" => {
+            object.with("apiVersion", "batch/v1").with("spec.template.spec.restartPolicy", "Never")
+        }
+        _ => object
+            .with("apiVersion", "apps/v1")
+            .with("spec.replicas", 2)
+            .with("spec.selector.matchLabels.app", name),
+    }
+}
+
+#[test]
+fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
+    if !is_isolated() {
+        return;
+    }
+    let mut prepare = Command::new(repository().join("tests/prepare-node.sh"));
+    run(prepare.arg(std::env::temp_dir()).args([BERTH, ADDRESS]), "").ok();
+    let chart_flags =
+        "--set image.repository=berth.test/all --set-string image.tag=1 --set replicas=1";
+    let Some(cluster) = Cluster::start_with(chart_flags, true) else { return };
+    // With no pod network or Service, berth's own pod shares the node's network.
+    let env = [
+        ("KUBERNETES_SERVICE_HOST", "127.0.0.1".into()),
+        ("KUBERNETES_SERVICE_PORT", cluster.port.to_string()),
+    ];
+    let container = json!({"name": "berth", "command": ["berth"], "env": env.map(|(name, value)| json!({"name": name, "value": value}))});
+    let patch =
+        json!({"spec": {"template": {"spec": {"hostNetwork": true, "containers": [container]}}}});
+    cluster.shell(&format!("kubectl patch deployment berth -n berth-system -p {patch}")).ok();
+    let (_node, _peer) = (start_node(&cluster), cluster.kube_scheduler());
+    cluster.shell("kubectl rollout status deployment/berth -n berth-system --timeout=180s").ok();
+
+    cluster.apply(&[
+        policy("place", "binpack", json!({})),
+        workload("Deployment", "web", "sleep 600"),
+    ]);
+    cluster.shell("kubectl rollout status deployment/web --timeout=120s").ok();
+    let gpu_of_job = |name: &str| {
+        cluster.apply(&[workload("Job", name, "echo GPU $CUDA_VISIBLE_DEVICES")]);
+        cluster
+            .shell(&format!("kubectl wait job/{name} --for=condition=Complete --timeout=120s"))
+            .ok();
+        let pod = cluster.items(&format!("{PODS}?labelSelector=app={name}"))[0]["metadata"]["name"]
+            .take();
+        cluster.shell(&format!("berth logs -f {}", pod.as_str().unwrap())).ok()
+    };
+    assert_eq!(gpu_of_job("packed"), "GPU 0\n");
+
+    let edition = [berth_bundled::component("spread").unwrap(), &[0, 2, 1, b'n']].concat();
+    std::fs::write(cluster.path("spread.wasm"), edition).unwrap();
+    let hash = cluster.shell("berth plugin push spread.wasm").ok().trim().replace("sha256:", "");
+    cluster.apply(&[policy("place", &hash, json!({}))]);
+    cluster.shell(&format!("kubectl wait clusterpolicy/place --for=jsonpath={{.status.activeSha256}}={hash} --timeout=120s")).ok();
+    assert_eq!(gpu_of_job("spread"), "GPU 1\n");
+
+    // Containers have cgroups, which would outlast the namespaces.
+    cluster
+        .shell("kubectl delete deployments,jobs,pods --all --all-namespaces --grace-period=1")
+        .ok();
+}
