@@ -1,9 +1,12 @@
 {{- if not .Values.observe }}
 # A leader that was paused can wake and send a bind that it decided on long ago. This turns it away.
+# It outlives the release: an API server that once stops watching Leases for a policy keeps its old
+# copy of them, and after a reinstall would turn every bind away.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   {{- include "berth.metadata" . | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
   paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
@@ -21,6 +24,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   {{- include "berth.metadata" . | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   policyName: {{ .Release.Name }}
   validationActions: [Deny]

@@ -42,6 +42,14 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
+            // The server's words for a kind that it does not have.
+            kube::Error::Api(status) if status.message.starts_with("404 page not found") => {
+                Self::Status {
+                    code: status.code,
+                    message: "the cluster lacks this kind; run `berth crds | kubectl apply -f -`"
+                        .into(),
+                }
+            }
             kube::Error::Api(status) => Self::Status { code: status.code, message: status.message },
             other => Self::Unreachable(other.to_string()),
         }

@@ -52,8 +52,10 @@ fn object_path(object: &ObjectName) -> Result<String, ClientError> {
 pub(crate) fn explanation(pod: &Value) -> Option<PodExplanation> {
     let live = LivePod::parse(pod)?;
     let written = pod["metadata"]["annotations"][EXPLANATION_ANNOTATION].as_str();
+    let untried =
+        format!("berth has not decided on it; its schedulerName is {}", live.scheduler_name);
     let held =
-        live.pod.held.map(|reason| Explanation { reason: Some(reason), ..Explanation::default() });
+        Some(Explanation { reason: live.pod.held.or(Some(untried)), ..Explanation::default() });
     Some(PodExplanation {
         decision: written
             .and_then(|json| serde_json::from_str(json).ok())
@@ -148,15 +150,12 @@ impl Remote for ClusterRemote {
     }
 
     fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError> {
-        let first = || {
-            Ok::<_, ClientError>(
-                self.get(pod)?["spec"]["containers"][0]["name"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned(),
-            )
-        };
-        let container = options.container.clone().map_or_else(first, Ok)?;
+        let spec = self.get(pod)?["spec"].take();
+        if spec["nodeName"].is_null() {
+            return Err(rejected(format!("{pod} has no node yet; `berth explain` says why")));
+        }
+        let first = || spec["containers"][0]["name"].as_str().unwrap_or_default().to_owned();
+        let container = options.container.clone().unwrap_or_else(first);
         check_label("container", &container).map_err(rejected)?;
         let LogOptions { follow, previous, tail, .. } = options;
         let tail = tail.map_or(String::new(), |lines| format!("&tailLines={lines}"));

@@ -79,9 +79,11 @@ impl Engine {
         }
     }
 
-    pub fn change_storage(&mut self, change: impl FnOnce(&mut Storage)) {
-        change(&mut self.inventory.change_surroundings().storage);
-        self.wake_for_surroundings(|pod| !pod.claims.is_empty());
+    /// `change` returns whether it made a difference.
+    pub fn change_storage(&mut self, change: impl FnOnce(&mut Storage) -> bool) {
+        if change(&mut self.inventory.change_surroundings().storage) {
+            self.wake_for_surroundings(|pod| !pod.claims.is_empty());
+        }
     }
 
     /// Queues pods that start together or not at all. They replace any pods of the same uids.
@@ -314,7 +316,11 @@ impl Engine {
         mut explanation: Explanation,
         waits_for: WaitsFor,
     ) -> Step {
-        let Attempt { ticket, group, began, .. } = attempt;
+        let Attempt { mut ticket, group, began, .. } = attempt;
+        // Such a group may be woken often and in vain, which must not starve newer ones.
+        if waits_for.surroundings {
+            ticket = self.queue.send_to_back(ticket, &group);
+        }
         if let (Some(reason), 2..) = (&mut explanation.reason, group.len()) {
             let placed = attempt.assumed.len();
             *reason = format!("only {placed} of the gang's {} pods fit: {reason}", group.len());

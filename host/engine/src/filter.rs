@@ -182,7 +182,7 @@ impl<'a> View<'a> {
         for (id, state) in self.inventory.nodes() {
             let mut verdict = rules.check(id, state);
             if let (Ok(_), Some(nominees)) = (&verdict, promised.get(&id)) {
-                verdict = self.check_beside(nominees, pod, id, state);
+                verdict = self.check_beside(nominees, &rules, id, state);
             }
             match verdict {
                 Ok(gpus) => {
@@ -219,10 +219,11 @@ impl<'a> View<'a> {
     fn check_beside<'p>(
         &self,
         nominees: &[&Arc<Pod>],
-        pod: &'p Pod,
+        without: &Rules<'p>,
         id: NodeId,
         state: &'p NodeState,
     ) -> Result<GpuSet, Rule<'p>> {
+        let pod = without.pod;
         let mut view = View::new(self.inventory, &self.assumed);
         for nominee in nominees {
             let load = view.load(id, state);
@@ -230,8 +231,12 @@ impl<'a> View<'a> {
             view.assume(&Assignment { pod: Arc::clone(nominee), node: id, gpus });
         }
         let gpus = check(pod, &state.node, view.load(id, state))?;
-        let rules = Rules::new(&view, pod)
+        let mut rules = Rules::new(&view, pod)
             .map_err(|_| Rule::Surroundings("node(s) awaited a pod with the same claim"))?;
+        // kube-scheduler looks at a nominee's anti-affinity only if it had such rules to check anyway.
+        if !without.neighbours.as_ref().is_some_and(Neighbours::has_affinity_rules) {
+            rules.neighbours.iter_mut().for_each(Neighbours::forget_anti_affinity_of_others);
+        }
         rules.check_surroundings(id, &state.node).map(|_| gpus)
     }
 }

@@ -167,6 +167,15 @@ impl<'a> Neighbours<'a> {
         })
     }
 
+    pub fn has_affinity_rules(&self) -> bool {
+        let own = &self.pod.pod_affinity;
+        !(own.required.is_empty() && own.forbidden.is_empty() && self.closed.is_empty())
+    }
+
+    pub fn forget_anti_affinity_of_others(&mut self) {
+        self.closed.clear();
+    }
+
     pub fn check(&self, node: &Node) -> Result<(), Rule<'static>> {
         let broken = |words| Err(Rule::Surroundings(words));
         for (spread, counts, most) in &self.spread {

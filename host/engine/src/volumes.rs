@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::filter::{Rule, View};
-use crate::{Claim, ClaimBinding, Node, NodeId, Pod, Storage, StorageClass, Volume};
+use crate::{Attachment, Claim, ClaimBinding, Node, NodeId, Pod, Storage, StorageClass, Volume};
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
@@ -25,6 +25,8 @@ pub(crate) struct Volumes<'a> {
     /// Claims that wait for a node, smallest first.
     waiting: Vec<Waiting<'a>>,
     attached: BTreeSet<Attached<'a>>,
+    /// By node. A volume stays attached for a while after its last pod.
+    attachments: BTreeMap<&'a str, Vec<Attached<'a>>>,
 }
 
 struct Waiting<'a> {
@@ -49,7 +51,16 @@ impl<'a> Volumes<'a> {
             bound: Vec::new(),
             waiting: Vec::new(),
             attached: attached(storage, pod).collect(),
+            attachments: BTreeMap::new(),
         };
+        for Attachment { node, driver, volume } in storage.attachments.values() {
+            let csi = volume.as_ref().and_then(|name| storage.volumes.get(name)?.csi.as_ref());
+            volumes
+                .attachments
+                .entry(node)
+                .or_default()
+                .extend(csi.map(|(_, handle)| (driver.as_str(), handle.as_str())));
+        }
         for reference in &pod.claims {
             let key = reference.key.as_str();
             let fail = |problem: &str| {
@@ -136,12 +147,7 @@ impl<'a> Volumes<'a> {
         for (driver, _) in self.attached.difference(&in_use) {
             *totals.entry(driver).or_default() += 1;
         }
-        // A volume stays attached for a while after its last pod.
-        let here = storage.attachments.values().filter(|attachment| attachment.node == node.name);
-        in_use.extend(here.filter_map(|attachment| {
-            let (_, handle) = storage.volumes.get(attachment.volume.as_ref()?)?.csi.as_ref()?;
-            Some((attachment.driver.as_str(), handle.as_str()))
-        }));
+        in_use.extend(self.attachments.get(node.name.as_str()).into_iter().flatten());
         in_use
             .iter()
             .for_each(|(driver, _)| _ = totals.entry(driver).and_modify(|total| *total += 1));

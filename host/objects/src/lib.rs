@@ -24,8 +24,8 @@ pub use node::{
     GPU_MODEL_LABEL, GPU_RESOURCE, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node,
 };
 pub use pod::{
-    Container, ContainerRole, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION, GPUS_ANNOTATION,
-    LivePod, PodView, Quantities, Requirements, RestartPolicy,
+    ABANDONED_ANNOTATION, Container, ContainerRole, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION,
+    GPUS_ANNOTATION, LivePod, PodView, Quantities, Requirements, RestartPolicy,
 };
 pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec};
 pub use priority::{PriorityClass, PriorityClasses};

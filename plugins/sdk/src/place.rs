@@ -37,7 +37,8 @@ impl Score {
         Self::Refuse(Refusal { reason: reason.into(), retry_at: None })
     }
 
-    /// Turns the node down, and asks to be called again at a time in Unix milliseconds.
+    /// Turns the node down, and asks to be called again at a time in Unix milliseconds. Use
+    /// this for any wait that another node would not end, so that autoscalers add none.
     pub fn refuse_until(reason: impl Into<String>, retry_at: u64) -> Self {
         Self::Refuse(Refusal { reason: reason.into(), retry_at: Some(retry_at) })
     }

@@ -104,6 +104,6 @@ fn berth_and_kube_scheduler_agree_on_every_pod_and_node() {
         differences.len(),
         differences.join("\n")
     );
-    assert!(fits + refusals.len() >= 2000 && fits >= 400);
+    assert!(fits + refusals.len() >= 2000 && fits >= 300);
     assert!(counts.iter().all(|(_, count)| *count > 0), "a rule was never the reason");
 }

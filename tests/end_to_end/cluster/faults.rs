@@ -111,6 +111,15 @@ fn the_chart_turns_away_a_bind_from_anyone_but_the_leases_holder() {
     });
     bind("berth", holder.as_str().unwrap()).ok();
     bind("peer", "anyone").ok();
+
+    drop(replica);
+    cluster.shell("helm uninstall berth -n berth-system").ok();
+    // The API server looks for policies that are gone once a second.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    cluster.install_chart("");
+    let _replica = cluster.berth("");
+    cluster.post(NODES, cluster_node("n", 1));
+    assert_eq!(cluster.node_of("p"), "n");
 }
 
 #[test]

@@ -124,17 +124,21 @@ impl Cluster {
         cluster.write_kubeconfig("peer", "peer");
         cluster.restart_api_server();
 
-        let chart = repository().join("deploy/chart");
-        let install = format!(
-            "helm install berth {} -n berth-system --create-namespace {chart_flags}",
-            chart.display()
-        );
-        cluster.shell(&install).ok();
-        cluster.write_kubeconfig(
-            "berth",
-            cluster.shell("kubectl create token berth -n berth-system").ok().trim(),
-        );
+        cluster.install_chart(chart_flags);
         Some(cluster)
+    }
+
+    pub fn install_chart(&self, flags: &str) {
+        let chart = repository().join("deploy/chart");
+        self.shell(&format!(
+            "helm install berth {} -n berth-system --create-namespace {flags}",
+            chart.display()
+        ))
+        .ok();
+        self.write_kubeconfig(
+            "berth",
+            self.shell("kubectl create token berth -n berth-system").ok().trim(),
+        );
     }
 
     pub fn restart_api_server(&mut self) {

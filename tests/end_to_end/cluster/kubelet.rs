@@ -143,6 +143,15 @@ fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
     cluster.shell(&format!("kubectl wait clusterpolicy/place --for=jsonpath={{.status.activeSha256}}={hash} --timeout=120s")).ok();
     assert_eq!(gpu_of_job("spread"), "GPU 1\n");
 
+    // These are the words by which berth knows a rejection. One that berth did not cause closes no node.
+    cluster.post(PODS, berth_pod("oversized", 9999).with("spec.nodeName", "real"));
+    eventually("the rejection", || cluster.pod("oversized")["status"]["reason"] == "OutOfcpu");
+    assert_has(&cluster.pod("oversized")["status"]["message"], "\"Pod was rejected");
+    gpu_of_job("after");
+    assert!(
+        !cluster.shell("kubectl logs deployment/berth -n berth-system").ok().contains("rejected")
+    );
+
     // Containers have cgroups, which would outlast the namespaces.
     cluster
         .shell("kubectl delete deployments,jobs,pods --all --all-namespaces --grace-period=1")

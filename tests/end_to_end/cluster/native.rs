@@ -58,6 +58,7 @@ fn conditions_events_and_explanations_outlast_a_failover() {
     assert!(first.process.0.wait().unwrap().success());
     cluster.patch(&format!("{PODS}/gated"), json!({"spec": {"schedulingGates": null}}));
     cluster.node_of("gated");
+    assert_has(cluster.shell("berth explain theirs").ok(), "its schedulerName is another");
     assert_has(cluster.shell("berth explain big").ok(), "1   removed: Insufficient cpu");
     assert_has(
         cluster.shell("berth get pods -o wide").ok(),
@@ -88,6 +89,7 @@ fn managed_gpus_are_shared_by_index_and_remembered_across_a_restart() {
         cluster.post(
             PODS,
             berth_pod(name, 0)
+                .with("spec.nodeSelector", json!({"kubernetes.io/hostname": "managed"}))
                 .annotated("berth.dev/gpus", asked)
                 .annotated("berth.dev/gpu-indices", "0"),
         );
@@ -96,6 +98,7 @@ fn managed_gpus_are_shared_by_index_and_remembered_across_a_restart() {
     };
     let replica = cluster.berth("");
     assert_eq!([indices("a", "0.6"), indices("b", "0.7")], ["1", "2"]);
+    assert_eq!(indices("none", "0"), "");
     drop(replica);
     let _replica = cluster.berth("");
     assert_eq!([indices("c", "0.3"), indices("d", "0.4")], ["2", "1"]);
@@ -109,6 +112,24 @@ fn managed_gpus_are_shared_by_index_and_remembered_across_a_restart() {
     assert_eq!(cluster.waits("second", "2 Insufficient nvidia.com/gpu"), "Unschedulable");
     cluster.post(PODS, berth_pod("typo", 0).annotated("berth.dev/gpus", "half"));
     assert_eq!(cluster.waits("typo", "\"half\" is not a whole number"), "Waiting");
+}
+
+#[test]
+fn nothing_is_scheduled_until_every_watch_has_synced() {
+    let Some(cluster) = Cluster::start() else { return };
+    cluster.shell("kubectl delete crd policies.berth.dev").ok();
+    cluster.post(NODES, cluster_node("a", 1));
+    cluster.post(PODS, berth_pod("p", 1));
+    std::thread::scope(|scope| {
+        let starting = scope.spawn(|| cluster.berth(""));
+        eventually("a few tries", || {
+            cluster.read("berth.log").matches("run `berth crds").count() >= 4
+        });
+        assert_eq!(cluster.pod("p")["status"]["conditions"], Value::Null);
+        cluster.pipe("kubectl apply -f -", cluster.shell("berth crds").ok()).ok();
+        let _replica = starting.join().unwrap();
+        assert_eq!(cluster.node_of("p"), "a");
+    });
 }
 
 #[test]
@@ -134,6 +155,7 @@ fn a_bind_that_keeps_failing_frees_its_room_and_a_rejecting_kubelet_is_backed_of
         .filter(|line| line.contains("cursed/binding") && line.contains("\"code\":500"))
         .count();
     assert_eq!(tries, 5);
+    assert_has(cluster.pod("cursed"), "berth.dev/bind-abandoned");
 
     cluster.delete(&format!("{webhooks}/absent"));
     let rejection =

@@ -70,6 +70,17 @@ fn a_policy_waits_for_its_plugin_and_its_last_good_spec_survives_a_restart() {
         "Unschedulable"
     );
 
+    cluster
+        .pipe("berth apply -f -", good.with("spec.match.podSelector.matchLabels.only", "these"))
+        .ok();
+    assert_eq!(cluster.node_of("refused"), "a");
+
+    // A good spec that is overtaken while it compiles still serves, and must be the one on record.
+    let edition = [&std::fs::read(&plugin).unwrap()[..], &[0, 2, 1, b'n']].concat();
+    std::fs::write(cluster.path("edition.wasm"), edition).unwrap();
+    let hash = cluster.shell("berth plugin push edition.wasm").ok().trim().replace("sha256:", "");
+    cluster.pipe("berth apply -f -", policy("place", &hash, json!({"gpu": 2}))).ok();
+    eventually("the load to begin", || cluster.path(&format!("data/plugins/{hash}.wasm")).exists());
     cluster.pipe("berth apply -f -", policy("place", &hash, json!({"gpu": "last"}))).ok();
     assert_eq!(status(&cluster, "InvalidSettings")["activeSha256"], hash);
     drop(replica);

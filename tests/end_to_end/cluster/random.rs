@@ -219,7 +219,7 @@ impl Random {
                 "podAntiAffinity": self.maybe(odds(4, 8), || json!({REQUIRED: self.some(|_| self.pod_term())})),
             },
             "topologySpreadConstraints": self.maybe(odds(5, 0), || self.some(|index| self.spread([self.pick(&[ZONE, HOST]), "disk"][index]))),
-            "volumes": has_volumes.then(|| self.some(|index| self.volume(index))),
+            "volumes": has_volumes.then(|| without_repeats(self.some(|index| self.volume(index)))),
         });
         let namespace =
             if has_volumes { "default" } else { self.pick(&["default", "default", "other"]) };
@@ -422,6 +422,13 @@ impl Random {
             json!({"status": {"nominatedNodeName": self.node_name()}}),
         );
     }
+}
+
+/// kube-scheduler looks for two volumes for a claim that a pod lists twice, and berth for one.
+fn without_repeats(mut volumes: Value) -> Value {
+    let claim = |volume: &mut Value| volume.get("persistentVolumeClaim").unwrap_or(volume).clone();
+    volumes.as_array_mut().unwrap().dedup_by_key(claim);
+    volumes
 }
 
 /// Returns its path.

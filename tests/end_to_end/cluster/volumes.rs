@@ -81,8 +81,9 @@ fn claims_get_existing_or_provisioned_volumes_before_their_pods_are_bound() {
     // The test plays the provisioner, which first gives up and then succeeds.
     selected();
     cluster.patch(&path, json!({"metadata": {"annotations": {SELECTED_NODE: null}}}));
-    assert_eq!(cluster.waits("new", "could not be provisioned there"), "SchedulerError");
+    assert_eq!(cluster.waits("new", "could not get its volume there"), "SchedulerError");
     let node = selected();
+    assert_eq!(cluster.waits("new", "waiting for the volumes of default/new"), "Waiting");
     let holder = json!({"namespace": "default", "name": "new", "uid": uid});
     cluster.post(
         "/api/v1/persistentvolumes",

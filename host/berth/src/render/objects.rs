@@ -1,6 +1,6 @@
 //! The tables that `get` prints.
 
-use berth_objects::GPU_RESOURCE;
+use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, MANAGED_GPUS_LABEL};
 use serde_json::Value;
 
 use super::{duration, short};
@@ -50,7 +50,7 @@ fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
     match kind.as_str() {
         "Pod" => row.extend(pod(object, wide)),
         "ClusterPolicy" | "Policy" => row.extend(policy(object, wide)),
-        "Node" => row.extend(node(&object["status"])),
+        "Node" => row.extend(node(object)),
         "PriorityClass" => row.push(("VALUE", text(&object["value"]))),
         _ => row.push(("LABELS", text(&metadata["labels"]))),
     }
@@ -78,7 +78,7 @@ fn pod(pod: &Value, wide: bool) -> Row {
         ("READY", format!("{}/{}", ready.count(), lasting.len())),
         ("STATUS", pod_status(pod)),
         ("RESTARTS", restarts.to_string()),
-        ("GPUS", text(&pod["metadata"]["annotations"]["berth.dev/gpu-indices"])),
+        ("GPUS", text(&pod["metadata"]["annotations"][GPU_INDICES_ANNOTATION])),
         ("AGE", age(pod)),
     ];
     if wide {
@@ -131,15 +131,21 @@ fn policy(policy: &Value, wide: bool) -> Row {
     row
 }
 
-fn node(status: &Value) -> Row {
-    let used = |name: &str| {
-        format!("{}/{}", text(&status["requested"][name]), text(&status["allocatable"][name]))
+/// Only the local node reports what is in use.
+fn node(node: &Value) -> Row {
+    let (status, offered) = (&node["status"], &node["status"]["allocatable"]);
+    let amount = |name: &str| match status["requested"][name].as_str() {
+        Some(used) => format!("{used}/{}", text(&offered[name])),
+        None => text(&offered[name]),
     };
-    vec![
-        ("CPU", used("cpu")),
-        ("MEMORY", used("memory")),
-        ("PODS", used("pods")),
-        ("GPUS", status["allocatable"][GPU_RESOURCE].as_str().unwrap_or("0").into()),
-        ("FREE ON EACH (MILLI)", joined(&status["gpuFreeMilli"])),
-    ]
+    let gpus =
+        offered[GPU_RESOURCE].as_str().or(node["metadata"]["labels"][MANAGED_GPUS_LABEL].as_str());
+    let mut row = vec![
+        ("CPU", amount("cpu")),
+        ("MEMORY", amount("memory")),
+        ("PODS", amount("pods")),
+        ("GPUS", gpus.unwrap_or("0").into()),
+    ];
+    row.extend(status.get("gpuFreeMilli").map(|free| ("FREE ON EACH (MILLI)", joined(free))));
+    row
 }

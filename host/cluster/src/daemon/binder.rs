@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_engine::{Assignment, ClaimBinding, Explanation, Pod};
-use berth_objects::{EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION};
+use berth_engine::{Assignment, ClaimBinding, Explanation};
+use berth_objects::{ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION};
 use berth_policy::{Outcome, now};
 use http::Method;
 use serde_json::json;
@@ -12,109 +12,141 @@ use tokio::time::sleep;
 
 use super::reporter::{self, Report, short_form};
 use super::{Shared, claims, events};
-use crate::api::pod_path;
+use crate::api::{ApiError, pod_path, timestamp};
 
 /// The chart's admission policy compares this with the Lease's holder.
 const BOUND_BY_ANNOTATION: &str = "berth.dev/bound-by";
 
 const TRIES: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(5);
 const MAX_REQUEUE_MS: u64 = 60_000;
 pub(super) const LEASE_LOST: &str = "this replica no longer leads";
 
 pub(super) struct Bind {
     pub assignment: Assignment,
     pub node: String,
+    pub node_manages_gpus: bool,
     pub claims: Vec<ClaimBinding>,
     pub explanation: Explanation,
     pub term: u64,
+}
+
+struct Failure {
+    problem: String,
+    /// Whether a call that gave no clear answer may have bound the pod, or may yet.
+    is_ambiguous: bool,
 }
 
 pub(super) async fn run(shared: Arc<Shared>, bind: Bind) {
     let pod = bind.assignment.pod.clone();
     let result = match claims::bind_all(&shared, &bind).await {
         Ok(()) => bind_pod(&shared, &bind).await,
-        failed => failed,
+        Err(problem) => Err(Failure { problem, is_ambiguous: false }),
     };
-    shared.metrics.bound(result.is_ok());
-    let Err(problem) = result else {
-        let message =
-            format!("Successfully assigned {}/{} to {}", pod.namespace, pod.name, bind.node);
-        shared.change(|state| state.scheduler.report(Outcome::Placed, bind.assignment));
-        return events::emit(&shared, &pod, "Normal", "Scheduled", &message).await;
+    let problem = match result {
+        Err(Failure { is_ambiguous: true, .. }) if settle(&shared, &bind).await => None,
+        result => result.err().map(|failure| failure.problem),
     };
-    tracing::warn!(
-        namespace = pod.namespace,
-        pod = pod.name,
-        node = bind.node,
-        "cannot bind: {problem}"
-    );
-    if is_surely_unbound(&shared, &pod, bind.term).await {
-        requeue(&shared, &bind, &problem);
+    shared.metrics.bound(problem.is_none());
+    if let Some(problem) = problem {
+        tracing::warn!(
+            namespace = pod.namespace,
+            pod = pod.name,
+            node = bind.node,
+            "cannot bind: {problem}"
+        );
+        return requeue(&shared, &bind, &problem);
     }
+    let message = format!("Successfully assigned {}/{} to {}", pod.namespace, pod.name, bind.node);
+    shared.change(|state| state.scheduler.report(Outcome::Placed, bind.assignment));
+    events::emit(&shared, &pod, "Normal", "Scheduled", &message).await;
 }
 
-async fn bind_pod(shared: &Shared, bind: &Bind) -> Result<(), String> {
+async fn bind_pod(shared: &Shared, bind: &Bind) -> Result<(), Failure> {
     let Assignment { pod, gpus, .. } = &bind.assignment;
     let mut annotations = json!({EXPLANATION_ANNOTATION: short_form(&bind.explanation), BOUND_BY_ANNOTATION: shared.identity});
-    if pod.gpus.managed {
-        annotations[GPU_INDICES_ANNOTATION] = gpus.to_string().into();
+    // Also for a pod that gets none, in case it came with indices copied from another.
+    if bind.node_manages_gpus {
+        annotations[GPU_INDICES_ANNOTATION] =
+            if pod.gpus.managed { gpus.to_string() } else { String::new() }.into();
     }
     // The uid keeps it from binding another pod of the same name.
-    let binding = json!({
+    let mut binding = json!({
         "apiVersion": "v1",
         "kind": "Binding",
         "metadata": {"name": pod.name, "uid": pod.uid, "annotations": annotations},
         "target": {"kind": "Node", "name": bind.node},
     });
     let path = format!("{}/binding", pod_path(&pod.namespace, &pod.name));
-    let mut tries = 0;
+    let (mut tries, mut is_ambiguous) = (0, false);
     loop {
-        let permit = shared.binds.acquire().await;
-        shared.may_start(bind)?;
-        let result = shared.api.send(Method::POST, &path, &binding).await;
+        let has_failed = tries > 0
+            || shared.state.lock().pods.get(&pod.uid).is_some_and(|own| own.failed_binds > 0);
+        let permit = if has_failed { &shared.retries } else { &shared.binds }.acquire().await;
+        let version =
+            shared.may_start(bind).map_err(|problem| Failure { problem, is_ambiguous })?;
+        binding["metadata"]["resourceVersion"] = version.into();
+        let Err(error) = shared.api.send(Method::POST, &path, &binding).await else {
+            return Ok(());
+        };
         drop(permit);
+        is_ambiguous |= error.is_transient() && error.code() != Some(429);
         tries += 1;
-        match result {
-            Err(error) if error.is_transient() && tries < TRIES => {
-                sleep(FIRST_DELAY * (1 << (tries - 1))).await
-            }
-            result => return result.map(drop).map_err(|error| error.to_string()),
+        // After a conflict, the watch brings the pod's newer version.
+        if tries == TRIES || !(error.is_transient() || error.code() == Some(409)) {
+            return Err(Failure { problem: error.to_string(), is_ambiguous });
         }
+        sleep(FIRST_DELAY * (1 << (tries - 1))).await;
     }
 }
 
 impl Shared {
     /// Checked before every write of a bind, since it may have waited long for its turn.
-    pub(super) fn may_start(&self, bind: &Bind) -> Result<(), String> {
+    /// Returns the pod's version.
+    pub(super) fn may_start(&self, bind: &Bind) -> Result<String, String> {
         let state = self.state.lock();
         let (inventory, pod) = (state.scheduler.engine.inventory(), &bind.assignment.pod);
         // The API server would accept a binding to a node that is gone.
         let on = inventory.id_of(&bind.node).and_then(|id| inventory.get(id));
-        match on.filter(|on| on.residents.contains_key(&pod.uid)) {
+        let tracked = state.pods.get(&pod.uid).filter(|tracked| tracked.assumed.is_some());
+        match on.filter(|on| on.residents.contains_key(&pod.uid)).zip(tracked) {
             _ if state.acting_term() != Some(bind.term) => Err(LEASE_LOST.into()),
-            None => Err("the pod or its node is gone".into()),
-            Some(on) if on.is_overcommitted_for(pod) => {
+            None => Err("the pod or its node is gone, or the pod is already bound".into()),
+            Some((on, _)) if on.is_overcommitted_for(pod) => {
                 Err("the node no longer has the room".into())
             }
-            Some(_) => Ok(()),
+            Some((_, tracked)) => Ok(tracked.seen.resource_version.clone()),
         }
     }
 }
 
-/// A call that failed may still have had its effect, and the watch may be too late to say so.
-async fn is_surely_unbound(shared: &Shared, pod: &Pod, term: u64) -> bool {
-    // A later term lists the pods before it decides anything.
-    while shared.state.lock().acting_term() == Some(term) {
-        match shared.api.get(&pod_path(&pod.namespace, &pod.name)).await {
-            Ok(now) => {
-                return now["metadata"]["uid"] != *pod.uid || now["spec"]["nodeName"].is_null();
-            }
-            Err(error) if error.code() == Some(404) => break,
-            Err(_) => sleep(Duration::from_millis(500)).await,
+/// Returns whether the pod was bound to the node after all. If it was not, it no longer can be: each
+/// Binding names a version of the pod, and this moves the pod past them.
+async fn settle(shared: &Shared, bind: &Bind) -> bool {
+    let pod = &bind.assignment.pod;
+    let (path, mut delay) = (pod_path(&pod.namespace, &pod.name), FIRST_DELAY);
+    let attempt = async || {
+        let _permit = shared.retries.acquire().await;
+        let now = shared.api.get(&path).await?;
+        let (is_same, node) = (now["metadata"]["uid"] == *pod.uid, &now["spec"]["nodeName"]);
+        if is_same && node.is_null() {
+            let metadata = json!({"resourceVersion": now["metadata"]["resourceVersion"], "annotations": {ABANDONED_ANNOTATION: timestamp()}});
+            shared
+                .api
+                .patch(&format!("{path}/status"), "merge", &json!({"metadata": metadata}))
+                .await?;
         }
+        Ok::<_, ApiError>(is_same && *node == *bind.node)
+    };
+    loop {
+        match attempt().await {
+            Ok(is_bound) => return is_bound,
+            Err(error) if error.is_transient() || error.code() == Some(409) => sleep(delay).await,
+            Err(_) => return false,
+        }
+        delay = MAX_DELAY.min(delay * 2);
     }
-    true
 }
 
 fn requeue(shared: &Arc<Shared>, bind: &Bind, problem: &str) {

@@ -157,12 +157,14 @@ async fn inventory(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Ans
 
 async fn differences(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Answer {
     authorise(&shared, &headers, json!({"verb": "list", "resource": "pods"})).await?;
+    if !shared.config.observe {
+        return Err(failure(StatusCode::NOT_FOUND, "this berth does not run with --observe"));
+    }
     let reading =
         tokio::task::spawn_blocking(move || Journal::open(&shared.config.data_dir)?.observations());
     let all = reading.await.map_err(io::Error::from).flatten();
-    let mut observations = all.map_err(|error| {
-        failure(StatusCode::NOT_FOUND, format!("nothing was observed: {error}"))
-    })?;
+    let mut observations =
+        all.map_err(|error| failure(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     observations.retain(|each| each.verdict != Verdict::Agrees);
     Ok(Json(json!(observations)))
 }

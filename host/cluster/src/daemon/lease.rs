@@ -29,6 +29,10 @@ fn own_lease(shared: &Shared) -> String {
 pub(super) async fn hold(shared: &Shared) {
     let duration = shared.config.lease_duration;
     let mut last_change = (Value::Null, Instant::now());
+    // A replica that could not schedule yet must not take the Lease from one that can.
+    while !shared.state.lock().ready {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
     loop {
         let began = Instant::now();
         let attempt =

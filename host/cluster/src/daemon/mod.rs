@@ -34,6 +34,8 @@ use crate::api::Api;
 use crate::{Access, Journal};
 
 const CONCURRENT_BINDS: usize = 32;
+/// For pods whose bind has failed, which must not hold up the others.
+const CONCURRENT_RETRIES: usize = 8;
 /// For conditions and events, which must not crowd out binds.
 const CONCURRENT_REPORTS: usize = 8;
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
@@ -64,6 +66,7 @@ struct Shared {
     /// The number of the latest term of leadership. Each makes the pods be listed anew.
     terms: tokio::sync::watch::Sender<u64>,
     binds: Semaphore,
+    retries: Semaphore,
     reports: Semaphore,
 }
 
@@ -159,6 +162,7 @@ pub async fn run(
         policies_changed: Notify::new(),
         terms: tokio::sync::watch::Sender::new(0),
         binds: Semaphore::new(CONCURRENT_BINDS),
+        retries: Semaphore::new(CONCURRENT_RETRIES),
         reports: Semaphore::new(CONCURRENT_REPORTS),
         config,
     });
@@ -170,6 +174,7 @@ pub async fn run(
     });
     let work = async {
         stop.await;
+        tracing::info!("stopping");
         shared.change(|state| state.stopping = true);
         let began = Instant::now();
         while shared.state.lock().busy > 0 && began.elapsed() < SHUTDOWN_PATIENCE {

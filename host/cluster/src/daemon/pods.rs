@@ -10,6 +10,16 @@ use super::reporter::Report;
 use super::watch::Change;
 use super::{Shared, State, observer, reporter};
 
+/// How the reasons begin with which a kubelet rejects a pod that the node seemed able to take.
+const NODE_FAULTS: [&str; 6] = [
+    "OutOf",
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "VolumeAttachmentLimitExceeded",
+    "Evicted",
+    "NodeShutdown",
+];
+
 /// A pod as the watch last showed it.
 pub(super) struct Seen {
     pub pod: Arc<Pod>,
@@ -38,15 +48,20 @@ pub(super) struct Tracked {
     pub wanted: Option<Report>,
     pub is_being_reported: bool,
     pub failed_binds: u32,
+    /// By this replica, and not by its author naming a node.
+    pub was_placed: bool,
 }
 
 pub(super) fn parse(object: &Value) -> Option<Sighting> {
     let (metadata, status) = (&object["metadata"], &object["status"]);
     let text = |json: &Value| json.as_str().unwrap_or_default().to_owned();
     if matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) {
-        return Some(Sighting::Ended {
-            rejected_by_kubelet: text(&status["message"]).starts_with("Pod was rejected"),
-        });
+        // A fault of the pod's own, such as a forbidden sysctl, must not close a node to others.
+        let is_nodes_fault =
+            NODE_FAULTS.iter().any(|fault| text(&status["reason"]).starts_with(fault));
+        let rejected_by_kubelet =
+            is_nodes_fault && text(&status["message"]).starts_with("Pod was rejected");
+        return Some(Sighting::Ended { rejected_by_kubelet });
     }
     let Some(LivePod { pod, scheduler_name, node, gpus, nominated_node, gated }) =
         LivePod::parse(object)
@@ -81,13 +96,12 @@ pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Change<Sigh
         match sighting {
             Some(Sighting::Live(seen)) => update(shared, state, *seen),
             ended => {
-                let Some(Tracked { seen, .. }) = state.forget_pod(&uid) else { continue };
+                let Some(Tracked { seen, was_placed, .. }) = state.forget_pod(&uid) else {
+                    continue;
+                };
                 let is_rejected =
                     matches!(ended, Some(Sighting::Ended { rejected_by_kubelet: true }));
-                if let Some(node) = seen
-                    .node
-                    .filter(|_| is_rejected && seen.scheduler_name == shared.config.scheduler_name)
-                {
+                if let Some(node) = seen.node.filter(|_| is_rejected && was_placed) {
                     state.back_off_node(&node);
                 }
             }
@@ -105,15 +119,21 @@ fn update(shared: &Arc<Shared>, state: &mut State, seen: Seen) {
         && observer::compare(shared, state, earlier.as_ref().map(|each| &each.seen), &seen);
     let mut tracked = match earlier {
         Some(earlier) => Tracked { seen, ..earlier },
-        None => {
-            Tracked { seen, assumed: None, wanted: None, is_being_reported: false, failed_binds: 0 }
-        }
+        None => Tracked {
+            seen,
+            assumed: None,
+            wanted: None,
+            is_being_reported: false,
+            failed_binds: 0,
+            was_placed: false,
+        },
     };
     if let Some(node) = &tracked.seen.node {
         tracked.assumed.take().into_iter().for_each(|(assumed, _)| state.unlist(&assumed, &uid));
         state.bound.entry(node.clone()).or_default().insert(uid.clone());
         tracked.wanted = None;
     }
+    tracked.wanted = tracked.wanted.filter(|_| is_same);
     let needs_counting = (!is_same || was_observed) && tracked.assumed.is_none();
     state.pods.insert(uid.clone(), tracked);
     if needs_counting {

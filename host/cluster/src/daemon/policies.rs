@@ -18,11 +18,19 @@ const TICK: Duration = Duration::from_secs(1);
 const REST: Duration = Duration::from_millis(100);
 const FETCH_RETRY: Duration = Duration::from_secs(2);
 
+const BEING_LOADED: &str = "it is being loaded";
+
+fn stand_in(id: &str) -> String {
+    format!("{id} (new spec)")
+}
+
 pub(super) struct Record {
     kind: Kind,
     object: Value,
     is_loading: bool,
     load: Option<Load>,
+    /// The last spec that this replica loaded, which may never have reached the status.
+    loaded_spec: Option<Value>,
 }
 
 struct Load {
@@ -54,8 +62,7 @@ impl Record {
             berth_policy::status(active, load.generation, load.problem.as_ref()),
             &self.object["status"],
         );
-        let serving =
-            if load.problem.is_none() { &self.object["spec"] } else { &stored["activeSpec"] };
+        let serving = self.loaded_spec.as_ref().unwrap_or(&stored["activeSpec"]);
         if !serving.is_null() {
             status["activeSpec"] = serving.clone();
         }
@@ -96,18 +103,30 @@ pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Chan
             (Some(record), Some(object))
                 if record.object["metadata"]["uid"] == object["metadata"]["uid"] =>
             {
-                record.object = object
+                let [old, new] = [&record.object, &object].map(|each| &each["spec"]["match"]);
+                if old != new {
+                    // What serves meanwhile may not match the pods that the new spec does.
+                    let mut policy = parse(kind, &object).0;
+                    policy.name = stand_in(&policy.name);
+                    let waiting = ActivePolicy::unloaded(policy, BEING_LOADED.into());
+                    state.scheduler.change_policies(|policies| policies.insert(waiting.into()));
+                }
+                record.object = object;
             }
             (_, Some(object)) => {
                 // Until it has loaded, the pods that it matches follow its failurePolicy.
-                let waiting =
-                    ActivePolicy::unloaded(parse(kind, &object).0, "it is being loaded".into());
+                let waiting = ActivePolicy::unloaded(parse(kind, &object).0, BEING_LOADED.into());
                 state.scheduler.change_policies(|policies| policies.insert(waiting.into()));
-                state.policies.insert(id, Record { kind, object, is_loading: false, load: None });
+                state.policies.insert(
+                    id,
+                    Record { kind, object, is_loading: false, load: None, loaded_spec: None },
+                );
             }
             (_, None) => {
                 state.policies.remove(&id);
-                state.scheduler.change_policies(|policies| policies.remove(&id));
+                state.scheduler.change_policies(|policies| {
+                    [stand_in(&id), id].iter().for_each(|id| policies.remove(id))
+                });
             }
         }
     }
@@ -183,6 +202,9 @@ async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value) {
                 .load
                 .as_ref()
                 .is_none_or(|old| (old.generation, &old.problem) != (generation, &problem));
+            if problem.is_none() {
+                record.loaded_spec = Some(object["spec"].clone());
+            }
             if is_news {
                 match &problem {
                     None => {
@@ -190,7 +212,12 @@ async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value) {
                     }
                     Some(problem) => tracing::warn!(policy = id, "not ready: {}", problem.message),
                 }
-                state.scheduler.change_policies(|policies| policies.insert(active));
+                state.scheduler.change_policies(|policies| {
+                    policies.insert(active);
+                    if generation == record.generation() {
+                        policies.remove(&stand_in(&id));
+                    }
+                });
             }
             (record.is_loading, record.load) =
                 (false, Some(Load { generation, problem, at: Instant::now() }));

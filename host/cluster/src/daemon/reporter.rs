@@ -46,9 +46,12 @@ impl Report {
         }
     }
 
+    pub fn waiting(message: String) -> Self {
+        Self::of(&Explanation { reason: Some(message), ..Explanation::default() })
+    }
+
     pub fn failure(message: String) -> Self {
-        let explanation = Explanation { reason: Some(message), ..Explanation::default() };
-        Self { reason: "SchedulerError".into(), ..Self::of(&explanation) }
+        Self { reason: "SchedulerError".into(), ..Self::waiting(message) }
     }
 
     pub fn shown_on(pod: &Value) -> Option<Self> {

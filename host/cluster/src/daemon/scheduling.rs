@@ -36,19 +36,20 @@ fn carry_out(shared: &Arc<Shared>, state: &mut State, decision: Decision, term: 
     let uid = decision.pod.uid.clone();
     let Some(tracked) = state.pods.get_mut(&uid) else { return };
     let inventory = state.scheduler.engine.inventory();
-    let placed = decision
-        .assignment
-        .clone()
-        .and_then(|on| Some((inventory.get(on.node)?.node.name.clone(), on)));
+    let placed =
+        decision.assignment.clone().and_then(|on| Some((&inventory.get(on.node)?.node, on)));
     let Some((node, assignment)) = placed else {
         tracked.wanted = Some(Report::of(&decision.explanation));
         return reporter::reconcile(shared, state, &uid);
     };
+    let (node_manages_gpus, node) = (node.manages_gpus, node.name.clone());
     (tracked.assumed, tracked.wanted) = (Some((node.clone(), assignment.gpus)), None);
+    tracked.was_placed = true;
     state.bound.entry(node.clone()).or_default().insert(uid);
     let bind = binder::Bind {
         assignment,
         node,
+        node_manages_gpus,
         claims: decision.claims,
         explanation: decision.explanation,
         term,

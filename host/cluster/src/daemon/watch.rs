@@ -14,9 +14,12 @@ use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 
 use super::{Shared, State, nodes, pods, policies};
+use crate::ApiError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(5);
+/// The client puts no limit of its own on a list.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 const STORAGE: &str = "storage.k8s.io/v1";
 
 pub(super) enum Change<T> {
@@ -74,7 +77,7 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
     });
 }
 
-fn start_storage<T: Send + 'static>(
+fn start_storage<T: PartialEq + Send + 'static>(
     shared: &Arc<Shared>,
     api_version: &'static str,
     plural: &'static str,
@@ -87,10 +90,15 @@ fn start_storage<T: Send + 'static>(
         plural,
         move |object| Some(parse(object)),
         move |_, state, change| {
-            state.scheduler.engine.change_storage(|storage| match change {
-                Change::One(key, Some(value)) => drop(table(storage).insert(key, value)),
-                Change::One(key, None) => drop(table(storage).remove(&key)),
-                Change::All(all, _) => *table(storage) = all,
+            state.scheduler.engine.change_storage(|storage| {
+                let table = table(storage);
+                let changes = change.each(table.keys()).into_iter().map(|(key, value)| {
+                    let old = table.remove(&key);
+                    let differs = old != value;
+                    table.extend(value.map(|value| (key, value)));
+                    differs
+                });
+                changes.filter(|differs| *differs).count() > 0
             });
         },
     );
@@ -136,21 +144,29 @@ fn start<T: Send + 'static>(
         loop {
             let term = *terms.borrow_and_update();
             let mut events = std::pin::pin!(watcher(api.clone(), watcher::Config::default()));
-            let (mut listed, mut delay) = (BTreeMap::new(), FIRST_DELAY);
+            let (mut listed, mut delay, mut is_listing) = (BTreeMap::new(), FIRST_DELAY, true);
             loop {
                 let event = tokio::select! {
                     _ = terms.changed(), if plural == "pods" => break,
+                    () = tokio::time::sleep(PAGE_TIMEOUT), if is_listing => break,
                     Some(event) = events.next() => event,
                 };
                 let change = match event {
                     Err(error) => {
-                        tracing::warn!("cannot watch {plural}: {error}");
+                        let cause = match error {
+                            watcher::Error::InitialListFailed(error)
+                            | watcher::Error::WatchStartFailed(error) => {
+                                ApiError::from(error).to_string()
+                            }
+                            other => other.to_string(),
+                        };
+                        tracing::warn!("cannot watch {plural}: {cause}");
                         tokio::time::sleep(delay).await;
                         delay = MAX_DELAY.min(delay * 2);
                         continue;
                     }
                     Ok(Event::Init) => {
-                        listed.clear();
+                        (listed, is_listing) = (BTreeMap::new(), true);
                         continue;
                     }
                     Ok(Event::InitApply(object)) => {
@@ -164,7 +180,7 @@ fn start<T: Send + 'static>(
                     }
                     Ok(Event::Delete(object)) => Change::One(key(plural, &object), None),
                 };
-                delay = FIRST_DELAY;
+                (delay, is_listing) = (FIRST_DELAY, false);
                 let is_list = matches!(change, Change::All(..));
                 shared.change(|state| {
                     apply(&shared, state, change);

@@ -98,6 +98,18 @@ fn a_late_answer_is_checked_against_pods_that_came_to_other_nodes() {
 }
 
 #[test]
+fn a_nominees_anti_affinity_binds_only_a_pod_with_such_rules_of_its_own() {
+    let shunning = |pod, target| with_affinity(pod, |own| own.forbidden.push(near(target)));
+    for (incoming, expected) in
+        [(app("p", "web"), "roomy"), (shunning(app("p", "web"), "none"), "tight")]
+    {
+        let mut engine = zones();
+        engine.nominate(Arc::new(shunning(app("nominee", "db"), "web")), "roomy".into());
+        assert_eq!(outcome(&schedule(&mut engine, incoming)), expected);
+    }
+}
+
+#[test]
 fn a_nominee_keeps_its_room_from_all_but_higher_priorities_until_it_goes() {
     let mut engine = engine([node("a", 1000, 0)]);
     engine.nominate(Arc::new(pod("nominee", 600)), "a".into());

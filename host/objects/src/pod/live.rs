@@ -10,6 +10,9 @@ use crate::decode;
 /// The placement's record, kept on the pod.
 pub const EXPLANATION_ANNOTATION: &str = "berth.dev/explanation";
 
+/// When berth last gave up on a bind whose outcome it did not know.
+pub const ABANDONED_ANNOTATION: &str = "berth.dev/bind-abandoned";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct LivePod {
     pub pod: Pod,
@@ -57,7 +60,9 @@ impl LivePod {
             pod.disks.extend(disks(volume));
         }
         // berth's own notes are no input to a decision, and a change to them is no change to the pod.
-        pod.annotations.remove(EXPLANATION_ANNOTATION);
+        pod.annotations.retain(|key, _| {
+            ![EXPLANATION_ANNOTATION, ABANDONED_ANNOTATION].contains(&key.as_str())
+        });
         let indices = pod.annotations.remove(GPU_INDICES_ANNOTATION).filter(|_| pod.gpus.managed);
         let gpus = indices.map(|listed| {
             listed.split(',').filter_map(|index| index.parse().ok()).collect::<GpuSet>()

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub(crate) use check::check_resource_names;
 pub use convert::{GPU_INDICES_ANNOTATION, GPUS_ANNOTATION};
-pub use live::{EXPLANATION_ANNOTATION, LivePod};
+pub use live::{ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, LivePod};
 
 use crate::decode::unless_empty;
 use crate::{FieldError, Metadata, check_depth, decode};

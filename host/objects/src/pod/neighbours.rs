@@ -88,9 +88,11 @@ impl Term {
             (&self.match_label_keys[..], Operator::In),
             (&self.mismatch_label_keys, Operator::NotIn),
         ];
+        // The API server merges these once, when it gives the pod its uid.
+        let keys = if pod.uid.is_empty() { &keys[..] } else { &[] };
         let is_own_namespace = self.namespaces.is_empty() && self.namespace_selector.is_none();
         PodTerm {
-            selector: narrowed(&self.label_selector, pod, &keys),
+            selector: narrowed(&self.label_selector, pod, keys),
             namespaces: if is_own_namespace {
                 vec![pod.namespace().to_owned()]
             } else {
