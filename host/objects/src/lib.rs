@@ -6,6 +6,7 @@
 mod crd;
 mod decode;
 pub mod files;
+pub mod json;
 mod kind;
 mod meta;
 mod node;

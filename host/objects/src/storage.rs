@@ -8,24 +8,13 @@ use berth_engine::{
 use berth_quantity::Quantity;
 use serde_json::Value;
 
+use crate::json::{given, items, text};
 use crate::{LabelSelector, decode};
 
 /// On a claim: the node that its volume should be provisioned for.
 pub const SELECTED_NODE_ANNOTATION: &str = "volume.kubernetes.io/selected-node";
 const BIND_COMPLETED_ANNOTATION: &str = "pv.kubernetes.io/bind-completed";
 const OLD_CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
-
-fn text(json: &Value) -> String {
-    json.as_str().unwrap_or_default().to_owned()
-}
-
-fn given(json: &Value) -> Option<String> {
-    Some(text(json)).filter(|text| !text.is_empty())
-}
-
-fn items(json: &Value) -> impl Iterator<Item = &Value> {
-    json.as_array().into_iter().flatten()
-}
 
 fn bytes(json: &Value) -> Option<u64> {
     decode(json).ok().map(Quantity::units)

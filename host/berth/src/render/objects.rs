@@ -1,5 +1,6 @@
 //! The tables that `get` prints.
 
+use berth_objects::json::items;
 use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, MANAGED_GPUS_LABEL};
 use serde_json::Value;
 
@@ -30,10 +31,6 @@ fn text(json: &Value) -> String {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     }
-}
-
-fn items(json: &Value) -> impl Iterator<Item = &Value> + Clone {
-    json.as_array().into_iter().flatten()
 }
 
 fn joined(json: &Value) -> String {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use berth_engine::{GpuSet, Pod, Timestamp};
 use berth_objects::LivePod;
+use berth_objects::json::text;
 use serde_json::Value;
 
 use super::reporter::Report;
@@ -54,7 +55,6 @@ pub(super) struct Tracked {
 
 pub(super) fn parse(object: &Value) -> Option<Sighting> {
     let (metadata, status) = (&object["metadata"], &object["status"]);
-    let text = |json: &Value| json.as_str().unwrap_or_default().to_owned();
     if matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) {
         // A fault of the pod's own, such as a forbidden sysctl, must not close a node to others.
         let is_nodes_fault =

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_engine::Explanation;
 use berth_objects::EXPLANATION_ANNOTATION;
+use berth_objects::json::text;
 use serde_json::{Value, json};
 
 use super::{Shared, State, events};
@@ -59,7 +60,6 @@ impl Report {
             .as_array()?
             .iter()
             .find(|each| each["type"] == "PodScheduled")?;
-        let text = |json: &Value| json.as_str().unwrap_or_default().to_owned();
         let explanation = text(&pod["metadata"]["annotations"][EXPLANATION_ANNOTATION]);
         Some(Self {
             reason: text(&condition["reason"]),

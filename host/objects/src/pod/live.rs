@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{ContainerRole, GPU_INDICES_ANNOTATION, PodView, Quantities, Requirements};
 use crate::decode;
+use crate::json::{given, items, text};
 
 /// The placement's record, kept on the pod.
 pub const EXPLANATION_ANNOTATION: &str = "berth.dev/explanation";
@@ -30,14 +31,6 @@ struct ContainerStatus {
     name: String,
     resources: Option<Requirements>,
     allocated_resources: Quantities,
-}
-
-fn items(json: &Value) -> impl Iterator<Item = &Value> {
-    json.as_array().into_iter().flatten()
-}
-
-fn text(json: &Value) -> Option<String> {
-    json.as_str().filter(|text| !text.is_empty()).map(String::from)
 }
 
 impl LivePod {
@@ -68,10 +61,10 @@ impl LivePod {
             listed.split(',').filter_map(|index| index.parse().ok()).collect::<GpuSet>()
         });
         Some(Self {
-            scheduler_name: text(&object["spec"]["schedulerName"]).unwrap_or_default(),
+            scheduler_name: text(&object["spec"]["schedulerName"]),
             node: pod.node_name.take(),
             gpus: gpus.filter(|gpus| gpus.len() == pod.gpus.count),
-            nominated_node: text(&object["status"]["nominatedNodeName"]),
+            nominated_node: given(&object["status"]["nominatedNodeName"]),
             gated: !view.spec.scheduling_gates.is_empty(),
             pod,
         })
@@ -134,7 +127,7 @@ fn claim(pod: &Pod, volume: &Value) -> Option<ClaimRef> {
     let ephemeral = volume["ephemeral"].is_object();
     let name = match ephemeral {
         true => format!("{}-{}", pod.name, volume["name"].as_str()?),
-        false => text(&volume["persistentVolumeClaim"]["claimName"])?,
+        false => given(&volume["persistentVolumeClaim"]["claimName"])?,
     };
     Some(ClaimRef { key: format!("{}/{name}", pod.namespace), ephemeral })
 }
