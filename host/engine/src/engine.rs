@@ -115,9 +115,7 @@ impl Engine {
 
     /// Whether the pod passes the node's own rules on exactly these devices.
     pub fn has_room(&self, pod: &Pod, node: NodeId, gpus: GpuSet) -> bool {
-        View::new(&self.inventory, &[])
-            .fit(pod, node)
-            .is_some_and(|fitting| gpus.is_subset(fitting))
+        View::new(&self.inventory, &[]).fits_on(pod, node, gpus)
     }
 
     /// Forgets a waiting or placed pod, and returns the room that it held.
@@ -269,7 +267,7 @@ impl Engine {
         let each = attempt.assumed.iter().map(|assignment| {
             let Assignment { pod, node, gpus } = assignment;
             let state = self.inventory.get(*node).filter(|s| s.shape_version <= attempt.began)?;
-            view.fit(pod, *node).filter(|fitting| gpus.is_subset(*fitting))?;
+            view.fits_on(pod, *node, *gpus).then_some(())?;
             // A new nomination is rare, and the filter knows how to weigh one.
             if !is_current
                 && self.inventory.nominations().values().any(|(_, name)| *name == state.node.name)

@@ -173,6 +173,11 @@ impl<'a> View<'a> {
         check(pod, &state.node, self.load(id, state)).ok()
     }
 
+    /// The same, for exactly these devices.
+    pub fn fits_on(&self, pod: &Pod, id: NodeId, gpus: GpuSet) -> bool {
+        self.fit(pod, id).is_some_and(|fitting| gpus.is_subset(fitting))
+    }
+
     /// An error is a reason that no node could overcome.
     pub fn filter(&self, pod: &Pod) -> Result<Feasible, String> {
         let rules = Rules::new(self, pod)?;

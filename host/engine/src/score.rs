@@ -84,9 +84,7 @@ pub(crate) fn choose(
         if let Some(at) = request.position(id) {
             // After a change of shape the policies' opinions are about another node.
             open[at] &= state.is_some_and(|state| state.shape_version <= request.version)
-                && view.fit(pod, id).is_some_and(|fitting| {
-                    chosen_gpus(at).is_none_or(|gpus| gpus.is_subset(fitting))
-                });
+                && view.fits_on(pod, id, chosen_gpus(at).unwrap_or_default());
         }
     }
 

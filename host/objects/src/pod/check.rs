@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Container, PodView, Quantities, Requirements, TolerationOperator};
 use crate::decode::misspelling_of;
+use crate::json::items;
 use crate::meta::check_requirement;
 use crate::{FieldError, check_label};
 
@@ -58,7 +59,7 @@ pub(super) fn check_indentation(pod: &Value) -> Checked {
         &["labels", "annotations", "nodeAffinity", "podAffinity", "podAntiAffinity"],
     )?;
     ["initContainers", "containers"].iter().try_for_each(|list| {
-        let mut containers = pod["spec"][list].as_array().into_iter().flatten().enumerate();
+        let mut containers = items(&pod["spec"][list]).enumerate();
         containers
             .try_for_each(|(index, each)| check(each, &format!("spec.{list}[{index}]"), &OF_POD))
     })
