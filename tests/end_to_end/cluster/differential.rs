@@ -83,8 +83,15 @@ fn berth_and_kube_scheduler_agree_on_every_pod_and_node() {
         for index in 0..PODS_A_CLUSTER {
             let pod = random.pod(&format!("probe-{index}"), true);
             for node in 0..NODE_COUNT {
-                let [theirs, ours] =
+                let [mut theirs, ours] =
                     ["default-scheduler", "berth"].map(|name| verdict(&cluster, &pod, node, name));
+                // kube-scheduler can still count the probe before this one for a moment after its
+                // deletion. berth gets no second try.
+                if theirs.is_err() && ours.is_ok() {
+                    println!("asking kube-scheduler again: seed {seed}, probe {index}, n{node}");
+                    std::thread::sleep(Duration::from_secs(1));
+                    theirs = verdict(&cluster, &pod, node, "default-scheduler");
+                }
                 if theirs.is_ok() != ours.is_ok() {
                     differences.push(format!(
                         "seed {seed}, node n{node}\n  theirs: {theirs:?}\n  ours: {ours:?}\n  {pod}"
