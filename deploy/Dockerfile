@@ -6,5 +6,6 @@ RUN cargo build --release --locked
 
 FROM debian:bookworm-slim
 COPY --from=build /source/target/release/berth /usr/local/bin/berth
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 USER 65532:65532
 ENTRYPOINT ["berth"]

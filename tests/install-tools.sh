@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Installs Kubernetes' own programs from conda-forge. Without them the cluster tests are skipped.
+# Installs Kubernetes' own programs and Prometheus from conda-forge. Without them the cluster tests are skipped.
 # Usage: install-tools.sh FOLDER
 set -euo pipefail
 
-packages=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd openssl)
-if [ -x "$1/bin/kube-apiserver" ]; then
+packages=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd openssl prometheus)
+if [ -x "$1/bin/kube-apiserver" ] && [ -x "$1/bin/prometheus" ]; then
   exit 0
 fi
 for installer in micromamba mamba conda; do

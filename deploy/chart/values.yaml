@@ -13,6 +13,17 @@ replicas: 2
 # A trial: one replica with read access only, which journals what it would have done.
 observe: false
 
+webhook:
+  # Without it, only placement plugins run.
+  enabled: true
+  # Besides kube-system and berth's own. List those that the cluster needs to start, such as its network's.
+  exemptNamespaces: []
+  # A Secret with tls.crt, tls.key and ca.crt, such as cert-manager's. berth makes its own if empty.
+  certSecret: ""
+
+# Where to read what pods used, such as http://prometheus.monitoring:9090. No history is kept if empty.
+prometheusUrl: ""
+
 # More flags for `berth serve`, such as --plugin-memory=256Mi.
 extraArgs: []
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 5] = ["binpack", "guardrails", "resources", "sidecar", "spread"];
+const PLUGINS: [&str; 8] =
+    ["binpack", "guardrails", "peak", "resources", "rightsize", "route", "sidecar", "spread"];
 const TARGET: &str = "wasm32-wasip2";
 
 fn main() -> Result<(), Box<dyn Error>> {

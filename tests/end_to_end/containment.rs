@@ -27,7 +27,7 @@ const BAD_ANSWERS: [(&str, &str); 16] = [
     ("inject unknown-volume", "there is no volume named"),
     ("size huge", "over the size limit"),
     ("size unknown-container", "there is no container"),
-    ("size above-limit", "2 of cpu is above the limit of 1"),
+    ("size above-limit", "a request of cpu is above the limit beside it"),
     ("validate huge", "over the size limit"),
 ];
 

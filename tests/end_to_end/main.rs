@@ -12,4 +12,6 @@ mod processes;
 mod public_data;
 mod reload;
 mod simulate;
+mod size;
 mod support;
+mod usage;

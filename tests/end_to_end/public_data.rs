@@ -94,10 +94,12 @@ fn every_manifest_is_read_or_listed_as_skipped() {
     for file in files {
         let summary = &berth(&["simulate", "-f", &file.name, "-o", "json"], "").json()["summary"];
         let list = berth(&["admit", "-f", &file.name, "-o", "json"], "").json();
-        let is_priority_class = file.text.contains("kind: PriorityClass");
+        let is_a_setting = ["PriorityClass", "ResourceQuota", "PodGroup"]
+            .iter()
+            .any(|kind| file.text.contains(&format!("kind: {kind}")));
         let was_seen =
             summary["nodes"] != 0 || list["items"] != json!([]) || list["skipped"] != json!([]);
-        assert!(was_seen || is_priority_class, "{}", file.name);
+        assert!(was_seen || is_a_setting, "{}", file.name);
     }
     let together = berth(&["simulate", "-f", manifests.to_str().unwrap(), "-o", "json"], "").json();
     assert_eq!(together["summary"]["nodes"], 7);

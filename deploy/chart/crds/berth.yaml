@@ -139,6 +139,12 @@ spec:
                 description: The plugin's own settings, which it checks at load.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              validationAction:
+                description: Warn admits what the validate hook refuses; Refuse by default.
+                enum:
+                - Refuse
+                - Warn
+                type: string
               weight:
                 description: Multiplies its scores; 1 by default.
                 maximum: 1000000
@@ -334,6 +340,12 @@ spec:
                 description: The plugin's own settings, which it checks at load.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              validationAction:
+                description: Warn admits what the validate hook refuses; Refuse by default.
+                enum:
+                - Refuse
+                - Warn
+                type: string
               weight:
                 description: Multiplies its scores; 1 by default.
                 maximum: 1000000
@@ -387,3 +399,140 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: usageprofiles.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: UsageProfile
+    plural: usageprofiles
+    singular: usageprofile
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.workload
+      name: Workload
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              containers:
+                items:
+                  properties:
+                    asked:
+                      description: By the latest pod, before any policy sized it.
+                      properties:
+                        limits:
+                          additionalProperties:
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        requests:
+                          additionalProperties:
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                      type: object
+                    name:
+                      type: string
+                    runs:
+                      items:
+                        properties:
+                          durationMs:
+                            minimum: 0
+                            type: integer
+                          endedAt:
+                            format: date-time
+                            type: string
+                          id:
+                            type: string
+                          limits:
+                            properties:
+                              cpu:
+                                pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                                x-kubernetes-int-or-string: true
+                            type: object
+                          outOfMemory:
+                            type: boolean
+                          peak:
+                            properties:
+                              cpu:
+                                pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                                x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            properties:
+                              cpu:
+                                pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                                x-kubernetes-int-or-string: true
+                            type: object
+                        required:
+                        - endedAt
+                        - peak
+                        type: object
+                      maxItems: 100
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+              podLabels:
+                additionalProperties:
+                  type: string
+                type: object
+              workload:
+                description: Kind/name of the pods' owner, or key=value of their label.
+                type: string
+            required:
+            - workload
+            type: object
+          status:
+            properties:
+              advised:
+                additionalProperties:
+                  properties:
+                    limits:
+                      additionalProperties:
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                    requests:
+                      additionalProperties:
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                  type: object
+                description: What the sizing policies would give each container now.
+                type: object
+              policies:
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}

@@ -42,6 +42,18 @@ spec:
             - --scheduler-name={{ .Values.schedulerName }}
             {{- if .Values.observe }}
             - --observe
+            {{- else if .Values.prometheusUrl }}
+            - {{ printf "--prometheus-url=%s" .Values.prometheusUrl | quote }}
+            {{- end }}
+            {{- if include "berth.hasWebhook" . }}
+            - --webhook-listen=0.0.0.0:8443
+            - --webhook-service={{ .Release.Name }}
+            {{- range .Values.webhook.exemptNamespaces }}
+            - --exempt-namespace={{ . }}
+            {{- end }}
+            {{- if .Values.webhook.certSecret }}
+            - --webhook-cert-dir=/tls
+            {{- end }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -50,6 +62,10 @@ spec:
             - {name: BERTH_DATA_DIR, value: /data}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8443}
+          # The API server goes on calling a replica for a moment after it has left the Service.
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -64,8 +80,14 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
+            {{- if .Values.webhook.certSecret }}
+            - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
       volumes:
         - {name: data, emptyDir: {}}
+        {{- with .Values.webhook.certSecret }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -76,6 +98,7 @@ spec:
     {{- include "berth.selector" . | nindent 4 }}
   ports:
     - {name: http, port: 8080, targetPort: http}
+    - {name: https, port: 443, targetPort: https}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

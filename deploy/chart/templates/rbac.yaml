@@ -18,7 +18,9 @@ rules:
     resources: [clusterpolicies, policies]
     verbs: [list, watch]
   {{- if not .Values.observe }}
-  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces, pods], verbs: [get]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [usageprofiles], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, patch]}
@@ -26,6 +28,12 @@ rules:
   - {apiGroups: [berth.dev], resources: [clusterpolicies/status, policies/status], verbs: [patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- end }}
+  {{- if include "berth.hasWebhook" . }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ quote .Values.schedulerName }}]
+    verbs: [patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -40,6 +48,9 @@ rules:
     resources: [leases]
     resourceNames: [{{ quote .Values.schedulerName }}]
     verbs: [get, update, patch]
+  {{- end }}
+  {{- if include "berth.hasWebhook" . }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Values.schedulerName }}-webhook], verbs: [get, update]}
   {{- end }}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---

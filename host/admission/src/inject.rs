@@ -12,14 +12,53 @@ const NODE_AFFINITY: [&str; 3] = ["spec", "affinity", "nodeAffinity"];
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-/// A line for the record, or `None` where the pod already had it.
-type Applied = Result<Option<String>, Problem>;
+/// Whether it made a difference.
+type Applied = Result<bool, Problem>;
 
-/// Returns a line for each change that made a difference.
-pub(crate) fn apply(pod: &mut Value, changes: Vec<Change>) -> Result<Vec<String>, Problem> {
+/// Returns a line for each change that made a difference. One that `is_done` knows by its line was
+/// made in an earlier pass, and what has become of it since is another webhook's doing.
+pub(crate) fn apply(
+    pod: &mut Value,
+    changes: Vec<Change>,
+    is_done: impl Fn(&str) -> bool,
+) -> Result<Vec<String>, Problem> {
     check_count(&changes)?;
     check_growth(pod, &changes)?;
-    changes.into_iter().filter_map(|change| apply_one(pod, change).transpose()).collect()
+    let mut lines = Vec::new();
+    for change in changes {
+        let line = describe(&change)?;
+        if !is_done(&line) && apply_one(pod, change)? {
+            lines.push(line);
+        }
+    }
+    Ok(lines)
+}
+
+fn describe(change: &Change) -> Result<String, Problem> {
+    let nodes = |all: &Vec<types::Requirement>| Value::from(expressions(all.clone()));
+    Ok(match change {
+        Change::Container(NewContainer { role, json, .. }) => {
+            let what = match role {
+                ContainerRole::App => "container",
+                ContainerRole::Init => "init container",
+                ContainerRole::Sidecar => "sidecar",
+            };
+            format!("added {what} {}", key_of(json, "name")?)
+        }
+        Change::Volume(json) => format!("added volume {}", key_of(json, "name")?),
+        Change::Mount(item) => {
+            format!("mounted {} in {}", key_of(&item.json, "mountPath")?, item.container)
+        }
+        Change::Env(item) => format!("set {} in {}", key_of(&item.json, "name")?, item.container),
+        Change::Label(Entry { key, value, .. }) => format!("set label {key}={value}"),
+        Change::Annotation(Entry { key, value, .. }) => format!("set annotation {key}={value}"),
+        Change::Toleration(json) => format!("added toleration {}", object(json)?),
+        Change::RequireNodes(all) => format!("required nodes with {}", nodes(all)),
+        Change::PreferNodes(preference) => {
+            format!("preferred nodes with {}", nodes(&preference.requirements))
+        }
+        Change::SchedulerName(name) => format!("set scheduler {name}"),
+    })
 }
 
 /// Each required expression is copied into every term, so a small answer can make a huge pod.
@@ -42,31 +81,25 @@ fn apply_one(pod: &mut Value, change: Change) -> Applied {
     match change {
         Change::Container(new) => add_container(pod, new),
         Change::Volume(json) => {
-            let (volume, name) = keyed(&json, "name")?;
-            let added = put(list_at(pod, &["spec"], "volumes")?, volume, "name", false);
-            Ok(added.then(|| format!("added volume {name}")))
+            Ok(put(list_at(pod, &["spec"], "volumes")?, object(&json)?, "name", false))
         }
-        Change::Mount(item) => add_to_container(pod, item, "volumeMounts", "mountPath", "mounted"),
-        Change::Env(item) => add_to_container(pod, item, "env", "name", "set"),
+        Change::Mount(item) => add_to_container(pod, item, "volumeMounts", "mountPath"),
+        Change::Env(item) => add_to_container(pod, item, "env", "name"),
         Change::Label(entry) => set_entry(pod, "labels", entry),
         Change::Annotation(entry) => set_entry(pod, "annotations", entry),
         Change::Toleration(json) => {
-            let toleration = object(&json)?;
-            let line = format!("added toleration {toleration}");
-            Ok(push_new(list_at(pod, &["spec"], "tolerations")?, toleration).then_some(line))
+            Ok(push_new(list_at(pod, &["spec"], "tolerations")?, object(&json)?))
         }
         Change::RequireNodes(requirements) => require_nodes(pod, &expressions(requirements)),
         Change::PreferNodes(Preference { weight, requirements }) => {
-            let wanted = Value::from(expressions(requirements));
-            let term = json!({"weight": weight, "preference": {"matchExpressions": wanted}});
-            let added = push_new(list_at(pod, &NODE_AFFINITY, PREFERRED)?, term);
-            Ok(added.then(|| format!("preferred nodes with {wanted}")))
+            let term = json!({"weight": weight, "preference": {"matchExpressions": expressions(requirements)}});
+            Ok(push_new(list_at(pod, &NODE_AFFINITY, PREFERRED)?, term))
         }
         Change::SchedulerName(name) => {
             berth_objects::check_name("schedulerName", &name).map_err(|error| error.to_string())?;
             let before =
                 map_at(pod, &["spec"])?.insert("schedulerName".into(), name.as_str().into());
-            Ok(before.is_none_or(|before| before != *name).then(|| format!("set scheduler {name}")))
+            Ok(before.is_none_or(|before| before != *name))
         }
     }
 }
@@ -77,11 +110,9 @@ fn object(json: &str) -> Result<Value, Problem> {
         .map_err(|error| format!("not a JSON object: {error}"))
 }
 
-/// An object, and the text of the field that tells it apart.
-fn keyed(json: &str, key: &str) -> Result<(Value, String), Problem> {
-    let object = object(json)?;
-    let text = object[key].as_str().ok_or_else(|| format!("an object lacks `{key}`"))?.to_owned();
-    Ok((object, text))
+/// The text of the field that tells an object apart.
+fn key_of(json: &str, key: &str) -> Result<String, Problem> {
+    object(json)?[key].as_str().map(String::from).ok_or_else(|| format!("an object lacks `{key}`"))
 }
 
 fn put(list: &mut Vec<Value>, item: Value, key: &str, overwrite: bool) -> bool {
@@ -101,55 +132,44 @@ fn push_new(list: &mut Vec<Value>, item: Value) -> bool {
 }
 
 fn add_container(pod: &mut Value, NewContainer { role, first, json }: NewContainer) -> Applied {
-    let (mut new, name) = keyed(&json, "name")?;
-    if container(pod, &name).is_ok() {
-        return Ok(None);
+    let mut new = object(&json)?;
+    if container(pod, &key_of(&json, "name")?).is_ok() {
+        return Ok(false);
     }
-    let (field, what) = match role {
-        ContainerRole::App => ("containers", "container"),
-        ContainerRole::Init => ("initContainers", "init container"),
-        ContainerRole::Sidecar => {
-            new["restartPolicy"] = "Always".into();
-            ("initContainers", "sidecar")
-        }
-    };
-    let list = list_at(pod, &["spec"], field)?;
+    if role == ContainerRole::Sidecar {
+        new["restartPolicy"] = "Always".into();
+    }
+    let list = list_at(
+        pod,
+        &["spec"],
+        if role == ContainerRole::App { "containers" } else { "initContainers" },
+    )?;
     list.insert(if first { 0 } else { list.len() }, new);
-    Ok(Some(format!("added {what} {name}")))
+    Ok(true)
 }
 
-fn add_to_container(
-    pod: &mut Value,
-    item: ContainerItem,
-    field: &str,
-    key: &str,
-    verb: &str,
-) -> Applied {
-    let (new, name) = keyed(&item.json, key)?;
-    let added =
-        put(list_at(container(pod, &item.container)?, &[], field)?, new, key, item.overwrite);
-    Ok(added.then(|| format!("{verb} {name} in {}", item.container)))
+fn add_to_container(pod: &mut Value, item: ContainerItem, field: &str, key: &str) -> Applied {
+    let list = list_at(container(pod, &item.container)?, &[], field)?;
+    Ok(put(list, object(&item.json)?, key, item.overwrite))
 }
 
 fn set_entry(pod: &mut Value, field: &str, Entry { key, value, overwrite }: Entry) -> Applied {
     let entries = map_at(pod, &["metadata", field])?;
     if entries.get(&key).is_some_and(|old| !old.is_null() && (!overwrite || *old == *value)) {
-        return Ok(None);
+        return Ok(false);
     }
-    let line = format!("set {} {key}={value}", field.trim_end_matches('s'));
     entries.insert(key, value.into());
-    Ok(Some(line))
+    Ok(true)
 }
 
 fn require_nodes(pod: &mut Value, wanted: &[Value]) -> Applied {
     if wanted.is_empty() {
-        return Ok(None);
+        return Ok(false);
     }
-    let line = Some(format!("required nodes with {}", Value::from(wanted)));
     let required = map_at(pod, &NODE_AFFINITY)?.entry(REQUIRED).or_insert(Value::Null);
     if required.is_null() {
         *required = json!({"nodeSelectorTerms": [{"matchExpressions": wanted}]});
-        return Ok(line);
+        return Ok(true);
     }
     let mut changed = false;
     for term in list_at(required, &[], "nodeSelectorTerms")? {
@@ -159,7 +179,7 @@ fn require_nodes(pod: &mut Value, wanted: &[Value]) -> Applied {
             wanted.iter().for_each(|each| changed |= push_new(list, each.clone()));
         }
     }
-    Ok(line.filter(|_| changed))
+    Ok(changed)
 }
 
 fn expressions(requirements: Vec<types::Requirement>) -> Vec<Value> {
@@ -180,6 +200,10 @@ fn expressions(requirements: Vec<types::Requirement>) -> Vec<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn apply(pod: &mut Value, changes: Vec<Change>) -> Result<Vec<String>, Problem> {
+        super::apply(pod, changes, |_| false)
+    }
 
     fn pool() -> Vec<types::Requirement> {
         vec![types::Requirement {

@@ -3,10 +3,23 @@
 //! Plugins return typed changes, which are applied by name to the pod's own JSON. Fields that berth
 //! does not know survive, and a second pass changes nothing.
 
+mod admitted;
+mod advice;
+mod bounds;
+mod complete;
 mod inject;
 mod json;
 mod pipeline;
+mod preview;
+mod record;
 mod review;
 mod size;
+mod surroundings;
+pub mod webhook;
 
-pub use pipeline::{Admission, Admitted, Step};
+pub use admitted::{Admitted, HOST, Step};
+pub use complete::Devices;
+pub use pipeline::{Admission, Requester};
+pub use preview::Preview;
+pub use record::{Notes, steps_on};
+pub use surroundings::{Setting, Surroundings};

@@ -1,147 +1,188 @@
 //! Takes one pod through every policy that matches it.
 
-use berth_engine::{Labels, PolicyRef, Timestamp};
-use berth_objects::{FailurePolicy, FieldError, Namespaces, PodView};
+use std::sync::Arc;
+
+use berth_engine::{Labels, Timestamp};
+use berth_objects::usage::UsageProfile;
+use berth_objects::{FailurePolicy, FieldError, PodView, Qos, ValidationAction};
 use berth_policy::{ActivePolicy, PolicySet, Subject};
 use berth_sandbox::wit::admission::Review;
-use berth_sandbox::wit::size::Bounds;
 use berth_sandbox::wit::validate::Verdict;
 use berth_sandbox::{Failure, Hook, Instance, printable};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::{Problem, check_size};
-use crate::review::review;
-use crate::{inject, size};
+use crate::bounds::Bounds;
+use crate::record::Record;
+use crate::{Admitted, Devices, Notes, Step, Surroundings, complete, inject, review, size};
 
 /// Everything but the pod that admission depends on.
+#[derive(Clone)]
 pub struct Admission<'a> {
     pub policies: &'a PolicySet,
-    pub namespaces: &'a Namespaces,
-    pub requester: &'a str,
+    pub surroundings: &'a dyn Surroundings,
+    pub requester: Requester,
+    /// `None` where the back end sets the variable itself.
+    pub devices: Option<Devices<'a>>,
+    pub notes: Notes,
     pub dry_run: bool,
     pub time: Timestamp,
     pub seed: u64,
 }
 
-#[derive(Debug)]
-pub struct Admitted {
-    pub pod: Value,
-    pub view: PodView,
-    pub steps: Vec<Step>,
+#[derive(Clone, Debug, Default)]
+pub struct Requester {
+    pub name: String,
+    pub groups: Vec<String>,
 }
 
-/// What one hook of one policy did.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    #[serde(flatten)]
-    pub by: PolicyRef,
-    pub hook: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub changes: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub warning: Option<String>,
-    /// Set by the plugin, or by its failure under `failurePolicy: Fail`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub refusal: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failure: Option<String>,
+impl Requester {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), groups: Vec::new() }
+    }
+}
+
+/// One pod's way through some of the hooks.
+pub(crate) struct Pass<'a> {
+    admission: &'a Admission<'a>,
+    admitted: &'a mut Admitted,
+    namespace_labels: Labels,
+    /// `None` while validating, which changes nothing.
+    record: Option<Record>,
+    /// As the pod arrived.
+    qos: Qos,
+    /// To size from this history, and take every piece of advice.
+    trial: Option<Arc<UsageProfile>>,
 }
 
 enum Answer {
-    Unchanged,
-    Changed(Box<(Value, PodView)>, Vec<String>),
+    Edited(Option<Box<(Value, PodView)>>, size::Lines),
     Warned(String),
     Refused(String),
-}
-
-impl Admitted {
-    /// Names each policy that turned the pod away, with its reason.
-    pub fn refusal(&self) -> Option<String> {
-        let each = self.steps.iter().filter_map(|step| {
-            let verb = if step.failure.is_some() { "failed" } else { "refused it" };
-            Some(format!("policy {} {verb}: {}", step.by.policy, step.refusal.as_ref()?))
-        });
-        each.reduce(|all, next| format!("{all}; {next}"))
-    }
-
-    /// What the requester should hear although the pod was admitted.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.steps.iter().filter(|step| step.refusal.is_none()).filter_map(|step| {
-            let policy = &step.by.policy;
-            let ignored =
-                step.failure.as_ref().map(|cause| format!("policy {policy} was ignored: {cause}"));
-            ignored.or_else(|| Some(format!("policy {policy}: {}", step.warning.as_ref()?)))
-        })
-    }
 }
 
 impl Admission<'_> {
     /// A refusal is an ordinary result. An error means that the pod was not valid to begin with.
     pub fn admit(&self, pod: Value) -> Result<Admitted, FieldError> {
-        let mut admitted = Admitted { view: PodView::parse(&pod)?, pod, steps: Vec::new() };
-        let namespace = admitted.view.metadata.namespace().to_owned();
-        let namespace_labels = self.namespaces.labels(&namespace);
-        for hook in [Hook::Inject, Hook::Size, Hook::Validate] {
-            let first = admitted.steps.len();
-            // A label that one policy adds can bring in another, even an earlier one.
-            loop {
-                let labels = admitted.view.metadata.labels.clone();
-                let has_run = |active: &ActivePolicy| {
-                    admitted.steps[first..]
-                        .iter()
-                        .any(|step| step.by.policy == active.reference.policy)
-                };
-                let mut matching =
-                    self.policies.matching(hook, &namespace, &namespace_labels, &labels);
-                let Some(active) = matching.find(|active| !has_run(active)) else { break };
-                let step = self.step(hook, active, &namespace_labels, &mut admitted);
-                // Every validator has its say, so that one try shows all that is wrong.
-                let ends_here =
-                    step.refusal.is_some() && (hook != Hook::Validate || active.plugin().is_none());
-                admitted.steps.push(step);
-                if ends_here {
-                    return Ok(admitted);
-                }
-            }
+        let mut admitted = Admitted::checked(pod)?;
+        self.mutate(&mut admitted);
+        if admitted.refusal().is_none() {
+            self.validate(&mut admitted);
         }
         Ok(admitted)
     }
 
-    fn step(
-        &self,
-        hook: Hook,
-        active: &ActivePolicy,
-        namespace_labels: &Labels,
-        admitted: &mut Admitted,
-    ) -> Step {
-        let review = review(self, namespace_labels, &admitted.pod, &admitted.view);
+    pub fn mutate(&self, admitted: &mut Admitted) {
+        let own: Vec<String> =
+            admitted.view.containers().map(|(_, each)| each.name.clone()).collect();
+        let record = Record::take(admitted, self.notes);
+        let mut pass = Pass { record: Some(record), ..Pass::new(self, admitted) };
+        if pass.run(Hook::Inject) && pass.run(Hook::Size) {
+            complete::sidecars(self, pass.admitted, &own, pass.qos);
+            self.devices.iter().for_each(|devices| complete::devices(devices, pass.admitted));
+            pass.record.into_iter().for_each(|record| record.write(pass.admitted));
+        }
+    }
+
+    pub fn validate(&self, admitted: &mut Admitted) {
+        Pass::new(self, admitted).run(Hook::Validate);
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn new(admission: &'a Admission<'a>, admitted: &'a mut Admitted) -> Self {
+        let namespace = admitted.view.metadata.namespace();
+        let namespace_labels =
+            admission.surroundings.read(|now| now.inventory.namespaces().labels(namespace));
+        Self {
+            admission,
+            qos: admitted.view.qos(),
+            admitted,
+            namespace_labels,
+            record: None,
+            trial: None,
+        }
+    }
+
+    pub fn trial(
+        admission: &'a Admission<'a>,
+        admitted: &'a mut Admitted,
+        profile: Arc<UsageProfile>,
+    ) -> Self {
+        Self { trial: Some(profile), ..Self::new(admission, admitted) }
+    }
+
+    /// Returns whether the pod goes on.
+    pub fn run(&mut self, hook: Hook) -> bool {
+        let first = self.admitted.steps.len();
+        // A label that one policy adds can bring in another, even an earlier one.
+        loop {
+            let Admitted { view: PodView { metadata, .. }, steps, .. } = &*self.admitted;
+            let has_run = |active: &ActivePolicy| {
+                steps[first..].iter().any(|step| step.by.policy == active.reference.policy)
+            };
+            let next = self
+                .admission
+                .policies
+                .matching(hook, metadata.namespace(), &self.namespace_labels, &metadata.labels)
+                .find(|active| !has_run(active))
+                .cloned();
+            let Some(active) = next else { return true };
+            let step = self.step(hook, &active);
+            if let Some(record) = &mut self.record
+                && active.policy.namespace.is_some()
+                && !step.changes.is_empty()
+            {
+                record.reopen();
+            }
+            // Every validator has its say, so that one try shows all that is wrong.
+            let ends_here =
+                step.refusal.is_some() && (hook != Hook::Validate || active.plugin().is_none());
+            self.admitted.steps.push(step);
+            if ends_here {
+                return false;
+            }
+        }
+    }
+
+    fn step(&mut self, hook: Hook, active: &ActivePolicy) -> Step {
+        let (admission, spec) = (self.admission, &active.policy.spec);
+        if let (Some(record), Hook::Size) = (&mut self.record, hook) {
+            record.note_asked(&self.admitted.view);
+        }
+        let review = review::review(
+            admission,
+            &self.namespace_labels,
+            &self.admitted.pod,
+            &self.admitted.view,
+        );
         let subject = Subject { hook, namespace: &review.namespace, workload: &review.workload };
-        let answer = active.call_fresh(subject, self.time, |instance| {
-            let answer = ask(hook, instance, &review, admitted)?;
-            if let (Answer::Changed(changed, _), Some(_)) = (&answer, &active.policy.namespace) {
-                self.check_platform_policies_hold(namespace_labels, &admitted.view, &changed.1)?;
+        let answer = active.call_fresh(subject, admission.time, admission.dry_run, |instance| {
+            let answer = self.ask(hook, &active.reference.policy, instance, &review)?;
+            if let (Answer::Edited(Some(changed), _), Some(_)) = (&answer, &active.policy.namespace)
+            {
+                self.check_platform_policies_hold(&changed.1)?;
             }
             Ok(answer)
         });
-        let mut step = Step {
-            by: active.reference.clone(),
-            hook: hook.name().into(),
-            changes: Vec::new(),
-            warning: None,
-            refusal: None,
-            failure: None,
-        };
+        let mut step = Step::new(active.reference.clone(), hook.name());
+        // A plugin that never loaded fails at the first hook, whichever it has.
+        let only_warns = spec.validation_action == ValidationAction::Warn
+            && (hook == Hook::Validate || active.plugin().is_none());
         match answer {
-            Ok(Answer::Unchanged) => {}
-            Ok(Answer::Changed(changed, lines)) => {
-                (admitted.pod, admitted.view) = *changed;
-                step.changes = lines.iter().map(|line| printable(line)).collect();
+            Ok(Answer::Edited(changed, size::Lines { changes, advice })) => {
+                if let Some(changed) = changed {
+                    (self.admitted.pod, self.admitted.view) = *changed;
+                }
+                [step.changes, step.advice] = [changes, advice]
+                    .map(|lines| lines.iter().map(|line| printable(line)).collect());
             }
             Ok(Answer::Warned(warning)) => step.warning = Some(printable(&warning)),
+            Ok(Answer::Refused(reason)) if only_warns => {
+                step.warning = Some(format!("would refuse it: {}", printable(&reason)));
+            }
             Ok(Answer::Refused(reason)) => step.refusal = Some(printable(&reason)),
             Err(unanswered) => {
-                let fails = active.policy.spec.failure_policy == FailurePolicy::Fail;
+                let fails = spec.failure_policy == FailurePolicy::Fail && !only_warns;
                 step.refusal = fails.then(|| unanswered.cause.clone());
                 step.failure = Some(unanswered.cause);
             }
@@ -149,19 +190,81 @@ impl Admission<'_> {
         step
     }
 
-    fn check_platform_policies_hold(
+    fn ask(
         &self,
-        namespace_labels: &Labels,
-        before: &PodView,
-        after: &PodView,
-    ) -> Result<(), Failure> {
-        let mut platform =
-            self.policies.iter().map(|each| &each.policy).filter(|p| p.namespace.is_none());
-        let moved = platform.find(|policy| {
+        hook: Hook,
+        policy: &str,
+        instance: &mut Instance,
+        review: &Review,
+    ) -> Result<Answer, Failure> {
+        let (now, record) = (&*self.admitted, self.record.as_ref());
+        // On a copy, so that an answer is applied whole or not at all.
+        let mut pod = now.pod.clone();
+        let lines = match hook {
+            Hook::Inject => match instance.inject(review)? {
+                Err(reason) => return Ok(Answer::Refused(reason)),
+                Ok(changes) => {
+                    let is_done = |line: &str| {
+                        record.is_some_and(|record| record.has_injected(policy, &printable(line)))
+                    };
+                    inject::apply(&mut pod, changes, is_done).and_then(|mut changes| {
+                        changes.extend(complete::share_pod_resources(&mut pod, &now.view)?);
+                        Ok(size::Lines { changes, advice: Vec::new() })
+                    })
+                }
+            },
+            Hook::Size => {
+                let bounds = Bounds::of(self.admission.surroundings, &now.view, self.qos);
+                match instance.size(review, &self.usage(), &review::bounds(&bounds))? {
+                    Err(reason) => return Ok(Answer::Refused(reason)),
+                    Ok(mut sizings) => {
+                        sizings.retain(|each| {
+                            !record.is_some_and(|record| record.has_sized(policy, &each.container))
+                        });
+                        sizings
+                            .iter_mut()
+                            .for_each(|each| each.advice_only &= self.trial.is_none());
+                        size::apply(&mut pod, &now.view, sizings, &bounds)
+                    }
+                }
+            }
+            _ => match instance.validate(review)? {
+                Verdict::Allow => Ok(size::Lines::default()),
+                Verdict::Warn(warning) => return Ok(Answer::Warned(warning)),
+                Verdict::Refuse(reason) => return Ok(Answer::Refused(reason)),
+            },
+        };
+        let lines = lines.map_err(Failure::bad_answer)?;
+        let view = (!lines.changes.is_empty())
+            .then(|| now.view_of(&pod))
+            .transpose()
+            .map_err(Failure::bad_answer)?;
+        Ok(Answer::Edited(view.map(|view| Box::new((pod, view))), lines))
+    }
+
+    fn usage(&self) -> Vec<berth_sandbox::wit::size::History> {
+        let metadata = &self.admitted.view.metadata;
+        let (profile, oldest) =
+            self.admission.surroundings.read(|crate::Setting { usage, .. }| {
+                let own = usage.find(metadata.namespace(), &usage.retention.workload(metadata));
+                (
+                    own.filter(|_| !usage.is_suspended).cloned(),
+                    usage.retention.oldest_kept(self.admission.time),
+                )
+            });
+        self.trial
+            .as_ref()
+            .or(profile.as_ref())
+            .map_or(Vec::new(), |profile| review::usage(profile, &self.admitted.view, oldest))
+    }
+
+    fn check_platform_policies_hold(&self, after: &PodView) -> Result<(), Failure> {
+        let all = self.admission.policies.iter().map(|each| &each.policy);
+        let moved = all.filter(|policy| policy.namespace.is_none()).find(|policy| {
             let matches = |PodView { metadata, .. }: &PodView| {
-                policy.matches(metadata.namespace(), namespace_labels, &metadata.labels)
+                policy.matches(metadata.namespace(), &self.namespace_labels, &metadata.labels)
             };
-            matches(before) != matches(after)
+            matches(&self.admitted.view) != matches(after)
         });
         moved.map_or(Ok(()), |policy| {
             Err(Failure::bad_answer(format!(
@@ -170,47 +273,4 @@ impl Admission<'_> {
             )))
         })
     }
-}
-
-fn ask(
-    hook: Hook,
-    instance: &mut Instance,
-    review: &Review,
-    now: &Admitted,
-) -> Result<Answer, Failure> {
-    let refused = |reason| Ok(Answer::Refused(reason));
-    match hook {
-        Hook::Inject => instance.inject(review)?.map_or_else(refused, |changes| {
-            edit(&now.pod, |pod| inject::apply(pod, changes)).map_err(Failure::bad_answer)
-        }),
-        Hook::Size => {
-            let unbounded =
-                Bounds { min: vec![], max: vec![], max_ratio: vec![], largest_node: vec![] };
-            instance.size(review, &[], &unbounded)?.map_or_else(refused, |sizings| {
-                edit(&now.pod, |pod| size::apply(pod, &now.view, sizings))
-                    .map_err(Failure::bad_answer)
-            })
-        }
-        _ => Ok(match instance.validate(review)? {
-            Verdict::Allow => Answer::Unchanged,
-            Verdict::Warn(warning) => Answer::Warned(warning),
-            Verdict::Refuse(reason) => Answer::Refused(reason),
-        }),
-    }
-}
-
-/// Works on a copy, so that an answer is applied whole or not at all.
-fn edit(
-    pod: &Value,
-    apply: impl FnOnce(&mut Value) -> Result<Vec<String>, Problem>,
-) -> Result<Answer, Problem> {
-    let mut pod = pod.clone();
-    let lines = apply(&mut pod)?;
-    if lines.is_empty() {
-        return Ok(Answer::Unchanged);
-    }
-    let view =
-        PodView::parse(&pod).map_err(|error| format!("it leaves an invalid pod: {error}"))?;
-    check_size(pod.to_string().len())?;
-    Ok(Answer::Changed(Box::new((pod, view)), lines))
 }

@@ -1,11 +1,14 @@
 //! A pod as the admission hooks see it.
 
-use berth_engine::{Labels, stable_hash};
+use berth_engine::{Labels, Timestamp, stable_hash};
+use berth_objects::usage::{Amounts, Run, UsageProfile};
 use berth_objects::{Container, ContainerRole, PodView, Quantities, Requirements};
-use berth_sandbox::wit::{admission, types};
+use berth_quantity::Quantity;
+use berth_sandbox::wit::{admission, size, types};
 use serde_json::Value;
 
 use crate::Admission;
+use crate::bounds::Bounds;
 
 pub(crate) fn review(
     admission: &Admission,
@@ -28,8 +31,8 @@ pub(crate) fn review(
         pod_resources: requirements(&view.spec.resources),
         pod_json: pod.to_string(),
         requester: admission::Requester {
-            name: admission.requester.to_owned(),
-            groups: Vec::new(),
+            name: admission.requester.name.clone(),
+            groups: admission.requester.groups.clone(),
         },
         dry_run: admission.dry_run,
     }
@@ -48,11 +51,56 @@ fn container((role, container): (ContainerRole, &Container)) -> admission::Conta
     }
 }
 
+fn amount((name, quantity): (&str, Quantity)) -> types::Amount {
+    types::Amount { name: name.to_owned(), value: quantity.amount(name) }
+}
+
+fn amounts(written: &Quantities) -> Vec<types::Amount> {
+    written.iter().map(|(name, quantity)| amount((name, *quantity))).collect()
+}
+
 fn requirements(Requirements { requests, limits }: &Requirements) -> admission::Requirements {
-    let amounts = |written: &Quantities| {
-        let each = written.iter();
-        each.map(|(name, amount)| types::Amount { name: name.clone(), value: amount.amount(name) })
-            .collect()
-    };
     admission::Requirements { requests: amounts(requests), limits: amounts(limits) }
+}
+
+/// Of the containers that the pod has.
+pub(crate) fn usage(
+    profile: &UsageProfile,
+    view: &PodView,
+    oldest: Timestamp,
+) -> Vec<size::History> {
+    let list = |pair: Amounts| pair.iter().map(amount).collect();
+    let run = |run: &Run| size::Run {
+        ended_at: run.end(),
+        duration_ms: run.duration_ms,
+        granted: admission::Requirements { requests: list(run.requests), limits: list(run.limits) },
+        peak: list(run.peak),
+        out_of_memory: run.out_of_memory,
+    };
+    let own = profile
+        .containers
+        .iter()
+        .filter(|usage| view.containers().any(|(_, each)| each.name == usage.name));
+    let histories = own.map(|usage| size::History {
+        container: usage.name.clone(),
+        runs: usage.runs.iter().filter(|run| run.end() >= oldest).map(run).collect(),
+    });
+    histories.filter(|history| !history.runs.is_empty()).collect()
+}
+
+pub(crate) fn bounds(Bounds { limits, rooms, .. }: &Bounds) -> size::Bounds {
+    let mut largest = Quantities::new();
+    for (name, value) in rooms.iter().flat_map(|room| room.iter()) {
+        let most = largest.entry(name.to_owned()).or_default();
+        *most = Quantity::from_amount(name, value).max(*most);
+    }
+    let ratios = limits.container.max_ratio.iter();
+    size::Bounds {
+        min: amounts(&limits.container.min),
+        max: amounts(&limits.container.max),
+        max_ratio: ratios
+            .map(|(name, ratio)| (name.clone(), ratio.milli() as f64 / 1000.0))
+            .collect(),
+        largest_node: amounts(&largest),
+    }
 }

@@ -102,6 +102,25 @@ impl Api {
         self.send_as(method, path, "application/json", body).await
     }
 
+    /// Creates an object in berth's own namespace, and that too if it is missing.
+    pub async fn create_in(
+        &self,
+        namespace: &str,
+        collection: &str,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        match self.send(Method::POST, collection, object).await {
+            Err(missing) if missing.code() == Some(404) => {
+                let namespace = serde_json::json!({"metadata": {"name": namespace}});
+                match self.send(Method::POST, &path("v1", "", "namespaces"), &namespace).await {
+                    Err(error) if error.code() != Some(409) => Err(missing),
+                    _ => self.send(Method::POST, collection, object).await,
+                }
+            }
+            other => other,
+        }
+    }
+
     /// `style` is `merge`, `strategic-merge` or `json`.
     pub async fn patch(&self, path: &str, style: &str, body: &Value) -> Result<Value, ApiError> {
         self.send_as(Method::PATCH, path, &format!("application/{style}-patch+json"), body).await

@@ -7,11 +7,13 @@ mod api;
 mod daemon;
 mod journal;
 mod plugins;
+mod prometheus;
 mod remote;
 
 pub use api::{Access, ApiError};
-pub use daemon::{Config, run};
+pub use daemon::{Config, WebhookAddress, WebhookConfig, run};
 pub use journal::{Journal, Observation, Verdict};
+pub use prometheus::PrometheusConfig;
 pub use remote::ClusterRemote;
 
 /// Where the Lease and pushed plugins are, unless a flag says otherwise.

@@ -3,7 +3,6 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_sandbox::sha256_hex;
-use http::Method;
 use serde_json::json;
 
 use crate::api::{Api, ApiError, path};
@@ -26,7 +25,7 @@ pub(crate) async fn push(api: &Api, namespace: &str, component: &[u8]) -> Result
         "immutable": true,
         "binaryData": {KEY: STANDARD.encode(component)},
     });
-    match api.send(Method::POST, &path("v1", namespace, "configmaps"), &config_map).await {
+    match api.create_in(namespace, &path("v1", namespace, "configmaps"), &config_map).await {
         Err(error) if error.code() != Some(409) => Err(error),
         Err(_) if fetch(api, namespace, &sha256).await?.as_deref() != Some(component) => {
             refuse(format!(

@@ -4,8 +4,11 @@ use std::io::{self, Read};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use berth_admission::steps_on;
 use berth_engine::Explanation;
-use berth_objects::{EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, check_label, check_name};
+use berth_objects::{
+    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, check_label, check_name, decode,
+};
 use berth_sandbox::Sandbox;
 use berth_server::{
     Applied, ApplyOutcome, ClientError, LogOptions, ObjectName, PodExplanation, Pushed, Remote,
@@ -61,10 +64,10 @@ pub(crate) fn explanation(pod: &Value) -> Option<PodExplanation> {
             .and_then(|json| serde_json::from_str(json).ok())
             .or(held.filter(|_| live.node.is_none())),
         gpus: live.gpus.iter().flat_map(|gpus| gpus.indices()).collect(),
+        admission: steps_on(&decode(&pod["metadata"]["annotations"]).unwrap_or_default()),
         namespace: live.pod.namespace,
         name: live.pod.name,
         node: live.node,
-        admission: Vec::new(),
     })
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::{
     GpuSet, HostPort, MAX_GPUS, Namespaces, Node, Pod, Resources, Storage, WHOLE_GPU_MILLI,
-    stable_hash,
+    stable_hash, tolerates_and_matches,
 };
 
 /// Small, and reused after a removal.
@@ -32,6 +32,8 @@ pub struct Load {
     /// By device index; 0 for an unhealthy device.
     pub gpu_free_milli: Vec<u16>,
     pub(crate) host_ports: Vec<HostPort>,
+    /// The part of `requested` that never leaves, since it is DaemonSets'.
+    daemons: Resources,
 }
 
 impl Load {
@@ -42,6 +44,7 @@ impl Load {
             pods: 0,
             gpu_free_milli: (0..usize::from(node.gpus).min(MAX_GPUS)).map(idle).collect(),
             host_ports: Vec::new(),
+            daemons: Resources::default(),
         };
         residents.for_each(|resident| load.add(resident));
         load
@@ -62,6 +65,9 @@ impl Load {
 
     pub(crate) fn add(&mut self, Assignment { pod, gpus, .. }: &Assignment) {
         self.requested.add_all(&pod.requests);
+        if pod.workload.starts_with("DaemonSet/") {
+            self.daemons.add_all(&pod.requests);
+        }
         self.pods += 1;
         self.host_ports.extend_from_slice(&pod.host_ports);
         for (index, free) in self.gpu_free_milli.iter_mut().enumerate() {
@@ -164,6 +170,26 @@ impl Inventory {
     /// In order of id.
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeState)> {
         (0..).zip(&self.slots).filter_map(|(id, slot)| Some((id, slot.as_ref()?)))
+    }
+
+    /// What the nodes that a pod may use would offer it with only their daemons on them, leaving
+    /// out any that another beats in everything.
+    pub fn largest_rooms(&self, pod: &Pod) -> Vec<Resources> {
+        let may_use = |node: &Node| match &pod.node_name {
+            Some(name) => *name == node.name,
+            None => tolerates_and_matches(pod, node) && (!pod.gpus.managed || node.manages_gpus),
+        };
+        let mut rooms: Vec<Resources> = Vec::new();
+        for (_, NodeState { node, load, .. }) in self.nodes().filter(|(_, on)| may_use(&on.node)) {
+            if !rooms.iter().any(|room| node.allocatable.fits_in(room)) {
+                let room = node.allocatable.less(&load.daemons);
+                if !rooms.iter().any(|other| room.fits_in(other)) {
+                    rooms.retain(|other| !other.fits_in(&room));
+                    rooms.push(room);
+                }
+            }
+        }
+        rooms
     }
 
     /// Each id that changed after `version`, once, with its state now: `None` if it was removed.

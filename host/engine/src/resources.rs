@@ -48,6 +48,15 @@ impl Resources {
         other.iter().for_each(|(name, amount)| self.add(name, amount));
     }
 
+    /// What is left of each, or zero.
+    pub fn less(&self, other: &Self) -> Self {
+        self.iter().map(|(name, amount)| (name, amount.saturating_sub(other.get(name)))).collect()
+    }
+
+    pub fn fits_in(&self, room: &Self) -> bool {
+        self.first_lacking(room, &Self::default()).is_none()
+    }
+
     /// The first of these requests that does not fit. A request of zero fits even a node that is
     /// over its capacity.
     pub(crate) fn first_lacking(&self, capacity: &Self, used: &Self) -> Option<&str> {

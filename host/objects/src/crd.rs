@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::policy::MAX_WEIGHT;
+use crate::usage::{MAX_CONTAINERS, MAX_RUNS};
 use crate::{API_VERSION, Kind};
 
 pub fn crds() -> Vec<Value> {
-    [Kind::ClusterPolicy, Kind::Policy].map(crd).into()
+    vec![policy(Kind::ClusterPolicy), policy(Kind::Policy), usage_profile()]
 }
 
 fn object(properties: Value, required: &[&str]) -> Value {
@@ -65,6 +66,7 @@ fn spec() -> Value {
         "match": described("The pods that the policy acts on; all by default.", selectors),
         "weight": {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT as u64, "description": "Multiplies its scores; 1 by default."},
         "failurePolicy": {"type": "string", "enum": ["Fail", "Ignore"], "description": "What a failure does to a pod; Fail by default."},
+        "validationAction": {"type": "string", "enum": ["Refuse", "Warn"], "description": "Warn admits what the validate hook refuses; Refuse by default."},
         "candidate": described("Has no effect.", anything()),
     });
     object(properties, &["plugin"])
@@ -85,10 +87,68 @@ fn status() -> Value {
     object(properties, &[])
 }
 
-fn crd(kind: Kind) -> Value {
+fn policy(kind: Kind) -> Value {
+    let columns = [
+        ("Bundled", "string", ".spec.plugin.bundled"),
+        ("Ready", "string", ".status.conditions[0].status"),
+        ("Reason", "string", ".status.conditions[0].reason"),
+        ("Failures", "integer", ".status.failures"),
+        ("Age", "date", ".metadata.creationTimestamp"),
+        ("Active", "string", ".status.activeSha256"),
+    ];
+    crd(kind, spec(), status(), &columns)
+}
+
+fn map_of(values: Value) -> Value {
+    json!({"type": "object", "additionalProperties": values})
+}
+
+fn quantity() -> Value {
+    json!({"x-kubernetes-int-or-string": true, "pattern": r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$"})
+}
+
+fn usage_profile() -> Value {
+    let text = json!({"type": "string"});
+    let amounts = object(json!({"cpu": quantity(), "memory": quantity()}), &[]);
+    let resources =
+        object(json!({"requests": map_of(quantity()), "limits": map_of(quantity())}), &[]);
+    let run = json!({
+        "id": text,
+        "endedAt": {"type": "string", "format": "date-time"},
+        "durationMs": {"type": "integer", "minimum": 0},
+        "requests": amounts,
+        "limits": amounts,
+        "peak": amounts,
+        "outOfMemory": {"type": "boolean"},
+    });
+    let container = json!({
+        "name": text,
+        "asked": described("By the latest pod, before any policy sized it.", resources.clone()),
+        "runs": {"type": "array", "maxItems": MAX_RUNS, "items": object(run, &["endedAt", "peak"])},
+    });
+    let spec = json!({
+        "workload": described("Kind/name of the pods' owner, or key=value of their label.", text.clone()),
+        "podLabels": map_of(text.clone()),
+        "containers": {"type": "array", "maxItems": MAX_CONTAINERS, "items": object(container, &["name"])},
+    });
+    let status = json!({
+        "advised": described("What the sizing policies would give each container now.", map_of(resources)),
+        "policies": {"type": "array", "items": text},
+    });
+    let columns =
+        [("Workload", "string", ".spec.workload"), ("Age", "date", ".metadata.creationTimestamp")];
+    let mut crd =
+        crd(Kind::UsageProfile, object(spec, &["workload"]), object(status, &[]), &columns);
+    // berth writes the runs and the advice in one call.
+    crd["spec"]["versions"][0]["subresources"] = json!({});
+    crd
+}
+
+fn crd(kind: Kind, spec: Value, status: Value, columns: &[(&str, &str, &str)]) -> Value {
     let (group, version) = API_VERSION.split_once('/').unwrap_or_default();
-    let column =
-        |name: &str, kind: &str, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
+    let columns = columns
+        .iter()
+        .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}));
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -102,15 +162,8 @@ fn crd(kind: Kind) -> Value {
                 "served": true,
                 "storage": true,
                 "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": object(json!({"spec": spec(), "status": status()}), &["spec"])},
-                "additionalPrinterColumns": [
-                    column("Bundled", "string", ".spec.plugin.bundled"),
-                    column("Ready", "string", ".status.conditions[0].status"),
-                    column("Reason", "string", ".status.conditions[0].reason"),
-                    column("Failures", "integer", ".status.failures"),
-                    column("Age", "date", ".metadata.creationTimestamp"),
-                    column("Active", "string", ".status.activeSha256"),
-                ],
+                "schema": {"openAPIV3Schema": object(json!({"spec": spec, "status": status}), &["spec"])},
+                "additionalPrinterColumns": Value::from_iter(columns),
             }],
         },
     })

@@ -5,12 +5,16 @@ use serde_json::Value;
 use crate::decode::misspelling_of;
 use crate::{API_VERSION, FieldError};
 
+/// In the order to apply them: from `Pod` on they are workloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Namespace,
     PriorityClass,
     ClusterPolicy,
     Policy,
+    LimitRange,
+    ResourceQuota,
+    UsageProfile,
     Node,
     Pod,
     Deployment,
@@ -21,11 +25,14 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 11] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 14] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::ClusterPolicy, "ClusterPolicy", API_VERSION, "clusterpolicies", "cpol"),
     (Kind::Policy, "Policy", API_VERSION, "policies", "pol"),
+    (Kind::LimitRange, "LimitRange", "v1", "limitranges", "limits"),
+    (Kind::ResourceQuota, "ResourceQuota", "v1", "resourcequotas", "quota"),
+    (Kind::UsageProfile, "UsageProfile", API_VERSION, "usageprofiles", "usage"),
     (Kind::Node, "Node", "v1", "nodes", "no"),
     (Kind::Pod, "Pod", "v1", "pods", "po"),
     (Kind::Deployment, "Deployment", "apps/v1", "deployments", "deploy"),
@@ -95,7 +102,7 @@ impl Kind {
             api_version == API_VERSION && ["Tenant", "Task", "PrivacyBudget"].contains(&name);
         if api_version.starts_with("berth") && !is_planned {
             let problem = format!(
-                "berth has no {name} in {api_version}; it has ClusterPolicy and Policy in {API_VERSION}"
+                "berth has no {name} in {api_version}; `berth crds` lists its kinds, which are in {API_VERSION}"
             );
             return Err(FieldError::new("kind", problem));
         }

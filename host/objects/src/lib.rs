@@ -8,27 +8,31 @@ mod decode;
 pub mod files;
 pub mod json;
 mod kind;
+mod limits;
 mod meta;
 mod node;
 mod pod;
 mod policy;
 mod priority;
 pub mod storage;
+pub mod usage;
 mod workload;
 
 pub use berth_engine::Namespaces;
 pub use crd::crds;
 pub use decode::{FieldError, check_depth, decode};
 pub use kind::Kind;
+pub use limits::{Limits, NamespaceLimits, Range};
 pub use meta::{LabelSelector, Metadata, check_label, check_name};
 pub use node::{
     GPU_MODEL_LABEL, GPU_RESOURCE, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node,
 };
 pub use pod::{
-    ABANDONED_ANNOTATION, Container, ContainerRole, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION,
-    GPUS_ANNOTATION, LivePod, PodView, Quantities, Requirements, RestartPolicy,
+    ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
+    ContainerRole, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, LivePod,
+    PodView, Qos, Quantities, Requirements, RestartPolicy,
 };
-pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec};
+pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec, ValidationAction};
 pub use priority::{PriorityClass, PriorityClasses};
 pub use workload::{Replicas, Workload};
 

@@ -54,12 +54,21 @@ impl Metadata {
         if self.name.is_empty() { &self.generate_name } else { &self.name }
     }
 
-    /// `Kind/name` of what owns a pod. A Deployment's pods keep one name across its ReplicaSets.
+    /// `Kind/name` of what owns a pod. It stays the same across a Deployment's ReplicaSets, a
+    /// CronJob's Jobs and the pods of one `generateName`.
     pub fn workload(&self) -> String {
         let owners = &self.owner_references;
         let Some(owner) = owners.iter().find(|owner| owner.controller).or(owners.first()) else {
-            return format!("Pod/{}", self.name_or_prefix());
+            let prefix = Some(&self.generate_name).filter(|prefix| !prefix.is_empty());
+            return format!("Pod/{}", prefix.unwrap_or(&self.name));
         };
+        // A CronJob names each Job after the minute that it is for, counted from 1970.
+        if let Some((cron_job, minute)) = owner.name.rsplit_once('-')
+            && owner.kind == "Job"
+            && minute.parse().is_ok_and(|minute: u32| (25_000_000..60_000_000).contains(&minute))
+        {
+            return format!("CronJob/{cron_job}");
+        }
         let hash = self.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
         match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
             Some(deployment) => format!("Deployment/{deployment}"),
@@ -69,13 +78,6 @@ impl Metadata {
 
     /// Checks the syntax of label and annotation keys, and of label values.
     pub(crate) fn check_keys(&self) -> Result<(), FieldError> {
-        let is_word = |text: &str| {
-            text.len() <= 63 && is_bounded(text, |c| c.is_ascii_alphanumeric(), &['-', '_', '.'])
-        };
-        let is_key = |key: &str| match key.split_once('/') {
-            Some((prefix, name)) => check_name("", prefix).is_ok() && is_word(name),
-            None => is_word(key),
-        };
         let bad = |field: &str, text: &str| {
             let rule = "use up to 63 letters, digits, '-', '_' and '.'";
             Err(FieldError::new(
@@ -95,6 +97,17 @@ impl Metadata {
             Some(key) => bad("annotations", key),
             None => Ok(()),
         }
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.len() <= 63 && is_bounded(text, |c| c.is_ascii_alphanumeric(), &['-', '_', '.'])
+}
+
+fn is_key(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => check_name("", prefix).is_ok() && is_word(name),
+        None => is_word(key),
     }
 }
 
@@ -166,6 +179,24 @@ impl LabelSelector {
             .iter()
             .map(|(key, value)| Requirement::one_of(key, vec![value.clone()]));
         Selector(exact.chain(self.match_expressions.iter().cloned()).collect())
+    }
+
+    /// The same conditions without the keys and values that no label can have, which the API
+    /// server would refuse. `None` if that leaves nothing to match.
+    pub fn valid_requirements(&self) -> Option<Vec<Requirement>> {
+        let mut valid = Vec::new();
+        for mut each in self.selector().0 {
+            each.values.retain(|value| value.is_empty() || is_word(value));
+            let takes_values = matches!(each.operator, Operator::In | Operator::NotIn);
+            match each.operator {
+                _ if is_key(&each.key) && takes_values != each.values.is_empty() => {
+                    valid.push(each)
+                }
+                Operator::NotIn | Operator::DoesNotExist => {}
+                _ => return None,
+            }
+        }
+        Some(valid)
     }
 
     pub(crate) fn check(&self, path: &str) -> Result<(), FieldError> {

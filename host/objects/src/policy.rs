@@ -23,11 +23,13 @@ pub struct PolicySpec {
     #[serde(default)]
     pub settings: Map<String, Value>,
     #[serde(default, rename = "match")]
-    selectors: Selectors,
+    pub selectors: Selectors,
     #[serde(default = "default_weight")]
     pub weight: f64,
     #[serde(default)]
     pub failure_policy: FailurePolicy,
+    #[serde(default)]
+    pub validation_action: ValidationAction,
     candidate: Option<Value>,
 }
 
@@ -37,9 +39,17 @@ fn default_weight() -> f64 {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Selectors {
-    namespace_selector: LabelSelector,
-    pod_selector: LabelSelector,
+pub struct Selectors {
+    pub namespace_selector: LabelSelector,
+    pub pod_selector: LabelSelector,
+}
+
+/// What becomes of a pod that the `validate` hook refuses or fails on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum ValidationAction {
+    #[default]
+    Refuse,
+    Warn,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -111,6 +121,7 @@ impl Policy {
             selectors: Selectors::default(),
             weight: default_weight(),
             failure_policy: FailurePolicy::default(),
+            validation_action: ValidationAction::default(),
             candidate: None,
         };
         Self { name: name.to_owned(), namespace: None, spec }

@@ -16,7 +16,7 @@ pub struct ActivePolicy {
     pub policy: Policy,
     pub reference: PolicyRef,
     /// Why there is no plugin, if there is none. Every call then fails.
-    pub(crate) loaded: Result<Loaded, String>,
+    pub(crate) loaded: Result<Loaded, Unloaded>,
     backoff: Mutex<Backoff>,
     failures: Mutex<Failures>,
 }
@@ -27,6 +27,15 @@ pub(crate) struct Loaded {
     pub needs: Needs,
     /// Empty while a call has the instance, and after a failure.
     pub warm: Mutex<Option<Warm>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unloaded {
+    #[error("it is being loaded")]
+    Loading,
+    /// With its hooks, if it got far enough to show them.
+    #[error("{0}")]
+    Broken(String, Option<Vec<Hook>>),
 }
 
 impl Loaded {
@@ -59,24 +68,32 @@ pub struct Unanswered {
 }
 
 impl ActivePolicy {
-    pub(crate) fn new(policy: Policy, loaded: Result<Loaded, String>) -> Self {
+    pub(crate) fn new(policy: Policy, loaded: Result<Loaded, Unloaded>) -> Self {
         let sha256 = loaded.as_ref().map_or("".into(), |loaded| loaded.plugin.sha256().clone());
         let reference = PolicyRef { policy: policy.id().into(), sha256 };
         Self { policy, reference, loaded, backoff: Mutex::default(), failures: Mutex::default() }
     }
 
-    /// Stands in for a policy whose plugin never loaded, so that it is not silently skipped.
-    pub fn unloaded(policy: Policy, cause: String) -> Self {
-        Self::new(policy, Err(cause))
+    /// Stands in for a policy until it has loaded, so that it is not silently skipped.
+    pub fn loading(policy: Policy) -> Self {
+        Self::new(policy, Err(Unloaded::Loading))
+    }
+
+    pub fn is_loading(&self) -> bool {
+        matches!(self.loaded, Err(Unloaded::Loading))
     }
 
     pub fn plugin(&self) -> Option<&Plugin> {
         self.loaded.as_ref().ok().map(|loaded| &*loaded.plugin)
     }
 
-    /// A plugin that is not loaded might have any hook that decides something.
+    /// A plugin that nothing is known of might have any hook that decides something.
     pub fn has(&self, hook: Hook) -> bool {
-        self.plugin().map_or(hook != Hook::Observe, |plugin| plugin.has(hook))
+        match &self.loaded {
+            Ok(loaded) => loaded.plugin.has(hook),
+            Err(Unloaded::Broken(_, Some(hooks))) => hooks.contains(&hook),
+            Err(_) => hook != Hook::Observe,
+        }
     }
 
     pub fn failures(&self) -> Failures {
@@ -84,14 +101,21 @@ impl ActivePolicy {
     }
 
     /// Calls a fresh instance. `call` should check the answer too, so that a bad one is counted.
+    /// A dry run leaves no trace: it neither counts a failure nor ends a back-off.
     pub fn call_fresh<T>(
         &self,
         subject: Subject,
         now: Timestamp,
+        dry_run: bool,
         call: impl FnOnce(&mut Instance) -> Result<T, Failure>,
     ) -> Result<T, Unanswered> {
         let loaded = self.ready(subject, now)?;
-        self.record(subject, now, loaded.fresh_instance().and_then(|mut fresh| call(&mut fresh)))
+        let result = loaded.fresh_instance().and_then(|mut fresh| call(&mut fresh));
+        if dry_run {
+            return result
+                .map_err(|failure| Unanswered { cause: failure.to_string(), retry_at: None });
+        }
+        self.record(subject, now, result)
     }
 
     pub(crate) fn ready(&self, subject: Subject, now: Timestamp) -> Result<&Loaded, Unanswered> {

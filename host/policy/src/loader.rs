@@ -76,7 +76,7 @@ impl Loader {
         Ok(ActivePolicy::new(policy, Ok(Loaded { plugin, settings, needs, warm })))
     }
 
-    fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {
+    pub(crate) fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {
         let plugin = match reference {
             PluginRef::Bundled(name) => {
                 let unknown = || PolicyError::UnknownBundled(name.clone());

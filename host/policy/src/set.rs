@@ -20,6 +20,11 @@ impl PolicySet {
         self.iter().find(|active| &*active.reference.policy == id)
     }
 
+    /// Whether no policy has been swapped since the one was copied from the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn any_has(&self, hook: Hook) -> bool {
         self.iter().any(|active| active.has(hook))
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use berth_objects::Policy;
 use serde_json::{Value, json};
 
+use crate::active::Unloaded;
 use crate::{ActivePolicy, Loader, Mirrored, PolicyError};
 
 /// Why a spec does not serve.
@@ -48,8 +49,13 @@ impl Loader {
                 policy.spec.failure_policy
             ),
         };
-        let active =
-            working.unwrap_or_else(|| Arc::new(ActivePolicy::unloaded(policy, error.to_string())));
+        let active = working.unwrap_or_else(|| {
+            let did_compile = matches!(error, PolicyError::Start(_));
+            let hooks = did_compile.then(|| self.plugin(&policy.spec.plugin).ok()).flatten();
+            let broken =
+                Unloaded::Broken(error.to_string(), hooks.map(|each| each.hooks().to_vec()));
+            Arc::new(ActivePolicy::new(policy, Err(broken)))
+        });
         (active, Some(NotReady { reason: error.reason(), message: format!("{error}; {effect}") }))
     }
 }

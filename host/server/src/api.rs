@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use berth_admission::Step;
+use berth_admission::{Preview, Step};
 use berth_engine::Explanation;
+use berth_objects::files::Input;
 use berth_objects::{FieldError, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -31,6 +32,24 @@ pub trait Backend: Send + Sync + 'static {
     ) -> Result<Box<dyn LogStream>, ApiError>;
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError>;
+
+    /// Stores and runs nothing.
+    fn preview(&self, input: &Input) -> Result<Preview, ApiError>;
+}
+
+pub const MAX_MANIFEST_BYTES: usize = 1 << 20;
+const MAX_WORKLOADS_IN_A_CALL: usize = 100;
+
+/// The body of a call to `/api/v1/admit`, with `namespace` for the objects that name none.
+pub fn manifests(body: &[u8], namespace: Option<&str>) -> Result<Input, ApiError> {
+    let input =
+        Input::workloads(body, namespace).map_err(|error| ApiError::Invalid(error.to_string()))?;
+    match input.workloads.len() {
+        0..=MAX_WORKLOADS_IN_A_CALL => Ok(input),
+        count => Err(ApiError::Invalid(format!(
+            "the body has {count} workloads; send at most {MAX_WORKLOADS_IN_A_CALL} at once"
+        ))),
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,8 +5,8 @@ mod client;
 mod routes;
 
 pub use api::{
-    ApiError, Applied, ApplyOutcome, Backend, LogChunk, LogOptions, LogStream, ObjectName,
-    PodExplanation, Pushed, list,
+    ApiError, Applied, ApplyOutcome, Backend, LogChunk, LogOptions, LogStream, MAX_MANIFEST_BYTES,
+    ObjectName, PodExplanation, Pushed, list, manifests,
 };
 pub use client::{Client, ClientError, Remote};
-pub use routes::serve;
+pub use routes::{failure, serve, unread};

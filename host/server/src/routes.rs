@@ -20,7 +20,9 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 
-use crate::{ApiError, Backend, LogChunk, LogOptions, LogStream, ObjectName};
+use crate::{
+    ApiError, Backend, LogChunk, LogOptions, LogStream, MAX_MANIFEST_BYTES, ObjectName, manifests,
+};
 
 pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
 const LOG_POLL: Duration = Duration::from_millis(50);
@@ -40,6 +42,7 @@ pub async fn serve(
         .route("/api/v1/objects/{kind}/{name}", get(read).delete(delete))
         .route("/api/v1/pods/{name}/explanation", get(explain))
         .route("/api/v1/pods/{name}/log", get(log))
+        .route("/api/v1/admit", post(admit).layer(DefaultBodyLimit::max(MAX_MANIFEST_BYTES)))
         .route("/api/v1/plugins", post(push).layer(DefaultBodyLimit::max(Limits::PLUGIN_BYTES)))
         .layer(middleware::from_fn_with_state(Arc::from(token), require_token))
         .route("/healthz", get(async || "ok\n"))
@@ -47,8 +50,8 @@ pub async fn serve(
     axum::serve(listener, router).await
 }
 
-fn failure(status: StatusCode, message: &str) -> Response {
-    (status, Json(json!({"message": message}))).into_response()
+pub fn failure(status: StatusCode, message: impl ToString) -> Response {
+    (status, Json(json!({"message": message.to_string()}))).into_response()
 }
 
 impl IntoResponse for ApiError {
@@ -60,7 +63,7 @@ impl IntoResponse for ApiError {
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        failure(status, &self.to_string())
+        failure(status, self)
     }
 }
 
@@ -105,15 +108,31 @@ async fn answer<T: Serialize + Send + 'static>(
     Ok(Json(blocking(work).await?).into_response())
 }
 
-fn unread(rejection: &BytesRejection, limit: usize) -> Answer {
-    let message = format!("{}; the limit is {} MiB", rejection.body_text(), limit >> 20);
-    Ok(failure(rejection.status(), &message))
+/// For a body that could not be read within `limit` bytes.
+pub fn unread(rejection: &BytesRejection, limit: usize) -> Response {
+    failure(
+        rejection.status(),
+        format!("{}; the limit is {} MiB", rejection.body_text(), limit >> 20),
+    )
+}
+
+async fn admit(
+    State(backend): Shared,
+    Query(scope): Query<Scope>,
+    body: Result<Bytes, BytesRejection>,
+) -> Answer {
+    match body {
+        Ok(body) => {
+            answer(move || backend.preview(&manifests(&body, scope.namespace.as_deref())?)).await
+        }
+        Err(rejection) => Ok(unread(&rejection, MAX_MANIFEST_BYTES)),
+    }
 }
 
 async fn apply(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> Answer {
     let object = match body {
         Ok(body) => serde_json::from_slice(&body),
-        Err(rejection) => return unread(&rejection, MAX_OBJECT_BYTES),
+        Err(rejection) => return Ok(unread(&rejection, MAX_OBJECT_BYTES)),
     };
     let object =
         object.map_err(|error| ApiError::Invalid(format!("the body is not JSON: {error}")))?;
@@ -123,7 +142,7 @@ async fn apply(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> A
 async fn push(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> Answer {
     match body {
         Ok(component) => answer(move || backend.push_plugin(&component)).await,
-        Err(rejection) => unread(&rejection, Limits::PLUGIN_BYTES),
+        Err(rejection) => Ok(unread(&rejection, Limits::PLUGIN_BYTES)),
     }
 }
 

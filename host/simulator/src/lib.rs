@@ -3,9 +3,11 @@
 //! Nothing runs and nothing depends on real time: one input and one seed give one result.
 
 mod arrivals;
+mod backtest;
 mod report;
 mod run;
 
+pub use backtest::{Backtest, Waste, backtest};
 pub use report::{PodRecord, PolicySummary, Report, Summary, Usage};
 pub use run::{Options, Progress, simulate};
 
@@ -17,6 +19,8 @@ pub enum Error {
     TooManyPods,
     #[error("filling the GPUs needs nodes that have some and pods that ask for some")]
     NoGpus,
+    #[error("run {number} of the table: {problem}")]
+    Sizing { number: usize, problem: String },
     #[error("{name}: {source}")]
     Pod { name: String, source: berth_objects::FieldError },
 }

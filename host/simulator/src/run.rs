@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use berth_admission::Admission;
+use berth_admission::{Admission, Notes, Requester, Setting};
 use berth_engine::{Decision, NodeTerm, Pod, Requirement, Timestamp};
 use berth_objects::files::Input;
 use berth_policy::{Outcome, PolicySet, Scheduler};
@@ -57,10 +57,7 @@ pub fn simulate(
         arrivals = fill_gpus(arrivals, input, percent, options.seed)?;
     }
     let mut scheduler = Scheduler::new(options.seed, policies);
-    for (name, labels) in &input.namespaces.0 {
-        scheduler.engine.set_namespace(name, Some(labels.clone()));
-    }
-    input.nodes.values().for_each(|node| scheduler.engine.set_node(node.clone()));
+    scheduler.engine = input.engine(options.seed);
     let mut simulation = Simulation {
         input,
         seed: options.seed,
@@ -139,9 +136,15 @@ impl Simulation<'_> {
         json["metadata"]["name"] = name.as_str().into();
         let admission = Admission {
             policies: self.scheduler.policies(),
-            namespaces: &self.input.namespaces,
-            requester: "simulator",
-            dry_run: true,
+            surroundings: &Setting {
+                inventory: self.scheduler.engine.inventory(),
+                limits: &self.input.limits,
+                usage: &self.input.usage,
+            },
+            requester: Requester::named("simulator"),
+            devices: None,
+            notes: Notes::Trusted,
+            dry_run: false,
             time: self.now,
             seed: self.seed,
         };

@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::Add;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// The greatest number of thousandths: Kubernetes holds a quantity's units in an `i64`.
 const MAX_MILLI: u128 = i64::MAX as u128 * 1000;
@@ -42,6 +42,24 @@ impl Quantity {
         self.milli.div_ceil(1000) as u64
     }
 
+    /// For people to read: cores or millicores for `cpu`, else three digits or so in a binary unit.
+    pub fn rounded(self, resource: &str) -> String {
+        let bytes = self.units();
+        match (bytes.max(1).ilog2() / 10) as usize {
+            power @ 1.. if resource != "cpu" => {
+                let tenths = ((u128::from(bytes) * 20) >> (10 * power)).div_ceil(2);
+                let number = match tenths {
+                    _ if tenths >= 1000 || tenths.is_multiple_of(10) => {
+                        ((tenths + 5) / 10).to_string()
+                    }
+                    _ => format!("{}.{}", tenths / 10, tenths % 10),
+                };
+                number + BINARY_SUFFIXES[power - 1]
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// Whether it has no fraction.
     pub fn is_whole(self) -> bool {
         self.milli.is_multiple_of(1000)
@@ -53,6 +71,12 @@ impl Add for Quantity {
 
     fn add(self, other: Self) -> Self {
         Self { milli: (self.milli + other.milli).min(MAX_MILLI) }
+    }
+}
+
+impl Serialize for Quantity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -120,13 +144,15 @@ fn scale_up(
 }
 
 impl fmt::Display for Quantity {
-    /// Writes the shortest exact form, preferring a binary suffix.
+    /// Writes an exact form, with the largest binary suffix or else `G` or `M`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.is_whole() {
             return write!(f, "{}m", self.milli);
         }
         let units = self.units();
         match (units.trailing_zeros() / 10) as usize {
+            0 | 1 if units.is_multiple_of(1_000_000_000) => write!(f, "{}G", units / 1_000_000_000),
+            0 | 1 if units.is_multiple_of(1_000_000) => write!(f, "{}M", units / 1_000_000),
             steps @ 1..=6 if units > 0 => {
                 write!(f, "{}{}", units >> (10 * steps), BINARY_SUFFIXES[steps - 1])
             }

@@ -36,6 +36,7 @@ pub mod guest;
 mod node;
 mod place;
 mod pod;
+mod sizing;
 
 pub use admission::{Inject, Size, Validate};
 pub use berth_quantity::Quantity;
@@ -53,6 +54,7 @@ pub use node::{GpuSet, Node, Nodes};
 pub use place::{Observe, Place, Score};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+pub use sizing::Mode;
 
 /// What every plugin implements.
 pub trait Plugin: Sized + 'static {

@@ -54,7 +54,7 @@ pub struct Cluster {
     pub port: u16,
     etcd_url: String,
     client: Option<kube::Client>,
-    runtime: Runtime,
+    pub runtime: Runtime,
     pub folder: TempDir,
     /// With no controller manager, nothing makes the service accounts that pods would wait for.
     has_controllers: bool,
@@ -152,7 +152,8 @@ impl Cluster {
                  --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --endpoint-reconciler-type=none
                  --service-account-issuer=https://berth.test --service-account-key-file=accounts.key
                  --service-account-signing-key-file=accounts.key --service-cluster-ip-range=192.0.2.128/25
-                 --kubelet-preferred-address-types=InternalIP --audit-policy-file=audit.json --audit-log-path=audit.log
+                 --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing
+                 --audit-policy-file=audit.json --audit-log-path=audit.log
                  --disable-admission-plugins=TaintNodesByCondition{disabled}",
                 self.etcd_url, self.port
             ),

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::harness::*;
+use super::hooked::*;
 
 const IMAGE: &str = "berth.test/all:1";
 /// Of the test's own network namespace. A kubelet takes no loopback address.
@@ -19,6 +19,7 @@ fn is_isolated() -> bool {
         "busybox",
         "ip",
         "unshare",
+        "prometheus",
     ];
     if std::process::id() == 1 {
         return true;
@@ -77,12 +78,7 @@ fn start_node(cluster: &Cluster) -> [Process; 3] {
 }
 
 fn workload(kind: &str, name: &str, script: &str) -> Value {
-    let from_annotation =
-        json!({"fieldRef": {"fieldPath": "metadata.annotations['berth.dev/gpu-indices']"}});
-    let container = json!({
-        "name": "app", "image": IMAGE, "command": ["sh", "-c", script],
-        "env": [{"name": "CUDA_VISIBLE_DEVICES", "valueFrom": from_annotation}],
-    });
+    let container = json!({"name": "app", "image": IMAGE, "command": ["sh", "-c", script]});
     let spec = json!({"schedulerName": "berth", "hostNetwork": true, "containers": [container]});
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": spec})
         .annotated("berth.dev/gpus", "0.1");
@@ -98,6 +94,43 @@ fn workload(kind: &str, name: &str, script: &str) -> Value {
     }
 }
 
+fn a_real_run_sizes_the_next(cluster: &Cluster) {
+    let kubelet = json!({
+        "job_name": "kubelet", "scheme": "https", "metrics_path": "/metrics/cadvisor", "scrape_interval": "1s",
+        "tls_config": {"insecure_skip_verify": true}, "static_configs": [{"targets": [format!("{ADDRESS}:10250")]}],
+    });
+    cluster.write("prometheus.yaml", json!({"scrape_configs": [kubelet]}));
+    let _prometheus = cluster.spawn(
+        "prometheus.log",
+        "prometheus --config.file=prometheus.yaml --storage.tsdb.path=series",
+    );
+    cluster.enforce(&[policy("sizes", "rightsize", json!({"minRuns": 1}))]);
+    // The shell holds 30 MB, for longer than the kubelet takes between two looks.
+    let hungry =
+        workload("Job", "hungry", "held=$(busybox yes | busybox head -c 30000000); sleep 35; true")
+            .with("spec.template.spec.containers.0.resources.requests.memory", "1Gi");
+    cluster.apply(std::slice::from_ref(&hungry));
+    cluster.shell("kubectl wait job/hungry --for=condition=Complete --timeout=120s").ok();
+    let used = || {
+        let all = cluster.shell("berth get recommendations -o json").json()["items"].take();
+        all.as_array()?.iter().find(|each| each["workload"] == "Job/hungry" && each["container"] == "app")?["memory_bytes"]["used"].as_u64()
+    };
+    eventually("its usage", || used().is_some());
+    assert!((30_000_000..150_000_000).contains(&used().unwrap()), "{:?}", used());
+
+    cluster.shell("kubectl delete job/hungry --cascade=foreground").ok();
+    cluster.shell("kubectl delete pods --all -n berth-system").ok();
+    cluster.shell("kubectl rollout status deployment/berth -n berth-system --timeout=180s").ok();
+    cluster.apply(&[hungry]);
+    let pods = || cluster.items(&format!("{PODS}?labelSelector=app=hungry"));
+    eventually("the next run", || !pods().is_empty());
+    let granted: berth_quantity::Quantity = serde_json::from_value(
+        pods()[0]["spec"]["containers"][0]["resources"]["requests"]["memory"].take(),
+    )
+    .unwrap();
+    assert!((used().unwrap()..512 << 20).contains(&granted.units()), "{granted}");
+}
+
 #[test]
 fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
     if !is_isolated() {
@@ -105,8 +138,7 @@ fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
     }
     let mut prepare = Command::new(repository().join("tests/prepare-node.sh"));
     run(prepare.arg(std::env::temp_dir()).args([BERTH, ADDRESS]), "").ok();
-    let chart_flags =
-        "--set image.repository=berth.test/all --set-string image.tag=1 --set replicas=1";
+    let chart_flags = "--set image.repository=berth.test/all --set-string image.tag=1 --set replicas=1 --set prometheusUrl=http://127.0.0.1:9090 --set extraArgs={--prometheus-delay=2s}";
     let Some(cluster) = Cluster::start_with(chart_flags, true) else { return };
     // With no pod network or Service, berth's own pod shares the node's network.
     let env = [
@@ -120,13 +152,15 @@ fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
     let (_node, _peer) = (start_node(&cluster), cluster.kube_scheduler());
     cluster.shell("kubectl rollout status deployment/berth -n berth-system --timeout=180s").ok();
 
-    cluster.apply(&[
+    let sidecar = json!({"container": {"name": "ship", "image": IMAGE, "command": ["sh", "-c", "trap exit TERM; sleep 600 & wait"]}});
+    cluster.enforce(&[
         policy("place", "binpack", json!({})),
-        workload("Deployment", "web", "sleep 600"),
+        policy("logs", "sidecar", json!({"sidecars": [sidecar]})),
     ]);
+    cluster.apply(&[workload("Deployment", "web", "sleep 600")]);
     cluster.shell("kubectl rollout status deployment/web --timeout=120s").ok();
     let gpu_of_job = |name: &str| {
-        cluster.apply(&[workload("Job", name, "echo GPU $CUDA_VISIBLE_DEVICES")]);
+        cluster.apply(&[workload("Job", name, "echo GPU $NVIDIA_VISIBLE_DEVICES")]);
         cluster
             .shell(&format!("kubectl wait job/{name} --for=condition=Complete --timeout=120s"))
             .ok();
@@ -135,6 +169,8 @@ fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
         cluster.shell(&format!("berth logs -f {}", pod.as_str().unwrap())).ok()
     };
     assert_eq!(gpu_of_job("packed"), "GPU 0\n");
+    let finished = cluster.items(&format!("{PODS}?labelSelector=app=packed")).remove(0);
+    assert!(finished["status"]["initContainerStatuses"][0]["state"]["terminated"].is_object());
 
     let edition = [berth_bundled::component("spread").unwrap(), &[0, 2, 1, b'n']].concat();
     std::fs::write(cluster.path("spread.wasm"), edition).unwrap();
@@ -151,6 +187,8 @@ fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
     assert!(
         !cluster.shell("kubectl logs deployment/berth -n berth-system").ok().contains("rejected")
     );
+
+    a_real_run_sizes_the_next(&cluster);
 
     // Containers have cgroups, which would outlast the namespaces.
     cluster

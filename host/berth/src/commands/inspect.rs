@@ -15,6 +15,11 @@ use crate::{output, render};
 pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
     let (namespace, format) = (namespace.name(), arguments.output.format);
     let scope = Some(namespace).filter(|_| !arguments.all_namespaces);
+    if let [kind, names @ ..] = &arguments.targets[..]
+        && ["recommendation", "recommendations"].contains(&kind.to_lowercase().as_str())
+    {
+        return super::recommendations::get(names, scope, format, client);
+    }
     let (objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
         Targets::Named(names) => (
             names.iter().map(|name| client.get(name)).collect::<Result<Vec<_>, _>>()?,

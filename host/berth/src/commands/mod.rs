@@ -5,8 +5,10 @@ mod change;
 mod inspect;
 mod offline;
 mod plugin;
+mod recommendations;
 mod serve;
 mod simulate;
+mod size;
 mod targets;
 
 use std::path::PathBuf;
@@ -38,7 +40,8 @@ pub fn run(
         Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),
         Command::Delete(arguments) => return change::delete(&arguments, &namespace, &*client()?),
         Command::Simulate(arguments) => simulate::run(&arguments, folder())?,
-        Command::Serve(arguments) => serve::run(arguments, required()?, access, system_namespace)?,
+        Command::Serve(arguments) => serve::run(*arguments, required()?, access, system_namespace)?,
+        Command::Size(arguments) => size::run(&arguments, folder())?,
         Command::Crds => output::write(&serde_saphyr::to_string_multiple(&berth_objects::crds())?)?,
         Command::Observations(output) => inspect::observations(output.format, &required()?)?,
         Command::Get(arguments) => inspect::get(&arguments, &namespace, &*client()?)?,
@@ -49,8 +52,8 @@ pub fn run(
         Command::CompilePlugin { memory_bytes, cpu_seconds } => {
             berth_sandbox::compile_in_this_process(memory_bytes, cpu_seconds)?;
         }
-        Command::SupervisePod { folder, daemon_lock, orphan_seconds } => {
-            berth_local::supervise(&folder, &daemon_lock, orphan_seconds)?;
+        Command::SupervisePod { folder, daemon_lock, orphan_seconds, usage_period_ms } => {
+            berth_local::supervise(&folder, &daemon_lock, orphan_seconds, usage_period_ms)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -12,12 +12,21 @@ use berth_sandbox::Sandbox;
 use super::plugin;
 use crate::cli::Offline;
 
+pub fn load(arguments: &Offline, data_dir: Option<DataDir>) -> Result<(Input, PolicySet)> {
+    let input = Input::read(&sources(&arguments.files)?)?;
+    let policies = policies(&input, arguments, data_dir)?;
+    Ok((input, policies))
+}
+
 /// A policy that does not load is an error here, whatever its `failurePolicy`: a result without it
 /// would answer another question than the one that was asked.
-pub fn load(arguments: &Offline, data_dir: Option<DataDir>) -> Result<(Input, PolicySet)> {
+pub fn policies(
+    input: &Input,
+    arguments: &Offline,
+    data_dir: Option<DataDir>,
+) -> Result<PolicySet> {
     // Only what plugins print is logged.
     tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
-    let input = Input::read(&sources(&arguments.files)?)?;
     let cache = data_dir.as_ref().map(DataDir::cache);
     let sandbox =
         Sandbox::new(std::env::current_exe()?, cache.as_deref(), arguments.limits.limits())?;
@@ -38,7 +47,7 @@ pub fn load(arguments: &Offline, data_dir: Option<DataDir>) -> Result<(Input, Po
         let id = policy.id();
         set.insert(loader.load(policy).with_context(|| format!("policy {id}"))?.into());
     }
-    Ok((input, set))
+    Ok(set)
 }
 
 /// A name for its policy, and the plugin.

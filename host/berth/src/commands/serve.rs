@@ -1,16 +1,18 @@
 //! `berth serve`.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use berth_cluster::Access;
+use berth_cluster::{Access, PrometheusConfig, WebhookAddress, WebhookConfig};
 use berth_local::{Daemon, DataDir, Machine};
 use berth_objects::check_label;
+use berth_objects::usage::Retention;
 use berth_sandbox::{Limits, Sandbox};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::cli::{Local, Serve};
+use crate::cli::{Local, Serve, Usage, Webhook};
 
 struct StopSignals([Signal; 2]);
 
@@ -30,10 +32,30 @@ pub fn run(
     access: Option<Access>,
     system_namespace: String,
 ) -> Result<()> {
-    let Serve { listen, log_json, local, cluster, limits } = arguments;
+    let Serve { listen, log_json, local, cluster, webhook, usage, limits } = arguments;
     ensure!(!(cluster.in_cluster && access.is_some()), "give either --kubeconfig or --in-cluster");
     let access = access.or(cluster.in_cluster.then_some(Access::InCluster));
-    ensure!(access.is_some() || !cluster.observe, "--observe needs --kubeconfig or --in-cluster");
+    for (flag, is_given) in [
+        ("--observe", cluster.observe),
+        ("--webhook-listen", webhook.webhook_listen.is_some()),
+        ("--prometheus-url", usage.prometheus_url.is_some()),
+    ] {
+        ensure!(access.is_some() || !is_given, "{flag} needs --kubeconfig or --in-cluster");
+    }
+    let mut exempt_namespaces =
+        [vec!["kube-system".into(), system_namespace.clone()], webhook.exempt_namespaces.clone()]
+            .concat();
+    exempt_namespaces.sort();
+    exempt_namespaces.dedup();
+    webhook
+        .exempt_namespaces
+        .iter()
+        .try_for_each(|name| check_label("--exempt-namespace", name))?;
+    let retention = Retention {
+        labels: usage.usage_labels.clone(),
+        max_age_ms: usage.usage_max_age,
+        period_ms: usage.usage_period,
+    };
     ensure!(
         access.is_some() || listen.ip().is_loopback(),
         "the API runs commands as you, so it listens only on loopback"
@@ -56,11 +78,10 @@ pub fn run(
     let result = runtime.block_on(async {
         let mut stop =
             StopSignals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
-        let listener = TcpListener::bind(listen)
-            .await
-            .with_context(|| format!("cannot listen on {listen}"))?;
+        let listener = bind(listen).await?;
         let Some(access) = access else {
-            return serve_machine(local, limits.limits(), data_dir, listener, stop).await;
+            return serve_machine(local, limits.limits(), retention, data_dir, listener, stop)
+                .await;
         };
         std::fs::create_dir_all(data_dir.path())
             .with_context(|| format!("cannot make {}", data_dir.path().display()))?;
@@ -74,16 +95,48 @@ pub fn run(
             observe: cluster.observe,
             data_dir: data_dir.path().to_owned(),
             plugins: data_dir.plugins(),
+            webhook: webhook_config(&webhook),
+            exempt_namespaces,
+            gpu_variable: webhook.gpu_variable,
+            prometheus: prometheus_config(usage),
+            retention,
         };
-        Ok(berth_cluster::run(config, sandbox, listener, stop.next()).await?)
+        let webhook_listener = match webhook.webhook_listen {
+            Some(address) => Some(bind(address).await?),
+            None => None,
+        };
+        Ok(berth_cluster::run(config, sandbox, listener, webhook_listener, stop.next()).await?)
     });
     runtime.shutdown_background();
     result
 }
 
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+fn webhook_config(flags: &Webhook) -> Option<WebhookConfig> {
+    let service = flags.webhook_service.clone().map(WebhookAddress::Service);
+    let address = flags.webhook_url.clone().map(WebhookAddress::Url).or(service);
+    flags
+        .webhook_listen
+        .map(|_| WebhookConfig { address, cert_dir: flags.webhook_cert_dir.clone() })
+}
+
+fn prometheus_config(flags: Usage) -> Option<PrometheusConfig> {
+    Some(PrometheusConfig {
+        url: flags.prometheus_url?,
+        token_file: flags.prometheus_token_file,
+        ca_file: flags.prometheus_ca_file,
+        labels: flags.prometheus_labels,
+        delay: Duration::from_millis(flags.prometheus_delay),
+    })
+}
+
 async fn serve_machine(
     local: Local,
     limits: Limits,
+    retention: Retention,
     data_dir: DataDir,
     listener: TcpListener,
     mut stop: StopSignals,
@@ -96,6 +149,7 @@ async fn serve_machine(
         limits,
         program: std::env::current_exe()?,
         orphan_seconds: orphan_timeout,
+        retention,
     })
     .with_context(|| format!("cannot serve from {}", data_dir.path().display()))?;
 

@@ -20,7 +20,7 @@ const BETWEEN_LINES: Duration = Duration::from_secs(5);
 pub fn run(arguments: &Simulate, data_dir: Option<DataDir>) -> Result<()> {
     let (input, policies) = super::offline::load(&arguments.offline, data_dir)?;
     let options = Options { seed: arguments.offline.seed, fill_gpus: arguments.fill_gpus };
-    let report = simulate(&input, policies, options, &progress_display()?)?;
+    let report = simulate(&input, policies, options, &progress_display("pods")?)?;
     let format = arguments.offline.output.format;
     let Some(wanted) = &arguments.explain else {
         return output::show(format, &report, || render::report(&report, format == Format::Wide));
@@ -41,17 +41,17 @@ pub fn run(arguments: &Simulate, data_dir: Option<DataDir>) -> Result<()> {
 }
 
 /// Shows nothing in a short run. The bar clears itself when it is dropped.
-fn progress_display() -> Result<impl Fn(Progress)> {
+pub(super) fn progress_display(things: &'static str) -> Result<impl Fn(Progress)> {
     let style =
-        ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} pods, {eta} left")?;
-    let bar = ProgressBar::no_length().with_style(style);
+        ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} {msg}, {eta} left")?;
+    let bar = ProgressBar::no_length().with_style(style).with_message(things);
     let (is_terminal, shown_at) = (stderr().is_terminal(), Cell::new(Instant::now()));
     Ok(move |Progress { done, total }| {
         if is_terminal && shown_at.get().elapsed() > QUIET_START {
             bar.update(|state| state.set_len(total as u64));
             bar.set_position(done as u64);
         } else if !is_terminal && shown_at.get().elapsed() > BETWEEN_LINES {
-            output::note(format_args!("tried {done} of {total} pods"));
+            output::note(format_args!("tried {done} of {total} {things}"));
             shown_at.set(Instant::now());
         }
     })

@@ -1,6 +1,6 @@
 //! Why a pod is as it is, and where it is.
 
-use berth_admission::Step;
+use berth_admission::{Preview, Step};
 use berth_engine::{Explanation, NodeScore, Removal};
 use berth_server::PodExplanation;
 
@@ -33,19 +33,31 @@ pub fn explanation(pod: &PodExplanation) -> Vec<String> {
     lines
 }
 
-pub fn admission_step(step: &Step) -> Vec<String> {
+pub fn preview(Preview { items, refused, workloads, skipped, .. }: &Preview) -> Vec<String> {
+    let mut lines = Vec::new();
+    for each in workloads {
+        let (name, verdict) = (&each.workload, if each.admitted { "admitted" } else { "refused" });
+        lines.push(format!("{} {}/{}: {verdict}", name.kind, name.namespace, name.name));
+        lines.extend(each.steps.iter().flat_map(admission_step));
+    }
+    lines.extend(super::report::skipped(skipped));
+    lines.push(format!("{} admitted, {} refused", items.len(), refused.len()));
+    lines
+}
+
+fn admission_step(step: &Step) -> Vec<String> {
     let outcome = match (&step.failure, &step.refusal, &step.warning) {
         (Some(failure), Some(_), _) => Some(format!("failed: {failure}")),
         (Some(failure), None, _) => Some(format!("failed and was ignored: {failure}")),
         (None, Some(refusal), _) => Some(format!("refused: {refusal}")),
         (None, None, Some(warning)) => Some(format!("warned: {warning}")),
-        _ if !step.changes.is_empty() => None,
+        _ if !(step.changes.is_empty() && step.advice.is_empty()) => None,
         _ => Some(if step.hook == "validate" { "allowed" } else { "changed nothing" }.into()),
     };
     let mut heading = format!("{}\t{}", step.hook, policy(&step.by));
     let line =
         |text: &String| format!("  {}\t{text}", std::mem::replace(&mut heading, "\t".into()));
-    step.changes.iter().chain(&outcome).map(line).collect()
+    step.changes.iter().chain(&step.advice).chain(&outcome).map(line).collect()
 }
 
 fn consulted(decision: &Explanation) -> Vec<String> {

@@ -4,13 +4,15 @@ mod explanation;
 mod objects;
 mod observations;
 mod report;
+mod sizing;
 
 use berth_engine::{GpuSet, PolicyRef};
 
-pub use explanation::{admission_step, explanation};
+pub use explanation::{explanation, preview};
 pub use objects::objects;
 pub use observations::observations;
-pub use report::{report, skipped};
+pub use report::report;
+pub use sizing::{backtest, recommendations};
 
 /// As much of a hash as people compare.
 fn short(sha256: &str) -> String {
@@ -18,7 +20,10 @@ fn short(sha256: &str) -> String {
 }
 
 fn policy(reference: &PolicyRef) -> String {
-    format!("{} ({})", reference.policy, short(&reference.sha256))
+    match &*reference.policy {
+        berth_admission::HOST => "berth itself".into(),
+        name => format!("{name} ({})", short(&reference.sha256)),
+    }
 }
 
 fn indices(gpus: &[usize]) -> String {

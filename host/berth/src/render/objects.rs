@@ -48,6 +48,14 @@ fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
         "Pod" => row.extend(pod(object, wide)),
         "ClusterPolicy" | "Policy" => row.extend(policy(object, wide)),
         "Node" => row.extend(node(object)),
+        "UsageProfile" => {
+            let runs =
+                items(&object["spec"]["containers"]).map(|each| items(&each["runs"]).count());
+            row.extend([
+                ("WORKLOAD", text(&object["spec"]["workload"])),
+                ("RUNS", runs.max().unwrap_or(0).to_string()),
+            ]);
+        }
         "PriorityClass" => row.push(("VALUE", text(&object["value"]))),
         _ => row.push(("LABELS", text(&metadata["labels"]))),
     }

@@ -1,47 +1,49 @@
 //! Probes, metrics, and an API whose callers the cluster itself authenticates and authorises.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
 use axum::{Json, Router};
+use berth_admission::Admission;
 use berth_engine::NodeState;
 use berth_objects::{DEFAULT_NAMESPACE, check_label, check_name};
+use berth_server::{MAX_MANIFEST_BYTES, manifests, unread};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::net::TcpListener;
 
 use super::Shared;
-use crate::api::{ApiError, path, pod_path};
+use super::caller::{Caller, Failure};
+use crate::api::pod_path;
 use crate::remote::explanation;
 use crate::{Journal, Verdict};
 
-type Failure = (StatusCode, Json<Value>);
 type Answer = Result<Json<Value>, Failure>;
 
-pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) -> io::Result<()> {
-    let router = Router::new()
+pub(super) fn api() -> Router<Arc<Shared>> {
+    Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
+        .route("/api/v1/admit", post(admit).layer(DefaultBodyLimit::max(MAX_MANIFEST_BYTES)))
         .route("/api/v1/inventory", get(inventory))
         .route("/api/v1/observations", get(differences))
-        .route("/api/v1/pods/{name}/explanation", get(explain));
-    axum::serve(listener, router.with_state(shared)).await
+        .route("/api/v1/pods/{name}/explanation", get(explain))
+}
+
+pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) -> io::Result<()> {
+    axum::serve(listener, api().with_state(shared)).await
 }
 
 fn failure(status: StatusCode, message: impl ToString) -> Failure {
-    (status, Json(json!({"message": message.to_string()})))
-}
-
-fn passed_on(error: ApiError) -> Failure {
-    failure(
-        if error.code() == Some(404) { StatusCode::NOT_FOUND } else { StatusCode::BAD_GATEWAY },
-        error,
-    )
+    Failure(status, message.to_string())
 }
 
 /// A standby is ready too.
@@ -52,58 +54,56 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
         unsynced if unsynced.is_empty() => {
             (StatusCode::SERVICE_UNAVAILABLE, "loading the policies\n".into())
         }
-        unsynced => (StatusCode::SERVICE_UNAVAILABLE, format!("listing {unsynced}\n")),
+        unsynced => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {unsynced}\n")),
     }
 }
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let text = shared.metrics.text(&shared.state.lock());
+    let text = shared.metrics.text(&shared);
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 
-/// Lets through a caller whom RBAC allows this.
 async fn authorise(shared: &Shared, headers: &HeaderMap, attributes: Value) -> Result<(), Failure> {
-    let unknown = || {
-        failure(StatusCode::UNAUTHORIZED, "send a token of this cluster as `Authorization: Bearer`")
-    };
-    let token = headers
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let review = async |group: &str, plural: &str, spec: Value| {
-        let mut answer = shared
-            .api
-            .send(Method::POST, &path(group, "", plural), &json!({"spec": spec}))
-            .await
-            .map_err(passed_on)?;
-        Ok::<_, Failure>(answer["status"].take())
-    };
-    let caller = review(
-        "authentication.k8s.io/v1",
-        "tokenreviews",
-        json!({"token": token.ok_or_else(unknown)?}),
-    )
-    .await?;
-    if caller["authenticated"] != true {
-        return Err(unknown());
-    }
-    let user = &caller["user"];
-    let question = json!({
-        "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"], "resourceAttributes": attributes,
-    });
-    if review("authorization.k8s.io/v1", "subjectaccessreviews", question).await?["allowed"] != true
-    {
-        let (verb, resource) = (&attributes["verb"], &attributes["resource"]);
-        return Err(failure(
-            StatusCode::FORBIDDEN,
-            format!("{} may not {verb} {resource} there", user["username"]),
-        ));
-    }
-    Ok(())
+    Caller::of(shared, headers).await?.may(attributes).await
 }
 
 #[derive(Deserialize)]
 struct Scope {
     namespace: Option<String>,
+}
+
+/// What the webhooks would do if the caller created these workloads' pods.
+async fn admit(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+    Query(scope): Query<Scope>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, Failure> {
+    let caller = Caller::of(&shared, &headers).await?;
+    let body = match body {
+        Ok(body) => body,
+        Err(rejection) => return Ok(unread(&rejection, MAX_MANIFEST_BYTES)),
+    };
+    let unavailable = |problem| failure(StatusCode::SERVICE_UNAVAILABLE, problem);
+    let reading = tokio::task::spawn_blocking(move || manifests(&body, scope.namespace.as_deref()));
+    let input = match reading.await.map_err(|error| unavailable(error.to_string()))? {
+        Ok(input) => input,
+        Err(error) => return Ok(error.into_response()),
+    };
+    let wanted: BTreeSet<_> =
+        input.workloads.iter().map(|each| (each.namespace(), each.kind)).collect();
+    for (namespace, kind) in &wanted {
+        let group = kind.api_version().rsplit_once('/').map_or("", |(group, _)| group);
+        caller.may(json!({"verb": "create", "group": group, "resource": kind.plural(), "namespace": namespace})).await?;
+        shared.learn_namespace(namespace).await.map_err(unavailable)?;
+    }
+    let line = wanted.first().map_or(DEFAULT_NAMESPACE, |(namespace, _)| namespace).to_owned();
+    let (requester, exempt) = (caller.requester(), shared.config.exempt_namespaces.clone());
+    let work = move |admission: &Admission| {
+        Admission { requester, ..admission.clone() }.preview(&input, &exempt)
+    };
+    let preview = shared.admitting(&line, None, work).await.map_err(unavailable)?;
+    Ok(Json(preview.map_err(|error| failure(StatusCode::BAD_REQUEST, error))?).into_response())
 }
 
 async fn explain(
@@ -122,9 +122,7 @@ async fn explain(
         json!({"verb": "get", "resource": "pods", "namespace": namespace, "name": name}),
     )
     .await?;
-    Ok(Json(json!(explanation(
-        &shared.api.get(&pod_path(namespace, &name)).await.map_err(passed_on)?
-    ))))
+    Ok(Json(json!(explanation(&shared.api.get(&pod_path(namespace, &name)).await?))))
 }
 
 /// What this replica counts on each node.

@@ -67,17 +67,15 @@ async fn take_or_renew(
     shared: &Shared,
     last_change: &mut (Value, Instant),
 ) -> Result<bool, ApiError> {
-    let (method, path, mut lease) = match shared.api.get(&own_lease(shared)).await {
-        Ok(lease) => (Method::PUT, own_lease(shared), lease),
-        Err(error) if error.code() == Some(404) => (
-            Method::POST,
-            leases(shared),
-            json!({"metadata": {"name": shared.config.scheduler_name}}),
-        ),
+    let (exists, mut lease) = match shared.api.get(&own_lease(shared)).await {
+        Ok(lease) => (true, lease),
+        Err(error) if error.code() == Some(404) => {
+            (false, json!({"metadata": {"name": shared.config.scheduler_name}}))
+        }
         Err(error) => return Err(error),
     };
     // A Lease that was deleted may still have a holder who has not noticed.
-    if method == Method::PUT && lease["spec"] != last_change.0 {
+    if exists && lease["spec"] != last_change.0 {
         *last_change = (lease["spec"].clone(), Instant::now());
     }
     let (known, since) = &*last_change;
@@ -94,7 +92,13 @@ async fn take_or_renew(
     lease["spec"]["holderIdentity"] = shared.identity.as_str().into();
     lease["spec"]["leaseDurationSeconds"] = shared.config.lease_duration.as_secs().into();
     lease["spec"]["renewTime"] = timestamp().into();
-    match shared.api.send(method, &path, &lease).await {
+    let written = match exists {
+        true => shared.api.send(Method::PUT, &own_lease(shared), &lease).await,
+        false => {
+            shared.api.create_in(&shared.config.system_namespace, &leases(shared), &lease).await
+        }
+    };
+    match written {
         Ok(mut written) => {
             *last_change = (written["spec"].take(), Instant::now());
             Ok(true)

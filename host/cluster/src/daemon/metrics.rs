@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::State;
+use super::Shared;
 use crate::Verdict;
 
 type Counters = Family<[(&'static str, String); 1], Counter>;
@@ -22,6 +22,9 @@ pub(super) struct Metrics {
     policy_failures: Counters,
     lists: Counters,
     observations: Counters,
+    reviews: Family<[(&'static str, &'static str); 2], Counter>,
+    review_seconds: Histogram,
+    usage_runs: Counters,
 }
 
 fn count(counters: &Counters, label: &'static str, value: &str) {
@@ -37,6 +40,9 @@ impl Metrics {
             policy_failures: Counters::default(),
             lists: Counters::default(),
             observations: Counters::default(),
+            reviews: Family::default(),
+            review_seconds: Histogram::new(exponential_buckets(100e-6, 2.0, 17)),
+            usage_runs: Counters::default(),
         }
     }
 
@@ -65,7 +71,17 @@ impl Metrics {
         count(&self.observations, "verdict", &format!("{verdict:?}"));
     }
 
-    pub fn text(&self, state: &State) -> String {
+    pub fn reviewed(&self, phase: &'static str, result: &'static str, took: Duration) {
+        self.reviews.get_or_create(&[("webhook", phase), ("result", result)]).inc();
+        self.review_seconds.observe(took.as_secs_f64());
+    }
+
+    pub fn measured(&self, result: &str, runs: usize) {
+        self.usage_runs.get_or_create(&[("result", result.to_owned())]).inc_by(runs as u64);
+    }
+
+    pub fn text(&self, shared: &Shared) -> String {
+        let state = shared.state.lock();
         let mut registry = Registry::with_prefix("berth");
         for (name, help, counters) in [
             ("decisions", "Attempts to place a pod", &self.decisions),
@@ -81,6 +97,7 @@ impl Metrics {
                 &self.lists,
             ),
             ("observations", "Comparisons with another scheduler", &self.observations),
+            ("usage_runs", "Runs that were looked up in Prometheus", &self.usage_runs),
         ] {
             registry.register(name, help, counters.clone());
         }
@@ -89,6 +106,8 @@ impl Metrics {
             "Time to decide for one pod",
             self.decision_seconds.clone(),
         );
+        registry.register("reviews", "Calls to the webhooks", self.reviews.clone());
+        registry.register("review_seconds", "Time to answer one", self.review_seconds.clone());
         let engine = &state.scheduler.engine;
         for (name, help, value) in [
             (
@@ -98,6 +117,12 @@ impl Metrics {
             ),
             ("nodes", "Nodes in the inventory", engine.inventory().node_count()),
             ("pending_pods", "Pods in the queue", engine.queued()),
+            ("unmeasured_runs", "Runs that wait to be recorded", shared.backlog.lock().len()),
+            (
+                "prometheus_down",
+                "Whether usage history is out of use",
+                state.usage.is_suspended.into(),
+            ),
         ] {
             registry.register(name, help, ConstGauge::new(value as i64));
         }

@@ -2,7 +2,9 @@
 //!
 //! The lock is held only for work in memory, never across a call to the API server.
 
+mod admission;
 mod binder;
+mod caller;
 mod claims;
 mod events;
 mod http;
@@ -14,7 +16,9 @@ mod pods;
 mod policies;
 mod reporter;
 mod scheduling;
+mod usage;
 mod watch;
+mod webhook;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -22,6 +26,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use berth_objects::Limits;
+use berth_objects::usage::{History, Retention};
 use berth_policy::{Loader, Scheduler};
 use berth_sandbox::{PluginStore, Sandbox};
 use parking_lot::{Condvar, Mutex};
@@ -30,8 +36,10 @@ use tokio::sync::{Notify, Semaphore};
 
 use self::lease::Term;
 use self::metrics::Metrics;
+pub use self::webhook::{WebhookAddress, WebhookConfig};
 use crate::api::Api;
-use crate::{Access, Journal};
+use crate::prometheus::Prometheus;
+use crate::{Access, Journal, PrometheusConfig};
 
 const CONCURRENT_BINDS: usize = 32;
 /// For pods whose bind has failed, which must not hold up the others.
@@ -51,6 +59,13 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Holds copies of the cluster's plugins.
     pub plugins: PluginStore,
+    pub webhook: Option<WebhookConfig>,
+    /// Admission leaves their pods alone.
+    pub exempt_namespaces: Vec<String>,
+    /// Tells a container which managed GPUs are its own.
+    pub gpu_variable: String,
+    pub prometheus: Option<PrometheusConfig>,
+    pub retention: Retention,
 }
 
 struct Shared {
@@ -68,6 +83,10 @@ struct Shared {
     binds: Semaphore,
     retries: Semaphore,
     reports: Semaphore,
+    turns: admission::Turns,
+    prometheus: Option<Prometheus>,
+    /// Taken after `state`.
+    backlog: Mutex<usage::Backlog>,
 }
 
 struct State {
@@ -78,7 +97,11 @@ struct State {
     /// The uids of the bound and assumed pods by node, whether or not that node is known.
     bound: HashMap<String, BTreeSet<String>>,
     policies: BTreeMap<String, policies::Record>,
-    /// The watches that have not finished their first list.
+    limits: Limits,
+    usage: History,
+    /// PEM, by which the API server is to trust the webhook.
+    trusted_roots: String,
+    /// The watches that have not finished their first list, and whatever else a start waits for.
     unsynced: BTreeSet<&'static str>,
     /// Whether the watches have synced and the first policies have loaded. It stays true.
     ready: bool,
@@ -135,15 +158,24 @@ pub async fn run(
     config: Config,
     sandbox: Sandbox,
     listener: TcpListener,
+    webhook_listener: Option<TcpListener>,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
+    let awaited = [
+        config.webhook.as_ref().map(|_| webhook::FIRST_CERTIFICATE),
+        config.prometheus.as_ref().map(|_| usage::FIRST_PROBE),
+    ];
+    let delay_ms = config.prometheus.as_ref().map_or(0, |each| each.delay.as_millis() as u64);
     let state = State {
         scheduler: Scheduler::new(0, Default::default()),
         nodes: BTreeMap::new(),
         pods: HashMap::new(),
         bound: HashMap::new(),
         policies: BTreeMap::new(),
-        unsynced: BTreeSet::new(),
+        limits: Limits::default(),
+        usage: History::new(config.retention.clone()),
+        trusted_roots: String::new(),
+        unsynced: awaited.into_iter().flatten().collect(),
         ready: false,
         term: None,
         listed_in_term: 0,
@@ -164,6 +196,9 @@ pub async fn run(
         binds: Semaphore::new(CONCURRENT_BINDS),
         retries: Semaphore::new(CONCURRENT_RETRIES),
         reports: Semaphore::new(CONCURRENT_REPORTS),
+        turns: admission::Turns::new(),
+        prometheus: config.prometheus.clone().map(Prometheus::new).transpose()?,
+        backlog: Mutex::new(usage::Backlog::new(config.retention.period_ms, delay_ms)),
         config,
     });
     tracing::info!(address = %listener.local_addr()?, identity = shared.identity, "starting");
@@ -186,6 +221,9 @@ pub async fn run(
         // None of these ends by itself. If one does, a restart rebuilds everything.
         Err(error) = scheduling => return Err(io::Error::other(error)),
         ended = http::serve(shared.clone(), listener) => ended?,
+        ended = webhook::serve(&shared, webhook_listener) => ended?,
+        () = usage::watch_prometheus(&shared) => {}
+        () = usage::keep_profiles(&shared), if !shared.config.observe => {}
         () = policies::run(&shared) => {}
         () = nodes::end_backoffs(&shared) => {}
         () = lease::hold(&shared), if !shared.config.observe => {}

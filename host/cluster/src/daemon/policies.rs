@@ -9,6 +9,7 @@ use berth_sandbox::{Hook, sha256_hex};
 use serde_json::{Value, json};
 
 use super::watch::Change;
+use super::webhook::{Registered, Registrar};
 use super::{Shared, State};
 use crate::api::path;
 use crate::plugins;
@@ -17,8 +18,6 @@ const TICK: Duration = Duration::from_secs(1);
 /// Keeps a climbing count of failures from becoming a flood of writes.
 const REST: Duration = Duration::from_millis(100);
 const FETCH_RETRY: Duration = Duration::from_secs(2);
-
-const BEING_LOADED: &str = "it is being loaded";
 
 fn stand_in(id: &str) -> String {
     format!("{id} (new spec)")
@@ -56,7 +55,11 @@ impl Record {
     }
 
     /// The status to write, if it differs from the one stored.
-    fn new_status(&self, active: Option<&ActivePolicy>) -> Option<Value> {
+    fn new_status(
+        &self,
+        active: Option<&ActivePolicy>,
+        registered: Option<&Registered>,
+    ) -> Option<Value> {
         let load = self.load.as_ref().filter(|load| load.generation == self.generation())?;
         let (mut status, stored) = (
             berth_policy::status(active, load.generation, load.problem.as_ref()),
@@ -71,7 +74,13 @@ impl Record {
             [Hook::Inject, Hook::Size, Hook::Validate].iter().any(|hook| active.has(*hook))
         };
         if load.problem.is_none() && active.is_some_and(admits) {
-            ready["message"] = "its inject, size and validate hooks do not run on a cluster".into();
+            match registered {
+                None => ready["message"] = "berth registers no webhook, so its inject, size and validate hooks may not run".into(),
+                Some(Registered { problem: None, .. }) => {}
+                Some(Registered { problem: Some(problem), .. }) => {
+                    *ready = json!({"type": "Ready", "status": "False", "reason": "NotRegistered", "message": problem});
+                }
+            }
         }
         ready["lastTransitionTime"] = match &was["lastTransitionTime"] {
             Value::String(time) if was["status"] == ready["status"] => time.as_str().into(),
@@ -108,14 +117,14 @@ pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Chan
                     // What serves meanwhile may not match the pods that the new spec does.
                     let mut policy = parse(kind, &object).0;
                     policy.name = stand_in(&policy.name);
-                    let waiting = ActivePolicy::unloaded(policy, BEING_LOADED.into());
+                    let waiting = ActivePolicy::loading(policy);
                     state.scheduler.change_policies(|policies| policies.insert(waiting.into()));
                 }
                 record.object = object;
             }
             (_, Some(object)) => {
                 // Until it has loaded, the pods that it matches follow its failurePolicy.
-                let waiting = ActivePolicy::unloaded(parse(kind, &object).0, BEING_LOADED.into());
+                let waiting = ActivePolicy::loading(parse(kind, &object).0);
                 state.scheduler.change_policies(|policies| policies.insert(waiting.into()));
                 state.policies.insert(
                     id,
@@ -134,9 +143,13 @@ pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Chan
 }
 
 pub(super) async fn run(shared: &Arc<Shared>) {
+    let mut registrar = Registrar::default();
     loop {
         tokio::time::timeout(TICK, shared.policies_changed.notified()).await.ok();
-        for (path, patch) in shared.change(|state| look_over(shared, state)) {
+        shared.change(|state| start_loads(shared, state));
+        let registered = registrar.sync(shared).await;
+        let writes = statuses(&shared.state.lock(), registered.as_ref());
+        for (path, patch) in writes {
             match shared.api.patch(&path, "json", &patch).await {
                 Err(error) if !matches!(error.code(), Some(404 | 409)) => {
                     tracing::warn!("cannot write {path}: {error}")
@@ -148,8 +161,7 @@ pub(super) async fn run(shared: &Arc<Shared>) {
     }
 }
 
-/// Starts the loads that are due, and returns the statuses to write.
-fn look_over(shared: &Arc<Shared>, state: &mut State) -> Vec<(String, Value)> {
+fn start_loads(shared: &Arc<Shared>, state: &mut State) {
     for (id, record) in state.policies.iter_mut().filter(|(_, record)| record.needs_loading()) {
         record.is_loading = true;
         tokio::spawn(load(shared.clone(), id.clone(), record.kind, record.object.clone()));
@@ -161,9 +173,18 @@ fn look_over(shared: &Arc<Shared>, state: &mut State) -> Vec<(String, Value)> {
         tracing::info!("ready");
         state.ready = true;
     }
+}
+
+/// The paths and patches of those that are out of date.
+fn statuses(state: &State, registered: Option<&Registered>) -> Vec<(String, Value)> {
     let records = state.policies.iter().filter(|_| state.acting_term().is_some());
     let writes = records.filter_map(|(id, record)| {
-        let status = record.new_status(state.scheduler.policies().get(id).map(AsRef::as_ref))?;
+        let active = state.scheduler.policies().get(id);
+        // A status that says Ready must mean that the next pod meets the policy.
+        if registered.is_some_and(|each| each.policies.get(id).map(Arc::as_ptr) != active.map(Arc::as_ptr)) {
+            return None;
+        }
+        let status = record.new_status(active.map(AsRef::as_ref), registered)?;
         let (namespace, name) = id.split_once('/').unwrap_or(("", id));
         let patch = json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": record.object["metadata"]["resourceVersion"]},

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::Storage;
-use berth_objects::{Kind, decode, storage};
+use berth_objects::usage::{PodRuns, UsageProfile};
+use berth_objects::{API_VERSION, FieldError, Kind, NamespaceLimits, decode, storage};
+use berth_policy::now;
 use futures_util::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event, watcher};
@@ -29,6 +31,33 @@ pub(super) enum Change<T> {
     All(BTreeMap<String, T>, u64),
 }
 
+impl<A, B> Change<(A, B)> {
+    fn unzip(self) -> (Change<A>, Change<B>) {
+        match self {
+            Self::One(key, both) => {
+                let (a, b) = both.unzip();
+                (Change::One(key.clone(), a), Change::One(key, b))
+            }
+            Self::All(all, term) => {
+                let (a, b) =
+                    all.into_iter().map(|(key, (a, b))| ((key.clone(), a), (key, b))).unzip();
+                (Change::All(a, term), Change::All(b, term))
+            }
+        }
+    }
+}
+
+impl<T: PartialEq> Change<T> {
+    /// Returns whether anything differs.
+    fn apply_to(self, table: &mut BTreeMap<String, T>) -> bool {
+        self.each(table.keys()).into_iter().fold(false, |differs, (key, value)| {
+            let is_same = table.remove(&key) == value;
+            table.extend(value.map(|value| (key, value)));
+            differs || !is_same
+        })
+    }
+}
+
 impl<T> Change<T> {
     /// As changes to single objects, given the keys that were known: first those that are gone.
     pub fn each<'a>(self, known: impl Iterator<Item = &'a String>) -> Vec<(String, Option<T>)> {
@@ -48,7 +77,21 @@ impl<T> Change<T> {
 }
 
 pub(super) fn start_all(shared: &Arc<Shared>) {
-    start(shared, "v1", "pods", pods::parse, pods::apply);
+    let retention = shared.prometheus.as_ref().map(|_| shared.config.retention.clone());
+    let parse = move |object: &Value| {
+        Some((
+            pods::parse(object)?,
+            retention.as_ref().and_then(|retention| PodRuns::parse(object, retention)),
+        ))
+    };
+    start(shared, "v1", "pods", parse, |shared, state, change| {
+        let (sightings, runs) = change.unzip();
+        pods::apply(shared, state, sightings);
+        let mut backlog = shared.backlog.lock();
+        for (uid, runs) in runs.each(backlog.uids()) {
+            backlog.follow(uid, runs.flatten(), now());
+        }
+    });
     start(shared, "v1", "nodes", nodes::parse, |_, state, change| nodes::apply(state, change));
     let labels = |object: &Value| decode(&object["metadata"]["labels"]).ok();
     start(shared, "v1", "namespaces", labels, |_, state, change| {
@@ -61,6 +104,9 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
             policies::apply(shared, state, kind, change)
         };
         start(shared, kind.api_version(), kind.plural(), |object| Some(object.clone()), apply);
+    }
+    if !shared.config.observe {
+        start_for_admission(shared);
     }
     start_storage(shared, "v1", "persistentvolumeclaims", storage::claim, |all| &mut all.claims);
     start_storage(shared, "v1", "persistentvolumes", storage::volume, |all| &mut all.volumes);
@@ -77,6 +123,22 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
     });
 }
 
+fn start_for_admission(shared: &Arc<Shared>) {
+    for kind in [Kind::LimitRange, Kind::ResourceQuota] {
+        let parse = |object: &Value| NamespaceLimits::parse(object).ok();
+        start(shared, kind.api_version(), kind.plural(), parse, move |_, state, change| {
+            change.apply_to(state.limits.table(kind));
+        });
+    }
+    let parse = |object: &Value| {
+        let warn = |error: &FieldError| tracing::warn!(profile = %object["metadata"]["name"], "cannot read it: {error}");
+        UsageProfile::parse(object).inspect_err(warn).ok().map(Arc::new)
+    };
+    start(shared, API_VERSION, Kind::UsageProfile.plural(), parse, |_, state, change| {
+        change.apply_to(&mut state.usage.profiles);
+    });
+}
+
 fn start_storage<T: PartialEq + Send + 'static>(
     shared: &Arc<Shared>,
     api_version: &'static str,
@@ -90,16 +152,7 @@ fn start_storage<T: PartialEq + Send + 'static>(
         plural,
         move |object| Some(parse(object)),
         move |_, state, change| {
-            state.scheduler.engine.change_storage(|storage| {
-                let table = table(storage);
-                let changes = change.each(table.keys()).into_iter().map(|(key, value)| {
-                    let old = table.remove(&key);
-                    let differs = old != value;
-                    table.extend(value.map(|value| (key, value)));
-                    differs
-                });
-                changes.filter(|differs| *differs).count() > 0
-            });
+            state.scheduler.engine.change_storage(|storage| change.apply_to(table(storage)));
         },
     );
 }

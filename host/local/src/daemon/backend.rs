@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use berth_admission::Preview;
+use berth_objects::files::Input;
 use berth_objects::{Kind, Metadata, PriorityClass, check_depth, check_label, decode};
 use berth_server::{
     ApiError, Applied, ApplyOutcome, Backend, LogOptions, LogStream, ObjectName, PodExplanation,
@@ -25,7 +27,7 @@ const ASSIGNED_METADATA: [&str; 7] = [
 ];
 
 fn unsupported(kind: &str) -> ApiError {
-    let kinds = "Pod, ClusterPolicy, Policy, Namespace and PriorityClass";
+    let kinds = "Pod, ClusterPolicy, Policy, Namespace, PriorityClass and UsageProfile";
     ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
 }
 
@@ -91,6 +93,9 @@ impl Shared {
                 .map(|(_, record)| show(record))
                 .collect()
         }
+        if kind == Kind::UsageProfile {
+            return self.profiles(wanted);
+        }
         let state = self.state.lock();
         let wanted = |name: &ObjectName| name.kind == kind && wanted(name);
         Ok(match kind {
@@ -116,6 +121,7 @@ impl Backend for Shared {
         let name = normalise(kind, &mut object)?;
         let (outcome, warnings) = match kind {
             Kind::Pod => self.apply_pod(&name, object)?,
+            Kind::UsageProfile => (self.state.lock().apply_profile(&object)?, Vec::new()),
             Kind::ClusterPolicy | Kind::Policy => self.apply_policy(&name, object)?,
             Kind::Namespace | Kind::PriorityClass => {
                 (self.apply_setting(&name, object)?, Vec::new())
@@ -137,6 +143,7 @@ impl Backend for Shared {
     fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ApiError> {
         self.change(|state| match name.kind {
             Kind::Pod => state.delete_pod(name, grace_seconds),
+            Kind::UsageProfile => state.delete_profile(name),
             Kind::ClusterPolicy | Kind::Policy => state.delete_policy(name),
             Kind::Namespace | Kind::PriorityClass if state.settings.contains_key(name) => {
                 state.store.remove(name)?;
@@ -165,6 +172,10 @@ impl Backend for Shared {
         options: &LogOptions,
     ) -> Result<Box<dyn LogStream>, ApiError> {
         Ok(Box::new(logs::open(self, pod, options)?))
+    }
+
+    fn preview(&self, input: &Input) -> Result<Preview, ApiError> {
+        Ok(self.admitting(true, |admission| admission.preview(input, &[]))?)
     }
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError> {

@@ -128,6 +128,8 @@ impl Launcher<'_> {
         let has_ended = reported.as_ref().is_some_and(|run| run.phase.is_final());
         if reported != duty.reported {
             self.shared.change(|state| {
+                // First, since a run that is recorded twice counts once.
+                state.record_usage(&duty.name, reported.as_ref())?;
                 state.update_pod(&duty.name, |record| record.run = reported.clone())?;
                 if has_ended {
                     state.scheduler.release(&duty.uid);
@@ -173,7 +175,7 @@ impl Launcher<'_> {
         let child = Command::new(&config.program)
             .arg(SUPERVISE_COMMAND)
             .args([&folder.0, &config.data_dir.lock()])
-            .arg(config.orphan_seconds.to_string())
+            .args([config.orphan_seconds, config.retention.period_ms].map(|each| each.to_string()))
             .env_clear()
             .current_dir("/")
             .stdin(Stdio::null())

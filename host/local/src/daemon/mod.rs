@@ -10,6 +10,7 @@ mod pods;
 mod policies;
 mod scheduling;
 mod status;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,6 +19,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use berth_admission::{Admission, Notes, Requester, Setting, Surroundings};
+use berth_objects::usage::{History, Retention};
 use berth_objects::{Kind, Metadata, PriorityClasses, decode, parse_node};
 use berth_policy::{Loader, Scheduler};
 use berth_sandbox::{Limits, Sandbox};
@@ -40,6 +43,7 @@ pub struct Config {
     pub program: PathBuf,
     /// How long pods outlive a daemon that was killed.
     pub orphan_seconds: u64,
+    pub retention: Retention,
 }
 
 pub struct Daemon {
@@ -65,6 +69,7 @@ struct State {
     /// Namespaces and priority classes, which have no status.
     settings: BTreeMap<ObjectName, Value>,
     priority_classes: PriorityClasses,
+    usage: History,
     shutting_down: bool,
 }
 
@@ -87,6 +92,7 @@ impl Daemon {
             policies: BTreeMap::new(),
             settings: BTreeMap::new(),
             priority_classes: PriorityClasses::default(),
+            usage: History::new(config.retention.clone()),
             shutting_down: false,
         };
         state.restore(data_dir).map_err(io::Error::other)?;
@@ -129,8 +135,33 @@ impl Shared {
         result
     }
 
+    fn admitting<T>(&self, dry_run: bool, work: impl FnOnce(&Admission) -> T) -> T {
+        let policies = self.state.lock().scheduler.policies().clone();
+        work(&Admission {
+            policies: &policies,
+            surroundings: self,
+            requester: Requester::named(&std::env::var("USER").unwrap_or_else(|_| "local".into())),
+            devices: None,
+            notes: Notes::Discarded,
+            dry_run,
+            time: crate::now(),
+            seed: 0,
+        })
+    }
+
     fn folder(&self, uid: &str) -> PodFolder {
         PodFolder(self.config.data_dir.pods().join(uid))
+    }
+}
+
+impl Surroundings for Shared {
+    fn show(&self, look: &mut dyn FnMut(Setting)) {
+        let state = self.state.lock();
+        look(Setting {
+            inventory: state.scheduler.engine.inventory(),
+            limits: &Default::default(),
+            usage: &state.usage,
+        });
     }
 }
 
@@ -150,6 +181,7 @@ impl State {
         for kind in [Kind::ClusterPolicy, Kind::Policy] {
             self.policies.extend(self.store.all(kind)?);
         }
+        self.restore_usage()?;
         // Pods that still run keep their room, whatever has become of the machine.
         let (running, idle): (Vec<_>, Vec<_>) =
             self.store.all::<PodRecord>(Kind::Pod)?.into_iter().partition(|(_, record)| {

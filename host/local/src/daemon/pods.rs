@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_admission::{Admission, Step};
+use berth_admission::Step;
 use berth_engine::{Explanation, Pod, Timestamp};
 use berth_objects::{FieldError, GPU_INDICES_ANNOTATION, PodView};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
@@ -90,27 +90,17 @@ impl Shared {
         if state.pod_outcome(name, &submitted)? == ApplyOutcome::Unchanged {
             return Ok((ApplyOutcome::Unchanged, Vec::new()));
         }
-        let (policies, namespaces) =
-            (state.scheduler.policies().clone(), state.scheduler.namespaces().clone());
         let priority_classes = state.priority_classes.clone();
         drop(state);
 
-        let admission = Admission {
-            policies: &policies,
-            namespaces: &namespaces,
-            requester: &std::env::var("USER").unwrap_or_else(|_| "local".into()),
-            dry_run: false,
-            time: now(),
-            seed: 0,
-        };
-        let admitted = admission.admit(submitted.clone())?;
+        let admitted = self.admitting(false, |admission| admission.admit(submitted.clone()))?;
         if let Some(refusal) = admitted.refusal() {
             return Err(ApiError::Refused(refusal));
         }
         let mut warnings: Vec<String> = admitted.warnings().collect();
         let record = PodRecord {
             uid: Uuid::new_v4().to_string(),
-            created_at: admission.time,
+            created_at: now(),
             submitted,
             priority: priority_classes.priority_of(&admitted.view)?,
             admitted: admitted.pod,

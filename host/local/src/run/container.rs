@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use berth_objects::{ContainerRole, RestartPolicy};
+use berth_objects::RestartPolicy;
+use berth_objects::usage::Span;
 use rustix::process::{Pid, Signal};
 
+use super::meter::{Meter, Table};
 use super::plan::ContainerPlan;
 use super::processes::{self, group_lives, signal_group};
-use super::{ContainerState, Ended, PodFolder, Status};
+use super::{ContainerState, Ended, PodFolder, Reading, Status};
 use crate::now;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -18,6 +20,7 @@ const STABLE_RUN_MS: u64 = 600_000;
 /// What a container gets when the grace period was used up before its turn.
 const LAST_GRACE: Duration = Duration::from_secs(2);
 const KILLED: i32 = 137;
+const READINGS_KEPT: usize = 10;
 
 pub(super) struct Container {
     pub plan: ContainerPlan,
@@ -42,6 +45,7 @@ struct Run {
     next_probe: Instant,
     failed_probes: u32,
     stopping: Option<Stopping>,
+    meter: Meter,
 }
 
 struct Stopping {
@@ -142,6 +146,7 @@ impl Container {
                     next_probe: Instant::now() + seconds(delay),
                     failed_probes: 0,
                     stopping: None,
+                    meter: Meter::start(),
                 });
             }
             Err(error) => {
@@ -150,6 +155,30 @@ impl Container {
                 self.end(128, "StartError", Some(error.to_string()), false);
             }
         }
+    }
+
+    pub fn has_just_started(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.began.elapsed() < Duration::from_secs(2))
+    }
+
+    pub fn measure(&mut self, table: &Table, period_ms: u64) {
+        let is_service = self.is_service();
+        let Some(Run { meter, group, .. }) = &mut self.run else { return };
+        meter.sample(table, *group);
+        if is_service && now().saturating_sub(meter.started_at()) >= period_ms {
+            let reading = meter.take(false);
+            self.keep(reading);
+        }
+    }
+
+    fn is_service(&self) -> bool {
+        self.plan.role.is_service(self.restart_policy)
+    }
+
+    fn keep(&mut self, reading: Reading) {
+        let readings = &mut self.state.readings;
+        readings.push(reading);
+        readings.drain(..readings.len().saturating_sub(READINGS_KEPT));
     }
 
     pub fn on_exit(&mut self, pid: Pid, code: i32) {
@@ -248,21 +277,30 @@ impl Container {
     }
 
     fn finish(&mut self, code: i32) {
-        let Some(Run { group, stopping, .. }) = self.run.take() else { return };
+        let Some(Run { group, stopping, mut meter, .. }) = self.run.take() else { return };
         signal_group(group, Signal::KILL);
         processes::kill_container(&self.uid, &self.plan.name);
         let failed_probe = stopping.as_ref().is_some_and(|stopping| stopping.failed_probe);
         let message = failed_probe.then(|| "its startup probe failed".into());
-        self.end(code, if code == 0 { "Completed" } else { "Error" }, message, failed_probe);
+        let reading = meter.take(code == KILLED && stopping.is_none());
+        if Span::counts(self.is_service(), code.into(), reading.out_of_memory) {
+            self.keep(reading);
+        }
+        let reason = match code {
+            0 => "Completed",
+            _ if reading.out_of_memory => "OOMKilled",
+            _ => "Error",
+        };
+        self.end(code, reason, message, failed_probe);
     }
 
     fn end(&mut self, exit_code: i32, reason: &str, message: Option<String>, failed_probe: bool) {
         let Status::Running { started_at, .. } = self.state.status else { return };
         let ended =
             Ended { exit_code, reason: reason.into(), message, started_at, finished_at: now() };
-        let restarts = match (self.plan.role, self.restart_policy) {
-            (ContainerRole::Sidecar, _) | (ContainerRole::App, RestartPolicy::Always) => true,
-            (_, RestartPolicy::Never) => false,
+        let restarts = match self.restart_policy {
+            _ if self.is_service() => true,
+            RestartPolicy::Never => false,
             _ => exit_code != 0 || failed_probe,
         };
         if ended.finished_at.saturating_sub(started_at) > STABLE_RUN_MS {

@@ -7,12 +7,14 @@
 mod container;
 mod environment;
 mod folder;
+mod meter;
 mod plan;
 mod processes;
 mod state;
 mod supervisor;
 
 pub(crate) use folder::PodFolder;
+pub(crate) use meter::Reading;
 pub(crate) use plan::Plan;
 pub(crate) use state::{ContainerState, Ended, Phase, PodState, Status, Stop};
 pub use supervisor::{SUPERVISE_COMMAND, supervise};

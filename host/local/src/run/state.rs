@@ -41,6 +41,9 @@ pub(crate) struct ContainerState {
     /// Also the number of its current run and log.
     pub restarts: u32,
     pub previous: Option<Ended>,
+    /// Its last few runs that count as usage, for the daemon to record.
+    #[serde(default)]
+    pub readings: Vec<super::Reading>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,15 +10,17 @@ use berth_objects::{ContainerRole, RestartPolicy};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::container::{Container, seconds};
+use super::meter::Table;
 use super::{Phase, Plan, PodFolder, PodState, Status, processes};
 use crate::data_dir::{is_locked, take_lock};
 use crate::now;
 
-/// The subcommand that must call [`supervise`] with its three arguments.
+/// The subcommand that must call [`supervise`] with its four arguments.
 pub const SUPERVISE_COMMAND: &str = "supervise-pod";
 
 const BUSY_TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(100);
+const BETWEEN_SAMPLES: Duration = Duration::from_secs(1);
 /// Processes start within microseconds of each other, so a sidecar gets this head start.
 const SIDECAR_LEAD: Duration = Duration::from_millis(100);
 
@@ -43,7 +45,12 @@ struct Ending {
 
 /// Runs the pod in `folder` until it ends, is told to stop, or has been without a daemon holding
 /// `daemon_lock` for `orphan_seconds`.
-pub fn supervise(folder: &Path, daemon_lock: &Path, orphan_seconds: u64) -> io::Result<()> {
+pub fn supervise(
+    folder: &Path,
+    daemon_lock: &Path,
+    orphan_seconds: u64,
+    usage_period_ms: u64,
+) -> io::Result<()> {
     let folder = PodFolder(folder.to_owned());
     let (Some(_lock), Some(plan)) = (take_lock(&folder.lock())?, folder.plan()?) else {
         return Ok(());
@@ -54,8 +61,15 @@ pub fn supervise(folder: &Path, daemon_lock: &Path, orphan_seconds: u64) -> io::
     }
     processes::adopt_orphans()?;
     let mut supervisor = Supervisor::resume(folder, plan)?;
-    let mut daemon_seen = Instant::now();
+    let (mut daemon_seen, mut measured) = (Instant::now(), Instant::now());
     while !supervisor.saved.phase.is_final() {
+        // A short run would otherwise go unmeasured.
+        let is_young = supervisor.containers.iter().any(Container::has_just_started);
+        if measured.elapsed() >= if is_young { IDLE_TICK } else { BETWEEN_SAMPLES } {
+            let table = Table::read();
+            supervisor.containers.iter_mut().for_each(|each| each.measure(&table, usage_period_ms));
+            measured = Instant::now();
+        }
         let has_daemon = is_locked(daemon_lock);
         if has_daemon {
             daemon_seen = Instant::now();

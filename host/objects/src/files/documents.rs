@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::source::MAX_FILE_BYTES;
 use super::{InputError, Source};
 
 #[derive(Debug)]
@@ -49,12 +48,13 @@ fn parse(source: &Source) -> Result<Vec<Value>, String> {
     }
     // The default budget suits a configuration file, not a dump of a cluster. Nesting and the
     // expansion of aliases stay bounded.
+    let most = text.len().saturating_mul(16).max(1 << 20);
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_events: MAX_FILE_BYTES,
-            max_nodes: MAX_FILE_BYTES,
-            max_documents: MAX_FILE_BYTES,
-            max_total_scalar_bytes: MAX_FILE_BYTES,
+            max_events: most,
+            max_nodes: most,
+            max_documents: most,
+            max_total_scalar_bytes: most,
             enforce_alias_anchor_ratio: false,
         },
         legacy_octal_numbers: true,

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_engine::Node;
+use berth_engine::{Engine, Node};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::documents::no_break_space_hint;
 use super::table::Table;
-use super::{InputError, Source, documents, trace};
+use super::{Document, InputError, Source, documents, trace};
+use crate::usage::{History, UsageProfile};
 use crate::{
-    FieldError, Kind, Metadata, Namespaces, Policy, PriorityClasses, Workload, decode, parse_node,
+    FieldError, Kind, Limits, Metadata, NamespaceLimits, Namespaces, Policy, PriorityClasses,
+    Workload, decode, parse_node,
 };
 
 #[derive(Debug, Default)]
@@ -21,6 +23,8 @@ pub struct Input {
     pub policies: Vec<Policy>,
     pub namespaces: Namespaces,
     pub priority_classes: PriorityClasses,
+    pub limits: Limits,
+    pub usage: History,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
     /// The namespace and `Kind/name` of each workload that was read from a manifest.
@@ -45,6 +49,41 @@ impl Input {
         }
         input.skip_owners_of_listed_pods();
         Ok(input)
+    }
+
+    /// The workloads in some YAML or JSON, with all else listed as skipped.
+    pub fn workloads(bytes: &[u8], namespace: Option<&str>) -> Result<Self, InputError> {
+        let mut input = Self::default();
+        for Document { place, mut object } in
+            documents(&Source::read("the body".into(), Ok(bytes), false)?)?
+        {
+            if let (Some(namespace), Some(metadata)) =
+                (namespace, object.get_mut("metadata").and_then(Value::as_object_mut))
+            {
+                metadata.entry("namespace").or_insert(namespace.into());
+            }
+            match Kind::of(&object) {
+                Ok(Some(kind)) if kind < Kind::Pod => {
+                    input.skip(
+                        kind.name(),
+                        object["metadata"]["name"].as_str(),
+                        "it is no workload",
+                    );
+                }
+                _ => input.add(&object).map_err(|error| InputError::new(place, error))?,
+            }
+        }
+        Ok(input)
+    }
+
+    /// With the nodes and namespaces, and no pods.
+    pub fn engine(&self, seed: u64) -> Engine {
+        let mut engine = Engine::new(seed);
+        for (name, labels) in &self.namespaces.0 {
+            engine.set_namespace(name, Some(labels.clone()));
+        }
+        self.nodes.values().for_each(|node| engine.set_node(node.clone()));
+        engine
     }
 
     /// Where a simulation departs from what the workloads say.
@@ -94,6 +133,18 @@ impl Input {
             Kind::Namespace => drop(self.namespaces.0.insert(metadata.name, metadata.labels)),
             Kind::PriorityClass => {
                 self.priority_classes.0.insert(metadata.name, decode(object)?);
+            }
+            Kind::LimitRange | Kind::ResourceQuota => {
+                let key = format!("{}/{}", metadata.namespace(), metadata.name);
+                self.limits.table(kind).insert(key, NamespaceLimits::parse(object)?);
+            }
+            Kind::UsageProfile => {
+                let profile = UsageProfile::parse(object)?;
+                // Files come without the flag that named the label.
+                let label = profile.workload.split_once('=').map(|(key, _)| key.to_owned());
+                let labels = &mut self.usage.retention.labels;
+                labels.extend(label.filter(|key| !labels.contains(key)));
+                self.usage.insert(profile);
             }
             Kind::ClusterPolicy | Kind::Policy => {
                 let policy = Policy::parse(kind, object)?;

@@ -5,10 +5,12 @@ mod input;
 mod source;
 mod table;
 mod trace;
+mod usage;
 
 pub use documents::{Document, documents};
 pub use input::{Input, Skipped};
 pub use source::{Source, sources};
+pub use usage::{UsageRow, holds_table, usage_rows};
 
 /// Says where the input is wrong and what to do.
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 
 use super::InputError;
 
-pub(super) const MAX_FILE_BYTES: usize = 256 << 20;
+const MAX_FILE_BYTES: usize = 256 << 20;
 const EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "csv", "tsv"];
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ impl Source {
         has_extension(Path::new(&self.name), wanted)
     }
 
-    fn read(
+    pub(super) fn read(
         name: String,
         reader: io::Result<impl Read>,
         in_folder: bool,

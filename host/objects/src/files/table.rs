@@ -9,7 +9,8 @@ use super::{InputError, Source};
 use crate::decode::misspelling_of;
 
 /// A row is the header if it has one of these.
-const TELLING_COLUMNS: [&str; 4] = ["cpu_milli", "memory_mib", "num_gpu", "cpu_request_milli"];
+const TELLING_COLUMNS: [&str; 5] =
+    ["cpu_milli", "memory_mib", "num_gpu", "cpu_request_milli", "memory_peak_bytes"];
 const ROWS_SEARCHED_FOR_HEADER: usize = 20;
 
 pub(super) struct Table<'a> {
@@ -132,6 +133,14 @@ impl Row<'_> {
                 Err(self.error(format!("{column}: {cell:?} has a control character; remove it")))
             }
             cell => Ok(cell),
+        }
+    }
+
+    /// For a table whose last cells may be empty, where a row that was cut short would pass.
+    pub fn require_all_cells(&self) -> Result<(), InputError> {
+        match self.table.columns.iter().skip(self.record.len()).find(|name| !name.is_empty()) {
+            Some(column) => Err(self.error(format!("it ends before {column}; is it cut short?"))),
+            None => Ok(()),
         }
     }
 

@@ -35,7 +35,7 @@ pub(super) fn read(table: Table, input: &mut Input) -> Result<(), InputError> {
             node.and_then(|node| input.add_node(node)).map_err(|error| row.error(error))?;
         }
     } else if table.has("cpu_request_milli") {
-        input.skip("table", name, "it is a usage table");
+        input.skip("table", name, "it is a usage table, which `berth size` reads");
     } else if POD_COLUMNS.iter().any(|column| table.has(column)) {
         table.expect_columns(&POD_COLUMNS, &OPTIONAL_POD_COLUMNS)?;
         let has_both = |a, b| table.has(a) && table.has(b);

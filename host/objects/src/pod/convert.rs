@@ -27,6 +27,8 @@ impl PodView {
                 .then(|| written.value.clone()),
             effect: written.effect,
         };
+        let mut annotations = metadata.annotations.clone();
+        annotations.retain(|key, _| !super::NOTES.contains(&key.as_str()));
         Pod {
             uid,
             namespace: metadata.namespace().to_owned(),
@@ -34,7 +36,7 @@ impl PodView {
             workload: metadata.workload(),
             tenant: DEFAULT_TENANT.to_owned(),
             labels: metadata.labels.clone(),
-            annotations: metadata.annotations.clone(),
+            annotations,
             priority,
             requests: self.requests(),
             gpus: self.gpu_demand().unwrap_or_default(),
@@ -58,7 +60,7 @@ impl PodView {
         }
     }
 
-    pub(super) fn gpu_demand(&self) -> Result<GpuDemand, FieldError> {
+    pub fn gpu_demand(&self) -> Result<GpuDemand, FieldError> {
         let whole = self.requests().get(GPU_RESOURCE);
         let Some(asked) = self.metadata.annotations.get(GPUS_ANNOTATION) else {
             let count = whole.try_into().unwrap_or(u32::MAX);

@@ -5,14 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ContainerRole, GPU_INDICES_ANNOTATION, PodView, Quantities, Requirements};
-use crate::decode;
 use crate::json::{given, items, text};
-
-/// The placement's record, kept on the pod.
-pub const EXPLANATION_ANNOTATION: &str = "berth.dev/explanation";
-
-/// When berth last gave up on a bind whose outcome it did not know.
-pub const ABANDONED_ANNOTATION: &str = "berth.dev/bind-abandoned";
+use crate::{FieldError, decode};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LivePod {
@@ -36,13 +30,7 @@ struct ContainerStatus {
 impl LivePod {
     /// The API server has accepted the pod, so it takes its room even if berth cannot read all of it.
     pub fn parse(object: &Value) -> Option<Self> {
-        let (mut view, problem) = match decode::<PodView>(object) {
-            Ok(view) => {
-                let problem = view.gpu_demand().err();
-                (view, problem)
-            }
-            Err(error) => (decode(&essentials(object)).ok()?, Some(error)),
-        };
+        let (mut view, problem) = PodView::read(object).ok()?;
         view.apply_resizes(&object["status"]);
         let mut pod = view.to_engine(view.metadata.uid.clone(), view.spec.priority.unwrap_or(0));
         pod.held =
@@ -52,10 +40,6 @@ impl LivePod {
             pod.claims.extend(claim(&pod, volume));
             pod.disks.extend(disks(volume));
         }
-        // berth's own notes are no input to a decision, and a change to them is no change to the pod.
-        pod.annotations.retain(|key, _| {
-            ![EXPLANATION_ANNOTATION, ABANDONED_ANNOTATION].contains(&key.as_str())
-        });
         let indices = pod.annotations.remove(GPU_INDICES_ANNOTATION).filter(|_| pod.gpus.managed);
         let gpus = indices.map(|listed| {
             listed.split(',').filter_map(|index| index.parse().ok()).collect::<GpuSet>()
@@ -78,7 +62,7 @@ fn essentials(pod: &Value) -> Value {
     let containers = |list: &str| -> Vec<Value> {
         let bare = |each: &Value| {
             let restart_policy = (each["restartPolicy"] == "Always").then_some("Always");
-            json!({"name": each["name"], "resources": amounts(each), "restartPolicy": restart_policy})
+            json!({"name": each["name"], "image": each["image"], "resources": amounts(each), "restartPolicy": restart_policy})
         };
         items(&spec[list]).map(bare).collect()
     };
@@ -89,10 +73,25 @@ fn essentials(pod: &Value) -> Value {
         "overhead": spec["overhead"],
         "nodeName": spec["nodeName"],
         "priority": spec["priority"],
+        "schedulerName": spec["schedulerName"],
     }})
 }
 
 impl PodView {
+    /// Reads a pod that is the API server's to judge, with what kept berth from reading it whole.
+    pub fn read(object: &Value) -> Result<(Self, Option<FieldError>), FieldError> {
+        match decode::<Self>(object) {
+            Ok(view) => {
+                let problem = view.gpu_demand().err();
+                Ok((view, problem))
+            }
+            Err(error) => match decode(&essentials(object)) {
+                Ok(view) => Ok((view, Some(error))),
+                Err(_) => Err(error),
+            },
+        }
+    }
+
     /// During a resize a container holds the most of what it wants, was granted and has.
     fn apply_resizes(&mut self, status: &Value) {
         let is_infeasible = items(&status["conditions"])
@@ -109,16 +108,12 @@ impl PodView {
             {
                 continue;
             }
-            let mut all = self.spec.containers.iter_mut().chain(&mut self.spec.init_containers);
-            let Some(container) = all.find(|each| each.name == report.name) else { continue };
-            let mut requests = if is_infeasible {
-                Quantities::new()
-            } else {
-                container.resources.effective_requests()
-            };
+            let Some(resources) = self.resources_mut(&report.name) else { continue };
+            let mut requests =
+                if is_infeasible { Quantities::new() } else { resources.effective_requests() };
             super::requests::raise(&mut requests, report.resources.unwrap_or_default().requests);
             super::requests::raise(&mut requests, report.allocated_resources);
-            container.resources = Requirements { requests, ..Requirements::default() };
+            *resources = Requirements { requests, ..Requirements::default() };
         }
     }
 }

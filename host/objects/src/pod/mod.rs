@@ -4,6 +4,7 @@ mod check;
 mod convert;
 mod live;
 mod neighbours;
+mod notes;
 mod requests;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,9 @@ use serde_json::Value;
 
 pub(crate) use check::check_resource_names;
 pub use convert::{GPU_INDICES_ANNOTATION, GPUS_ANNOTATION};
-pub use live::{ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, LivePod};
+pub use live::LivePod;
+pub use notes::*;
+pub use requests::Qos;
 
 use crate::decode::unless_empty;
 use crate::{FieldError, Metadata, check_depth, decode};
@@ -42,6 +45,7 @@ pub struct PodSpec {
     pub priority: Option<i32>,
     pub priority_class_name: String,
     pub node_name: String,
+    pub scheduler_name: String,
     node_selector: Labels,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
@@ -66,6 +70,13 @@ pub enum ContainerRole {
     App,
 }
 
+impl ContainerRole {
+    /// Whether such a container runs until it is stopped.
+    pub fn is_service(self, of_pod: RestartPolicy) -> bool {
+        self == Self::Sidecar || (self == Self::App && of_pod == RestartPolicy::Always)
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
@@ -78,10 +89,12 @@ pub struct Container {
     volume_mounts: Vec<Named>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Requirements {
+    #[serde(skip_serializing_if = "Quantities::is_empty")]
     pub requests: Quantities,
+    #[serde(skip_serializing_if = "Quantities::is_empty")]
     pub limits: Quantities,
 }
 
@@ -154,6 +167,11 @@ impl PodView {
         let view: Self = decode(pod)?;
         view.check()?;
         Ok(view)
+    }
+
+    pub fn resources_mut(&mut self, container: &str) -> Option<&mut Requirements> {
+        let mut all = self.spec.containers.iter_mut().chain(&mut self.spec.init_containers);
+        all.find(|each| each.name == container).map(|each| &mut each.resources)
     }
 
     /// Init containers and sidecars in their order, then app containers.

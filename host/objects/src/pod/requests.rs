@@ -1,8 +1,17 @@
 //! Kubernetes' formula for what a pod takes from a node.
 
 use berth_engine::Resources;
+use berth_quantity::Quantity;
 
 use super::{ContainerRole, PodView, Quantities, Requirements};
+
+/// Kubernetes' classes of service, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Qos {
+    BestEffort,
+    Burstable,
+    Guaranteed,
+}
 
 impl Requirements {
     /// The requests, with a limit standing in wherever there is none.
@@ -28,9 +37,53 @@ pub(super) fn raise(peak: &mut Quantities, other: Quantities) {
 impl PodView {
     /// The most that the containers request at any moment of the pod's life.
     pub(super) fn container_requests(&self) -> Quantities {
+        self.at_once(Requirements::effective_requests)
+    }
+
+    /// What a LimitRange takes for the pod's limits.
+    pub fn limits(&self) -> Quantities {
+        let mut total = self.at_once(|resources| resources.limits.clone());
+        total.extend(self.spec.resources.limits.clone());
+        total
+    }
+
+    /// Whether the containers stay within the pod's own amount of a resource, if it sets one.
+    pub fn is_within_own(&self, resource: &str) -> bool {
+        let own = &self.spec.resources;
+        let within = |amount: Option<&Quantity>, bound: Option<&Quantity>| {
+            amount.zip(bound).is_none_or(|(amount, bound)| amount <= bound)
+        };
+        within(self.container_requests().get(resource), own.effective_requests().get(resource))
+            && self.containers().all(|(_, each)| {
+                within(each.resources.limits.get(resource), own.limits.get(resource))
+            })
+    }
+
+    pub fn qos(&self) -> Qos {
+        let own = &self.spec.resources;
+        let holders = match own.effective_requests().is_empty() {
+            true => self.containers().map(|(_, each)| &each.resources).collect(),
+            false => vec![own],
+        };
+        let amounts = holders.into_iter().flat_map(|holder| {
+            ["cpu", "memory"].map(|name| {
+                let limit = holder.limits.get(name).copied().unwrap_or_default();
+                (holder.requests.get(name).copied().unwrap_or(limit).milli(), limit.milli())
+            })
+        });
+        match Vec::from_iter(amounts) {
+            all if all.iter().all(|pair| *pair == (0, 0)) => Qos::BestEffort,
+            all if all.iter().all(|(request, limit)| request == limit && *limit > 0) => {
+                Qos::Guaranteed
+            }
+            _ => Qos::Burstable,
+        }
+    }
+
+    fn at_once(&self, amounts: impl Fn(&Requirements) -> Quantities) -> Quantities {
         let (mut running, mut peak) = (Quantities::new(), Quantities::new());
         for (role, container) in self.containers() {
-            let mut requests = container.resources.effective_requests();
+            let mut requests = amounts(&container.resources);
             if role == ContainerRole::Init {
                 // It runs beside the sidecars that come before it, and no others.
                 add(&mut requests, &running);

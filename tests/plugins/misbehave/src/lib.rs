@@ -126,6 +126,24 @@ impl size::Guest for Misbehave {
             "unknown-container" => ("nobody", 1, false),
             "above-limit" => ("app", 2000, false),
             "advise" => ("app", 500, true),
+            "double" => {
+                let doubled = review.containers.into_iter().map(|each| {
+                    let requests = each
+                        .resources
+                        .requests
+                        .into_iter()
+                        .map(|Amount { name, value }| Amount { name, value: 2 * value });
+                    let resources =
+                        Requirements { requests: requests.collect(), limits: Vec::new() };
+                    size::Sizing {
+                        container: each.name,
+                        resources,
+                        reason: String::new(),
+                        advice_only: false,
+                    }
+                });
+                return Ok(doubled.collect());
+            }
             _ => return Ok(Vec::new()),
         };
         let resources = Requirements { requests: cpu(request), limits: cpu(1000) };

@@ -1,6 +1,7 @@
 //! Every command and flag.
 
-use std::net::SocketAddr;
+mod serve;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,12 @@ use berth_objects::DEFAULT_NAMESPACE;
 use berth_quantity::Quantity;
 use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+
+pub use serve::{Local, Serve, Usage, Webhook};
+
+pub const SCHEDULER_NAME: &str = "berth";
+/// NVIDIA's container runtime reads it.
+pub const GPU_VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// A scheduler whose policy is WebAssembly
 #[derive(Parser)]
@@ -34,8 +41,10 @@ pub enum Command {
     Simulate(Simulate),
     /// Show the workloads in some files after admission under the policies in them
     Admit(Admit),
+    /// Size each run of a usage table from the runs before it, and count the waste
+    Size(Offline),
     /// Run the daemon, for a cluster or with this machine as the node
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Show where `serve --observe` differed from other schedulers
@@ -56,7 +65,12 @@ pub enum Command {
     #[command(hide = true, name = berth_sandbox::COMPILE_COMMAND)]
     CompilePlugin { memory_bytes: u64, cpu_seconds: u64 },
     #[command(hide = true, name = berth_local::SUPERVISE_COMMAND)]
-    SupervisePod { folder: PathBuf, daemon_lock: PathBuf, orphan_seconds: u64 },
+    SupervisePod {
+        folder: PathBuf,
+        daemon_lock: PathBuf,
+        orphan_seconds: u64,
+        usage_period_ms: u64,
+    },
 }
 
 #[derive(Subcommand)]
@@ -95,7 +109,7 @@ impl Namespace {
     }
 }
 
-/// What `simulate` and `admit` both read.
+/// What `simulate`, `admit` and `size` read.
 #[derive(Args)]
 pub struct Offline {
     /// A YAML, JSON or CSV file, a folder of them, or - for standard input
@@ -160,73 +174,6 @@ impl PluginLimits {
 }
 
 #[derive(Args)]
-pub struct Serve {
-    /// The address for the API, on loopback unless it serves a cluster; port 0 takes any free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = address)]
-    pub listen: SocketAddr,
-    /// Write the log as JSON, one object a line
-    #[arg(long)]
-    pub log_json: bool,
-    #[command(flatten)]
-    pub local: Local,
-    #[command(flatten)]
-    pub cluster: Cluster,
-    #[command(flatten)]
-    pub limits: PluginLimits,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "On a cluster")]
-pub struct Cluster {
-    /// Use the service account of the pod that berth runs in
-    #[arg(long)]
-    pub in_cluster: bool,
-    /// The schedulerName of the pods to place, and the name of the Lease
-    #[arg(long, value_name = "NAME", default_value = "berth")]
-    pub scheduler_name: String,
-    /// How long a standby waits for a silent leader
-    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(2..=3600))]
-    pub lease_duration: u32,
-    /// Write nothing, and journal what berth would do with other schedulers' pods
-    #[arg(long)]
-    pub observe: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "On this machine")]
-pub struct Local {
-    /// The cores that pods may request [default: all]
-    #[arg(long, value_name = "CORES")]
-    pub cpus: Option<Quantity>,
-    /// The memory that pods may request, such as 16Gi [default: all]
-    #[arg(long, value_name = "BYTES")]
-    pub memory: Option<Quantity>,
-    /// How many GPUs there are [default: as nvidia-smi lists them]
-    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u8).range(..=64))]
-    pub gpus: Option<u8>,
-    /// The node's name [default: the host's]
-    #[arg(long, value_name = "NAME")]
-    pub node_name: Option<String>,
-    /// A label for the node
-    #[arg(long = "node-label", value_name = "KEY=VALUE", value_parser = label)]
-    pub node_labels: Vec<(String, String)>,
-    /// How long pods keep running if the daemon is killed and not started again
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
-    pub orphan_timeout: u64,
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    text.replace("localhost:", "127.0.0.1:")
-        .parse()
-        .map_err(|_| "write an address like 127.0.0.1:7070".into())
-}
-
-fn label(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
-#[derive(Args)]
 pub struct Apply {
     /// A YAML or JSON file, a folder of them, or - for standard input
     #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE")]
@@ -235,7 +182,7 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Get {
-    /// pods, clusterpolicies, policies, nodes, namespaces or priorityclasses; then any names
+    /// pods, clusterpolicies, policies, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
     #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
     pub targets: Vec<String>,
     /// List across all namespaces

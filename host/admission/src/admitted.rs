@@ -1,0 +1,94 @@
+//! A pod on its way through admission, and what has been done to it.
+
+use berth_engine::PolicyRef;
+use berth_objects::{FieldError, PodView, check_depth};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::{Problem, check_size};
+
+/// Stands for a policy's name in the steps that berth takes by itself.
+pub const HOST: &str = "(berth)";
+
+#[derive(Clone, Debug)]
+pub struct Admitted {
+    pub pod: Value,
+    pub view: PodView,
+    pub steps: Vec<Step>,
+    /// Whether it passed berth's checks, so that a change must leave it passing them.
+    is_checked: bool,
+}
+
+/// What one hook of one policy did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub by: PolicyRef,
+    pub hook: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    /// Sizes that were only recommended, or that could not be given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// Set by the plugin, or by its failure under `failurePolicy: Fail`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+impl Step {
+    pub(crate) fn new(by: PolicyRef, hook: &str) -> Self {
+        let (changes, advice) = (Vec::new(), Vec::new());
+        Self { by, hook: hook.into(), changes, advice, warning: None, refusal: None, failure: None }
+    }
+}
+
+impl Admitted {
+    /// A pod that a person wrote, with their slips named.
+    pub fn checked(pod: Value) -> Result<Self, FieldError> {
+        Ok(Self { view: PodView::parse(&pod)?, pod, steps: Vec::new(), is_checked: true })
+    }
+
+    /// A pod that the API server will judge. What berth's checks dislike may be newer than berth.
+    pub fn as_is(pod: Value) -> Result<Self, FieldError> {
+        check_depth(&pod)?;
+        let (view, is_checked) = match PodView::parse(&pod) {
+            Ok(view) => (view, true),
+            Err(_) => (PodView::read(&pod)?.0, false),
+        };
+        Ok(Self { pod, view, steps: Vec::new(), is_checked })
+    }
+
+    /// The view of this pod after a change.
+    pub(crate) fn view_of(&self, changed: &Value) -> Result<PodView, Problem> {
+        check_size(changed.to_string().len())?;
+        let view = match self.is_checked {
+            true => PodView::parse(changed),
+            false => check_depth(changed).and_then(|()| Ok(PodView::read(changed)?.0)),
+        };
+        view.map_err(|error| format!("it leaves an invalid pod: {error}"))
+    }
+
+    /// Names each policy that turned the pod away, with its reason.
+    pub fn refusal(&self) -> Option<String> {
+        let each = self.steps.iter().filter_map(|step| {
+            let verb = if step.failure.is_some() { "failed" } else { "refused it" };
+            Some(format!("policy {} {verb}: {}", step.by.policy, step.refusal.as_ref()?))
+        });
+        each.reduce(|all, next| format!("{all}; {next}"))
+    }
+
+    /// What the requester should hear although the pod was admitted.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.steps.iter().filter(|step| step.refusal.is_none()).filter_map(|step| {
+            match (&*step.by.policy, &step.failure, &step.warning) {
+                (policy, Some(cause), _) => Some(format!("policy {policy} was ignored: {cause}")),
+                (HOST, _, warning) => warning.clone(),
+                (policy, _, warning) => Some(format!("policy {policy}: {}", warning.as_ref()?)),
+            }
+        })
+    }
+}

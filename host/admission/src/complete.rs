@@ -1,0 +1,144 @@
+//! What berth adds by itself, so that a pod that was acceptable stays so, and finds its GPUs.
+
+use berth_engine::PolicyRef;
+use berth_objects::{GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, NamespaceLimits, PodView, Qos};
+use serde_json::{Value, json};
+
+use crate::bounds::{Size, amount};
+use crate::json::{Problem, container, list_at};
+use crate::size::{differences, write};
+use crate::{Admission, Admitted, HOST, Step};
+
+/// For a sidecar that a quota wants an amount from, where nothing else gives one.
+const FALLBACKS: [(&str, u64); 3] = [("cpu", 100), ("memory", 128 << 20), ("ephemeral-storage", 0)];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Devices<'a> {
+    /// Only this scheduler's pods are given devices.
+    pub scheduler_name: &'a str,
+    pub variable: &'a str,
+}
+
+fn take_step(
+    admitted: &mut Admitted,
+    hook: &str,
+    edit: impl FnOnce(&mut Value, &PodView, &mut Step) -> Result<(), Problem>,
+) {
+    let mut step = Step::new(PolicyRef { policy: HOST.into(), sha256: "".into() }, hook);
+    let mut pod = admitted.pod.clone();
+    match edit(&mut pod, &admitted.view, &mut step).and_then(|()| admitted.view_of(&pod)) {
+        Ok(view) => (admitted.pod, admitted.view) = (pod, view),
+        Err(problem) => (step.changes, step.warning) = (Vec::new(), Some(problem)),
+    }
+    admitted.steps.extend((!step.changes.is_empty() || step.warning.is_some()).then_some(step));
+}
+
+/// A new container that does not fit within `spec.resources` shares them instead.
+pub(crate) fn share_pod_resources(
+    pod: &mut Value,
+    before: &PodView,
+) -> Result<Vec<String>, Problem> {
+    let (shared, mut lines) = (before.spec.resources.effective_requests(), Vec::new());
+    let Some(Ok((after, _))) = (!shared.is_empty()).then(|| PodView::read(pod)) else {
+        return Ok(lines);
+    };
+    for resource in shared.keys().filter(|resource| !after.is_within_own(resource)) {
+        for (_, new) in after
+            .containers()
+            .filter(|(_, each)| before.containers().all(|(_, old)| old.name != each.name))
+        {
+            let had = Size::of(&new.resources, resource);
+            write(pod, &new.name, resource, had, Size::default())?;
+            lines.extend(
+                (had != Size::default())
+                    .then(|| format!("let {} share the pod's {resource}", new.name)),
+            );
+        }
+    }
+    Ok(lines)
+}
+
+/// Fits the containers that are not among the pod's `own` to the namespace's rules.
+pub(crate) fn sidecars(admission: &Admission, admitted: &mut Admitted, own: &[String], qos: Qos) {
+    if admitted.view.containers().count() == own.len() {
+        return;
+    }
+    let limits =
+        admission.surroundings.read(|now| now.limits.of(admitted.view.metadata.namespace()));
+    take_step(admitted, "size", |pod, view, step| {
+        let (originals, added): (Vec<_>, Vec<_>) =
+            view.containers().map(|(_, each)| each).partition(|each| own.contains(&each.name));
+        let shared = view.spec.resources.effective_requests();
+        let mut after = view.clone();
+        for (resource, fallback) in
+            FALLBACKS.into_iter().filter(|(name, _)| !shared.contains_key(*name))
+        {
+            // A quota whose demands the pod itself does not meet has a scope that leaves it out.
+            let all_have = |part: fn(Size) -> Option<u64>| {
+                originals.iter().all(|each| part(Size::of(&each.resources, resource)).is_some())
+            };
+            let is_counted = [
+                limits.requires("requests", resource)
+                    && all_have(|size| size.request.or(size.limit)),
+                limits.requires("limits", resource) && all_have(|size| size.limit),
+            ];
+            for each in &added {
+                let had = Size::of(&each.resources, resource);
+                let mut size =
+                    completed(had, &limits, resource, is_counted.map(|is| is.then_some(fallback)));
+                if qos == Qos::Guaranteed && fallback > 0 && size.limit.is_some() {
+                    size.request = size.request.and(size.limit);
+                }
+                step.changes.extend(differences("set", &each.name, resource, had, size));
+                after.resources_mut(&each.name).into_iter().for_each(|own| size.put(own, resource));
+                write(pod, &each.name, resource, had, size)?;
+            }
+        }
+        step.warning = (after.qos() < qos).then(|| {
+            "an injected container has no cpu or memory limit, so the pod is no longer Guaranteed".into()
+        });
+        Ok(())
+    });
+}
+
+fn completed(
+    had: Size,
+    limits: &NamespaceLimits,
+    resource: &str,
+    [request_fallback, limit_fallback]: [Option<u64>; 2],
+) -> Size {
+    let range = &limits.container;
+    let default_request = amount(&range.default_request, resource).or(request_fallback);
+    let request = had.request.or(default_request.filter(|_| had.limit.is_none()));
+    // A default limit below the request would make the pod invalid.
+    let default_limit = amount(&range.default_limit, resource)
+        .or(limit_fallback)
+        .map(|limit| limit.max(request.unwrap_or(0)));
+    Size { request, limit: had.limit.or(default_limit) }.within(range, resource)
+}
+
+/// The indices are known only once the pod is placed, so the variable refers to an annotation.
+pub(crate) fn devices(Devices { scheduler_name, variable }: &Devices, admitted: &mut Admitted) {
+    if !admitted.view.metadata.annotations.contains_key(GPUS_ANNOTATION) {
+        return;
+    }
+    take_step(admitted, "inject", |pod, view, step| {
+        if !view.gpu_demand().map_err(|error| error.to_string())?.managed {
+            return Ok(());
+        } else if view.spec.scheduler_name != *scheduler_name {
+            return Err(format!(
+                "{GPUS_ANNOTATION} has no effect without `schedulerName: {scheduler_name}`"
+            ));
+        }
+        let source = json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.annotations['{GPU_INDICES_ANNOTATION}']")}});
+        for (_, each) in view.containers() {
+            let env = list_at(container(pod, &each.name)?, &[], "env")?;
+            if env.iter().all(|own| own["name"] != *variable) {
+                // First, so that the container's own variables can refer to it.
+                env.insert(0, json!({"name": variable, "valueFrom": source}));
+                step.changes.push(format!("set {variable} in {}", each.name));
+            }
+        }
+        Ok(())
+    });
+}

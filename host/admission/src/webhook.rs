@@ -1,0 +1,133 @@
+//! `admission.k8s.io/v1`: a review in, a review out.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use berth_objects::json::{given, items, text};
+use berth_objects::{DEFAULT_NAMESPACE, FieldError};
+use serde_json::{Value, json};
+
+use crate::{Admission, Admitted, Notes, Requester};
+
+const API_VERSION: &str = "admission.k8s.io/v1";
+/// A kubelet creates only mirrors of static pods, which run whatever the API server says.
+pub const NODES_GROUP: &str = "system:nodes";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Mutate,
+    Validate,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        if self == Self::Mutate { "mutate" } else { "validate" }
+    }
+}
+
+pub struct Review {
+    uid: String,
+    phase: Phase,
+    pub namespace: String,
+    pub requester: Requester,
+    pub dry_run: bool,
+    /// `None` if there is nothing for the policies to look at.
+    pub pod: Option<Admitted>,
+    /// Before an update.
+    old: Option<Admitted>,
+}
+
+impl Review {
+    /// An error means that this is no review, so that there is nobody to answer.
+    pub fn parse(phase: Phase, body: &[u8]) -> Result<Self, FieldError> {
+        let mut review: Value = serde_json::from_slice(body).map_err(|error| {
+            let is_deep = error.to_string().starts_with("recursion limit");
+            FieldError::new(
+                "",
+                if is_deep {
+                    "the body is nested too deep".into()
+                } else {
+                    format!("the body is not JSON: {error}")
+                },
+            )
+        })?;
+        if review["apiVersion"] != API_VERSION || review["kind"] != "AdmissionReview" {
+            return Err(FieldError::new("", format!("send an AdmissionReview of {API_VERSION}")));
+        }
+        let required = |field: &str| {
+            given(&review["request"][field])
+                .ok_or_else(|| FieldError::new(format!("request.{field}"), "is required, as text"))
+        };
+        let (uid, operation) = (required("uid")?, required("operation")?);
+        let request = &mut review["request"];
+        let namespace = given(&request["namespace"])
+            .or(given(&request["object"]["metadata"]["namespace"]))
+            .unwrap_or(DEFAULT_NAMESPACE.into());
+        let user = &request["userInfo"];
+        let requester = Requester {
+            name: text(&user["username"]),
+            groups: items(&user["groups"]).map(text).collect(),
+        };
+        let is_pod = request["kind"]["kind"] == "Pod" && text(&request["kind"]["group"]).is_empty();
+        // Nearly all of a pod is immutable, so an update is judged and never changed.
+        let is_update = operation == "UPDATE" && phase == Phase::Validate;
+        let is_ours = is_pod
+            && (operation == "CREATE" || is_update)
+            && !requester.groups.iter().any(|group| group == NODES_GROUP);
+        let dry_run = request["dryRun"] == true;
+        let mut read = |field: &str| {
+            let mut pod = request[field].take();
+            let place = format!("request.{field}");
+            let Some(metadata) = pod.get_mut("metadata").and_then(Value::as_object_mut) else {
+                return Err(FieldError::new(place, "must be a Pod, with metadata"));
+            };
+            metadata.insert("namespace".into(), namespace.as_str().into());
+            Admitted::as_is(pod).map_err(|error| error.under(&place))
+        };
+        let pod = is_ours.then(|| read("object")).transpose()?;
+        let old = (is_ours && is_update).then(|| read("oldObject")).transpose()?;
+        Ok(Self { uid, phase, namespace, requester, dry_run, pod, old })
+    }
+
+    /// `admission` gives the policies and surroundings; the rest comes from the review.
+    pub fn answer(self, admission: &Admission) -> Value {
+        let mut response = json!({"uid": self.uid, "allowed": true});
+        if let Some(mut admitted) = self.pod {
+            let notes = Notes::in_review(&admitted.pod);
+            let admission = Admission {
+                requester: self.requester,
+                dry_run: self.dry_run,
+                notes,
+                ..admission.clone()
+            };
+            let before = admitted.pod.clone();
+            match self.phase {
+                Phase::Mutate => admission.mutate(&mut admitted),
+                Phase::Validate => admission.validate(&mut admitted),
+            }
+            if let Some(mut old) = self.old.filter(|_| admitted.refusal().is_some()) {
+                admission.validate(&mut old);
+                excuse(&mut admitted, &old);
+            }
+            let patch = json_patch::diff(&before, &admitted.pod);
+            if let Some(message) = admitted.refusal() {
+                response["allowed"] = false.into();
+                response["status"] =
+                    json!({"code": 403, "reason": "Forbidden", "message": message});
+            } else if !patch.is_empty() {
+                response["patchType"] = "JSONPatch".into();
+                response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
+            }
+            response["warnings"] = admitted.warnings().collect();
+        }
+        json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response})
+    }
+}
+
+/// A pod that is older than a rule can still be changed in ways that make nothing worse.
+fn excuse(new: &mut Admitted, old: &Admitted) {
+    for step in new.steps.iter_mut().filter(|step| step.failure.is_none()) {
+        if step.refusal.is_some() && old.steps.contains(step) {
+            step.warning = step.refusal.take();
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The flags of `berth serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use berth_quantity::Quantity;
+use clap::{Args, value_parser};
+use http::Uri;
+
+use super::PluginLimits;
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address for the API, on loopback unless it serves a cluster; port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Write the log as JSON, one object a line
+    #[arg(long)]
+    pub log_json: bool,
+    #[command(flatten)]
+    pub local: Local,
+    #[command(flatten)]
+    pub cluster: Cluster,
+    #[command(flatten)]
+    pub webhook: Webhook,
+    #[command(flatten)]
+    pub usage: Usage,
+    #[command(flatten)]
+    pub limits: PluginLimits,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "On a cluster")]
+pub struct Cluster {
+    /// Use the service account of the pod that berth runs in
+    #[arg(long)]
+    pub in_cluster: bool,
+    /// The schedulerName of the pods to place, and the name of the Lease
+    #[arg(long, value_name = "NAME", default_value = super::SCHEDULER_NAME)]
+    pub scheduler_name: String,
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(2..=3600))]
+    pub lease_duration: u32,
+    /// Write nothing, and journal what berth would do with other schedulers' pods
+    #[arg(long)]
+    pub observe: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Admission on a cluster")]
+pub struct Webhook {
+    /// Serve the webhooks and the API over TLS on this address
+    #[arg(long, value_name = "ADDR", value_parser = address, conflicts_with = "observe")]
+    pub webhook_listen: Option<SocketAddr>,
+    /// Register the webhooks at this URL, which must lead to --webhook-listen
+    #[arg(long, value_name = "URL", value_parser = https_url, requires = "webhook_listen")]
+    pub webhook_url: Option<Uri>,
+    /// Register them at port 443 of this Service in berth's namespace instead
+    #[arg(long, value_name = "NAME", requires = "webhook_listen", conflicts_with = "webhook_url")]
+    pub webhook_service: Option<String>,
+    /// Serve tls.crt and tls.key from here, trusted by ca.crt, and reload them [default: make and renew one]
+    #[arg(long, value_name = "DIR", requires = "webhook_listen")]
+    pub webhook_cert_dir: Option<PathBuf>,
+    /// Leave the pods of this namespace alone, like those of kube-system and berth's own
+    #[arg(long = "exempt-namespace", value_name = "NAME", value_delimiter = ',')]
+    pub exempt_namespaces: Vec<String>,
+    /// The variable that tells a container its managed GPUs
+    #[arg(long, value_name = "NAME", default_value = super::GPU_VARIABLE, value_parser = identifier)]
+    pub gpu_variable: String,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Usage history")]
+pub struct Usage {
+    /// On a cluster, record what pods used from this Prometheus
+    #[arg(long, value_name = "URL", value_parser = url, conflicts_with = "observe")]
+    pub prometheus_url: Option<Uri>,
+    /// A bearer token for it
+    #[arg(long, value_name = "FILE", requires = "prometheus_url")]
+    pub prometheus_token_file: Option<PathBuf>,
+    /// The certificates to trust it by [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "prometheus_url")]
+    pub prometheus_ca_file: Option<PathBuf>,
+    /// A label that picks this cluster's series
+    #[arg(long = "prometheus-label", value_name = "KEY=VALUE", value_parser = series_label, requires = "prometheus_url")]
+    pub prometheus_labels: Vec<(String, String)>,
+    /// How long after a run ends its last samples are there
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    pub prometheus_delay: u64,
+    /// Pods with one value of this label share a history, as they do with berth.dev/workload
+    #[arg(long = "usage-label", value_name = "KEY", value_delimiter = ',')]
+    pub usage_labels: Vec<String>,
+    /// How long a run is kept
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = at_least_a_second)]
+    pub usage_max_age: u64,
+    /// How much of a service's life counts as one run
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = at_least_a_second)]
+    pub usage_period: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "On this machine")]
+pub struct Local {
+    /// The cores that pods may request [default: all]
+    #[arg(long, value_name = "CORES")]
+    pub cpus: Option<Quantity>,
+    /// The memory that pods may request, such as 16Gi [default: all]
+    #[arg(long, value_name = "BYTES")]
+    pub memory: Option<Quantity>,
+    /// How many GPUs there are [default: as nvidia-smi lists them]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u8).range(..=64))]
+    pub gpus: Option<u8>,
+    /// The node's name [default: the host's]
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// A label for the node
+    #[arg(long = "node-label", value_name = "KEY=VALUE", value_parser = label)]
+    pub node_labels: Vec<(String, String)>,
+    /// How long pods keep running if the daemon is killed and not started again
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    pub orphan_timeout: u64,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    text.replace("localhost:", "127.0.0.1:")
+        .parse()
+        .map_err(|_| "write an address like 127.0.0.1:7070".into())
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn url(text: &str) -> Result<Uri, String> {
+    let is_plain = |url: &Uri| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url.query().is_none()
+            && !text.contains(['@', '#'])
+    };
+    text.parse()
+        .ok()
+        .filter(is_plain)
+        .ok_or("write a URL like https://host:port, with no user or query".into())
+}
+
+fn https_url(text: &str) -> Result<Uri, String> {
+    Some(url(text)?)
+        .filter(|url| url.scheme_str() == Some("https"))
+        .ok_or("the API server calls only https:// URLs".into())
+}
+
+fn series_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = label(text)?;
+    Ok((identifier(&key)?, value.trim_matches('"').to_owned()))
+}
+
+fn identifier(text: &str) -> Result<String, String> {
+    let is_valid = text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_valid.then(|| text.to_owned()).ok_or("use letters, digits and '_' in the name".into())
+}
+
+/// In milliseconds.
+fn duration(text: &str) -> Result<u64, String> {
+    let span = text
+        .parse::<jiff::Span>()
+        .ok()
+        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    span.and_then(|span| span.as_millis().try_into().ok())
+        .ok_or("write a time like 30s, 12h or 30d".into())
+}
+
+fn at_least_a_second(text: &str) -> Result<u64, String> {
+    Some(duration(text)?).filter(|ms| *ms >= 1000).ok_or("it must be at least 1s".into())
+}

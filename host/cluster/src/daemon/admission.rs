@@ -1,0 +1,136 @@
+//! Runs admission against this replica's state, off the async workers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use berth_admission::{Admission, Devices, Notes, Requester, Setting, Surroundings};
+use berth_engine::Labels;
+use berth_objects::{check_label, decode};
+use berth_policy::now;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::Shared;
+use crate::api::path;
+
+/// Less than the API server waits for a webhook.
+const PATIENCE: Duration = Duration::from_secs(7);
+const POLL: Duration = Duration::from_millis(20);
+const CALLS_IN_ALL: usize = 64;
+
+/// Each namespace waits in a line of its own, so that its slow plugin holds up no other.
+pub(super) struct Turns {
+    all: Arc<Semaphore>,
+    by_namespace: Mutex<HashMap<String, Weak<Semaphore>>>,
+    each: usize,
+}
+
+impl Turns {
+    pub fn new() -> Self {
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        Self {
+            all: Arc::new(Semaphore::new(CALLS_IN_ALL)),
+            by_namespace: Mutex::default(),
+            each: cores.clamp(2, 8),
+        }
+    }
+
+    fn line(&self, namespace: &str) -> Arc<Semaphore> {
+        let mut lines = self.by_namespace.lock();
+        lines.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let line = Arc::new(Semaphore::new(self.each));
+            lines.retain(|_, other| other.strong_count() > 0);
+            lines.insert(namespace.to_owned(), Arc::downgrade(&line));
+            line
+        })
+    }
+}
+
+impl Surroundings for Shared {
+    fn show(&self, look: &mut dyn FnMut(Setting)) {
+        let state = self.state.lock();
+        look(Setting {
+            inventory: state.scheduler.engine.inventory(),
+            limits: &state.limits,
+            usage: &state.usage,
+        });
+    }
+}
+
+impl Shared {
+    /// Gives `work` a dry run's admission. With a pod's `labels`, it first gives the policies that
+    /// match them time to load. An error says why this replica cannot answer now.
+    pub(super) async fn admitting<T: Send + 'static>(
+        self: &Arc<Self>,
+        namespace: &str,
+        labels: Option<&Labels>,
+        work: impl FnOnce(&Admission) -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let began = Instant::now();
+        self.learn_namespace(namespace).await?;
+        while !self.is_loaded_for(namespace, labels) && began.elapsed() < PATIENCE {
+            tokio::time::sleep(POLL).await;
+        }
+        if !self.state.lock().ready {
+            return Err("berth is starting".into());
+        }
+        let turn = async {
+            let own = self.turns.line(namespace).acquire_owned().await;
+            (own, self.turns.all.clone().acquire_owned().await)
+        };
+        let turn = tokio::time::timeout(PATIENCE, turn)
+            .await
+            .map_err(|_| format!("too many pods are waiting for admission in {namespace}"))?;
+        let shared = self.clone();
+        let running = tokio::task::spawn_blocking(move || {
+            let (_turn, policies, config) =
+                (turn, shared.state.lock().scheduler.policies().clone(), &shared.config);
+            work(&Admission {
+                policies: &policies,
+                surroundings: &*shared,
+                requester: Requester::named("berth"),
+                devices: Some(Devices {
+                    scheduler_name: &config.scheduler_name,
+                    variable: &config.gpu_variable,
+                }),
+                notes: Notes::Discarded,
+                dry_run: true,
+                time: now(),
+                seed: 0,
+            })
+        });
+        running.await.map_err(|error| error.to_string())
+    }
+
+    fn is_loaded_for(&self, namespace: &str, labels: Option<&Labels>) -> bool {
+        let state = self.state.lock();
+        let mut loading = state.scheduler.policies().iter().filter(|active| active.is_loading());
+        let namespace_labels = || state.scheduler.namespaces().labels(namespace);
+        state.ready
+            && labels.is_none_or(|labels| {
+                !loading.any(|active| active.policy.matches(namespace, &namespace_labels(), labels))
+            })
+    }
+
+    /// A pod can arrive before the watch has shown its namespace, whose labels choose the policies.
+    pub(super) async fn learn_namespace(&self, name: &str) -> Result<(), String> {
+        let is_known = |state: &super::State| state.scheduler.namespaces().0.contains_key(name);
+        if is_known(&self.state.lock()) || check_label("", name).is_err() {
+            return Ok(());
+        }
+        match self.api.get(&format!("{}/{name}", path("v1", "", "namespaces"))).await {
+            Ok(object) => self.change(|state| {
+                if !is_known(state) {
+                    state
+                        .scheduler
+                        .engine
+                        .set_namespace(name, decode(&object["metadata"]["labels"]).ok());
+                }
+            }),
+            Err(error) if error.code() == Some(404) => {}
+            Err(error) => return Err(format!("cannot read the namespace {name}: {error}")),
+        }
+        Ok(())
+    }
+}

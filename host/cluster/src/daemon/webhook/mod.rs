@@ -1,0 +1,103 @@
+//! The admission webhooks, which every replica answers.
+
+mod certificate;
+mod registration;
+mod scope;
+mod tls;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use berth_admission::webhook::{Phase, Review};
+use berth_server::{failure, unread};
+use tokio::net::TcpListener;
+
+pub(super) use self::certificate::FIRST_CERTIFICATE;
+pub(super) use self::registration::{Registered, Registrar};
+use super::Shared;
+
+/// The API server takes 3 MiB in a request, and an update's review has the pod twice.
+const MAX_REVIEW_BYTES: usize = 7 << 20;
+
+#[derive(Clone, Debug)]
+pub struct WebhookConfig {
+    /// Where the API server reaches berth. Without it, nothing is registered.
+    pub address: Option<WebhookAddress>,
+    /// Holds `tls.crt`, `tls.key` and perhaps `ca.crt`. Without it, berth makes its own.
+    pub cert_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub enum WebhookAddress {
+    Url(Uri),
+    /// In berth's own namespace, on port 443.
+    Service(String),
+}
+
+pub(super) async fn serve(
+    shared: &Arc<Shared>,
+    listener: Option<TcpListener>,
+) -> std::io::Result<()> {
+    let (Some(listener), Some(config)) = (listener, &shared.config.webhook) else {
+        return std::future::pending().await;
+    };
+    let mut router = super::http::api();
+    for phase in [Phase::Mutate, Phase::Validate] {
+        let handler = post(move |shared, body| review(shared, phase, body));
+        router = router.route(
+            &format!("/{}", phase.name()),
+            handler.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
+        );
+    }
+    let current = Arc::new(tls::Current::default());
+    tokio::select! {
+        ended = tls::serve(listener, current.clone(), router.with_state(shared.clone())) => ended,
+        () = certificate::keep(shared, config, &current) => Ok(()),
+    }
+}
+
+async fn review(
+    State(shared): State<Arc<Shared>>,
+    phase: Phase,
+    body: Result<Bytes, BytesRejection>,
+) -> Response {
+    let began = Instant::now();
+    let (result, response) = answer(&shared, phase, body).await;
+    shared.metrics.reviewed(phase.name(), result, began.elapsed());
+    response
+}
+
+async fn answer(
+    shared: &Arc<Shared>,
+    phase: Phase,
+    body: Result<Bytes, BytesRejection>,
+) -> (&'static str, Response) {
+    let mut review = match body.map(|body| Review::parse(phase, &body)) {
+        Ok(Ok(review)) => review,
+        Ok(Err(error)) => return ("invalid", failure(StatusCode::BAD_REQUEST, error)),
+        Err(rejection) => return ("invalid", unread(&rejection, MAX_REVIEW_BYTES)),
+    };
+    let namespace = review.namespace.clone();
+    review.pod = review.pod.filter(|_| !shared.config.exempt_namespaces.contains(&namespace));
+    let labels = review.pod.as_ref().map(|pod| pod.view.metadata.labels.clone());
+    match shared.admitting(&namespace, labels.as_ref(), |admission| review.answer(admission)).await
+    {
+        Ok(answer) => {
+            let result = match &answer["response"] {
+                response if response["allowed"] == false => "refused",
+                response if response["patch"].is_null() => "allowed",
+                _ => "changed",
+            };
+            (result, Json(answer).into_response())
+        }
+        Err(problem) => ("unavailable", failure(StatusCode::SERVICE_UNAVAILABLE, problem)),
+    }
+}

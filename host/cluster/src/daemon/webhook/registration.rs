@@ -1,0 +1,179 @@
+//! The leader keeps the two webhook configurations in step with the policies.
+
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use berth_admission::webhook::{NODES_GROUP, Phase};
+use berth_engine::{Operator, Requirement};
+use berth_objects::GPUS_ANNOTATION;
+use berth_policy::PolicySet;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::WebhookAddress;
+use super::scope::{Scope, scopes};
+use crate::api::{ApiError, path};
+use crate::daemon::{Config, Shared};
+
+/// To undo an edit by hand.
+const REWRITE_AFTER: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// For the API servers to take in a new configuration, before a status says that it is in force.
+const SPREAD: Duration = Duration::from_millis(200);
+const TIMEOUT_SECONDS: u32 = 10;
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// The policies that the API server was last told of, and why it did not listen.
+#[derive(Clone)]
+pub(in crate::daemon) struct Registered {
+    pub policies: PolicySet,
+    pub problem: Option<String>,
+}
+
+#[derive(Default)]
+pub(in crate::daemon) struct Registrar {
+    last: Option<(Registered, String, Instant)>,
+    written: [Value; 2],
+}
+
+impl Registrar {
+    /// `None` for a replica that registers nothing.
+    pub async fn sync(&mut self, shared: &Shared) -> Option<Registered> {
+        let address = shared.config.webhook.as_ref()?.address.as_ref()?;
+        let (policies, roots, leads) = {
+            let state = shared.state.lock();
+            (
+                state.scheduler.policies().clone(),
+                state.trusted_roots.clone(),
+                state.acting_term().is_some(),
+            )
+        };
+        if !leads {
+            *self = Self::default();
+            return Some(Registered { policies: PolicySet::default(), problem: None });
+        }
+        if let Some((last, last_roots, at)) = &self.last {
+            let is_fresh =
+                at.elapsed() < if last.problem.is_some() { RETRY_AFTER } else { REWRITE_AFTER };
+            if !is_fresh {
+                self.written = Default::default();
+            } else if last.policies.is_same(&policies) && *last_roots == roots {
+                return Some(last.clone());
+            }
+        }
+        let mut problem = None;
+        for (phase, written) in [Phase::Mutate, Phase::Validate].into_iter().zip(&mut self.written)
+        {
+            let wanted = webhooks(&shared.config, address, &roots, &policies, phase);
+            if wanted != *written {
+                match write(shared, phase, &wanted).await {
+                    Ok(()) => *written = wanted,
+                    Err(error) => problem = Some(format!("cannot register the webhook: {error}")),
+                }
+                tokio::time::sleep(SPREAD).await;
+            }
+        }
+        problem.iter().for_each(|problem| tracing::warn!("{problem}"));
+        let registered = Registered { policies, problem };
+        self.last = Some((registered.clone(), roots, Instant::now()));
+        Some(registered)
+    }
+}
+
+async fn write(shared: &Shared, phase: Phase, webhooks: &Value) -> Result<(), ApiError> {
+    let plural = if phase == Phase::Mutate {
+        "mutatingwebhookconfigurations"
+    } else {
+        "validatingwebhookconfigurations"
+    };
+    let (collection, name) =
+        (path("admissionregistration.k8s.io/v1", "", plural), &shared.config.scheduler_name);
+    let object = json!({"metadata": {"name": name}, "webhooks": webhooks});
+    match shared.api.patch(&format!("{collection}/{name}"), "merge", &object).await {
+        Err(error) if error.code() == Some(404) => {
+            shared.api.send(Method::POST, &collection, &object).await
+        }
+        other => other,
+    }
+    .map(drop)
+}
+
+fn webhooks(
+    config: &Config,
+    address: &WebhookAddress,
+    roots: &str,
+    policies: &PolicySet,
+    phase: Phase,
+) -> Value {
+    let mut client = match address {
+        WebhookAddress::Url(url) => {
+            json!({"url": format!("{}/{}", url.to_string().trim_end_matches('/'), phase.name())})
+        }
+        WebhookAddress::Service(name) => {
+            json!({"service": {"namespace": config.system_namespace, "name": name, "path": format!("/{}", phase.name())}})
+        }
+    };
+    client["caBundle"] = STANDARD.encode(roots).into();
+    let rule = |operations: &[&str], resources: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": operations, "resources": resources});
+    let webhook = |name: String, scope: &Scope, condition: Option<String>| {
+        let exempt = Requirement {
+            key: NAME_LABEL.into(),
+            operator: Operator::NotIn,
+            values: config.exempt_namespaces.clone(),
+        };
+        let listed = scope
+            .namespaces
+            .iter()
+            .map(|names| Requirement::one_of(NAME_LABEL, Vec::from_iter(names.clone())));
+        let of_namespace: Vec<_> =
+            [exempt].into_iter().chain(listed).chain(scope.of_namespace.clone()).collect();
+        let no_mirror = format!(
+            "!has(request.userInfo.groups) || !('{NODES_GROUP}' in request.userInfo.groups)"
+        );
+        let conditions = [("not-a-kubelet", Some(no_mirror)), ("needs-berth", condition)];
+        let conditions = conditions.into_iter().filter_map(|(name, expression)| {
+            Some(json!({"name": name, "expression": expression?}))
+        });
+        let mut webhook = json!({
+            "name": format!("{name}.berth.dev"),
+            "clientConfig": client,
+            "rules": [rule(&["CREATE"], &["pods"])],
+            "namespaceSelector": {"matchExpressions": of_namespace},
+            "objectSelector": {"matchExpressions": scope.of_pod},
+            "matchConditions": Value::from_iter(conditions),
+            "failurePolicy": if scope.fails_closed { "Fail" } else { "Ignore" },
+            "sideEffects": "None",
+            "timeoutSeconds": TIMEOUT_SECONDS,
+            "admissionReviewVersions": ["v1"],
+        });
+        match phase {
+            Phase::Mutate => webhook["reinvocationPolicy"] = "IfNeeded".into(),
+            Phase::Validate => {
+                webhook["rules"] = json!([rule(
+                    &["CREATE", "UPDATE"],
+                    &["pods", "pods/ephemeralcontainers", "pods/resize"]
+                )])
+            }
+        }
+        webhook
+    };
+    // Removing a finalizer must work while berth is down.
+    let changes_much = "request.operation == 'CREATE' || object.spec != oldObject.spec || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})";
+    let scopes = scopes(policies, phase);
+    let for_policies = (1..).zip(&scopes).map(|(number, scope)| {
+        webhook(
+            format!("{}-{number}", phase.name()),
+            scope,
+            (phase == Phase::Validate).then(|| changes_much.into()),
+        )
+    });
+    let lacks_gpus =
+        phase == Phase::Mutate && !scopes.iter().any(|scope| scope.covers(&Scope::EVERYTHING));
+    let asks_for_gpus = format!(
+        "has(object.metadata.annotations) && '{GPUS_ANNOTATION}' in object.metadata.annotations"
+    );
+    for_policies
+        .chain(lacks_gpus.then(|| webhook("gpus".into(), &Scope::EVERYTHING, Some(asks_for_gpus))))
+        .collect()
+}

@@ -1,0 +1,138 @@
+//! The fewest webhooks that reach the pods that the policies match, and no others.
+
+use std::collections::BTreeSet;
+
+use berth_admission::webhook::Phase;
+use berth_engine::Requirement;
+use berth_objects::{FailurePolicy, Policy, ValidationAction};
+use berth_policy::PolicySet;
+use berth_sandbox::Hook;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Scope {
+    /// `None` for any.
+    pub namespaces: Option<BTreeSet<String>>,
+    pub of_namespace: Vec<Requirement>,
+    pub of_pod: Vec<Requirement>,
+    /// Whether these pods are refused while berth does not answer.
+    pub fails_closed: bool,
+}
+
+impl Scope {
+    pub const EVERYTHING: Self = Self {
+        namespaces: None,
+        of_namespace: Vec::new(),
+        of_pod: Vec::new(),
+        fails_closed: false,
+    };
+
+    fn of(Policy { namespace, spec, .. }: &Policy, only_warns: bool) -> Option<Self> {
+        Some(Self {
+            namespaces: namespace.clone().map(|own| [own].into()),
+            of_namespace: spec.selectors.namespace_selector.valid_requirements()?,
+            of_pod: spec.selectors.pod_selector.valid_requirements()?,
+            fails_closed: spec.failure_policy == FailurePolicy::Fail && !only_warns,
+        })
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        let asks_less = |own: &[Requirement], others: &[Requirement]| {
+            own.iter().all(|each| others.contains(each))
+        };
+        self.fails_closed >= other.fails_closed
+            && self.namespaces.as_ref().is_none_or(|own| {
+                other.namespaces.as_ref().is_some_and(|others| others.is_subset(own))
+            })
+            && asks_less(&self.of_namespace, &other.of_namespace)
+            && asks_less(&self.of_pod, &other.of_pod)
+    }
+}
+
+/// Any one call runs every policy, so a scope within another needs no webhook.
+pub(super) fn scopes(policies: &PolicySet, phase: Phase) -> Vec<Scope> {
+    let hooks: &[Hook] =
+        if phase == Phase::Mutate { &[Hook::Inject, Hook::Size] } else { &[Hook::Validate] };
+    let acting = policies
+        .iter()
+        .filter(|active| !active.is_loading() && hooks.iter().any(|hook| active.has(*hook)));
+    fewest(acting.filter_map(|active| {
+        let warns = active.policy.spec.validation_action == ValidationAction::Warn;
+        Scope::of(&active.policy, warns && (phase == Phase::Validate || active.plugin().is_none()))
+    }))
+}
+
+fn fewest(all: impl Iterator<Item = Scope>) -> Vec<Scope> {
+    let (mut widest, mut merged): (Vec<Scope>, Vec<Scope>) = Default::default();
+    for scope in all {
+        if !widest.iter().any(|other| other.covers(&scope)) {
+            widest.retain(|other| !scope.covers(other));
+            widest.push(scope);
+        }
+    }
+    for scope in widest {
+        let is_twin = |other: &&mut Scope| {
+            (&other.of_namespace, &other.of_pod, other.fails_closed)
+                == (&scope.of_namespace, &scope.of_pod, scope.fails_closed)
+        };
+        match merged.iter_mut().find(is_twin).and_then(|twin| twin.namespaces.as_mut()) {
+            Some(namespaces) => namespaces.extend(scope.namespaces.into_iter().flatten()),
+            None => merged.push(scope),
+        }
+    }
+    merged
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a pod is reached, and whether it is refused while berth is down.
+    fn reach(scopes: &[Scope], namespace: &str, labels: &berth_engine::Labels) -> Option<bool> {
+        let reaching = scopes.iter().filter(|scope| {
+            scope.namespaces.as_ref().is_none_or(|all| all.contains(namespace))
+                && scope.of_pod.iter().all(|each| each.matches(labels))
+        });
+        reaching.map(|scope| scope.fails_closed).max()
+    }
+
+    #[test]
+    fn fewer_webhooks_reach_and_block_exactly_the_same_pods() {
+        let keys = |bits: u64| {
+            ["x", "y"]
+                .into_iter()
+                .enumerate()
+                .filter(move |(at, _)| bits >> at & 1 == 1)
+                .map(|(_, key)| key)
+        };
+        for seed in 0..500 {
+            let scope = |n: u64| {
+                let bits = berth_engine::stable_hash(seed, &n.to_string());
+                Scope {
+                    namespaces: [Some("a"), Some("b"), None][(bits >> 8) as usize % 3]
+                        .map(|name| [name.into()].into()),
+                    of_pod: keys(bits)
+                        .map(|key| Requirement::one_of(key, vec![String::new()]))
+                        .collect(),
+                    fails_closed: bits & 4 == 0,
+                    ..Scope::EVERYTHING
+                }
+            };
+            let all: Vec<Scope> = (0..seed % 7).map(scope).collect();
+            let few = fewest(all.iter().cloned());
+            for (namespace, bits) in
+                ["a", "b", "c"].into_iter().flat_map(|name| (0..4).map(move |bits| (name, bits)))
+            {
+                let labels = keys(bits).map(|key| (key.into(), String::new())).collect();
+                assert_eq!(
+                    reach(&few, namespace, &labels),
+                    reach(&all, namespace, &labels),
+                    "{all:?}"
+                );
+            }
+            assert!(
+                few.iter().all(|one| few.iter().filter(|other| other.covers(one)).count() == 1),
+                "{few:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! HTTPS with a certificate that can change between two connections.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than the API server keeps an idle connection, so that it never writes to a closed one.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but the API client uses it too"
+)]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Current(Mutex<Option<Arc<CertifiedKey>>>);
+
+impl Current {
+    /// From PEM. A key that is not the certificate's changes nothing.
+    pub fn set(&self, chain: &str, key: &str) -> Result<(), String> {
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect();
+        let chain = chain
+            .ok()
+            .filter(|chain| !chain.is_empty())
+            .ok_or("tls.crt holds no PEM certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .map_err(|_| "tls.key holds no PEM key")?;
+        let pair = CertifiedKey::from_der(chain, key, &provider())
+            .map_err(|error| format!("tls.key does not go with tls.crt: {error}"))?;
+        *self.0.lock() = Some(Arc::new(pair));
+        Ok(())
+    }
+}
+
+impl ResolvesServerCert for Current {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.0.lock().clone()
+    }
+}
+
+pub(super) async fn serve(
+    listener: TcpListener,
+    current: Arc<Current>,
+    router: Router,
+) -> io::Result<()> {
+    let builder = ServerConfig::builder_with_provider(provider().into())
+        .with_safe_default_protocol_versions();
+    let config =
+        builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(current);
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Such as when there are no file descriptors left.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        stream.set_nodelay(true).ok();
+        let (handshake, service) =
+            (acceptor.accept(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move {
+            match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await {
+                Ok(Ok(stream)) => {
+                    let mut http = http1::Builder::new();
+                    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+                    http.serve_connection(TokioIo::new(stream), service).await.ok();
+                }
+                Ok(Err(error)) => tracing::debug!("a TLS handshake failed: {error}"),
+                Err(_) => {}
+            }
+        });
+    }
+}

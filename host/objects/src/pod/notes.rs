@@ -1,0 +1,25 @@
+//! The annotations in which berth keeps its own notes on a pod.
+
+/// The placement's record.
+pub const EXPLANATION_ANNOTATION: &str = "berth.dev/explanation";
+
+/// When berth last gave up on a bind whose outcome it did not know.
+pub const ABANDONED_ANNOTATION: &str = "berth.dev/bind-abandoned";
+
+/// What each policy did at admission, as JSON.
+pub const ADMISSION_ANNOTATION: &str = "berth.dev/admission";
+
+/// `POLICY=sha256:HEX` for each policy that changed the pod, separated by commas.
+pub const CHANGED_BY_ANNOTATION: &str = "berth.dev/changed-by";
+
+/// Each container's requests and limits before any policy sized it, as JSON.
+pub const ASKED_ANNOTATION: &str = "berth.dev/asked";
+
+/// These are no input to a placement, and a change to them is no change to the pod.
+pub(super) const NOTES: [&str; 5] = [
+    EXPLANATION_ANNOTATION,
+    ABANDONED_ANNOTATION,
+    ADMISSION_ANNOTATION,
+    CHANGED_BY_ANNOTATION,
+    ASKED_ANNOTATION,
+];
