@@ -8,7 +8,7 @@ DATA ?= ../shared/data
 # Where Kubernetes' own programs are installed for the tests.
 TOOLS ?= $(HOME)/.cache/berth-test-tools
 
-.PHONY: build demo test lint packing crds
+.PHONY: build demo test lint packing isolation crds
 
 # The build adds Rust's WebAssembly target itself if it is missing.
 build:
@@ -33,3 +33,7 @@ lint:
 # The figures of docs/performance.md.
 packing: build
 	tests/packing.sh $(TARGET_DIR)/release/berth "$(DATA)/openb"
+
+isolation:
+	tests/install-tools.sh "$(TOOLS)"
+	PATH="$(TOOLS)/bin:$$PATH" cargo test --release --locked --test end_to_end -- --ignored --nocapture isolation

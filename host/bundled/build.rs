@@ -5,8 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 8] =
-    ["binpack", "guardrails", "peak", "resources", "rightsize", "route", "sidecar", "spread"];
+const PLUGINS: [&str; 9] = [
+    "binpack",
+    "guardrails",
+    "peak",
+    "resources",
+    "rightsize",
+    "route",
+    "sidecar",
+    "spread",
+    "topology",
+];
 const TARGET: &str = "wasm32-wasip2";
 
 fn main() -> Result<(), Box<dyn Error>> {

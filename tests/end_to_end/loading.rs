@@ -68,7 +68,7 @@ fn memories_tables_start_functions_and_types_are_checked_on_instantiation() {
         ("(func $spin (loop (br 0))) (start $spin)", "ran out of fuel"),
     ] {
         let plugin = sandbox.load(&impostor(module)).unwrap();
-        assert_has(Instance::new(&plugin, "{}").err().unwrap(), error);
+        assert_has(Instance::new(&plugin, "{}", &plugin.limits).err().unwrap(), error);
     }
 }
 

@@ -89,7 +89,8 @@ fn swap(scheduler: &mut Scheduler, team: Option<&str>) {
         namespace: team.map(String::from),
         ..Policy::for_plugin("probe", PROBE.1.clone())
     };
-    scheduler.change_policies(|policies| policies.insert(PROBE.0.load(policy).unwrap().into()));
+    scheduler
+        .change_policies(|policies| policies.insert(PROBE.0.load(policy, None).unwrap().into()));
 }
 
 /// Decides all that is ready, and returns the reason that the asking pod was given.
@@ -105,7 +106,7 @@ fn ask(scheduler: &mut Scheduler, now: u64, question: &str, team: Option<&str>) 
         annotations: annotations.into(),
         ..Pod::default()
     };
-    scheduler.engine.enqueue(vec![Arc::new(pod)]);
+    scheduler.engine.submit(Arc::new(pod), None);
     let reason = scheduler.decide_inline(now).unwrap().remove(0).explanation.reason.unwrap();
     scheduler.engine.remove_pod("asks");
     reason
@@ -131,14 +132,16 @@ proptest! {
                 }
                 Event::RemoveNode(name) => drop(scheduler.engine.remove_node(&name.to_string())),
                 Event::Place { own, members, size } => {
+                    let gang = berth_engine::Membership { name: now.to_string(), size: Some(members as u32), ..Default::default() };
                     let member = |uid: u32| Arc::new(Pod {
+                        gang: Some(gang.clone()),
                         uid: uid.to_string(),
                         namespace: if own { "team" } else { "other" }.into(),
                         requests: RESOURCES.into_iter().map(|resource| (resource, u64::from(size))).collect(),
                         gpus: GpuDemand { count: u32::from(size.min(1)), milli_each: u16::from(size) * 300, managed: true },
                         ..Pod::default()
                     });
-                    scheduler.engine.enqueue(uids.by_ref().take(members).map(member).collect());
+                    uids.by_ref().take(members).map(member).for_each(|pod| scheduler.engine.submit(pod, None));
                     while scheduler.decide_inline(now).is_some() {}
                 }
                 Event::Release(uid) => drop(scheduler.engine.remove_pod(&uid.to_string())),

@@ -84,6 +84,35 @@ fn every_training_job_runs_and_every_gang_starts_together() {
         gangs.filter(|gang| gang.iter().all(|pod| pod["start"] == gang[0]["start"])).count(),
         10_796
     );
+    let pods = report["pods"].as_array().unwrap();
+    let gangs = pods.chunk_by(|a, b| a["group"] == b["group"]).filter(|gang| gang.len() >= 4);
+    let longest = gangs
+        .map(|gang| gang[0]["start"].as_f64().unwrap() - gang[0]["submit"].as_f64().unwrap())
+        .fold(0.0, f64::max);
+    // Against strict first come, first served, as published with the trace.
+    assert!(
+        report["summary"]["mean_wait"].as_f64().unwrap() <= 0.6 * 91_661.0
+            && longest <= 1.25 * 261_652.0,
+        "{longest} {}",
+        report["summary"]["mean_wait"]
+    );
+    let mut changes: Vec<_> = pods
+        .iter()
+        .flat_map(|pod| {
+            [("start", 1), ("end", -1)]
+                .map(|(field, sign)| (pod["node"].as_str(), pod[field].as_u64(), sign, pod))
+        })
+        .collect();
+    changes.sort_by_key(|(node, time, sign, _)| (*node, *time, *sign));
+    let mut used = [0; 3];
+    for (.., sign, pod) in changes {
+        for (used, (name, capacity)) in
+            used.iter_mut().zip([("cpu", 48_000), ("memory", 393_216 << 20), ("nvidia.com/gpu", 8)])
+        {
+            *used += sign * pod["requests"][name].as_i64().unwrap();
+            assert!(*used <= capacity, "{pod}");
+        }
+    }
 }
 
 #[test]

@@ -177,3 +177,64 @@ fn a_plugin_that_sets_only_a_request_keeps_the_pods_class_and_limit() {
         json!(["left the cpu of app as it was; held to the pod's QoS class"])
     );
 }
+
+#[test]
+fn a_sidecar_and_a_size_leave_a_pod_that_the_namespace_and_a_node_accept() {
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "own"}, "spec": spec});
+    let range = |ranges: Value| object("LimitRange", json!({"limits": ranges}));
+    let cpu = |rules: Value, app: Value, floor: u32| {
+        let sidecar =
+            policy("logs", "sidecar", json!({"sidecars": [{"container": {"name": "ship"}}]}));
+        let sizes = policy("sizes", "peak", json!({"minRuns": 1, "factor": 1}));
+        let history =
+            exact_sizes("p", 1000 * u64::from(floor), 0).with("metadata.namespace", "default");
+        let spec = offline(
+            "admit",
+            &[
+                node("n", 4, 0),
+                rules,
+                sidecar,
+                sizes,
+                history,
+                pod("p").with("spec.containers.0.resources", app),
+            ],
+            &[],
+        )
+        .json()["items"][0]["spec"]
+            .take();
+        ["containers", "initContainers"].map(|list| {
+            ["requests", "limits"]
+                .map(|side| {
+                    spec[list][0]["resources"][side]["cpu"].as_str().unwrap_or("-").to_owned()
+                })
+                .join("/")
+        })
+    };
+    let one = || json!({"requests": {"cpu": "1"}});
+    assert_eq!(
+        cpu(range(json!([{"type": "Container", "defaultRequest": {"cpu": "500m"}}])), one(), 5),
+        ["3500m/-", "500m/-"]
+    );
+    assert_eq!(
+        cpu(object("ResourceQuota", json!({"hard": {"cpu": 9}})), one(), 5),
+        ["3900m/-", "100m/-"]
+    );
+    let within_pod = json!([{"type": "Container", "default": {"cpu": "500m"}}, {"type": "Pod", "max": {"cpu": 2}}]);
+    assert_eq!(
+        cpu(range(within_pod), json!({"limits": {"cpu": "1800m"}}), 0),
+        ["-/1800m", "200m/200m"]
+    );
+    assert_eq!(
+        cpu(
+            range(json!([{"type": "Container", "maxLimitRequestRatio": {"cpu": 4}}])),
+            json!({"limits": {"cpu": "1"}}),
+            0
+        ),
+        ["-/1", "100m/100m"]
+    );
+    let scoped = object(
+        "ResourceQuota",
+        json!({"hard": {"limits.memory": "9Gi"}, "scopes": ["NotBestEffort"]}),
+    );
+    assert_eq!(cpu(scoped, json!({}), 2), ["-/-", "-/-"]);
+}

@@ -536,3 +536,160 @@ spec:
     served: true
     storage: true
     subresources: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tenants.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Tenant
+    plural: tenants
+    singular: tenant
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[0].status
+      name: Ready
+      type: string
+    - jsonPath: .status.sharePercent
+      name: Share
+      type: integer
+    - jsonPath: .status.used.pods
+      name: Pods
+      type: string
+    - jsonPath: .status.waiting.pods
+      name: Waiting
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              guaranteed:
+                additionalProperties:
+                  pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                  x-kubernetes-int-or-string: true
+                description: What it can take back from borrowers.
+                type: object
+              limit:
+                additionalProperties:
+                  pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                  x-kubernetes-int-or-string: true
+                type: object
+              namespaces:
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                type: array
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: The nodes that it may use.
+                type: object
+              policies:
+                description: What the Policy objects in its namespaces may do.
+                properties:
+                  cpu:
+                    description: For all calls together; 100m by default.
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                  fuel:
+                    description: For each call.
+                    minimum: 0
+                    type: integer
+                  hooks:
+                    description: All by default.
+                    items:
+                      enum:
+                      - inject
+                      - size
+                      - validate
+                      - place
+                      - place-group
+                      - observe
+                      type: string
+                    type: array
+                  maxCount:
+                    minimum: 0
+                    type: integer
+                  maxWeight:
+                    maximum: 1000000
+                    minimum: 0
+                    type: number
+                  memory:
+                    description: For each instance.
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                    x-kubernetes-int-or-string: true
+                  sources:
+                    description: bundled, pushed, a bundled plugin's name, or sha256:HEX.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              requireBerth:
+                description: Refuse pods that would go round berth.
+                type: boolean
+              weight:
+                exclusiveMinimum: true
+                maximum: 1000000
+                minimum: 0
+                type: number
+            type: object
+          status:
+            properties:
+              borrowed:
+                additionalProperties:
+                  type: string
+                description: Its use beyond the guarantee.
+                type: object
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              observedGeneration:
+                minimum: 0
+                type: integer
+              sharePercent:
+                description: Its greatest part of any of the cluster's resources.
+                minimum: 0
+                type: integer
+              used:
+                additionalProperties:
+                  type: string
+                type: object
+              waiting:
+                additionalProperties:
+                  type: string
+                description: What its queued pods ask for.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -15,17 +15,26 @@ rules:
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
   - apiGroups: [berth.dev]
-    resources: [clusterpolicies, policies]
+    resources: [clusterpolicies, policies, tenants]
     verbs: [list, watch]
   {{- if not .Values.observe }}
   - {apiGroups: [""], resources: [namespaces, pods], verbs: [get]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [usageprofiles], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
+  # To undo a gang's unfinished start, and to keep autoscalers off held nodes.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups, podgroups/status]
+    verbs: [list, watch, patch]
+  # To tell whose a PodGroup is before it has pods.
+  - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-  - {apiGroups: [berth.dev], resources: [clusterpolicies/status, policies/status], verbs: [patch]}
+  - {apiGroups: [berth.dev], resources: [clusterpolicies/status, policies/status, tenants/status], verbs: [patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
@@ -33,7 +42,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ quote .Values.schedulerName }}]
-    verbs: [patch]
+    verbs: [get, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

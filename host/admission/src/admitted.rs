@@ -76,7 +76,10 @@ impl Admitted {
     pub fn refusal(&self) -> Option<String> {
         let each = self.steps.iter().filter_map(|step| {
             let verb = if step.failure.is_some() { "failed" } else { "refused it" };
-            Some(format!("policy {} {verb}: {}", step.by.policy, step.refusal.as_ref()?))
+            match (&*step.by.policy, step.refusal.as_ref()?) {
+                (HOST, reason) => Some(reason.clone()),
+                (policy, reason) => Some(format!("policy {policy} {verb}: {reason}")),
+            }
         });
         each.reduce(|all, next| format!("{all}; {next}"))
     }

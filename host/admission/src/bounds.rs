@@ -5,6 +5,7 @@ use berth_objects::{NamespaceLimits, PodView, Qos, Quantities, Range, Requiremen
 use berth_quantity::Quantity;
 
 use crate::Surroundings;
+use crate::complete::FALLBACKS;
 
 /// One container's request and limit of one resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,7 +120,16 @@ impl Bounds {
 
     /// How much more of a resource the pod can ask for and still fit a node.
     fn headroom(&self, view: &PodView, resource: &str) -> Option<u64> {
-        let asked = view.requests();
+        let mut asked = view.requests();
+        // A quota will have each container without a request given one.
+        for (name, fallback) in
+            FALLBACKS.into_iter().filter(|(name, _)| self.limits.requires("requests", name))
+        {
+            let lacking = view
+                .containers()
+                .filter(|(_, each)| !each.resources.effective_requests().contains_key(name));
+            asked.add(name, fallback * lacking.count() as u64);
+        }
         let rest: Resources = asked.iter().filter(|(name, _)| *name != resource).collect();
         let spare = |room: &Resources| match rest.fits_in(room) {
             true => room.get(resource).saturating_sub(asked.get(resource)),
@@ -134,7 +144,7 @@ impl Bounds {
         view: &PodView,
         resource: &str,
         Size { request, limit }: Size,
-    ) -> [(&'static str, u8); 4] {
+    ) -> [(&'static str, u8); 5] {
         let total = Some(view.requests().get(resource)).filter(|total| *total > 0);
         let NamespaceLimits { container, pod, .. } = &self.limits;
         [
@@ -147,6 +157,10 @@ impl Bounds {
                 pod.allows(resource, total, amount(&view.limits(), resource)).into(),
             ),
             ("the pod's own resources", view.is_within_own(resource).into()),
+            (
+                "a quota that spares BestEffort pods",
+                (!self.limits.counts_all_but_best_effort || view.qos() == Qos::BestEffort).into(),
+            ),
             ("the pod's QoS class", view.qos().min(self.qos) as u8),
         ]
     }

@@ -7,19 +7,13 @@ use serde_json::{Value, json};
 use crate::bounds::{Size, amount};
 use crate::json::{Problem, container, list_at};
 use crate::size::{differences, write};
-use crate::{Admission, Admitted, HOST, Step};
+use crate::{Admission, Admitted, Cluster, HOST, Step};
 
 /// For a sidecar that a quota wants an amount from, where nothing else gives one.
-const FALLBACKS: [(&str, u64); 3] = [("cpu", 100), ("memory", 128 << 20), ("ephemeral-storage", 0)];
+pub(crate) const FALLBACKS: [(&str, u64); 3] =
+    [("cpu", 100), ("memory", 128 << 20), ("ephemeral-storage", 0)];
 
-#[derive(Clone, Copy, Debug)]
-pub struct Devices<'a> {
-    /// Only this scheduler's pods are given devices.
-    pub scheduler_name: &'a str,
-    pub variable: &'a str,
-}
-
-fn take_step(
+pub(crate) fn take_step(
     admitted: &mut Admitted,
     hook: &str,
     edit: impl FnOnce(&mut Value, &PodView, &mut Step) -> Result<(), Problem>,
@@ -30,7 +24,10 @@ fn take_step(
         Ok(view) => (admitted.pod, admitted.view) = (pod, view),
         Err(problem) => (step.changes, step.warning) = (Vec::new(), Some(problem)),
     }
-    admitted.steps.extend((!step.changes.is_empty() || step.warning.is_some()).then_some(step));
+    admitted.steps.extend(
+        (!step.changes.is_empty() || step.warning.is_some() || step.refusal.is_some())
+            .then_some(step),
+    );
 }
 
 /// A new container that does not fit within `spec.resources` shares them instead.
@@ -58,8 +55,15 @@ pub(crate) fn share_pod_resources(
     Ok(lines)
 }
 
-/// Fits the containers that are not among the pod's `own` to the namespace's rules.
-pub(crate) fn sidecars(admission: &Admission, admitted: &mut Admitted, own: &[String], qos: Qos) {
+/// Fits the containers that are not among the pod's `own` to the namespace's rules. Only the
+/// `last` call makes up amounts that nobody gave.
+pub(crate) fn sidecars(
+    admission: &Admission,
+    admitted: &mut Admitted,
+    own: &[String],
+    qos: Qos,
+    last: bool,
+) {
     if admitted.view.containers().count() == own.len() {
         return;
     }
@@ -77,48 +81,78 @@ pub(crate) fn sidecars(admission: &Admission, admitted: &mut Admitted, own: &[St
             let all_have = |part: fn(Size) -> Option<u64>| {
                 originals.iter().all(|each| part(Size::of(&each.resources, resource)).is_some())
             };
-            let is_counted = [
-                limits.requires("requests", resource)
-                    && all_have(|size| size.request.or(size.limit)),
-                limits.requires("limits", resource) && all_have(|size| size.limit),
+            let has_ratio = limits.container.max_ratio.contains_key(resource) && fallback > 0;
+            let is_demanded = [
+                has_ratio
+                    || (limits.requires("requests", resource)
+                        && all_have(|size| size.request.or(size.limit))),
+                has_ratio || (limits.requires("limits", resource) && all_have(|size| size.limit)),
             ];
             for each in &added {
                 let had = Size::of(&each.resources, resource);
-                let mut size =
-                    completed(had, &limits, resource, is_counted.map(|is| is.then_some(fallback)));
+                let left = amount(&limits.pod.max, resource)
+                    .map(|max| max.saturating_sub(amount(&after.limits(), resource).unwrap_or(0)));
+                let mut size = completed(
+                    had,
+                    &limits,
+                    resource,
+                    is_demanded.map(|is| (is && last).then_some(fallback)),
+                    left,
+                );
                 if qos == Qos::Guaranteed && fallback > 0 && size.limit.is_some() {
                     size.request = size.request.and(size.limit);
+                } else if qos == Qos::BestEffort
+                    && fallback > 0
+                    && limits.counts_all_but_best_effort
+                {
+                    size = Size::default();
                 }
                 step.changes.extend(differences("set", &each.name, resource, had, size));
                 after.resources_mut(&each.name).into_iter().for_each(|own| size.put(own, resource));
                 write(pod, &each.name, resource, had, size)?;
             }
+            if amount(&after.limits(), resource)
+                > amount(&limits.pod.max, resource).or(Some(u64::MAX))
+                && last
+            {
+                step.warning = Some(format!(
+                    "with {}, which a policy injects, the pod passes its LimitRange's {resource}",
+                    added[0].name
+                ));
+            }
         }
-        step.warning = (after.qos() < qos).then(|| {
-            "an injected container has no cpu or memory limit, so the pod is no longer Guaranteed".into()
-        });
+        if after.qos() < qos && last {
+            step.warning = Some("an injected container has no cpu or memory limit, so the pod is no longer Guaranteed".into());
+        }
         Ok(())
     });
 }
 
+/// `left` is what the LimitRange for pods leaves for this container's limit.
 fn completed(
     had: Size,
     limits: &NamespaceLimits,
     resource: &str,
     [request_fallback, limit_fallback]: [Option<u64>; 2],
+    left: Option<u64>,
 ) -> Size {
     let range = &limits.container;
-    let default_request = amount(&range.default_request, resource).or(request_fallback);
+    let within_pod = |value: u64| value.min(left.filter(|left| *left > 0).unwrap_or(u64::MAX));
+    let default_request =
+        amount(&range.default_request, resource).or(request_fallback).map(within_pod);
     let request = had.request.or(default_request.filter(|_| had.limit.is_none()));
     // A default limit below the request would make the pod invalid.
     let default_limit = amount(&range.default_limit, resource)
         .or(limit_fallback)
-        .map(|limit| limit.max(request.unwrap_or(0)));
+        .map(|limit| within_pod(limit).max(request.unwrap_or(0)));
     Size { request, limit: had.limit.or(default_limit) }.within(range, resource)
 }
 
 /// The indices are known only once the pod is placed, so the variable refers to an annotation.
-pub(crate) fn devices(Devices { scheduler_name, variable }: &Devices, admitted: &mut Admitted) {
+pub(crate) fn devices(
+    Cluster { scheduler_name, gpu_variable: variable }: &Cluster,
+    admitted: &mut Admitted,
+) {
     if !admitted.view.metadata.annotations.contains_key(GPUS_ANNOTATION) {
         return;
     }

@@ -61,6 +61,13 @@ fn describe(change: &Change) -> Result<String, Problem> {
     })
 }
 
+/// Whether two changes with this line are the same, and do not merely share a name.
+pub(crate) fn says_all(line: &str) -> bool {
+    ["set label ", "set annotation ", "set scheduler ", "added toleration ", "required nodes "]
+        .iter()
+        .any(|start| line.starts_with(start))
+}
+
 /// Each required expression is copied into every term, so a small answer can make a huge pod.
 fn check_growth(pod: &Value, changes: &[Change]) -> Result<(), Problem> {
     let required = changes
@@ -162,7 +169,7 @@ fn set_entry(pod: &mut Value, field: &str, Entry { key, value, overwrite }: Entr
     Ok(true)
 }
 
-fn require_nodes(pod: &mut Value, wanted: &[Value]) -> Applied {
+pub(crate) fn require_nodes(pod: &mut Value, wanted: &[Value]) -> Applied {
     if wanted.is_empty() {
         return Ok(false);
     }

@@ -15,11 +15,12 @@ mod record;
 mod review;
 mod size;
 mod surroundings;
+mod tenancy;
+mod trust;
 pub mod webhook;
 
 pub use admitted::{Admitted, HOST, Step};
-pub use complete::Devices;
-pub use pipeline::{Admission, Requester};
+pub use pipeline::{Admission, Cluster, Requester};
 pub use preview::Preview;
 pub use record::{Notes, steps_on};
 pub use surroundings::{Setting, Surroundings};

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::bounds::Bounds;
 use crate::record::Record;
-use crate::{Admitted, Devices, Notes, Step, Surroundings, complete, inject, review, size};
+use crate::{Admitted, Notes, Step, Surroundings, complete, inject, review, size, tenancy, trust};
 
 /// Everything but the pod that admission depends on.
 #[derive(Clone)]
@@ -21,12 +21,19 @@ pub struct Admission<'a> {
     pub policies: &'a PolicySet,
     pub surroundings: &'a dyn Surroundings,
     pub requester: Requester,
-    /// `None` where the back end sets the variable itself.
-    pub devices: Option<Devices<'a>>,
+    /// `None` where the pod's way to its node is in berth's own hands.
+    pub cluster: Option<Cluster<'a>>,
     pub notes: Notes,
     pub dry_run: bool,
     pub time: Timestamp,
     pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cluster<'a> {
+    /// berth's own.
+    pub scheduler_name: &'a str,
+    pub gpu_variable: &'a str,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,6 +74,7 @@ impl Admission<'_> {
         self.mutate(&mut admitted);
         if admitted.refusal().is_none() {
             self.validate(&mut admitted);
+            tenancy::require_berth(self, &mut admitted, None);
         }
         Ok(admitted)
     }
@@ -76,9 +84,15 @@ impl Admission<'_> {
             admitted.view.containers().map(|(_, each)| each.name.clone()).collect();
         let record = Record::take(admitted, self.notes);
         let mut pass = Pass { record: Some(record), ..Pass::new(self, admitted) };
-        if pass.run(Hook::Inject) && pass.run(Hook::Size) {
-            complete::sidecars(self, pass.admitted, &own, pass.qos);
-            self.devices.iter().for_each(|devices| complete::devices(devices, pass.admitted));
+        if !pass.run(Hook::Inject) {
+            return;
+        }
+        self.cluster.iter().for_each(|cluster| tenancy::confine(self, cluster, pass.admitted));
+        // A size is held to the room that the sidecars leave, and overrides what a quota would get.
+        complete::sidecars(self, pass.admitted, &own, pass.qos, false);
+        if pass.run(Hook::Size) {
+            complete::sidecars(self, pass.admitted, &own, pass.qos, true);
+            self.cluster.iter().for_each(|cluster| complete::devices(cluster, pass.admitted));
             pass.record.into_iter().for_each(|record| record.write(pass.admitted));
         }
     }
@@ -127,12 +141,12 @@ impl<'a> Pass<'a> {
                 .find(|active| !has_run(active))
                 .cloned();
             let Some(active) = next else { return true };
+            let before = active.policy.namespace.as_ref().map(|_| self.admitted.view.clone());
             let step = self.step(hook, &active);
-            if let Some(record) = &mut self.record
-                && active.policy.namespace.is_some()
-                && !step.changes.is_empty()
+            if let Some((record, before)) =
+                self.record.as_mut().zip(before).filter(|_| !step.changes.is_empty())
             {
-                record.reopen();
+                record.reopen(hook, &before, &self.admitted.view);
             }
             // Every validator has its say, so that one try shows all that is wrong.
             let ends_here =
@@ -158,9 +172,17 @@ impl<'a> Pass<'a> {
         let subject = Subject { hook, namespace: &review.namespace, workload: &review.workload };
         let answer = active.call_fresh(subject, admission.time, admission.dry_run, |instance| {
             let answer = self.ask(hook, &active.reference.policy, instance, &review)?;
-            if let (Answer::Edited(Some(changed), _), Some(_)) = (&answer, &active.policy.namespace)
+            if let (Answer::Edited(Some(changed), lines), Some(_)) =
+                (&answer, &active.policy.namespace)
             {
-                self.check_platform_policies_hold(&changed.1)?;
+                let change = trust::TeamChange {
+                    hook,
+                    before: self.admitted,
+                    pod: &changed.0,
+                    view: &changed.1,
+                    lines: &lines.changes,
+                };
+                change.check(admission, &self.namespace_labels).map_err(Failure::bad_answer)?;
             }
             Ok(answer)
         });
@@ -224,7 +246,15 @@ impl<'a> Pass<'a> {
                         sizings
                             .iter_mut()
                             .for_each(|each| each.advice_only &= self.trial.is_none());
-                        size::apply(&mut pod, &now.view, sizings, &bounds)
+                        let is_blind = self.trial.is_none()
+                            && self.admission.surroundings.read(|now| now.usage.is_suspended);
+                        size::apply(&mut pod, &now.view, sizings, &bounds).map(|mut lines| {
+                            lines.advice.extend(
+                                is_blind
+                                    .then(|| "saw no usage history, as Prometheus is down".into()),
+                            );
+                            lines
+                        })
                     }
                 }
             }
@@ -256,21 +286,5 @@ impl<'a> Pass<'a> {
             .as_ref()
             .or(profile.as_ref())
             .map_or(Vec::new(), |profile| review::usage(profile, &self.admitted.view, oldest))
-    }
-
-    fn check_platform_policies_hold(&self, after: &PodView) -> Result<(), Failure> {
-        let all = self.admission.policies.iter().map(|each| &each.policy);
-        let moved = all.filter(|policy| policy.namespace.is_none()).find(|policy| {
-            let matches = |PodView { metadata, .. }: &PodView| {
-                policy.matches(metadata.namespace(), &self.namespace_labels, &metadata.labels)
-            };
-            matches(&self.admitted.view) != matches(after)
-        });
-        moved.map_or(Ok(()), |policy| {
-            Err(Failure::bad_answer(format!(
-                "its labels change whether policy {} applies",
-                policy.name
-            )))
-        })
     }
 }

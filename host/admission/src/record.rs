@@ -23,6 +23,8 @@ const MAX_STEPS_BYTES: usize = 16 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notes {
     Trusted,
+    /// They are kept, and nothing is left out on their word.
+    Unproven,
     /// Anyone can write an annotation, and none may skip a policy.
     Discarded,
 }
@@ -34,7 +36,12 @@ impl Notes {
             .map(|entry| &entry["fieldsV1"]["f:metadata"]["f:annotations"]);
         let is_forged =
             written.any(|keys| KEYS.iter().any(|key| keys.get(format!("f:{key}")).is_some()));
-        if is_forged { Self::Discarded } else { Self::Trusted }
+        match is_forged {
+            true => Self::Discarded,
+            // A requester can make it drop the whole list.
+            false if pod["metadata"]["managedFields"][0].is_null() => Self::Unproven,
+            false => Self::Trusted,
+        }
     }
 }
 
@@ -52,7 +59,7 @@ pub(crate) struct Record {
     asked: BTreeMap<String, Requirements>,
     /// Those of them that an earlier pass saw.
     settled: BTreeSet<String>,
-    /// Whether what an earlier pass did is left as others have changed it since.
+    /// Whether what an earlier pass injected is left as others have changed it since.
     stands: bool,
 }
 
@@ -63,27 +70,29 @@ impl Record {
         let mut taken: Labels =
             KEYS.iter().filter_map(|key| annotations.remove_entry(*key)).collect();
         remove(&mut admitted.pod);
-        taken.retain(|_, _| notes == Notes::Trusted);
+        taken.retain(|_, _| notes != Notes::Discarded);
         let asked: BTreeMap<String, Requirements> = taken
             .get(ASKED_ANNOTATION)
             .and_then(|json| serde_json::from_str(json).ok())
             .unwrap_or_default();
         Self {
             earlier: steps_on(&taken),
-            settled: asked.keys().cloned().collect(),
+            settled: asked.keys().filter(|_| notes == Notes::Trusted).cloned().collect(),
             asked,
-            stands: true,
+            stands: notes == Notes::Trusted,
         }
     }
 
     fn earlier_steps(&self, policy: &str, hook: Hook) -> impl Iterator<Item = &Step> {
-        let answered = self.earlier.iter().filter(|step| self.stands && step.failure.is_none());
+        let answered = self.earlier.iter().filter(|step| step.failure.is_none());
         answered.filter(move |step| *step.by.policy == *policy && step.hook == hook.name())
     }
 
     pub fn has_injected(&self, policy: &str, change: &str) -> bool {
-        self.earlier_steps(policy, Hook::Inject)
-            .any(|step| step.changes.iter().any(|line| line == change))
+        self.stands
+            && self
+                .earlier_steps(policy, Hook::Inject)
+                .any(|step| step.changes.iter().any(|line| line == change))
     }
 
     pub fn has_sized(&self, policy: &str, container: &str) -> bool {
@@ -91,8 +100,17 @@ impl Record {
     }
 
     /// After a team's change, the platform's policies have the last word again.
-    pub fn reopen(&mut self) {
-        self.stands = false;
+    pub fn reopen(&mut self, hook: Hook, before: &PodView, after: &PodView) {
+        self.stands &= hook != Hook::Inject;
+        let kept = |name: &String| {
+            let [old, new] = [before, after].map(|view| {
+                view.containers()
+                    .find(|(_, each)| each.name == *name)
+                    .map(|(_, each)| &each.resources)
+            });
+            old == new
+        };
+        self.settled.retain(kept);
     }
 
     pub fn note_asked(&mut self, view: &PodView) {
@@ -104,7 +122,8 @@ impl Record {
     pub fn write(self, admitted: &mut Admitted) {
         let mut steps = self.earlier;
         for step in &admitted.steps {
-            let is_news = !(step.changes.is_empty() && step.advice.is_empty());
+            let is_news =
+                !(steps.contains(step) || (step.changes.is_empty() && step.advice.is_empty()));
             let is_first = !steps.iter().any(|old| (&old.by, &old.hook) == (&step.by, &step.hook));
             // A second pass needs to know that a policy has sized the pod, even if it changed nothing.
             let matters = step.hook == Hook::Size.name() || step.failure.is_some();

@@ -1,12 +1,13 @@
 //! What admission knows besides the pod and the policies.
 
 use berth_engine::Inventory;
-use berth_objects::Limits;
 use berth_objects::usage::History;
+use berth_objects::{Limits, Tenants};
 
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
     pub inventory: &'a Inventory,
+    pub tenants: &'a Tenants,
     pub limits: &'a Limits,
     pub usage: &'a History,
 }

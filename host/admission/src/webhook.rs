@@ -6,7 +6,7 @@ use berth_objects::json::{given, items, text};
 use berth_objects::{DEFAULT_NAMESPACE, FieldError};
 use serde_json::{Value, json};
 
-use crate::{Admission, Admitted, Notes, Requester};
+use crate::{Admission, Admitted, Notes, Requester, tenancy};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 /// A kubelet creates only mirrors of static pods, which run whatever the API server says.
@@ -104,9 +104,17 @@ impl Review {
                 Phase::Mutate => admission.mutate(&mut admitted),
                 Phase::Validate => admission.validate(&mut admitted),
             }
-            if let Some(mut old) = self.old.filter(|_| admitted.refusal().is_some()) {
-                admission.validate(&mut old);
-                excuse(&mut admitted, &old);
+            let mut old = self.old;
+            if let Some(old) = old.as_mut().filter(|_| admitted.refusal().is_some()) {
+                admission.validate(old);
+                excuse(&mut admitted, old);
+            }
+            if self.phase == Phase::Validate {
+                tenancy::require_berth(
+                    &admission,
+                    &mut admitted,
+                    old.as_ref().map(|old| &old.view),
+                );
             }
             let patch = json_patch::diff(&before, &admitted.pod);
             if let Some(message) = admitted.refusal() {
@@ -126,7 +134,17 @@ impl Review {
 /// A pod that is older than a rule can still be changed in ways that make nothing worse.
 fn excuse(new: &mut Admitted, old: &Admitted) {
     for step in new.steps.iter_mut().filter(|step| step.failure.is_none()) {
-        if step.refusal.is_some() && old.steps.contains(step) {
+        let before = old
+            .steps
+            .iter()
+            .find(|each| each.by == step.by)
+            .and_then(|each| each.refusal.as_deref());
+        // A reason that was cut may hide a new fault.
+        let is_no_worse = |(now, before): (&str, &str)| {
+            now.len() < 1000
+                && now.split("; ").all(|fault| before.split("; ").any(|old| old == fault))
+        };
+        if step.refusal.as_deref().zip(before).is_some_and(is_no_worse) {
             step.warning = step.refusal.take();
         }
     }

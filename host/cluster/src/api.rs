@@ -121,6 +121,25 @@ impl Api {
         }
     }
 
+    /// Replaces `status`, if the object is still at this version. That it has moved on or gone is no error.
+    pub async fn replace_status(&self, path: &str, version: &Value, status: &Value) {
+        let patch = serde_json::json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let written = match self.patch(&format!("{path}/status"), "json", &patch).await {
+            // Not every version of Volcano's PodGroup has the subresource.
+            Err(error) if error.code() == Some(404) && path.contains("/podgroups/") => {
+                self.patch(path, "json", &patch).await
+            }
+            other => other,
+        };
+        if let Some(error) = written.err().filter(|error| !matches!(error.code(), Some(404 | 409)))
+        {
+            tracing::warn!("cannot write the status of {path}: {error}");
+        }
+    }
+
     /// `style` is `merge`, `strategic-merge` or `json`.
     pub async fn patch(&self, path: &str, style: &str, body: &Value) -> Result<Value, ApiError> {
         self.send_as(Method::PATCH, path, &format!("application/{style}-patch+json"), body).await

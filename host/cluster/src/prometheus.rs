@@ -105,7 +105,7 @@ impl Prometheus {
                 .body(Vec::new())
                 .map_err(io::Error::other)?;
             let (body, mut bytes) =
-                (self.client.request_stream(request).await.map_err(io::Error::other)?, Vec::new());
+                (self.client.request_stream(request).await.map_err(described)?, Vec::new());
             std::pin::pin!(body).take(MAX_ANSWER_BYTES).read_to_end(&mut bytes).await?;
             Ok::<Value, io::Error>(serde_json::from_slice(&bytes)?)
         };
@@ -116,6 +116,17 @@ impl Prometheus {
             Err(_) => Err(format!("no answer in {timeout:?}")),
         }
     }
+}
+
+fn described(error: kube::Error) -> io::Error {
+    io::Error::other(match error {
+        kube::Error::Api(status) => format!("status {}: {}", status.code, status.message.trim()),
+        other => {
+            std::iter::successors(Some(&other as &dyn std::error::Error), |each| each.source())
+                .last()
+                .map_or(String::new(), ToString::to_string)
+        }
+    })
 }
 
 /// Seconds, and a finite value.

@@ -5,11 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::neighbours::Neighbours;
+use crate::view::View;
 use crate::volumes::Volumes;
-use crate::{
-    Assignment, ClaimBinding, Effect, GpuSet, Inventory, Load, Node, NodeId, NodeState, Pod,
-    Removal,
-};
+use crate::{ClaimBinding, Effect, GpuSet, Load, Node, NodeId, NodeState, Pod, Removal};
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
@@ -26,6 +24,8 @@ pub(crate) enum Rule<'a> {
     Insufficient(&'a str),
     GpusNotManaged,
     NoGpuRoom,
+    OutsidePool,
+    Held,
     /// A rule about volumes or other pods, which events away from the node can change.
     Surroundings(&'static str),
 }
@@ -43,6 +43,8 @@ impl fmt::Display for Rule<'_> {
             Self::HostPort => "node(s) didn't have free ports for the requested pod ports",
             Self::TooManyPods => "Too many pods",
             Self::GpusNotManaged => "node(s) had no GPUs managed by berth",
+            Self::OutsidePool => "node(s) were outside the tenant's pool",
+            Self::Held => "node(s) were held for pods that came first",
             Self::NoGpuRoom => "node(s) had too few GPUs with enough room",
         })
     }
@@ -75,7 +77,7 @@ fn check_shape<'a>(pod: &Pod, node: &'a Node) -> Result<(), Rule<'a>> {
 }
 
 /// Applies the rules that depend on this node alone, and returns the devices with room.
-fn check<'a>(pod: &'a Pod, node: &'a Node, load: &Load) -> Result<GpuSet, Rule<'a>> {
+pub(crate) fn check<'a>(pod: &'a Pod, node: &'a Node, load: &Load) -> Result<GpuSet, Rule<'a>> {
     check_shape(pod, node)?;
     if pod.host_ports.iter().any(|port| load.host_ports.iter().any(|used| port.clashes(used))) {
         return Err(Rule::HostPort);
@@ -95,13 +97,6 @@ fn check<'a>(pod: &'a Pod, node: &'a Node, load: &Load) -> Result<GpuSet, Rule<'
     }
     let fitting = load.gpus_fitting(pod);
     if fitting.len() < pod.gpus.count { Err(Rule::NoGpuRoom) } else { Ok(fitting) }
-}
-
-/// The inventory as it would be with some more pods, such as a gang's earlier members.
-pub(crate) struct View<'a> {
-    pub inventory: &'a Inventory,
-    assumed: Vec<Assignment>,
-    loads: BTreeMap<NodeId, Load>,
 }
 
 /// The nodes that pass, in order of id, and what removed the others.
@@ -124,60 +119,6 @@ pub(crate) struct Rules<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(inventory: &'a Inventory, assumed: &[Assignment]) -> Self {
-        let mut view = Self { inventory, assumed: Vec::new(), loads: BTreeMap::new() };
-        assumed.iter().for_each(|assignment| view.assume(assignment));
-        view
-    }
-
-    pub fn assume(&mut self, assignment: &Assignment) {
-        if let Some(state) = self.inventory.get(assignment.node) {
-            self.loads.entry(assignment.node).or_insert_with(|| state.load.clone()).add(assignment);
-            self.assumed.push(assignment.clone());
-        }
-    }
-
-    pub fn load<'s>(&'s self, id: NodeId, state: &'s NodeState) -> &'s Load {
-        self.loads.get(&id).unwrap_or(&state.load)
-    }
-
-    pub fn pods_on(&self, id: NodeId) -> impl Iterator<Item = &Pod> {
-        let residents =
-            self.inventory.get(id).into_iter().flat_map(|state| state.residents.values());
-        residents
-            .chain(self.assumed.iter().filter(move |each| each.node == id))
-            .map(|each| &*each.pod)
-    }
-
-    pub fn pods(&self) -> impl Iterator<Item = (&Pod, &Node)> {
-        self.with_nodes(self.inventory.nodes().flat_map(|(_, state)| state.residents.values()))
-    }
-
-    /// At least those pods whose affinity bears on others.
-    pub fn pods_with_affinity(&self) -> impl Iterator<Item = (&Pod, &Node)> {
-        self.with_nodes(self.inventory.with_affinity())
-    }
-
-    fn with_nodes<'s>(
-        &'s self,
-        residents: impl Iterator<Item = &'s Assignment>,
-    ) -> impl Iterator<Item = (&'s Pod, &'s Node)> {
-        residents
-            .chain(&self.assumed)
-            .filter_map(|each| Some((&*each.pod, &self.inventory.get(each.node)?.node)))
-    }
-
-    /// The devices with room, if the pod passes the rules that depend on this node alone.
-    pub fn fit(&self, pod: &Pod, id: NodeId) -> Option<GpuSet> {
-        let state = self.inventory.get(id)?;
-        check(pod, &state.node, self.load(id, state)).ok()
-    }
-
-    /// The same, for exactly these devices.
-    pub fn fits_on(&self, pod: &Pod, id: NodeId, gpus: GpuSet) -> bool {
-        self.fit(pod, id).is_some_and(|fitting| gpus.is_subset(fitting))
-    }
-
     /// An error is a reason that no node could overcome.
     pub fn filter(&self, pod: &Pod) -> Result<Feasible, String> {
         let rules = Rules::new(self, pod)?;
@@ -229,13 +170,9 @@ impl<'a> View<'a> {
         state: &'p NodeState,
     ) -> Result<GpuSet, Rule<'p>> {
         let pod = without.pod;
-        let mut view = View::new(self.inventory, &self.assumed);
-        for nominee in nominees {
-            let load = view.load(id, state);
-            let gpus = load.fullest_gpus(nominee, load.gpus_fitting(nominee));
-            view.assume(&Assignment { pod: Arc::clone(nominee), node: id, gpus });
-        }
-        let gpus = check(pod, &state.node, view.load(id, state))?;
+        let mut view = self.clone();
+        nominees.iter().for_each(|nominee| _ = view.assume_anywhere_on(nominee, id));
+        let gpus = view.check(pod, id, &state.node, view.load(id, state))?;
         let mut rules = Rules::new(&view, pod)
             .map_err(|_| Rule::Surroundings("node(s) awaited a pod with the same claim"))?;
         // kube-scheduler looks at a nominee's anti-affinity only if it had such rules to check anyway.
@@ -258,7 +195,7 @@ impl<'a> Rules<'a> {
     }
 
     fn check(&self, id: NodeId, state: &'a NodeState) -> Result<GpuSet, Rule<'a>> {
-        let gpus = check(self.pod, &state.node, self.view.load(id, state))?;
+        let gpus = self.view.check(self.pod, id, &state.node, self.view.load(id, state))?;
         self.check_surroundings(id, &state.node).map(|_| gpus)
     }
 

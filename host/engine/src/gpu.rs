@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// The extended resource whose devices are told apart by index.
+pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
+
 pub const WHOLE_GPU_MILLI: u16 = 1000;
 
 /// The most devices of one node that are told apart.

@@ -8,8 +8,8 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use crate::{
-    GpuSet, HostPort, MAX_GPUS, Namespaces, Node, Pod, Resources, Storage, WHOLE_GPU_MILLI,
-    stable_hash, tolerates_and_matches,
+    GpuSet, HostPort, Ledger, MAX_GPUS, Namespaces, Node, Pod, Resources, Storage, Tenant,
+    Timestamp, WHOLE_GPU_MILLI, stable_hash, tolerates_and_matches,
 };
 
 /// Small, and reused after a removal.
@@ -37,7 +37,7 @@ pub struct Load {
 }
 
 impl Load {
-    fn of<'a>(node: &Node, residents: impl Iterator<Item = &'a Assignment>) -> Self {
+    pub(crate) fn of<'a>(node: &Node, residents: impl Iterator<Item = &'a Assignment>) -> Self {
         let idle = |index| if node.unhealthy_gpus.contains(index) { 0 } else { WHOLE_GPU_MILLI };
         let mut load = Self {
             requested: Resources::default(),
@@ -63,9 +63,23 @@ impl Load {
         devices.into_iter().take(pod.gpus.count as usize).collect()
     }
 
+    /// Counts a pod that may come. If it lacks devices, it waits for all of them.
+    pub(crate) fn promise(&mut self, pod: &Arc<Pod>, node: NodeId) -> Assignment {
+        let promised = Assignment {
+            pod: pod.clone(),
+            node,
+            gpus: self.fullest_gpus(pod, self.gpus_fitting(pod)),
+        };
+        self.add(&promised);
+        if promised.gpus.len() < pod.gpus.count {
+            self.gpu_free_milli.fill(0);
+        }
+        promised
+    }
+
     pub(crate) fn add(&mut self, Assignment { pod, gpus, .. }: &Assignment) {
         self.requested.add_all(&pod.requests);
-        if pod.workload.starts_with("DaemonSet/") {
+        if pod.is_daemon() {
             self.daemons.add_all(&pod.requests);
         }
         self.pods += 1;
@@ -100,13 +114,23 @@ impl NodeState {
     }
 }
 
+/// Where a pod is, and since when.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    node: NodeId,
+    pub since: Timestamp,
+    /// False while the back end is still binding it.
+    pub is_bound: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Inventory {
     seed: u64,
     slots: Vec<Option<NodeState>>,
     vacant: Vec<NodeId>,
     by_name: HashMap<String, NodeId>,
-    node_of_pod: HashMap<String, NodeId>,
+    standings: HashMap<String, Standing>,
+    ledger: Ledger,
     version: Version,
     /// Each slot's latest change only, so the log never outgrows the inventory.
     log: BTreeMap<Version, NodeId>,
@@ -136,6 +160,33 @@ impl Inventory {
 
     pub fn namespaces(&self) -> &Namespaces {
         &self.surroundings.namespaces
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Counts everything anew.
+    pub(crate) fn set_tenants(&mut self, tenants: Vec<Tenant>) {
+        let mut ledger = Ledger::new(tenants);
+        for (_, state) in self.nodes() {
+            ledger.replace_node(None, Some(&state.node));
+            state.residents.values().for_each(|each| ledger.add_pod(&each.pod));
+        }
+        self.ledger = ledger;
+        self.version += 1;
+    }
+
+    pub(crate) fn standing(&self, uid: &str) -> Option<Standing> {
+        self.standings.get(uid).copied()
+    }
+
+    pub(crate) fn confirm(&mut self, uid: &str) {
+        self.standings.get_mut(uid).into_iter().for_each(|standing| standing.is_bound = true);
+    }
+
+    pub(crate) fn residents(&self) -> impl Iterator<Item = &Assignment> {
+        self.nodes().flat_map(|(_, state)| state.residents.values())
     }
 
     pub fn storage(&self) -> &Storage {
@@ -175,9 +226,14 @@ impl Inventory {
     /// What the nodes that a pod may use would offer it with only their daemons on them, leaving
     /// out any that another beats in everything.
     pub fn largest_rooms(&self, pod: &Pod) -> Vec<Resources> {
+        let pool = &self.ledger.tenant_of(&pod.namespace).pool;
         let may_use = |node: &Node| match &pod.node_name {
             Some(name) => *name == node.name,
-            None => tolerates_and_matches(pod, node) && (!pod.gpus.managed || node.manages_gpus),
+            None => {
+                tolerates_and_matches(pod, node)
+                    && pool.matches(&node.labels)
+                    && (!pod.gpus.managed || node.manages_gpus)
+            }
         };
         let mut rooms: Vec<Resources> = Vec::new();
         for (_, NodeState { node, load, .. }) in self.nodes().filter(|(_, on)| may_use(&on.node)) {
@@ -214,6 +270,7 @@ impl Inventory {
         self.touch(id);
         self.by_name.insert(node.name.clone(), id);
         let slot = &mut self.slots[id as usize];
+        self.ledger.replace_node(slot.as_ref().map(|old| &old.node), Some(&node));
         let residents = slot.take().map(|old| old.residents).unwrap_or_default();
         *slot = Some(NodeState {
             load: Load::of(&node, residents.values()),
@@ -228,9 +285,11 @@ impl Inventory {
     /// Returns the pods that were on it.
     pub(crate) fn remove_node(&mut self, name: &str) -> Option<Vec<Assignment>> {
         let id = self.by_name.remove(name)?;
-        let residents = self.slots[id as usize].take()?.residents;
-        for uid in residents.keys() {
-            self.node_of_pod.remove(uid);
+        let NodeState { node, residents, .. } = self.slots[id as usize].take()?;
+        self.ledger.replace_node(Some(&node), None);
+        for (uid, resident) in &residents {
+            self.ledger.remove_pod(&resident.pod);
+            self.standings.remove(uid);
             self.with_affinity.remove(uid);
             self.surroundings.storage.planned.remove(uid);
         }
@@ -240,24 +299,26 @@ impl Inventory {
     }
 
     /// Counts a pod without asking whether it fits.
-    pub(crate) fn assign(&mut self, assignment: Assignment) {
+    pub(crate) fn assign(&mut self, assignment: Assignment, since: Timestamp, is_bound: bool) {
         let id = assignment.node;
         let Some(Some(state)) = self.slots.get_mut(id as usize) else { return };
         state.load.add(&assignment);
         if !assignment.pod.pod_affinity.is_empty() {
             self.with_affinity.insert(assignment.pod.uid.clone(), assignment.clone());
         }
-        self.node_of_pod.insert(assignment.pod.uid.clone(), id);
+        self.ledger.add_pod(&assignment.pod);
+        self.standings.insert(assignment.pod.uid.clone(), Standing { node: id, since, is_bound });
         state.residents.insert(assignment.pod.uid.clone(), assignment);
         self.touch(id);
     }
 
     pub(crate) fn release(&mut self, uid: &str) -> Option<Assignment> {
-        let id = self.node_of_pod.remove(uid)?;
+        let id = self.standings.remove(uid)?.node;
         let state = self.slots[id as usize].as_mut()?;
         self.with_affinity.remove(uid);
         self.surroundings.storage.planned.remove(uid);
-        let released = state.residents.remove(uid);
+        let released =
+            state.residents.remove(uid).inspect(|each| self.ledger.remove_pod(&each.pod));
         state.load = Load::of(&state.node, state.residents.values());
         self.touch(id);
         released

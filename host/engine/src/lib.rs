@@ -3,10 +3,13 @@
 //! Nothing here does I/O, reads a clock or waits for a plugin. [`Engine::next`] returns a
 //! [`Request`], and [`Engine::answer`] takes the opinions on it whenever they arrive.
 
+mod disruption;
 mod engine;
 mod explanation;
 mod filter;
+mod gang;
 mod gpu;
+mod holds;
 mod inventory;
 mod neighbours;
 mod node;
@@ -16,26 +19,37 @@ mod request;
 mod resources;
 mod score;
 mod selector;
+mod settings;
 mod storage;
+mod tenant;
+mod victims;
+mod view;
 mod volumes;
 
 use std::collections::BTreeMap;
 
-pub use engine::{Decision, Engine, Step};
+pub use disruption::{Cause, DisruptionBudget, DisruptionRule, Eviction, Share};
+pub use engine::{Decision, Engine, Step, TenantReport};
 pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, ScorePart};
 pub use filter::tolerates_and_matches;
-pub use gpu::{GpuDemand, GpuSet, MAX_GPUS, WHOLE_GPU_MILLI};
+pub use gang::Membership;
+pub use gpu::{GPU_RESOURCE, GpuDemand, GpuSet, MAX_GPUS, WHOLE_GPU_MILLI};
 pub use inventory::{Assignment, Inventory, Load, NodeId, NodeState, Version};
 pub use neighbours::{PodAffinity, PodTerm, Spread};
 pub use node::{Effect, Node, Taint};
 pub use pod::{HostPort, Pod, Toleration};
-pub use request::{BadRanking, CheckedRanking, Opinion, Ranking, Refusal, Request, Verdict};
+pub use request::{
+    BadRanking, CheckedRanking, GangMember, GangOpinion, GangRequest, GangVerdict, Opinion,
+    Ranking, Refusal, Request, Verdict,
+};
 pub use resources::Resources;
 pub use selector::{Namespaces, NodeAffinity, NodeTerm, Operator, Requirement, Selector};
+pub use settings::{Preemption, Settings};
 pub use storage::{
     Attachment, Capacity, Claim, ClaimBinding, ClaimRef, Disk, Storage, StorageClass, Traits,
     Volume,
 };
+pub use tenant::{Amounts, DEFAULT_TENANT, Ledger, Tenant};
 
 /// Milliseconds since the Unix epoch.
 pub type Timestamp = u64;

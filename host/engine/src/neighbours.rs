@@ -4,7 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::filter::{Rule, View};
+use crate::filter::Rule;
+use crate::view::View;
 use crate::{Effect, Namespaces, Node, Pod, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,6 +63,14 @@ impl PodTerm {
             && (self.namespaces.contains(&pod.namespace)
                 || self.namespace_selector.as_ref().is_some_and(by_labels))
     }
+}
+
+/// Whether either's required anti-affinity keeps the two off one node.
+pub(crate) fn repel(pod: &Pod, other: &Pod, namespaces: &Namespaces) -> bool {
+    let shuns = |one: &Pod, two: &Pod| {
+        one.pod_affinity.forbidden.iter().any(|term| term.matches(two, namespaces))
+    };
+    shuns(pod, other) || shuns(other, pod)
 }
 
 /// Whether the coming of `other`, or its going, can change where these rules let `pod` go.

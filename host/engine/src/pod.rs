@@ -1,7 +1,8 @@
 //! An admitted pod, reduced to what scheduling needs.
 
 use crate::{
-    ClaimRef, Disk, Effect, GpuDemand, Labels, NodeAffinity, PodAffinity, Resources, Spread, Taint,
+    ClaimRef, Disk, Effect, GpuDemand, Labels, Membership, NodeAffinity, PodAffinity, Resources,
+    Spread, Taint, Timestamp,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,10 +12,15 @@ pub struct Pod {
     pub name: String,
     /// `Kind/name` of what owns it.
     pub workload: String,
-    pub tenant: String,
+    pub created_at: Timestamp,
+    pub gang: Option<Membership>,
     pub labels: Labels,
     pub annotations: Labels,
     pub priority: i32,
+    /// `preemptionPolicy: Never`.
+    pub never_preempts: bool,
+    /// Another scheduler's.
+    pub is_foreign: bool,
     pub requests: Resources,
     pub gpus: GpuDemand,
     /// A node that the pod names itself. Only the kubelet's own rules then apply.
@@ -28,11 +34,48 @@ pub struct Pod {
     pub disks: Vec<Disk>,
     /// Being deleted. It keeps its room, and no longer counts in a spread.
     pub terminating: bool,
+    /// When its grace period ends, if it is terminating.
+    pub leaves_by: Timestamp,
+    /// For a pod that was found running.
+    pub bound_at: Timestamp,
     /// Why the pod may not be scheduled as it stands.
     pub held: Option<String>,
 }
 
 impl Pod {
+    /// Whether it belongs to its node, as a DaemonSet's pod or a static one does.
+    pub(crate) fn is_daemon(&self) -> bool {
+        self.is_owned_by(&["DaemonSet", "Node"])
+    }
+
+    /// Whether it is no use waiting for it to end.
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.is_daemon() || self.is_owned_by(&["Deployment", "ReplicaSet", "StatefulSet"])
+    }
+
+    fn is_owned_by(&self, kinds: &[&str]) -> bool {
+        self.workload.split_once('/').is_some_and(|(kind, _)| kinds.contains(&kind))
+    }
+
+    /// Whether the rules that depend on a node alone treat the two alike.
+    pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
+        (
+            &self.requests,
+            self.gpus,
+            &self.affinity,
+            &self.tolerations,
+            &self.host_ports,
+            &self.node_name,
+        ) == (
+            &other.requests,
+            other.gpus,
+            &other.affinity,
+            &other.tolerations,
+            &other.host_ports,
+            &other.node_name,
+        )
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerates_parts(&taint.key, &taint.value, taint.effect)
     }

@@ -2,34 +2,79 @@
 
 use std::sync::Arc;
 
+use crate::engine::Attempt;
 use crate::filter::Feasible;
-use crate::queue::{Group, Ticket};
-use crate::{Assignment, Explanation, GpuSet, NodeId, Pod, PolicyRef, Timestamp, Version};
+use crate::{Assignment, GpuSet, NodeId, Pod, PolicyRef, Timestamp, Version};
 
 /// Asks for opinions on one pod. Its group is in flight until [`crate::Engine::answer`] has it.
 #[derive(Debug)]
 pub struct Request {
     pub(crate) attempt: Attempt,
     pub(crate) feasible: Feasible,
+    /// Pods that would make way: on each candidate, those that this pod needs gone.
+    pub removed: Vec<Assignment>,
     /// The inventory that the candidates come from.
     pub(crate) version: Version,
     pub(crate) node_count: usize,
 }
 
-/// One try at placing a group, member by member. Nothing is reserved until the last has a node.
+/// Asks for a node for each member of a gang. [`crate::Engine::answer_gang`] takes the answer.
 #[derive(Debug)]
-pub(crate) struct Attempt {
-    pub ticket: Ticket,
-    pub group: Group,
-    pub began: Version,
-    pub policy_changes: u64,
-    pub assumed: Vec<Assignment>,
-    pub explanations: Vec<Explanation>,
+pub struct GangRequest {
+    pub(crate) attempt: Attempt,
+    pub members: Vec<GangMember>,
+    /// The members that already have a node.
+    pub placed: Vec<Assignment>,
+    pub removed: Vec<Assignment>,
+    /// The pods that room is held for.
+    pub added: Vec<Assignment>,
 }
 
-impl Attempt {
-    pub fn pod(&self) -> &Arc<Pod> {
-        &self.group[self.assumed.len()]
+#[derive(Debug)]
+pub struct GangMember {
+    pub pod: Arc<Pod>,
+    /// In order of id, and never empty.
+    pub candidates: Arc<[NodeId]>,
+    /// Whether it cannot share a node with another such member.
+    pub stays_apart: bool,
+}
+
+#[derive(Debug)]
+pub struct GangOpinion {
+    pub by: PolicyRef,
+    /// Whether the gang may go ahead without this policy.
+    pub is_optional: bool,
+    pub verdict: GangVerdict,
+}
+
+#[derive(Debug)]
+pub enum GangVerdict {
+    /// One for each member, which [`GangRequest::check`] has passed.
+    Nodes(Vec<NodeId>),
+    Refused {
+        reason: String,
+        retry_at: Option<Timestamp>,
+    },
+    Failed {
+        cause: String,
+        retry_at: Option<Timestamp>,
+    },
+}
+
+impl GangRequest {
+    pub fn check(&self, nodes: Vec<NodeId>) -> Result<GangVerdict, BadRanking> {
+        if nodes.len() != self.members.len() {
+            return Err(BadRanking::Members { given: nodes.len(), members: self.members.len() });
+        }
+        match self
+            .members
+            .iter()
+            .zip(&nodes)
+            .find(|(member, node)| member.candidates.binary_search(node).is_err())
+        {
+            Some((_, node)) => Err(BadRanking::Node(*node)),
+            None => Ok(GangVerdict::Nodes(nodes)),
+        }
     }
 }
 
@@ -76,6 +121,8 @@ pub struct CheckedRanking(pub(crate) Ranking);
 pub enum BadRanking {
     #[error("{given} {what} for {candidates} candidates")]
     Length { what: &'static str, given: usize, candidates: usize },
+    #[error("{given} nodes for {members} members")]
+    Members { given: usize, members: usize },
     #[error("the score {0} is not from 0 to 100")]
     Score(f64),
     #[error("node {0} was not offered")]
@@ -90,7 +137,7 @@ impl Request {
     }
 
     pub fn group_size(&self) -> usize {
-        self.attempt.group.len()
+        self.attempt.group.pods.len()
     }
 
     /// In order of id, and never empty.

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::filter::View;
 use crate::neighbours;
+use crate::view::View;
 use crate::{
-    Assignment, Consulted, Effect, Explanation, Load, NodeScore, NodeState, Opinion, Ranking,
-    Removal, Request, ScorePart, Timestamp, Verdict,
+    Assignment, Consulted, Effect, Explanation, Load, NodeId, NodeScore, NodeState, Opinion,
+    Ranking, Removal, Request, ScorePart, Timestamp, Verdict,
 };
 
 /// kube-scheduler's default weights.
@@ -30,6 +30,8 @@ pub(crate) enum Choice {
     },
     /// The candidates that were left changed while the policies were being asked.
     Stale,
+    /// Policies turned down these candidates, and with them all that `narrow` would have left.
+    Unsuitable(Vec<NodeId>),
 }
 
 struct Column<'a> {
@@ -38,10 +40,12 @@ struct Column<'a> {
     scores: Cow<'a, [f64]>,
 }
 
+/// `narrow` may close more of the candidates that the policies have left open.
 pub(crate) fn choose(
     view: &View,
     request: &Request,
     opinions: &[Opinion],
+    narrow: impl FnOnce(&mut [bool]),
 ) -> (Choice, Explanation) {
     let mut explanation = Explanation {
         nodes: request.node_count,
@@ -71,6 +75,13 @@ pub(crate) fn choose(
         let retry_at = refusals.filter_map(|refusal| refusal.retry_at).min();
         explanation.lacks_a_node = retry_at.is_none();
         return (Choice::Refused { retry_at }, explanation);
+    }
+    let refused = Vec::from_iter(
+        request.candidates().iter().zip(&open).filter(|(_, open)| !**open).map(|(id, _)| *id),
+    );
+    narrow(&mut open);
+    if !open.contains(&true) {
+        return (Choice::Unsuitable(refused), explanation);
     }
     // Among equal weights the first policy chooses the devices.
     let chosen_gpus = |at: usize| {

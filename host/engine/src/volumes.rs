@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::filter::{Rule, View};
+use crate::filter::Rule;
+use crate::view::View;
 use crate::{Attachment, Claim, ClaimBinding, Node, NodeId, Pod, Storage, StorageClass, Volume};
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
@@ -91,9 +92,7 @@ impl<'a> Volumes<'a> {
                     None => return fail("is bound to a volume that does not exist"),
                 },
                 (None, Some(_)) if volumes.waiting.iter().any(|earlier| earlier.key == key) => {}
-                (None, Some(class)) => {
-                    volumes.waiting.push(Waiting::new(storage, key, claim, class))
-                }
+                (None, Some(class)) => volumes.waiting.push(Waiting::new(view, key, claim, class)),
                 _ => return fail("is not bound yet"),
             }
         }
@@ -156,8 +155,9 @@ impl<'a> Volumes<'a> {
 }
 
 impl<'a> Waiting<'a> {
-    fn new(storage: &'a Storage, key: &'a str, claim: &'a Claim, class: &'a StorageClass) -> Self {
-        let planned = || storage.planned.values().flatten();
+    fn new(view: &'a View<'a>, key: &'a str, claim: &'a Claim, class: &'a StorageClass) -> Self {
+        let storage = view.inventory.storage();
+        let planned = || storage.planned.values().flatten().chain(&view.planned);
         let provisioning = planned().find(|plan| plan.claim == key && plan.volume.is_none());
         let selected_node = claim
             .selected_node

@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::policy::MAX_WEIGHT;
+use crate::tenant::HOOKS;
 use crate::usage::{MAX_CONTAINERS, MAX_RUNS};
 use crate::{API_VERSION, Kind};
 
 pub fn crds() -> Vec<Value> {
-    vec![policy(Kind::ClusterPolicy), policy(Kind::Policy), usage_profile()]
+    vec![policy(Kind::ClusterPolicy), policy(Kind::Policy), usage_profile(), tenant()]
 }
 
 fn object(properties: Value, required: &[&str]) -> Value {
@@ -74,7 +75,6 @@ fn spec() -> Value {
 
 fn status() -> Value {
     let (text, count) = (json!({"type": "string"}), json!({"type": "integer"}));
-    let condition = json!({"type": text, "status": text, "reason": text, "message": text, "lastTransitionTime": text});
     let properties = json!({
         "observedGeneration": count,
         "activeSha256": described("The plugin that serves.", text.clone()),
@@ -82,7 +82,7 @@ fn status() -> Value {
         "hooks": {"type": "array", "items": text},
         "failures": count,
         "lastFailure": text,
-        "conditions": {"type": "array", "items": object(condition, &["type", "status"])},
+        "conditions": conditions(),
     });
     object(properties, &[])
 }
@@ -142,6 +142,52 @@ fn usage_profile() -> Value {
     // berth writes the runs and the advice in one call.
     crd["spec"]["versions"][0]["subresources"] = json!({});
     crd
+}
+
+fn tenant() -> Value {
+    let (text, count) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 0}));
+    let policies = json!({
+        "hooks": {"type": "array", "items": {"type": "string", "enum": HOOKS}, "description": "All by default."},
+        "sources": {"type": "array", "items": text, "description": "bundled, pushed, a bundled plugin's name, or sha256:HEX."},
+        "maxCount": count,
+        "maxWeight": {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT as u64},
+        "memory": described("For each instance.", quantity()),
+        "fuel": described("For each call.", count.clone()),
+        "cpu": described("For all calls together; 100m by default.", quantity()),
+    });
+    let namespace =
+        json!({"type": "string", "maxLength": 63, "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"});
+    let spec = json!({
+        "namespaces": {"type": "array", "items": namespace},
+        "nodeSelector": described("The nodes that it may use.", map_of(text.clone())),
+        "guaranteed": described("What it can take back from borrowers.", map_of(quantity())),
+        "limit": map_of(quantity()),
+        "weight": {"type": "number", "minimum": 0, "exclusiveMinimum": true, "maximum": MAX_WEIGHT as u64},
+        "requireBerth": {"type": "boolean", "description": "Refuse pods that would go round berth."},
+        "policies": described("What the Policy objects in its namespaces may do.", object(policies, &[])),
+    });
+    let status = json!({
+        "observedGeneration": count,
+        "used": map_of(text.clone()),
+        "borrowed": described("Its use beyond the guarantee.", map_of(text.clone())),
+        "waiting": described("What its queued pods ask for.", map_of(text)),
+        "sharePercent": described("Its greatest part of any of the cluster's resources.", count),
+        "conditions": conditions(),
+    });
+    let columns = [
+        ("Ready", "string", ".status.conditions[0].status"),
+        ("Share", "integer", ".status.sharePercent"),
+        ("Pods", "string", ".status.used.pods"),
+        ("Waiting", "string", ".status.waiting.pods"),
+        ("Age", "date", ".metadata.creationTimestamp"),
+    ];
+    crd(Kind::Tenant, object(spec, &[]), object(status, &[]), &columns)
+}
+
+fn conditions() -> Value {
+    let text = json!({"type": "string"});
+    let condition = json!({"type": text, "status": text, "reason": text, "message": text, "lastTransitionTime": text});
+    json!({"type": "array", "items": object(condition, &["type", "status"])})
 }
 
 fn crd(kind: Kind, spec: Value, status: Value, columns: &[(&str, &str, &str)]) -> Value {

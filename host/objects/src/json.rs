@@ -14,3 +14,10 @@ pub fn given(json: &Value) -> Option<String> {
 pub fn items(json: &Value) -> impl Iterator<Item = &Value> + Clone {
     json.as_array().into_iter().flatten()
 }
+
+/// Milliseconds since 1970, or 0.
+pub fn time(json: &Value) -> berth_engine::Timestamp {
+    json.as_str()
+        .and_then(|text| text.parse::<jiff::Timestamp>().ok())
+        .map_or(0, |at| at.as_millisecond().max(0) as u64)
+}

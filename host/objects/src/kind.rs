@@ -10,6 +10,8 @@ use crate::{API_VERSION, FieldError};
 pub enum Kind {
     Namespace,
     PriorityClass,
+    Tenant,
+    DisruptionBudget,
     ClusterPolicy,
     Policy,
     LimitRange,
@@ -25,9 +27,11 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 14] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 16] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
+    (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
+    (Kind::DisruptionBudget, "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", "pdb"),
     (Kind::ClusterPolicy, "ClusterPolicy", API_VERSION, "clusterpolicies", "cpol"),
     (Kind::Policy, "Policy", API_VERSION, "policies", "pol"),
     (Kind::LimitRange, "LimitRange", "v1", "limitranges", "limits"),
@@ -56,7 +60,10 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Namespace | Self::PriorityClass | Self::ClusterPolicy | Self::Node)
+        !matches!(
+            self,
+            Self::Namespace | Self::PriorityClass | Self::Tenant | Self::ClusterPolicy | Self::Node
+        )
     }
 
     /// From a word on the command line or in a route: singular, plural or short, in any case.
@@ -98,8 +105,7 @@ impl Kind {
             }
         }
         // A guard that is skipped for a slip of the pen would let everything through.
-        let is_planned =
-            api_version == API_VERSION && ["Tenant", "Task", "PrivacyBudget"].contains(&name);
+        let is_planned = api_version == API_VERSION && ["Task", "PrivacyBudget"].contains(&name);
         if api_version.starts_with("berth") && !is_planned {
             let problem = format!(
                 "berth has no {name} in {api_version}; `berth crds` lists its kinds, which are in {API_VERSION}"

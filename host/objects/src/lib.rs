@@ -3,6 +3,7 @@
 //! Objects stay JSON, so that fields berth does not know survive. The types here are views of the
 //! fields that it reads.
 
+mod budget;
 mod crd;
 mod decode;
 pub mod files;
@@ -12,28 +13,32 @@ mod limits;
 mod meta;
 mod node;
 mod pod;
+mod pod_group;
 mod policy;
 mod priority;
 pub mod storage;
+mod tenant;
 pub mod usage;
 mod workload;
 
-pub use berth_engine::Namespaces;
+pub use berth_engine::{GPU_RESOURCE, Namespaces};
+pub use budget::disruption_budget;
 pub use crd::crds;
 pub use decode::{FieldError, check_depth, decode};
 pub use kind::Kind;
 pub use limits::{Limits, NamespaceLimits, Range};
 pub use meta::{LabelSelector, Metadata, check_label, check_name};
-pub use node::{
-    GPU_MODEL_LABEL, GPU_RESOURCE, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node,
-};
+pub use node::{GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node};
 pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
-    ContainerRole, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, LivePod,
-    PodView, Qos, Quantities, Requirements, RestartPolicy,
+    ContainerRole, EXPLANATION_ANNOTATION, GANG_ANNOTATION, GANG_SIZE_ANNOTATION,
+    GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, LivePod, PodView, Qos, Quantities, Requirements,
+    RestartPolicy, membership,
 };
+pub use pod_group::{PodGroup, PodGroupApi};
 pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec, ValidationAction};
 pub use priority::{PriorityClass, PriorityClasses};
+pub use tenant::{PluginRules, Tenant, Tenants, amounts_of, tenant_status};
 pub use workload::{Replicas, Workload};
 
 /// The group and version of berth's own resources.

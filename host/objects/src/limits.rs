@@ -6,6 +6,7 @@ use berth_quantity::Quantity;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::json::items;
 use crate::{FieldError, Kind, Quantities, decode};
 
 /// By `namespace/name`, for each of the two kinds.
@@ -21,6 +22,8 @@ pub struct NamespaceLimits {
     pub pod: Range,
     /// What a quota counts, such as `limits.cpu`. Every container must then set it.
     counted: BTreeSet<String>,
+    /// Whether a quota would start to make demands of a BestEffort pod that was given amounts.
+    pub counts_all_but_best_effort: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -91,6 +94,13 @@ impl NamespaceLimits {
             |name: String| if name.contains('.') { name } else { format!("requests.{name}") };
         let mut all =
             Self { counted: hard.into_keys().map(full_name).collect(), ..Self::default() };
+        let named = items(&object["spec"]["scopeSelector"]["matchExpressions"])
+            .map(|each| &each["scopeName"]);
+        all.counts_all_but_best_effort =
+            items(&object["spec"]["scopes"]).chain(named).any(|scope| scope == "NotBestEffort")
+                && ["requests", "limits"]
+                    .iter()
+                    .any(|side| all.requires(side, "cpu") || all.requires(side, "memory"));
         for range in &limits {
             match range.applies_to.as_str() {
                 "Container" => all.container.narrow(range),
@@ -121,6 +131,7 @@ impl Limits {
         {
             all.container.narrow(&each.container);
             all.pod.narrow(&each.pod);
+            all.counts_all_but_best_effort |= each.counts_all_but_best_effort;
             all.counted.extend(each.counted.iter().cloned());
         }
         all

@@ -23,6 +23,7 @@ pub struct Metadata {
 struct Owner {
     kind: String,
     name: String,
+    uid: String,
     controller: bool,
 }
 
@@ -52,6 +53,11 @@ impl Metadata {
     /// The name, or the prefix that it will be made from.
     pub fn name_or_prefix(&self) -> &str {
         if self.name.is_empty() { &self.generate_name } else { &self.name }
+    }
+
+    /// Empty without one.
+    pub(crate) fn controller_uid(&self) -> &str {
+        self.owner_references.iter().find(|owner| owner.controller).map_or("", |owner| &owner.uid)
     }
 
     /// `Kind/name` of what owns a pod. It stays the same across a Deployment's ReplicaSets, a

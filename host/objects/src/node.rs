@@ -1,6 +1,6 @@
 //! Node objects.
 
-use berth_engine::{Effect, GpuSet, Labels, MAX_GPUS, Node, Taint};
+use berth_engine::{Effect, GPU_RESOURCE, GpuSet, Labels, MAX_GPUS, Node, Taint};
 use berth_quantity::Quantity;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,8 +8,6 @@ use serde_json::{Value, json};
 use crate::pod::check_resource_names;
 use crate::{FieldError, Metadata, Quantities, decode};
 
-/// The extended resource whose devices are told apart by index.
-pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 pub const GPU_MODEL_LABEL: &str = "nvidia.com/gpu.product";
 /// How many GPUs berth hands out on this node, whole or in shares.
 pub const MANAGED_GPUS_LABEL: &str = "berth.dev/managed-gpus";

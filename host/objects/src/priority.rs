@@ -6,33 +6,47 @@ use serde::Deserialize;
 
 use crate::{FieldError, PodView};
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PriorityClass {
     pub value: i32,
     #[serde(default)]
     global_default: bool,
+    #[serde(default)]
+    preemption_policy: String,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct PriorityClasses(pub BTreeMap<String, PriorityClass>);
 
 impl PriorityClasses {
-    pub fn priority_of(&self, pod: &PodView) -> Result<i32, FieldError> {
-        if let Some(priority) = pod.spec.priority {
-            return Ok(priority);
-        }
-        let defaults = self.0.values().filter(|class| class.global_default);
+    fn class_of(&self, pod: &PodView) -> Option<&PriorityClass> {
         match pod.spec.priority_class_name.as_str() {
-            "" => Ok(defaults.map(|class| class.value).min().unwrap_or(0)),
-            "system-cluster-critical" => Ok(2_000_000_000),
-            "system-node-critical" => Ok(2_000_001_000),
-            name => self.0.get(name).map(|class| class.value).ok_or_else(|| {
-                FieldError::new(
-                    "spec.priorityClassName",
-                    format!("there is no PriorityClass {name:?}"),
-                )
-            }),
+            "" => {
+                self.0.values().filter(|class| class.global_default).min_by_key(|class| class.value)
+            }
+            name => self.0.get(name),
         }
+    }
+
+    pub fn priority_of(&self, pod: &PodView) -> Result<i32, FieldError> {
+        match (
+            pod.spec.priority.or(self.class_of(pod).map(|class| class.value)),
+            pod.spec.priority_class_name.as_str(),
+        ) {
+            (Some(priority), _) => Ok(priority),
+            (None, "") => Ok(0),
+            (None, "system-cluster-critical") => Ok(2_000_000_000),
+            (None, "system-node-critical") => Ok(2_000_001_000),
+            (None, name) => Err(FieldError::new(
+                "spec.priorityClassName",
+                format!("there is no PriorityClass {name:?}"),
+            )),
+        }
+    }
+
+    pub fn never_preempts(&self, pod: &PodView) -> bool {
+        let of_class = self.class_of(pod).map(|class| &class.preemption_policy);
+        of_class.into_iter().chain([&pod.spec.preemption_policy]).any(|policy| policy == "Never")
     }
 }

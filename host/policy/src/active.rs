@@ -1,15 +1,20 @@
 //! One policy with its plugin, and the rules that every call to it follows.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_engine::{PolicyRef, Timestamp};
 use berth_objects::Policy;
 use berth_sandbox::wit::lifecycle::Needs;
-use berth_sandbox::{Failure, Hook, Instance, Plugin};
+use berth_sandbox::{Failure, Hook, Instance, Limits, Plugin};
 use parking_lot::Mutex;
 
 use crate::backoff::Backoff;
+use crate::grant::{Grant, Pace, thread_time};
 use crate::mirror::Warm;
+
+/// An admission call waits this long at most for its team's CPU time.
+pub(crate) const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// Never changes once it is built: a swap replaces it whole.
 pub struct ActivePolicy {
@@ -17,6 +22,10 @@ pub struct ActivePolicy {
     pub reference: PolicyRef,
     /// Why there is no plugin, if there is none. Every call then fails.
     pub(crate) loaded: Result<Loaded, Unloaded>,
+    /// For a team's policy, once it is past loading.
+    pub grant: Option<Grant>,
+    /// `None` where time is not real, too.
+    pub(crate) pace: Option<Arc<Pace>>,
     backoff: Mutex<Backoff>,
     failures: Mutex<Failures>,
 }
@@ -24,6 +33,7 @@ pub struct ActivePolicy {
 pub(crate) struct Loaded {
     pub plugin: Arc<Plugin>,
     pub settings: String,
+    pub limits: Limits,
     pub needs: Needs,
     /// Empty while a call has the instance, and after a failure.
     pub warm: Mutex<Option<Warm>>,
@@ -40,7 +50,7 @@ pub(crate) enum Unloaded {
 
 impl Loaded {
     pub fn fresh_instance(&self) -> Result<Instance, Failure> {
-        Instance::new(&self.plugin, &self.settings)
+        Instance::new(&self.plugin, &self.settings, &self.limits)
     }
 }
 
@@ -71,7 +81,45 @@ impl ActivePolicy {
     pub(crate) fn new(policy: Policy, loaded: Result<Loaded, Unloaded>) -> Self {
         let sha256 = loaded.as_ref().map_or("".into(), |loaded| loaded.plugin.sha256().clone());
         let reference = PolicyRef { policy: policy.id().into(), sha256 };
-        Self { policy, reference, loaded, backoff: Mutex::default(), failures: Mutex::default() }
+        Self {
+            policy,
+            reference,
+            loaded,
+            grant: None,
+            pace: None,
+            backoff: Mutex::default(),
+            failures: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn granted(self, grant: Option<Grant>, pace: Option<Arc<Pace>>) -> Self {
+        Self { grant, pace, ..self }
+    }
+
+    pub(crate) fn weight(&self) -> f64 {
+        self.grant
+            .iter()
+            .map(|grant| grant.rules.max_weight)
+            .fold(self.policy.spec.weight, f64::min)
+    }
+
+    /// How long its team must wait before the next call.
+    pub(crate) fn rest(&self) -> Duration {
+        self.pace
+            .as_ref()
+            .zip(self.grant.as_ref())
+            .map_or(Duration::ZERO, |(pace, grant)| pace.rest(grant))
+    }
+
+    pub(crate) fn charge(&self, time: Duration) {
+        self.pace.iter().zip(&self.grant).for_each(|(pace, grant)| pace.charge(grant, time));
+    }
+
+    pub(crate) fn charging<T>(&self, work: impl FnOnce() -> T) -> T {
+        let began = self.pace.as_ref().map(|_| thread_time());
+        let result = work();
+        began.into_iter().for_each(|began| self.charge(thread_time().saturating_sub(began)));
+        result
     }
 
     /// Stands in for a policy until it has loaded, so that it is not silently skipped.
@@ -92,7 +140,7 @@ impl ActivePolicy {
         match &self.loaded {
             Ok(loaded) => loaded.plugin.has(hook),
             Err(Unloaded::Broken(_, Some(hooks))) => hooks.contains(&hook),
-            Err(_) => hook != Hook::Observe,
+            Err(_) => hook < Hook::PlaceGroup,
         }
     }
 
@@ -110,7 +158,17 @@ impl ActivePolicy {
         call: impl FnOnce(&mut Instance) -> Result<T, Failure>,
     ) -> Result<T, Unanswered> {
         let loaded = self.ready(subject, now)?;
-        let result = loaded.fresh_instance().and_then(|mut fresh| call(&mut fresh));
+        match self.rest() {
+            rest if rest <= LONGEST_REST => std::thread::sleep(rest),
+            _ => {
+                return Err(Unanswered {
+                    cause: "its tenant's plugins have used up their CPU time".into(),
+                    retry_at: None,
+                });
+            }
+        }
+        let result =
+            self.charging(|| loaded.fresh_instance().and_then(|mut fresh| call(&mut fresh)));
         if dry_run {
             return result
                 .map_err(|failure| Unanswered { cause: failure.to_string(), retry_at: None });

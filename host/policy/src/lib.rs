@@ -5,6 +5,8 @@
 
 mod active;
 mod backoff;
+mod consult;
+mod grant;
 mod loader;
 mod mirror;
 mod scheduler;
@@ -14,9 +16,11 @@ mod to_wit;
 mod unlocked;
 
 pub use active::{ActivePolicy, Failures, Subject, Unanswered};
+pub use consult::{Answered, Consultation};
+pub use grant::{Grant, Granter};
 pub use loader::{Loader, PolicyError};
 pub use mirror::Mirrored;
-pub use scheduler::{Answered, Consultation, Notice, Outcome, Scheduler, Turn};
+pub use scheduler::{Outcome, Scheduler, Turn};
 pub use set::PolicySet;
 pub use swap::{Fallbacks, NotReady, status};
 pub use unlocked::{Work, now, work};

@@ -1,21 +1,24 @@
 //! Finds a policy's plugin, compiles it and checks its settings.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use berth_objects::{PluginRef, Policy};
-use berth_sandbox::{Failure, Hook, Instance, LoadError, Plugin, PluginStore, Sandbox, sha256_hex};
+use berth_sandbox::{Failure, Instance, LoadError, Plugin, PluginStore, Sandbox, sha256_hex};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::ActivePolicy;
 use crate::active::Loaded;
+use crate::grant::{Grant, Pace};
 use crate::mirror::Warm;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
     #[error("there is no bundled plugin {0:?}; there are {names}", names = bundled_names())]
     UnknownBundled(String),
+    #[error("{0}")]
+    NotAllowed(String),
     #[error(transparent)]
     Load(#[from] LoadError),
     #[error(transparent)]
@@ -34,6 +37,7 @@ impl PolicyError {
             Self::Load(LoadError::WrongBytes { .. }) => "HashMismatch",
             Self::Load(LoadError::UnknownContract(_)) => "UnknownContract",
             Self::Start(Failure::Settings(_)) => "InvalidSettings",
+            Self::NotAllowed(_) => "NotAllowed",
             Self::Load(_) => "InvalidPlugin",
             Self::Start(_) => "PluginFailed",
         }
@@ -45,11 +49,32 @@ pub struct Loader {
     store: Option<PluginStore>,
     /// Plugins that were given as files, by hash.
     given: HashMap<String, Vec<u8>>,
+    /// By team. `None` where time is not real.
+    paces: Option<Mutex<HashMap<String, Weak<Pace>>>>,
 }
 
 impl Loader {
     pub fn new(sandbox: Sandbox, store: Option<PluginStore>) -> Self {
-        Self { sandbox, store, given: HashMap::new() }
+        Self { sandbox, store, given: HashMap::new(), paces: None }
+    }
+
+    /// For a daemon: it holds each team's plugins to their share of a core.
+    pub fn pacing_teams(self) -> Self {
+        Self { paces: Some(Mutex::default()), ..self }
+    }
+
+    pub(crate) fn with_grant(&self, active: ActivePolicy, grant: Option<&Grant>) -> ActivePolicy {
+        let pace = self.paces.as_ref().zip(grant).map(|(paces, grant)| {
+            let mut paces = paces.lock();
+            paces.retain(|_, pace| pace.strong_count() > 0);
+            let pace = paces
+                .get(&grant.team)
+                .and_then(Weak::upgrade)
+                .unwrap_or_else(|| Arc::new(Pace::new()));
+            paces.insert(grant.team.clone(), Arc::downgrade(&pace));
+            pace
+        });
+        active.granted(grant.cloned(), pace)
     }
 
     /// Makes a plugin available without storing it.
@@ -65,15 +90,26 @@ impl Loader {
     }
 
     /// Slow the first time a hash is seen. It touches nothing that is serving.
-    pub fn load(&self, policy: Policy) -> Result<ActivePolicy, PolicyError> {
+    pub fn load(&self, policy: Policy, grant: Option<&Grant>) -> Result<ActivePolicy, PolicyError> {
+        grant
+            .map_or(Ok(()), |grant| grant.check_policy(&policy))
+            .map_err(PolicyError::NotAllowed)?;
         let plugin = self.plugin(&policy.spec.plugin)?;
+        grant
+            .map_or(Ok(()), |grant| grant.check_hooks(plugin.hooks()))
+            .map_err(PolicyError::NotAllowed)?;
         let settings = Value::Object(policy.spec.settings.clone()).to_string();
-        let mut instance = Instance::new(&plugin, &settings)?;
+        let limits =
+            grant.map_or_else(|| plugin.limits.clone(), |grant| grant.lower(&plugin.limits));
+        let mut instance = Instance::new(&plugin, &settings, &limits)?;
         instance.describe()?;
         let needs = instance.needs().clone();
-        let stays_warm = plugin.has(Hook::Place) || plugin.has(Hook::Observe);
+        let stays_warm = plugin.hooks().iter().any(|hook| hook.reads_nodes());
         let warm = Mutex::new(stays_warm.then(|| Warm::new(instance)));
-        Ok(ActivePolicy::new(policy, Ok(Loaded { plugin, settings, needs, warm })))
+        Ok(self.with_grant(
+            ActivePolicy::new(policy, Ok(Loaded { plugin, settings, limits, needs, warm })),
+            grant,
+        ))
     }
 
     pub(crate) fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use berth_engine::{Inventory, NodeId, NodeState, Version};
+use berth_engine::{Inventory, NodeId, NodeState, Selector, Version};
 use berth_sandbox::wit::nodes::{Load, Shape};
 use berth_sandbox::{Failure, Instance};
 
@@ -19,11 +19,13 @@ const NODES_A_CALL: usize = 256;
 pub(crate) struct Warm {
     instance: Instance,
     version: Version,
+    /// The nodes that it was shown.
+    pool: Selector,
 }
 
 impl Warm {
     pub fn new(instance: Instance) -> Self {
-        Self { instance, version: 0 }
+        Self { instance, version: 0, pool: Selector::default() }
     }
 }
 
@@ -39,6 +41,7 @@ pub struct Mirrored {
     active: Arc<ActivePolicy>,
     instance: Option<Instance>,
     updates: Vec<Update>,
+    pool: Selector,
     version: Version,
 }
 
@@ -50,10 +53,12 @@ impl Mirrored {
     }
 
     pub(crate) fn take(active: &Arc<ActivePolicy>, loaded: &Loaded, inventory: &Inventory) -> Self {
-        let warm = loaded.warm.lock().take();
+        let own = active.policy.namespace.as_ref();
+        let pool =
+            own.map(|own| inventory.ledger().tenant_of(own).pool.clone()).unwrap_or_default();
+        let warm = loaded.warm.lock().take().filter(|warm| warm.version == 0 || warm.pool == pool);
         let known = warm.as_ref().map_or(0, |warm| warm.version);
         let residents = |state: &NodeState| {
-            let own = active.policy.namespace.as_ref();
             let all = state.residents.values().take_while(|_| loaded.needs.residents);
             let visible = all.filter(|on| own.is_none_or(|own| *own == on.pod.namespace));
             visible.map(to_wit::resident).collect()
@@ -62,8 +67,10 @@ impl Mirrored {
         for (index, (id, state)) in inventory.changes_since(known).enumerate() {
             updates.resize_with(index / NODES_A_CALL + 1, Update::default);
             let update = &mut updates[index / NODES_A_CALL];
-            let Some(state) = state else {
-                update.removed.push(id);
+            let Some(state) = state.filter(|state| pool.matches(&state.node.labels)) else {
+                update
+                    .removed
+                    .extend(state.is_none_or(|state| state.shape_version > known).then_some(id));
                 continue;
             };
             if state.shape_version > known {
@@ -72,7 +79,7 @@ impl Mirrored {
             update.loads.push(to_wit::load(id, state, residents(state)));
         }
         let instance = warm.map(|warm| warm.instance);
-        Self { active: active.clone(), instance, updates, version: inventory.version() }
+        Self { active: active.clone(), instance, updates, pool, version: inventory.version() }
     }
 
     /// Sends the changes and nothing else.
@@ -90,7 +97,7 @@ impl Mirrored {
             instance.update(removed, shapes, loads)?;
         }
         let answer = call(&mut instance)?;
-        *loaded.warm.lock() = Some(Warm { instance, version: self.version });
+        *loaded.warm.lock() = Some(Warm { instance, version: self.version, pool: self.pool });
         Ok(answer)
     }
 }

@@ -1,23 +1,30 @@
 //! The engine and the placement policies, taking turns.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use berth_engine::{
-    Assignment, Decision, Engine, GpuSet, NodeId, Opinion, Pod, Ranking, Refusal, Request, Step,
-    Timestamp, Verdict, stable_hash,
-};
-use berth_objects::{FailurePolicy, Namespaces};
-use berth_sandbox::wit::{observe, place, types};
-use berth_sandbox::{Failure, Hook, printable};
+use berth_engine::{Assignment, Decision, Engine, Pod, Step, Timestamp, stable_hash};
+use berth_objects::{Namespaces, Tenants};
+use berth_sandbox::Hook;
+use berth_sandbox::wit::{observe, types};
 
-use crate::{ActivePolicy, Mirrored, PolicySet, Subject, Unanswered, to_wit};
+use crate::consult::{Calls, Question, subject};
+use crate::{ActivePolicy, Answered, Consultation, Mirrored, PolicySet, to_wit};
+
+/// A team whose observer is this far behind misses the oldest outcomes.
+const MAX_OUTCOMES_FOR_A_TEAM: usize = 10_000;
 
 pub struct Scheduler {
     pub engine: Engine,
     policies: PolicySet,
-    /// What the observing plugins have yet to hear.
-    outcomes: VecDeque<(Outcome, Assignment)>,
+    tenants: Arc<Tenants>,
+    /// What the observing plugins have yet to hear, by the namespace of their policies.
+    outcomes: BTreeMap<Option<String>, VecDeque<(Outcome, Assignment)>>,
+    /// The teams whose plugins are running on another thread.
+    pub(crate) away: HashSet<String>,
+    /// What has come back from there.
+    pub(crate) returned: VecDeque<(String, Answered)>,
     seed: u64,
 }
 
@@ -28,24 +35,6 @@ pub enum Turn {
     Decided(Vec<Decision>),
 }
 
-/// The calls to one hook for one pod, ready to run.
-struct Calls {
-    hook: Hook,
-    pod: Arc<Pod>,
-    context: types::Context,
-    each: Vec<(Arc<ActivePolicy>, Result<Mirrored, Unanswered>)>,
-}
-
-pub struct Consultation {
-    request: Request,
-    calls: Calls,
-}
-
-pub struct Answered {
-    request: Request,
-    opinions: Vec<Opinion>,
-}
-
 /// What was carried out.
 #[derive(Clone, Copy, Debug)]
 pub enum Outcome {
@@ -53,19 +42,10 @@ pub enum Outcome {
     Released,
 }
 
-/// An outcome on its way to the plugins that observe.
-pub struct Notice {
-    event: observe::Event,
-    calls: Calls,
-}
-
-fn subject(hook: Hook, pod: &Pod) -> Subject<'_> {
-    Subject { hook, namespace: &pod.namespace, workload: &pod.workload }
-}
-
 impl Scheduler {
     pub fn new(seed: u64, policies: PolicySet) -> Self {
-        Self { engine: Engine::new(seed), policies, outcomes: VecDeque::new(), seed }
+        let (tenants, outcomes, away, returned) = Default::default();
+        Self { engine: Engine::new(seed), policies, tenants, outcomes, away, returned, seed }
     }
 
     pub fn policies(&self) -> &PolicySet {
@@ -76,6 +56,17 @@ impl Scheduler {
         self.engine.inventory().namespaces()
     }
 
+    pub fn tenants(&self) -> &Arc<Tenants> {
+        &self.tenants
+    }
+
+    pub fn set_tenants(&mut self, tenants: Tenants) {
+        if tenants != *self.tenants {
+            self.engine.set_tenants(tenants.for_engine());
+            self.tenants = Arc::new(tenants);
+        }
+    }
+
     /// The swap. A call that is under way ends with the policies that it began with.
     pub fn change_policies(&mut self, change: impl FnOnce(&mut PolicySet)) {
         change(&mut self.policies);
@@ -83,21 +74,32 @@ impl Scheduler {
     }
 
     pub fn begin(&mut self, now: Timestamp) -> Option<Turn> {
-        self.engine.next(now).map(|step| self.turn(step, now))
+        self.begin_without(now, &HashSet::new())
     }
 
-    pub fn resume(
+    pub(crate) fn begin_without(
         &mut self,
-        Answered { request, opinions }: Answered,
         now: Timestamp,
+        closed: &HashSet<String>,
     ) -> Option<Turn> {
-        self.engine.answer(request, &opinions, now).map(|step| self.turn(step, now))
+        self.engine
+            .next_among(now, |namespace| !closed.contains(namespace))
+            .map(|step| self.turn(step, now))
+    }
+
+    pub fn resume(&mut self, Answered(question): Answered, now: Timestamp) -> Option<Turn> {
+        let step = match question {
+            Question::Pod(request, opinions) => self.engine.answer(request, &opinions, now),
+            Question::Gang(request, opinion) => self.engine.answer_gang(request, opinion, now),
+            Question::None(_) => None,
+        };
+        step.map(|step| self.turn(step, now))
     }
 
     /// Tells the observers all, then decides the next group that is ready, running the plugins on this thread.
     pub fn decide_inline(&mut self, now: Timestamp) -> Option<Vec<Decision>> {
-        while let Some(notice) = self.next_notice(now) {
-            notice.deliver();
+        while let Some(notice) = self.next_notice(now, &HashSet::new()) {
+            notice.run();
         }
         let mut turn = self.begin(now)?;
         loop {
@@ -110,16 +112,28 @@ impl Scheduler {
         }
     }
 
-    /// Queues an outcome for the plugins that observe.
+    /// Tells the engine, and queues the outcome for the plugins that observe.
     pub fn report(&mut self, outcome: Outcome, assignment: Assignment) {
-        if self.policies.any_has(Hook::Observe) {
-            self.outcomes.push_back((outcome, assignment));
+        if let Outcome::Placed = outcome {
+            self.engine.confirm(&assignment.pod.uid);
+        }
+        for owner in [None, Some(&assignment.pod.namespace)] {
+            if self.policies.iter().any(|active| {
+                active.has(Hook::Observe) && active.policy.namespace.as_ref() == owner
+            }) {
+                let waiting = self.outcomes.entry(owner.cloned()).or_default();
+                waiting.push_back((outcome, assignment.clone()));
+                if owner.is_some() && waiting.len() > MAX_OUTCOMES_FOR_A_TEAM {
+                    waiting.pop_front();
+                }
+            }
         }
     }
 
-    /// For a scheduler that stands by, and so calls no plugin.
-    pub fn drop_outcomes(&mut self) {
+    /// For a scheduler that takes no turns, so that nothing piles up.
+    pub fn stand_by(&mut self) {
         self.outcomes.clear();
+        self.engine.forget_empty_gangs();
     }
 
     /// Forgets a pod, and reports the room that it held.
@@ -127,28 +141,87 @@ impl Scheduler {
         self.engine.remove_pod(uid).inspect(|held| self.report(Outcome::Released, held.clone()))
     }
 
-    pub fn next_notice(&mut self, now: Timestamp) -> Option<Notice> {
-        let (outcome, assignment) = self.outcomes.pop_front()?;
-        let about = to_wit::assignment(&assignment, 1);
+    /// The namespaces whose own placement plugins cannot be called now, and when the first has rested.
+    pub(crate) fn closed(&self) -> (HashSet<String>, Option<Duration>) {
+        let (mut closed, mut rests) = (HashSet::new(), Vec::new());
+        for active in self
+            .policies
+            .iter()
+            .filter(|active| Hook::ALL.iter().any(|hook| hook.reads_nodes() && active.has(*hook)))
+        {
+            let Some(namespace) = &active.policy.namespace else { break };
+            let rest = Some(active.rest()).filter(|rest| !rest.is_zero());
+            closed.extend(
+                (rest.is_some() || self.away.contains(&self.tenants.team(namespace)))
+                    .then(|| namespace.clone()),
+            );
+            rests.extend(rest);
+        }
+        (closed, rests.into_iter().min())
+    }
+
+    pub(crate) fn next_notice(
+        &mut self,
+        now: Timestamp,
+        closed: &HashSet<String>,
+    ) -> Option<Consultation> {
+        self.outcomes.retain(|_, waiting| !waiting.is_empty());
+        let (owner, waiting) = self
+            .outcomes
+            .iter_mut()
+            .find(|(owner, _)| owner.as_ref().is_none_or(|own| !closed.contains(own)))?;
+        let (is_teams, (outcome, assignment)) = (owner.is_some(), waiting.pop_front()?);
+        let about = to_wit::assignment(&assignment, &self.tenants, 1);
         let event = match outcome {
             Outcome::Placed => observe::Event::Placed(about),
             Outcome::Released => observe::Event::Released(about),
         };
-        Some(Notice { event, calls: self.calls(Hook::Observe, &assignment.pod, now) })
+        let calls = self.calls(Hook::Observe, &assignment.pod, now, |all| {
+            all.retain(|each| each.policy.namespace.is_some() == is_teams)
+        });
+        Some(Consultation { question: Question::None(event), calls })
     }
 
     fn turn(&self, step: Step, now: Timestamp) -> Turn {
-        match step {
-            Step::Decided(decisions) => Turn::Decided(decisions),
-            Step::Ask(request) => {
-                let calls = self.calls(Hook::Place, request.pod(), now);
-                Turn::Consult(Consultation { request, calls })
+        Turn::Consult(match step {
+            Step::Decided(decisions) => return Turn::Decided(decisions),
+            Step::Ask(request) => Consultation {
+                calls: self.calls(Hook::Place, request.pod(), now, |_| {}),
+                question: Question::Pod(request, Vec::new()),
+            },
+            Step::AskGang(request) => {
+                // Two plans cannot be added up. The platform's goes before a team's, and then the heaviest.
+                let calls = self.calls(Hook::PlaceGroup, &request.members[0].pod, now, |all| {
+                    all.sort_by(|a, b| {
+                        a.policy
+                            .namespace
+                            .is_some()
+                            .cmp(&b.policy.namespace.is_some())
+                            .then(b.weight().total_cmp(&a.weight()))
+                    });
+                    all.truncate(1);
+                });
+                Consultation { question: Question::Gang(request, None), calls }
             }
-        }
+        })
     }
 
-    fn calls(&self, hook: Hook, pod: &Arc<Pod>, now: Timestamp) -> Calls {
+    fn calls(
+        &self,
+        hook: Hook,
+        pod: &Arc<Pod>,
+        now: Timestamp,
+        select: impl FnOnce(&mut Vec<&Arc<ActivePolicy>>),
+    ) -> Calls {
         let namespace_labels = self.namespaces().labels(&pod.namespace);
+        // As in Kubernetes, a pod that names its node is not the scheduler's to place.
+        let is_ours = hook == Hook::Observe || pod.node_name.is_none();
+        let mut matching = Vec::from_iter(
+            self.policies
+                .matching(hook, &pod.namespace, &namespace_labels, &pod.labels)
+                .filter(|_| is_ours),
+        );
+        select(&mut matching);
         let prepare = |active: &Arc<ActivePolicy>| {
             let loaded = active.ready(subject(hook, pod), now);
             (
@@ -156,79 +229,12 @@ impl Scheduler {
                 loaded.map(|loaded| Mirrored::take(active, loaded, self.engine.inventory())),
             )
         };
-        // As in Kubernetes, a pod that names its node is not the scheduler's to place.
-        let is_ours = hook != Hook::Place || pod.node_name.is_none();
-        let matching = self.policies.matching(hook, &pod.namespace, &namespace_labels, &pod.labels);
         Calls {
             hook,
-            each: matching.filter(|_| is_ours).map(prepare).collect(),
+            each: matching.into_iter().map(prepare).collect(),
             context: types::Context { time: now, seed: stable_hash(self.seed, &pod.uid) },
             pod: pod.clone(),
+            tenants: self.tenants.clone(),
         }
     }
-}
-
-impl Calls {
-    fn run<T>(
-        self,
-        call: impl Fn(&mut berth_sandbox::Instance, types::Context) -> Result<T, Failure>,
-    ) -> Vec<(Arc<ActivePolicy>, Result<T, Unanswered>)> {
-        let Self { hook, pod, context, each } = self;
-        let run = |(active, prepared): (Arc<ActivePolicy>, Result<Mirrored, Unanswered>)| {
-            let answer = prepared.and_then(|mirrored| {
-                let result = mirrored.call(|instance| call(instance, context));
-                active.record(subject(hook, &pod), context.time, result)
-            });
-            (active, answer)
-        };
-        each.into_iter().map(run).collect()
-    }
-}
-
-impl Consultation {
-    pub fn candidates(&self) -> &[NodeId] {
-        self.request.candidates()
-    }
-
-    /// Calls each plugin once, and checks its answer.
-    pub fn run(self) -> Answered {
-        let Self { request, calls } = self;
-        let size = request.group_size();
-        let pod = to_wit::pod(request.pod(), size);
-        let added = request.assumed().iter().map(|member| to_wit::assignment(member, size));
-        let what_if = place::WhatIf { removed: Vec::new(), added: added.collect() };
-        let answers = calls.run(|instance, context| {
-            let answer = instance.place(context, &pod, request.candidates(), &what_if)?;
-            request.check(ranking(answer)).map_err(Failure::bad_answer)
-        });
-        let opinions = answers.into_iter().map(|(active, answer)| {
-            let spec = &active.policy.spec;
-            let verdict = match (answer, spec.failure_policy) {
-                (Ok(ranking), _) => Verdict::Ranked(ranking),
-                (Err(Unanswered { cause, .. }), FailurePolicy::Ignore) => Verdict::Ignored(cause),
-                (Err(Unanswered { cause, retry_at }), FailurePolicy::Fail) => {
-                    Verdict::Blocked { cause, retry_at }
-                }
-            };
-            Opinion { by: active.reference.clone(), weight: spec.weight, verdict }
-        });
-        Answered { opinions: opinions.collect(), request }
-    }
-}
-
-impl Notice {
-    /// A failure is recorded against the plugin, and changes nothing for the pod.
-    pub fn deliver(self) {
-        self.calls.run(|instance, context| instance.observe(context, &self.event));
-    }
-}
-
-fn ranking(place::Ranking { scores, gpus, refused }: place::Ranking) -> Ranking {
-    let refusal = |place::Refused { refusal, nodes }| Refusal {
-        reason: printable(&refusal.reason),
-        retry_at: refusal.retry_at,
-        nodes,
-    };
-    let gpus = gpus.into_iter().map(GpuSet).collect();
-    Ranking { scores, gpus, refusals: refused.into_iter().map(refusal).collect() }
 }

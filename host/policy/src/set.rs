@@ -25,10 +25,6 @@ impl PolicySet {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub fn any_has(&self, hook: Hook) -> bool {
-        self.iter().any(|active| active.has(hook))
-    }
-
     pub fn matching<'a>(
         &'a self,
         hook: Hook,

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use berth_objects::Policy;
+use berth_objects::{Policy, ValidationAction};
 use serde_json::{Value, json};
 
 use crate::active::Unloaded;
-use crate::{ActivePolicy, Loader, Mirrored, PolicyError};
+use crate::{ActivePolicy, Grant, Loader, Mirrored, PolicyError};
 
 /// Why a spec does not serve.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,11 +28,12 @@ impl Loader {
     pub fn prepare_swap(
         &self,
         policy: Policy,
+        grant: Option<&Grant>,
         fallbacks: Fallbacks,
         warm_up: impl Fn(&Arc<ActivePolicy>) -> Option<Mirrored>,
     ) -> (Arc<ActivePolicy>, Option<NotReady>) {
         let load = |policy: Policy| -> Result<Arc<ActivePolicy>, PolicyError> {
-            let active = Arc::new(self.load(policy)?);
+            let active = Arc::new(self.load(policy, grant)?);
             warm_up(&active).map(Mirrored::catch_up).transpose()?;
             Ok(active)
         };
@@ -40,21 +41,33 @@ impl Loader {
             Ok(active) => return (active, None),
             Err(error) => error,
         };
-        let serving = fallbacks.serving.filter(|active| active.plugin().is_some());
+        let serving = fallbacks
+            .serving
+            .filter(|active| active.plugin().is_some() && active.grant.as_ref() == grant);
         let working = serving.or_else(|| load(fallbacks.last_loaded?).ok());
         let effect = match &working {
             Some(active) => format!("sha256:{} still serves", active.reference.sha256),
+            None if matches!(error, PolicyError::NotAllowed(_)) => "it does not run".into(),
+            None if policy.spec.validation_action == ValidationAction::Warn => {
+                "the pods that it matches get a warning".into()
+            }
             None => format!(
                 "its failurePolicy, {:?}, applies to the pods that it matches",
                 policy.spec.failure_policy
             ),
         };
         let active = working.unwrap_or_else(|| {
-            let did_compile = matches!(error, PolicyError::Start(_));
-            let hooks = did_compile.then(|| self.plugin(&policy.spec.plugin).ok()).flatten();
-            let broken =
-                Unloaded::Broken(error.to_string(), hooks.map(|each| each.hooks().to_vec()));
-            Arc::new(ActivePolicy::new(policy, Err(broken)))
+            let hooks = match error {
+                PolicyError::NotAllowed(_) => Some(Vec::new()),
+                PolicyError::Start(_) => {
+                    self.plugin(&policy.spec.plugin).ok().map(|each| each.hooks().to_vec())
+                }
+                _ => None,
+            };
+            Arc::new(self.with_grant(
+                ActivePolicy::new(policy, Err(Unloaded::Broken(error.to_string(), hooks))),
+                grant,
+            ))
         });
         (active, Some(NotReady { reason: error.reason(), message: format!("{error}; {effect}") }))
     }

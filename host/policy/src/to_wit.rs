@@ -4,6 +4,7 @@ use berth_engine::{
     Assignment, GpuDemand, Labels, NodeAffinity, NodeId, NodeState, Operator, Pod, Requirement,
     Resources,
 };
+use berth_objects::Tenants;
 use berth_sandbox::wit::{nodes, types};
 
 fn labels<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> types::Labels {
@@ -49,13 +50,18 @@ fn node_terms(affinity: &NodeAffinity) -> Vec<Vec<types::Requirement>> {
     }
 }
 
-pub(crate) fn pod(pod: &Pod, group_size: usize) -> types::Pod {
+fn gang(pod: &Pod) -> String {
+    pod.gang.as_ref().map_or(String::new(), |gang| gang.name.clone())
+}
+
+pub(crate) fn pod(pod: &Pod, tenants: &Tenants, group_size: usize) -> types::Pod {
     types::Pod {
         uid: pod.uid.clone(),
         namespace: pod.namespace.clone(),
         name: pod.name.clone(),
         workload: pod.workload.clone(),
-        tenant: pod.tenant.clone(),
+        tenant: tenants.of(&pod.namespace).name.clone(),
+        gang: gang(pod),
         labels: labels(&pod.labels),
         annotations: labels(&pod.annotations),
         priority: pod.priority,
@@ -66,9 +72,39 @@ pub(crate) fn pod(pod: &Pod, group_size: usize) -> types::Pod {
     }
 }
 
-pub(crate) fn assignment(assignment: &Assignment, group_size: usize) -> types::Assignment {
+pub(crate) fn assignment(
+    assignment: &Assignment,
+    tenants: &Tenants,
+    group_size: usize,
+) -> types::Assignment {
     let Assignment { pod: assigned, node, gpus } = assignment;
-    types::Assignment { pod: pod(assigned, group_size), node: *node, gpus: gpus.0 }
+    types::Assignment { pod: pod(assigned, tenants, group_size), node: *node, gpus: gpus.0 }
+}
+
+/// For a policy that sees only one `namespace`, other pods are nameless parts of their node's totals.
+pub(crate) fn visible(
+    all: &[Assignment],
+    tenants: &Tenants,
+    group_size: usize,
+    namespace: Option<&str>,
+) -> Vec<types::Assignment> {
+    let (own, mut others): (Vec<_>, Vec<_>) =
+        all.iter().partition(|each| namespace.is_none_or(|own| own == each.pod.namespace));
+    others.sort_by_key(|each| each.node);
+    let nameless = others.chunk_by(|a, b| a.node == b.node).flat_map(|on_node| {
+        let mut total: Resources =
+            on_node.iter().flat_map(|each| each.pod.requests.iter()).collect();
+        on_node.iter().map(move |Assignment { pod: hidden, node, gpus }| {
+            let blank =
+                Pod { requests: std::mem::take(&mut total), gpus: hidden.gpus, ..Pod::default() };
+            types::Assignment {
+                pod: types::Pod { tenant: String::new(), ..pod(&blank, tenants, 1) },
+                node: *node,
+                gpus: gpus.0,
+            }
+        })
+    });
+    own.into_iter().map(|each| assignment(each, tenants, group_size)).chain(nameless).collect()
 }
 
 fn wanted_labels(all: &Labels, wanted: &[String]) -> types::Labels {
@@ -109,6 +145,7 @@ pub(crate) fn resident(Assignment { pod, gpus, .. }: &Assignment) -> nodes::Resi
         uid: pod.uid.clone(),
         namespace: pod.namespace.clone(),
         workload: pod.workload.clone(),
+        gang: gang(pod),
         labels: labels(&pod.labels),
         priority: pod.priority,
         requests: resources(&pod.requests),

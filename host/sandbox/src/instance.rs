@@ -8,8 +8,8 @@ use crate::limits::Allowance;
 use crate::sandbox::TICK;
 use crate::wasi::World;
 use crate::wit::admission::Review;
-use crate::wit::types::{Context, Pod};
-use crate::wit::{inject, lifecycle, nodes, observe, place, size, validate};
+use crate::wit::types::{Assignment, Context, Pod, Refusal, WhatIf};
+use crate::wit::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
 use crate::{Failure, Limits, Plugin, printable};
 
 const MAX_WANTED_LABELS: usize = 256;
@@ -26,12 +26,14 @@ pub struct Instance {
     validate: Option<validate::Guest>,
     nodes: Option<nodes::Guest>,
     place: Option<place::Guest>,
+    place_group: Option<place_group::Guest>,
     observe: Option<observe::Guest>,
 }
 
 struct Metered {
     plugin: Arc<Plugin>,
     store: Store<World>,
+    limits: Limits,
 }
 
 impl Metered {
@@ -41,8 +43,7 @@ impl Metered {
         nodes: usize,
         call: impl FnOnce(&mut Store<World>) -> wasmtime::Result<R>,
     ) -> Result<R, Failure> {
-        let Self { plugin, store } = self;
-        let limits = &plugin.limits;
+        let Self { plugin, store, limits } = self;
         store.data_mut().time_ms = context.time;
         store.data_mut().random.seed(context.seed);
         store.set_epoch_deadline((limits.timeout.as_millis() / TICK.as_millis()) as u64 + 1);
@@ -62,18 +63,18 @@ fn exported<G>(guest: &Option<G>) -> wasmtime::Result<&G> {
 
 impl Instance {
     /// Instantiates the plugin and gives it its settings, a JSON object.
-    pub fn new(plugin: &Arc<Plugin>, settings: &str) -> Result<Self, Failure> {
+    pub fn new(plugin: &Arc<Plugin>, settings: &str, limits: &Limits) -> Result<Self, Failure> {
         let world = World {
             time_ms: 0,
             random: fastrand::Rng::with_seed(0),
             output: Default::default(),
-            allowance: Allowance::new(&plugin.limits),
+            allowance: Allowance::new(limits),
         };
         let mut store = Store::new(plugin.linked.engine(), world);
         store.limiter(|world| &mut world.allowance);
-        store.set_hostcall_fuel(plugin.limits.answer_bytes);
+        store.set_hostcall_fuel(limits.answer_bytes);
         store.set_max_component_handles(Limits::HANDLES);
-        let mut metered = Metered { plugin: plugin.clone(), store };
+        let mut metered = Metered { plugin: plugin.clone(), store, limits: limits.clone() };
 
         let instance = metered.call(TIMELESS, 0, |store| plugin.linked.instantiate(store))?;
         let exports = &plugin.exports;
@@ -100,6 +101,7 @@ impl Instance {
             validate: load!(validate),
             nodes: load!(nodes),
             place: load!(place),
+            place_group: load!(place_group),
             observe: load!(observe),
             lifecycle,
             needs,
@@ -156,11 +158,25 @@ impl Instance {
         context: Context,
         pod: &Pod,
         candidates: &[u32],
-        what_if: &place::WhatIf,
+        what_if: &WhatIf,
     ) -> Result<place::Ranking, Failure> {
         let nodes = candidates.len() + what_if.added.len() + what_if.removed.len();
         self.metered.call(context, nodes, |store| {
             exported(&self.place)?.call_place(store, context, pod, candidates, what_if)
+        })
+    }
+
+    pub fn place_group(
+        &mut self,
+        context: Context,
+        members: &[place_group::Member],
+        placed: &[Assignment],
+        what_if: &WhatIf,
+    ) -> Result<Result<Vec<u32>, Refusal>, Failure> {
+        let candidates = members.iter().map(|each| each.candidates.len()).max().unwrap_or(0);
+        let nodes = members.len() + candidates + what_if.added.len() + what_if.removed.len();
+        self.metered.call(context, nodes, |store| {
+            exported(&self.place_group)?.call_place_group(store, context, members, placed, what_if)
         })
     }
 

@@ -8,7 +8,7 @@ use wasmtime::component::{Component, InstancePre};
 
 use crate::log::Log;
 use crate::wasi::{self, World};
-use crate::wit::{inject, lifecycle, nodes, observe, place, size, validate};
+use crate::wit::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
 use crate::{Limits, LoadError, printable};
 
 const PACKAGE: &str = "berth:plugin/";
@@ -21,12 +21,18 @@ pub enum Hook {
     Size,
     Validate,
     Place,
+    PlaceGroup,
     Observe,
 }
 
 impl Hook {
-    pub const ALL: [Self; 5] =
-        [Self::Inject, Self::Size, Self::Validate, Self::Place, Self::Observe];
+    pub const ALL: [Self; 6] =
+        [Self::Inject, Self::Size, Self::Validate, Self::Place, Self::PlaceGroup, Self::Observe];
+
+    /// Whether it runs on a warm instance, which holds a copy of the nodes.
+    pub fn reads_nodes(self) -> bool {
+        self >= Self::Place
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -34,6 +40,7 @@ impl Hook {
             Self::Size => "size",
             Self::Validate => "validate",
             Self::Place => "place",
+            Self::PlaceGroup => "place-group",
             Self::Observe => "observe",
         }
     }
@@ -50,7 +57,8 @@ pub struct Plugin {
     hooks: Vec<Hook>,
     pub(crate) linked: InstancePre<World>,
     pub(crate) exports: Exports,
-    pub(crate) limits: Limits,
+    /// The sandbox's, which a caller may lower for an instance.
+    pub limits: Limits,
     pub(crate) log: Mutex<Log>,
 }
 
@@ -62,6 +70,7 @@ pub(crate) struct Exports {
     pub validate: Option<validate::GuestIndices>,
     pub nodes: Option<nodes::GuestIndices>,
     pub place: Option<place::GuestIndices>,
+    pub place_group: Option<place_group::GuestIndices>,
     pub observe: Option<observe::GuestIndices>,
 }
 
@@ -79,16 +88,16 @@ impl Plugin {
             return missing("berth:plugin/lifecycle");
         }
         if hooks.is_empty() {
-            return missing("any of inject, size, validate, place and observe");
+            return missing("any of inject, size, validate, place, place-group and observe");
         }
-        if (has("place") || has("observe")) && !has("nodes") {
-            return missing("berth:plugin/nodes, which place and observe need");
+        if hooks.iter().any(|hook| hook.reads_nodes()) && !has("nodes") {
+            return missing("berth:plugin/nodes, which place, place-group and observe need");
         }
         let linked =
             wasi::linker(component)?.instantiate_pre(component).map_err(LoadError::contract)?;
         macro_rules! find {
             ($interface:ident) => {
-                has(stringify!($interface))
+                has(&stringify!($interface).replace('_', "-"))
                     .then(|| $interface::GuestIndices::new(&linked))
                     .transpose()
                     .map_err(LoadError::contract)?
@@ -101,6 +110,7 @@ impl Plugin {
             validate: find!(validate),
             nodes: find!(nodes),
             place: find!(place),
+            place_group: find!(place_group),
             observe: find!(observe),
         };
         Ok(Self {

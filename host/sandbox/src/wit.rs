@@ -3,4 +3,6 @@
 wasmtime::component::bindgen!({ path: "../../wit", world: "everything" });
 
 pub use berth::plugin::{admission, types};
-pub use exports::berth::plugin::{inject, lifecycle, nodes, observe, place, size, validate};
+pub use exports::berth::plugin::{
+    inject, lifecycle, nodes, observe, place, place_group, size, validate,
+};

@@ -76,8 +76,12 @@ pub fn backtest(
 ) -> Result<Backtest, Error> {
     // The table has no dates, so no run grows too old.
     let usage = History::new(Retention { max_age_ms: u64::MAX, ..Retention::default() });
-    let setting =
-        Setting { inventory: &Inventory::default(), limits: &Limits::default(), usage: &usage };
+    let setting = Setting {
+        inventory: &Inventory::default(),
+        tenants: &Default::default(),
+        limits: &Limits::default(),
+        usage: &usage,
+    };
     let mut profiles: HashMap<&str, Arc<UsageProfile>> = HashMap::new();
     let (mut runs, mut summary, mut time): (_, _, Timestamp) = (Vec::new(), Summary::default(), 0);
     for (index, row) in rows.iter().enumerate() {
@@ -97,7 +101,7 @@ pub fn backtest(
             policies,
             surroundings: &setting,
             requester: Requester::named("simulator"),
-            devices: None,
+            cluster: None,
             notes: Notes::Discarded,
             dry_run: true,
             time,

@@ -6,10 +6,12 @@ mod arrivals;
 mod backtest;
 mod report;
 mod run;
+mod shares;
 
 pub use backtest::{Backtest, Waste, backtest};
 pub use report::{PodRecord, PolicySummary, Report, Summary, Usage};
 pub use run::{Options, Progress, simulate};
+pub use shares::{Moment, TenantSummary};
 
 const MAX_PODS: usize = 1_000_000;
 

@@ -9,18 +9,23 @@ use berth_objects::files::{Input, Skipped};
 use berth_policy::PolicySet;
 use serde::{Serialize, Serializer};
 
+use crate::shares::{self, Moment, Tally, TenantSummary};
+
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub pods: Vec<PodRecord>,
     pub summary: Summary,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct PodRecord {
     pub namespace: String,
     pub name: String,
     /// The gang's name; a lone pod's own.
     pub group: String,
+    pub tenant: String,
+    /// From 1. A pod that is preempted gets a further record.
+    pub attempt: u32,
     pub node: Option<String>,
     pub gpus: Vec<usize>,
     #[serde(serialize_with = "seconds")]
@@ -29,12 +34,15 @@ pub struct PodRecord {
     pub start: Option<Timestamp>,
     #[serde(serialize_with = "optional_seconds")]
     pub end: Option<Timestamp>,
-    /// Why it was never placed.
+    /// Why it was never placed, or was preempted.
     pub reason: Option<String>,
+    pub preempted: bool,
     /// After admission; `cpu` is in millicores.
     pub requests: BTreeMap<String, u64>,
     /// Thousandths of each of its GPUs.
     pub gpu_milli: u16,
+    #[serde(skip)]
+    pub(crate) amounts: [u64; 3],
     pub admission: Vec<Step>,
     /// The last attempt to place it. `None` if admission turned it away.
     pub decision: Option<Explanation>,
@@ -49,6 +57,7 @@ pub struct Summary {
     pub placed: usize,
     pub pending: usize,
     pub refused: usize,
+    pub preemptions: usize,
     pub cpu_milli: Usage,
     pub memory_bytes: Usage,
     pub gpu_milli: Usage,
@@ -62,6 +71,8 @@ pub struct Summary {
     /// The last start or end.
     #[serde(serialize_with = "seconds")]
     pub end: Timestamp,
+    pub tenants: Vec<TenantSummary>,
+    pub timeline: Vec<Moment>,
     pub policies: Vec<PolicySummary>,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
@@ -89,7 +100,7 @@ impl Usage {
     }
 }
 
-fn seconds<S: Serializer>(ms: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn seconds<S: Serializer>(ms: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     match ms % 1000 {
         0 => serializer.serialize_u64(ms / 1000),
         _ => serializer.serialize_f64(*ms as f64 / 1000.0),
@@ -104,14 +115,18 @@ fn optional_seconds<S: Serializer>(ms: &Option<u64>, serializer: S) -> Result<S:
 }
 
 impl PodRecord {
-    pub(crate) fn new(pod: &Pod, group: &str, submit: Timestamp, admitted: Admitted) -> Self {
+    pub(crate) fn new(pod: &Pod, tenant: &str, group: &str, admitted: Admitted) -> Self {
         Self {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
             group: group.to_owned(),
             node: None,
             gpus: Vec::new(),
-            submit,
+            submit: pod.created_at,
+            tenant: tenant.to_owned(),
+            attempt: 1,
+            preempted: false,
+            amounts: amounts(pod),
             start: None,
             end: None,
             reason: admitted.refusal(),
@@ -120,6 +135,24 @@ impl PodRecord {
             admission: admitted.steps,
             decision: None,
         }
+    }
+
+    /// Ends this attempt, and returns the next.
+    pub(crate) fn preempt(&mut self, now: Timestamp, why: &str) -> Self {
+        let (node, gpus, start, end, decision) = Default::default();
+        let next = Self {
+            attempt: self.attempt + 1,
+            submit: now,
+            node,
+            gpus,
+            start,
+            end,
+            decision,
+            ..self.clone()
+        };
+        (self.end, self.preempted, self.reason) =
+            (Some(now), true, Some(format!("preempted {why}")));
+        next
     }
 }
 
@@ -167,12 +200,14 @@ impl Report {
         mut warnings: BTreeSet<String>,
         seed: u64,
     ) -> Self {
-        let groups = pods.chunk_by(|a, b| a.group == b.group && a.name != b.name);
-        let waits: Vec<u64> =
-            groups.filter_map(|group| Some(group[0].start? - group[0].submit)).collect();
-        let total_wait: u128 = waits.iter().map(|wait| u128::from(*wait)).sum();
-        let placed = pods.iter().filter(|pod| pod.node.is_some()).count();
-        let refused = pods.iter().filter(|pod| pod.decision.is_none()).count();
+        let Tally { pods: count, placed, pending, refused, preemptions, mean_wait, longest_wait } =
+            Tally::of(pods.iter());
+        let end = pods.iter().filter_map(|pod| pod.end.or(pod.start)).max().unwrap_or(0);
+        let (tenants, timeline) = shares::over_time(
+            &pods,
+            [cpu_milli, memory_bytes, gpu_milli].map(|each| each.capacity),
+            end,
+        );
         let policies = policies.iter().map(|active| {
             let failures = active.failures();
             let reference = active.reference.clone();
@@ -187,17 +222,20 @@ impl Report {
                 .filter_map(|pod| pod.node.as_ref())
                 .collect::<BTreeSet<_>>()
                 .len(),
-            pods: pods.len(),
+            pods: count,
             placed,
-            pending: pods.len() - placed - refused,
+            pending,
+            preemptions,
             refused,
             cpu_milli,
             memory_bytes,
             gpu_milli,
             gpu_allocated_percent: gpu_milli.percent(gpu_milli.allocated),
-            mean_wait: (total_wait / waits.len().max(1) as u128) as u64,
-            longest_wait: waits.into_iter().max().unwrap_or(0),
-            end: pods.iter().filter_map(|pod| pod.end.or(pod.start)).max().unwrap_or(0),
+            mean_wait,
+            longest_wait,
+            end,
+            tenants,
+            timeline,
             policies: policies.collect(),
             skipped: input.skipped.clone(),
             warnings: Vec::from_iter(warnings),

@@ -86,3 +86,11 @@ hook!(
     "export_observe",
     "berth:plugin/types@1.0.0" => types
 );
+
+hook!(
+    place_group,
+    "package berth:sdk; world place-group-hook { export berth:plugin/place-group@1.0.0; }",
+    "berth_sdk::bindings::place_group",
+    "export_place_group",
+    "berth:plugin/types@1.0.0" => types
+);

@@ -1,6 +1,6 @@
 /// Makes a type the component's plugin, with the hooks named after the colon.
 ///
-/// The hooks are `Inject`, `Size`, `Validate`, `Place` and `Observe`. The plugin's name, version
+/// The hooks are `Inject`, `Size`, `Validate`, `Place`, `PlaceGroup` and `Observe`. The plugin's name, version
 /// and summary come from its `Cargo.toml`. Outside WebAssembly this expands to nothing, so tests
 /// run natively.
 #[macro_export]
@@ -51,6 +51,9 @@ macro_rules! __export_hook {
     ($guest:ident, Place) => {
         $crate::__export_hook!($guest, place::export_place);
     };
+    ($guest:ident, PlaceGroup) => {
+        $crate::__export_hook!($guest, place_group::export_place_group);
+    };
     ($guest:ident, Observe) => {
         $crate::__export_hook!($guest, observe::export_observe);
     };
@@ -67,6 +70,7 @@ macro_rules! __export_hook {
 macro_rules! __export_nodes {
     ($guest:ident,) => {};
     ($guest:ident, Place $($rest:ident)*) => { $crate::__export_hook!($guest, nodes::export_nodes); };
+    ($guest:ident, PlaceGroup $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
     ($guest:ident, Observe $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
     ($guest:ident, $other:ident $($rest:ident)*) => { $crate::__export_nodes!($guest, $($rest)*); };
 }

@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::thread::LocalKey;
 
-use crate::bindings::{inject, lifecycle, nodes, observe, place, size, validate};
+use crate::bindings::types::WhatIf;
+use crate::bindings::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
 use crate::{
-    Bounds, Change, Context, Event, History, Inject, Needs, Nodes, Observe, Place, Plugin, Pod,
-    Review, Size, Sizing, Validate, Verdict,
+    Assignment, Bounds, Change, Context, Event, History, Inject, Member, Needs, Nodes, Observe,
+    Place, PlaceGroup, Plugin, Pod, Refusal, Review, Size, Sizing, Validate, Verdict,
 };
 
 /// Holds the plugin and its copy of the nodes from `configure` on.
@@ -78,16 +79,26 @@ impl<C: Component> nodes::Guest for Guest<C> {
 }
 
 impl<C: Component<Plugin: Place>> place::Guest for Guest<C> {
-    fn place(
-        context: Context,
-        pod: Pod,
-        candidates: Vec<u32>,
-        what_if: place::WhatIf,
-    ) -> place::Ranking {
+    fn place(context: Context, pod: Pod, candidates: Vec<u32>, what_if: WhatIf) -> place::Ranking {
         Self::with(|plugin, nodes| {
             let residents = !what_if.added.is_empty() && plugin.needs().residents;
             nodes.assuming(&what_if, residents, |nodes| {
                 crate::place::rank(plugin, &context, &pod, nodes, &candidates)
+            })
+        })
+    }
+}
+
+impl<C: Component<Plugin: PlaceGroup>> place_group::Guest for Guest<C> {
+    fn place_group(
+        context: Context,
+        members: Vec<Member>,
+        placed: Vec<Assignment>,
+        what_if: WhatIf,
+    ) -> Result<Vec<u32>, Refusal> {
+        Self::with(|plugin, nodes| {
+            nodes.assuming(&what_if, plugin.needs().residents, |nodes| {
+                plugin.place_group(&context, &members, &placed, nodes)
             })
         })
     }

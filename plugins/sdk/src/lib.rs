@@ -45,13 +45,14 @@ pub use bindings::inject::{Change, ContainerItem, Entry, NewContainer, Preferenc
 pub use bindings::lifecycle::Needs;
 pub use bindings::nodes::Resident;
 pub use bindings::observe::Event;
+pub use bindings::place_group::Member;
 pub use bindings::size::{Bounds, History, Run, Sizing};
 pub use bindings::types::{
     Amount, Assignment, Context, GpuDemand, Labels, Operator, Pod, Refusal, Requirement, Resources,
 };
 pub use bindings::validate::Verdict;
 pub use node::{GpuSet, Node, Nodes};
-pub use place::{Observe, Place, Score};
+pub use place::{Observe, Place, PlaceGroup, Score};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 pub use sizing::Mode;

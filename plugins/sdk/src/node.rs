@@ -1,7 +1,7 @@
 //! The plugin's copy of the nodes.
 
 use crate::bindings::nodes::{Load, Shape};
-use crate::bindings::place::WhatIf;
+use crate::bindings::types::WhatIf;
 use crate::{Assignment, Labels, Pod, Resident, Resources};
 
 /// A node and what runs on it.
@@ -69,14 +69,16 @@ impl Node {
     }
 
     fn add(&mut self, Assignment { pod, gpus, .. }: &Assignment, list_it: bool) {
-        self.requested.combine(&pod.requests, u64::saturating_add);
+        self.requested.add(&pod.requests);
         self.pods += 1;
         self.each_gpu(*gpus, |free| free.saturating_sub(pod.gpus.milli_each));
-        if list_it {
+        // Another team's pod has no uid.
+        if list_it && !pod.uid.is_empty() {
             self.residents.push(Resident {
                 uid: pod.uid.clone(),
                 namespace: pod.namespace.clone(),
                 workload: pod.workload.clone(),
+                gang: pod.gang.clone(),
                 labels: pod.labels.clone(),
                 priority: pod.priority,
                 requests: pod.requests.clone(),
@@ -89,7 +91,7 @@ impl Node {
     fn remove(&mut self, Assignment { pod, gpus, .. }: &Assignment) {
         self.requested.combine(&pod.requests, u64::saturating_sub);
         self.pods = self.pods.saturating_sub(1);
-        self.each_gpu(*gpus, |free| free + pod.gpus.milli_each);
+        self.each_gpu(*gpus, |free| (free + pod.gpus.milli_each).min(1000));
         self.residents.retain(|resident| resident.uid != pod.uid);
     }
 
@@ -166,7 +168,8 @@ impl Nodes {
         call: impl FnOnce(&Self) -> R,
     ) -> R {
         let touched = what_if.removed.iter().chain(&what_if.added);
-        let saved: Vec<Node> = touched.filter_map(|pod| self.get(pod.node).cloned()).collect();
+        let touched: std::collections::BTreeSet<u32> = touched.map(|pod| pod.node).collect();
+        let saved: Vec<Node> = touched.into_iter().filter_map(|id| self.get(id).cloned()).collect();
         for gone in &what_if.removed {
             self.slot(gone.node).iter_mut().for_each(|node| node.remove(gone));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::bindings::place::{Ranking, Refused};
-use crate::{Context, Event, GpuSet, Node, Nodes, Plugin, Pod, Refusal};
+use crate::{Assignment, Context, Event, GpuSet, Member, Node, Nodes, Plugin, Pod, Refusal};
 
 /// A plugin's opinion of one node for one pod.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,18 @@ pub trait Place: Plugin {
     ) -> impl FnMut(&Node) -> Score {
         move |node| self.score(pod, node)
     }
+}
+
+/// Places a whole gang at once.
+pub trait PlaceGroup: Plugin {
+    /// Returns one of its candidates for each member. `placed` are the gang's pods that have a node.
+    fn place_group(
+        &self,
+        context: &Context,
+        members: &[Member],
+        placed: &[Assignment],
+        nodes: &Nodes,
+    ) -> Result<Vec<u32>, Refusal>;
 }
 
 /// Learns from what happened.

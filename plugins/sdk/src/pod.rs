@@ -17,6 +17,7 @@ impl Pod {
             requests: Resources { cpu_milli, memory_bytes, other: Vec::new() },
             gpus: GpuDemand { count: 0, milli_each: 0 },
             node_terms: Vec::new(),
+            gang: String::new(),
             group_size: 1,
         }
     }
@@ -58,6 +59,11 @@ impl Resources {
             "memory" => self.memory_bytes,
             _ => crate::amount_of(&self.other, resource).unwrap_or(0),
         }
+    }
+
+    /// Adds other amounts to these.
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
     }
 
     pub(crate) fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {

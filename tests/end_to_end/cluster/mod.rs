@@ -2,15 +2,19 @@
 
 mod differential;
 mod faults;
+mod gangs;
 mod harness;
 mod hooked;
+mod isolation;
 mod kubelet;
 mod native;
 mod observe;
 mod policies;
+mod preemption;
 mod random;
 mod reinvocation;
 mod reviews;
+mod tenants;
 mod usage;
 mod volumes;
 mod webhook;

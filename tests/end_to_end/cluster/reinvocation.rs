@@ -73,8 +73,9 @@ fn a_second_invocation_sizes_only_what_is_new_and_undoes_nothing() {
     cluster.enforce(&[
         policy("logs", "sidecar", json!({"sidecars": sidecars})),
         policy("move", "route", json!({})),
-        policy(
-            "a-defaults",
+        team_policy(
+            "default",
+            "defaults",
             "resources",
             json!({"defaults": {"cpu": "200m"}, "caps": {"memory": "1Gi"}}),
         ),

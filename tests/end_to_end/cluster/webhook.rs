@@ -95,10 +95,13 @@ fn a_pod_says_which_hashes_changed_it_and_what_it_asked_for() {
     assert_has(cluster.shell("berth explain p").ok(), "set the cpu request of app to 2 (was 8)");
 
     // Notes that the requester wrote, here by copying, skip no policy.
-    let copy = berth_pod("copy", 16).with("metadata.annotations", notes.clone());
-    let copy = cluster.post(PODS, copy.with("metadata.managedFields", json!([{}])));
-    assert_eq!(copy["spec"]["containers"][0]["resources"]["requests"]["cpu"], "2");
-    assert_eq!(copy["spec"]["initContainers"][0]["name"], "ship");
+    let unreadable = json!({"manager": "m", "operation": "Update", "apiVersion": "a/b/c", "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {}}});
+    for managed in [Value::Null, json!([{}]), json!([unreadable])] {
+        let copy = berth_pod("copy", 16).with("metadata.annotations", notes.clone());
+        let copy = cluster.try_pod(&copy.with("metadata.managedFields", managed)).unwrap();
+        assert_eq!(copy["spec"]["containers"][0]["resources"]["requests"]["cpu"], "2");
+        assert_eq!(copy["spec"]["initContainers"][0]["name"], "ship");
+    }
 
     let own = cluster.post(PODS, plain_pod("own").with("spec.containers.0.name", "ship"));
     assert_eq!(
@@ -114,6 +117,11 @@ fn validation_refuses_or_warns_and_an_update_can_only_not_make_things_worse() {
     let Some(cluster) = Cluster::start() else { return };
     let _berth = cluster.hooked("");
     cluster.post(PODS, plain_pod("old"));
+    for (name, count) in [("two", 2), ("many", 30)] {
+        let containers =
+            (0..count).map(|number| json!({"name": format!("c{number}"), "image": "app"}));
+        cluster.post(PODS, plain_pod(name).with("spec.containers", Value::from_iter(containers)));
+    }
     let rules = policy("rules", "guardrails", json!({"allowedRegistries": ["corp.example"]}));
     cluster.enforce(&[rules.clone().with("spec.validationAction", "Warn")]);
     let warned = cluster.pipe("kubectl create -f -", plain_pod("warned"));
@@ -147,6 +155,9 @@ fn validation_refuses_or_warns_and_an_update_can_only_not_make_things_worse() {
         cluster.shell("kubectl debug good --image=elsewhere --profile=baseline").error(),
         "policy rules refused it",
     );
+
+    cluster.shell("kubectl set image pod/two c0=corp.example/app").ok();
+    cluster.shell("kubectl debug many --image=elsewhere --profile=baseline").error();
 
     let before = cluster.pod("old")["spec"].take();
     cluster.shell("kubectl label pod old new=label").ok();

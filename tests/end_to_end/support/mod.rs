@@ -126,6 +126,19 @@ pub fn policy(name: &str, plugin: &str, settings: Value) -> Value {
     json!({"apiVersion": "berth.dev/v1", "kind": "ClusterPolicy", "metadata": {"name": name}, "spec": spec})
 }
 
+/// With the namespace of its name.
+pub fn tenant(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "berth.dev/v1", "kind": "Tenant", "metadata": {"name": name}, "spec": spec}).with("spec.namespaces", json!([name]))
+}
+
+pub fn team_policy(namespace: &str, name: &str, plugin: &str, settings: Value) -> Value {
+    policy(name, plugin, settings).with("kind", "Policy").with("metadata.namespace", namespace)
+}
+
+pub fn in_gang(pod: Value, name: &str, size: usize) -> Value {
+    pod.annotated("berth.dev/gang", name).annotated("berth.dev/gang-size", &size.to_string())
+}
+
 pub trait Edit: Sized {
     /// `path` is dotted, with numbers for items of lists.
     fn with(self, path: &str, value: impl Into<Value>) -> Self;

@@ -1,6 +1,7 @@
 //! Every command and flag.
 
 mod serve;
+mod sharing;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,6 +12,8 @@ use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 pub use serve::{Local, Serve, Usage, Webhook};
+
+pub use sharing::Sharing;
 
 pub const SCHEDULER_NAME: &str = "berth";
 /// NVIDIA's container runtime reads it.
@@ -49,7 +52,7 @@ pub enum Command {
     Crds,
     /// Show where `serve --observe` differed from other schedulers
     Observations(Output),
-    /// Create or change pods, policies, namespaces and priority classes
+    /// Create or change pods, policies, tenants, namespaces and priority classes
     Apply(Apply),
     /// List objects, or show some by name
     Get(Get),
@@ -137,6 +140,8 @@ pub struct Simulate {
     /// Explain one pod in place of the summary
     #[arg(long, value_name = "[NAMESPACE/]POD")]
     pub explain: Option<String>,
+    #[command(flatten)]
+    pub sharing: Sharing,
 }
 
 #[derive(Args)]
@@ -182,7 +187,7 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Get {
-    /// pods, clusterpolicies, policies, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
+    /// pods, queue, tenants, clusterpolicies, policies, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
     #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
     pub targets: Vec<String>,
     /// List across all namespaces

@@ -26,6 +26,8 @@ pub struct Serve {
     #[command(flatten)]
     pub usage: Usage,
     #[command(flatten)]
+    pub sharing: super::Sharing,
+    #[command(flatten)]
     pub limits: PluginLimits,
 }
 
@@ -44,6 +46,9 @@ pub struct Cluster {
     /// Write nothing, and journal what berth would do with other schedulers' pods
     #[arg(long)]
     pub observe: bool,
+    /// Take every PodGroup that has no pods yet as berth's, where no other gang scheduler runs
+    #[arg(long)]
+    pub own_pod_groups: bool,
 }
 
 #[derive(Args)]
@@ -162,7 +167,10 @@ fn identifier(text: &str) -> Result<String, String> {
 }
 
 /// In milliseconds.
-fn duration(text: &str) -> Result<u64, String> {
+pub(super) fn duration(text: &str) -> Result<u64, String> {
+    if text == "0" {
+        return Ok(0);
+    }
     let span = text
         .parse::<jiff::Span>()
         .ok()
@@ -171,6 +179,6 @@ fn duration(text: &str) -> Result<u64, String> {
         .ok_or("write a time like 30s, 12h or 30d".into())
 }
 
-fn at_least_a_second(text: &str) -> Result<u64, String> {
+pub(super) fn at_least_a_second(text: &str) -> Result<u64, String> {
     Some(duration(text)?).filter(|ms| *ms >= 1000).ok_or("it must be at least 1s".into())
 }

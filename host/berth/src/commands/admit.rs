@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_admission::{Admission, Devices, Notes, Requester, Setting};
+use berth_admission::{Admission, Cluster, Notes, Requester, Setting};
 use berth_local::DataDir;
 
 use crate::cli::{Admit, GPU_VARIABLE, SCHEDULER_NAME};
@@ -17,11 +17,12 @@ pub fn run(Admit { offline }: &Admit, data_dir: Option<DataDir>) -> Result<ExitC
         policies: &policies,
         surroundings: &Setting {
             inventory: engine.inventory(),
+            tenants: &input.tenants,
             limits: &input.limits,
             usage: &input.usage,
         },
         requester: Requester::named("simulator"),
-        devices: Some(Devices { scheduler_name: SCHEDULER_NAME, variable: GPU_VARIABLE }),
+        cluster: Some(Cluster { scheduler_name: SCHEDULER_NAME, gpu_variable: GPU_VARIABLE }),
         notes: Notes::Trusted,
         dry_run: true,
         time: 0,

@@ -20,6 +20,9 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
     {
         return super::recommendations::get(names, scope, format, client);
     }
+    if matches!(&arguments.targets[..], [word] if word.eq_ignore_ascii_case("queue")) {
+        return super::queue::get(scope, format, client);
+    }
     let (objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
         Targets::Named(names) => (
             names.iter().map(|name| client.get(name)).collect::<Result<Vec<_>, _>>()?,

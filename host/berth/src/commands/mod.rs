@@ -5,6 +5,7 @@ mod change;
 mod inspect;
 mod offline;
 mod plugin;
+mod queue;
 mod recommendations;
 mod serve;
 mod simulate;
@@ -19,6 +20,7 @@ use berth_cluster::{Access, ClusterRemote};
 use berth_local::DataDir;
 use berth_server::Remote;
 
+pub use self::queue::Queued;
 use crate::cli::{Cli, Command, Plugin};
 use crate::output;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use berth_local::DataDir;
 use berth_objects::files::{Input, sources};
 use berth_objects::{PluginRef, Policy};
-use berth_policy::{Loader, PolicySet};
+use berth_policy::{Granter, Loader, PolicySet};
 use berth_sandbox::Sandbox;
 
 use super::plugin;
@@ -42,10 +42,12 @@ pub fn policies(
             policies.push(Policy::for_plugin(&name.unwrap_or_default(), reference));
         }
     }
-    let mut set = PolicySet::default();
+    let (mut set, mut granter) = (PolicySet::default(), Granter::new(&input.tenants));
     for policy in policies {
-        let id = policy.id();
-        set.insert(loader.load(policy).with_context(|| format!("policy {id}"))?.into());
+        let (id, grant) = (policy.id(), granter.next(policy.namespace.as_deref()));
+        set.insert(
+            loader.load(policy, grant.as_ref()).with_context(|| format!("policy {id}"))?.into(),
+        );
     }
     Ok(set)
 }

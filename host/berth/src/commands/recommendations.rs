@@ -29,9 +29,13 @@ pub fn get(
     }
     all.retain(|each| names.is_empty() || names.iter().any(|name| is_named(each, name)));
     if all.is_empty() {
-        output::note(
-            "No usage is recorded yet. On a cluster, `berth serve` needs --prometheus-url.",
-        );
+        output::note(match namespace {
+            Some(namespace) => {
+                format!("No usage is recorded in namespace {namespace}; -A lists all.")
+            }
+            None => "No usage is recorded yet. On a cluster, `berth serve` needs --prometheus-url."
+                .into(),
+        });
     } else if all.iter().all(|each| each.policies.is_empty()) {
         output::note(
             "No sizing policy matches these. For advice, apply one with the rightsize plugin and `mode: Recommend`.",

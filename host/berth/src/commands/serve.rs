@@ -8,9 +8,11 @@ use berth_cluster::{Access, PrometheusConfig, WebhookAddress, WebhookConfig};
 use berth_local::{Daemon, DataDir, Machine};
 use berth_objects::check_label;
 use berth_objects::usage::Retention;
-use berth_sandbox::{Limits, Sandbox};
+use berth_sandbox::Sandbox;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::cli::{Local, Serve, Usage, Webhook};
 
@@ -32,7 +34,7 @@ pub fn run(
     access: Option<Access>,
     system_namespace: String,
 ) -> Result<()> {
-    let Serve { listen, log_json, local, cluster, webhook, usage, limits } = arguments;
+    let Serve { listen, log_json, local, cluster, webhook, usage, sharing, limits } = arguments;
     ensure!(!(cluster.in_cluster && access.is_some()), "give either --kubeconfig or --in-cluster");
     let access = access.or(cluster.in_cluster.then_some(Access::InCluster));
     for (flag, is_given) in [
@@ -68,10 +70,13 @@ pub fn run(
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
+    // berth reports a failed call itself, with what it was for.
+    let quiet =
+        Targets::new().with_default(LevelFilter::INFO).with_target("kube_client", LevelFilter::OFF);
     if log_json {
-        log.json().flatten_event(true).init()
+        log.json().flatten_event(true).finish().with(quiet).init()
     } else {
-        log.init()
+        log.finish().with(quiet).init()
     }
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
@@ -80,8 +85,17 @@ pub fn run(
             StopSignals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
         let listener = bind(listen).await?;
         let Some(access) = access else {
-            return serve_machine(local, limits.limits(), retention, data_dir, listener, stop)
-                .await;
+            let Local { cpus, memory, gpus, node_name, node_labels, orphan_timeout } = local;
+            let config = berth_local::Config {
+                data_dir,
+                machine: Machine { name: node_name, cpus, memory, gpus, labels: node_labels },
+                limits: limits.limits(),
+                program: std::env::current_exe()?,
+                orphan_seconds: orphan_timeout,
+                retention,
+                settings: sharing.settings(),
+            };
+            return serve_machine(config, listener, stop).await;
         };
         std::fs::create_dir_all(data_dir.path())
             .with_context(|| format!("cannot make {}", data_dir.path().display()))?;
@@ -100,6 +114,8 @@ pub fn run(
             gpu_variable: webhook.gpu_variable,
             prometheus: prometheus_config(usage),
             retention,
+            settings: sharing.settings(),
+            owns_pod_groups: cluster.own_pod_groups,
         };
         let webhook_listener = match webhook.webhook_listen {
             Some(address) => Some(bind(address).await?),
@@ -134,24 +150,13 @@ fn prometheus_config(flags: Usage) -> Option<PrometheusConfig> {
 }
 
 async fn serve_machine(
-    local: Local,
-    limits: Limits,
-    retention: Retention,
-    data_dir: DataDir,
+    config: berth_local::Config,
     listener: TcpListener,
     mut stop: StopSignals,
 ) -> Result<()> {
-    let Local { cpus, memory, gpus, node_name, node_labels, orphan_timeout } = local;
-    let address = listener.local_addr()?;
-    let daemon = Daemon::start(berth_local::Config {
-        data_dir: data_dir.clone(),
-        machine: Machine { name: node_name, cpus, memory, gpus, labels: node_labels },
-        limits,
-        program: std::env::current_exe()?,
-        orphan_seconds: orphan_timeout,
-        retention,
-    })
-    .with_context(|| format!("cannot serve from {}", data_dir.path().display()))?;
+    let (address, data_dir) = (listener.local_addr()?, config.data_dir.clone());
+    let daemon = Daemon::start(config)
+        .with_context(|| format!("cannot serve from {}", data_dir.path().display()))?;
 
     // The API goes on answering while the pods stop.
     let api = tokio::spawn(berth_server::serve(listener, daemon.backend(), data_dir.token()?));

@@ -19,13 +19,17 @@ const BETWEEN_LINES: Duration = Duration::from_secs(5);
 
 pub fn run(arguments: &Simulate, data_dir: Option<DataDir>) -> Result<()> {
     let (input, policies) = super::offline::load(&arguments.offline, data_dir)?;
-    let options = Options { seed: arguments.offline.seed, fill_gpus: arguments.fill_gpus };
+    let options = Options {
+        seed: arguments.offline.seed,
+        fill_gpus: arguments.fill_gpus,
+        settings: arguments.sharing.settings(),
+    };
     let report = simulate(&input, policies, options, &progress_display("pods")?)?;
     let format = arguments.offline.output.format;
     let Some(wanted) = &arguments.explain else {
         return output::show(format, &report, || render::report(&report, format == Format::Wide));
     };
-    let mut pods = report.pods.into_iter();
+    let mut pods = report.pods.into_iter().filter(|pod| !pod.preempted);
     let pod = pods
         .find(|pod| pod.name == *wanted || format!("{}/{}", pod.namespace, pod.name) == *wanted);
     let pod = pod.with_context(|| format!("there is no pod {wanted:?}; `-o wide` lists them"))?;

@@ -16,7 +16,7 @@ pub fn run(arguments: &Offline, data_dir: Option<DataDir>) -> Result<()> {
         sources(&arguments.files)?.into_iter().partition(holds_table);
     let rows = tables.iter().map(usage_rows).collect::<Result<Vec<_>, _>>()?.concat();
     let input = Input::read(&manifests)?;
-    ensure!(!tables.is_empty(), "the files hold no usage table; give one as CSV with -f");
+    ensure!(!rows.is_empty(), "the files hold no runs; give a usage table as CSV with -f");
     let policies = super::offline::policies(&input, arguments, data_dir)?;
     let labels = (input.namespaces.labels(berth_objects::DEFAULT_NAMESPACE), Default::default());
     ensure!(

@@ -13,7 +13,7 @@ pub enum Targets {
 
 fn kind(word: &str) -> Result<Kind> {
     Kind::from_word(word.trim_end_matches(".berth.dev")).with_context(|| {
-        format!("there is no kind {word:?}; try pods, clusterpolicies, policies, recommendations or nodes")
+        format!("there is no kind {word:?}; try pods, queue, tenants, clusterpolicies, policies, recommendations or nodes")
     })
 }
 

@@ -9,7 +9,7 @@ mod sizing;
 use berth_engine::{GpuSet, PolicyRef};
 
 pub use explanation::{explanation, preview};
-pub use objects::objects;
+pub use objects::{objects, queue};
 pub use observations::observations;
 pub use report::report;
 pub use sizing::{backtest, recommendations};

@@ -5,6 +5,7 @@ use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, MANAGED_GPUS_LABEL};
 use serde_json::Value;
 
 use super::{duration, short};
+use crate::commands::Queued;
 
 type Row = Vec<(&'static str, String)>;
 
@@ -23,6 +24,50 @@ pub fn objects(objects: &[Value], with_namespace: bool, wide: bool) -> Vec<Strin
         .map(table)
         .collect::<Vec<_>>()
         .join(&String::new())
+}
+
+pub fn queue(all: &[Queued]) -> Vec<String> {
+    let row = |Queued {
+                   tenant,
+                   place,
+                   namespace,
+                   name,
+                   gang,
+                   priority,
+                   waited_seconds,
+                   waits_for,
+               }: &Queued| {
+        let (gang, waited) = (gang.as_deref().unwrap_or("-"), duration(*waited_seconds));
+        format!("{tenant}\t{place}\t{namespace}\t{name}\t{gang}\t{priority}\t{waited}\t{waits_for}")
+    };
+    let header = all
+        .first()
+        .map(|_| "TENANT\tPLACE\tNAMESPACE\tNAME\tGANG\tPRIORITY\tWAITED\tWAITS FOR".to_owned());
+    header.into_iter().chain(all.iter().map(row)).collect()
+}
+
+fn tenant(tenant: &Value) -> Row {
+    let (spec, status) = (&tenant["spec"], &tenant["status"]);
+    let amounts = |all: &Value| {
+        let each = all
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, amount)| format!("{name}={}", text(amount)));
+        each.reduce(|all, next| format!("{all},{next}")).unwrap_or("-".into())
+    };
+    vec![
+        ("GUARANTEED", amounts(&spec["guaranteed"])),
+        ("LIMIT", amounts(&spec["limit"])),
+        ("USED", amounts(&status["used"])),
+        ("BORROWED", amounts(&status["borrowed"])),
+        (
+            "SHARE",
+            status["sharePercent"].as_u64().map_or("-".into(), |percent| format!("{percent}%")),
+        ),
+        ("WAITING", status["waiting"]["pods"].as_str().unwrap_or("0").into()),
+        ("MESSAGE", text(&status["conditions"][0]["message"])),
+    ]
 }
 
 fn text(json: &Value) -> String {
@@ -47,6 +92,7 @@ fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
     match kind.as_str() {
         "Pod" => row.extend(pod(object, wide)),
         "ClusterPolicy" | "Policy" => row.extend(policy(object, wide)),
+        "Tenant" => row.extend(tenant(object)),
         "Node" => row.extend(node(object)),
         "UsageProfile" => {
             let runs =

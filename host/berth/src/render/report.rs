@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth_objects::files::Skipped;
-use berth_simulator::{PodRecord, Report, Summary, Usage};
+use berth_simulator::{Moment, PodRecord, Report, Summary, TenantSummary, Usage};
 
 use super::{counted, duration, indices, policy};
 
@@ -19,6 +19,8 @@ pub fn report(Report { pods, summary }: &Report, wide: bool) -> Vec<String> {
         vec![headline(summary)],
         if lists_pods { pod_table(pods) } else { Vec::new() },
         usage(summary),
+        over_time(summary),
+        tenants(summary),
         policies(summary),
         if lists_pods { Vec::new() } else { commonest_reasons(pods) },
         skipped(&summary.skipped),
@@ -33,6 +35,13 @@ fn headline(summary: &Summary) -> String {
     let mut line = format!(
         "Placed {placed} of {pods} on {nodes_used} of {nodes}; {pending} pending, {refused} refused."
     );
+    if summary.preemptions > 0 {
+        line += &format!(
+            " There {} {}.",
+            if summary.preemptions == 1 { "was" } else { "were" },
+            counted(summary.preemptions, "preemption")
+        );
+    }
     if summary.nodes == 0 {
         line += " The input has no nodes: add Node objects or a node table with -f.";
     } else if summary.end > 0 {
@@ -76,6 +85,39 @@ fn usage(summary: &Summary) -> Vec<String> {
     header.into_iter().chain(rows).collect()
 }
 
+fn over_time(Summary { timeline, gpu_milli, end, .. }: &Summary) -> Vec<String> {
+    let parts = || timeline.chunks(timeline.len().div_ceil(10).max(1));
+    let row = |name: &str, percent: fn(&Moment) -> f64| {
+        let cells = parts().map(|part| {
+            format!("\t{:.0}%", part.iter().map(percent).sum::<f64>() / part.len() as f64)
+        });
+        format!("{name}{}", cells.collect::<String>())
+    };
+    let header = format!(
+        "ALLOCATED FROM{}",
+        parts().map(|part| format!("\t{}", duration(part[0].time / 1000))).collect::<String>()
+    );
+    let gpus = (gpu_milli.capacity > 0).then(|| row("GPUs", |each| each.gpu_percent));
+    let lines =
+        [header, row("CPU", |each| each.cpu_percent), row("Memory", |each| each.memory_percent)]
+            .into_iter()
+            .chain(gpus);
+    lines.filter(|_| timeline.len() > 1 && *end >= 10_000).collect()
+}
+
+fn tenants(Summary { tenants, .. }: &Summary) -> Vec<String> {
+    let row = |TenantSummary { name, tally, share_percent }: &TenantSummary| {
+        let [mean, longest] = [tally.mean_wait, tally.longest_wait].map(|ms| duration(ms / 1000));
+        format!(
+            "{name}\t{}\t{}\t{}\t{mean}\t{longest}\t{share_percent:.1}%",
+            tally.placed, tally.pending, tally.preemptions
+        )
+    };
+    let header = "TENANT\tPLACED\tPENDING\tPREEMPTIONS\tMEAN WAIT\tLONGEST\tSHARE".to_owned();
+    let has_own = tenants.iter().any(|each| each.name != berth_engine::DEFAULT_TENANT);
+    [header].into_iter().chain(tenants.iter().map(row)).filter(|_| has_own).collect()
+}
+
 fn policies(summary: &Summary) -> Vec<String> {
     let lines = summary.policies.iter().map(|each| {
         let failures = counted(each.failures as usize, "failure");
@@ -89,7 +131,9 @@ fn policies(summary: &Summary) -> Vec<String> {
 /// Groups pods by the causes that held them back, whatever the counts of nodes.
 fn commonest_reasons(pods: &[PodRecord]) -> Vec<String> {
     let mut groups: BTreeMap<String, (usize, &PodRecord)> = BTreeMap::new();
-    for (pod, reason) in pods.iter().filter_map(|pod| Some((pod, pod.reason.as_ref()?))) {
+    for (pod, reason) in
+        pods.iter().filter(|pod| !pod.preempted).filter_map(|pod| Some((pod, pod.reason.as_ref()?)))
+    {
         groups.entry(reason.replace(|c: char| c.is_ascii_digit(), "")).or_insert((0, pod)).0 += 1;
     }
     let mut groups: Vec<_> = groups.into_values().collect();

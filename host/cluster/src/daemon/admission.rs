@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use berth_admission::{Admission, Devices, Notes, Requester, Setting, Surroundings};
+use berth_admission::{Admission, Cluster, Notes, Requester, Setting, Surroundings};
 use berth_engine::Labels;
 use berth_objects::{check_label, decode};
 use berth_policy::now;
@@ -52,6 +52,7 @@ impl Surroundings for Shared {
         let state = self.state.lock();
         look(Setting {
             inventory: state.scheduler.engine.inventory(),
+            tenants: state.scheduler.tenants(),
             limits: &state.limits,
             usage: &state.usage,
         });
@@ -90,9 +91,9 @@ impl Shared {
                 policies: &policies,
                 surroundings: &*shared,
                 requester: Requester::named("berth"),
-                devices: Some(Devices {
+                cluster: Some(Cluster {
                     scheduler_name: &config.scheduler_name,
-                    variable: &config.gpu_variable,
+                    gpu_variable: &config.gpu_variable,
                 }),
                 notes: Notes::Discarded,
                 dry_run: true,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_engine::{Assignment, ClaimBinding, Explanation};
 use berth_objects::{ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION};
 use berth_policy::{Outcome, now};
+use futures_util::future::{join_all, try_join_all};
 use http::Method;
 use serde_json::json;
 use tokio::time::sleep;
@@ -16,6 +17,12 @@ use crate::api::{ApiError, pod_path, timestamp};
 
 /// The chart's admission policy compares this with the Lease's holder.
 const BOUND_BY_ANNOTATION: &str = "berth.dev/bound-by";
+
+/// To move one member of a gang would stop them all.
+const UNDISTURBED: [(&str, &str); 2] = [
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+];
 
 const TRIES: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
@@ -38,9 +45,16 @@ struct Failure {
     is_ambiguous: bool,
 }
 
-pub(super) async fn run(shared: Arc<Shared>, bind: Bind) {
+/// Binds a group. No member is bound until all have their volumes, which can take minutes.
+pub(super) async fn run(shared: Arc<Shared>, binds: Vec<Bind>) {
+    let volumes =
+        try_join_all(binds.iter().map(|bind| claims::bind_all(&shared, bind))).await.map(drop);
+    join_all(binds.into_iter().map(|bind| finish(shared.clone(), bind, volumes.clone()))).await;
+}
+
+async fn finish(shared: Arc<Shared>, bind: Bind, volumes: Result<(), String>) {
     let pod = bind.assignment.pod.clone();
-    let result = match claims::bind_all(&shared, &bind).await {
+    let result = match volumes {
         Ok(()) => bind_pod(&shared, &bind).await,
         Err(problem) => Err(Failure { problem, is_ambiguous: false }),
     };
@@ -70,6 +84,12 @@ async fn bind_pod(shared: &Shared, bind: &Bind) -> Result<(), Failure> {
     if bind.node_manages_gpus {
         annotations[GPU_INDICES_ANNOTATION] =
             if pod.gpus.managed { gpus.to_string() } else { String::new() }.into();
+    }
+    for (key, value) in UNDISTURBED
+        .into_iter()
+        .filter(|(key, _)| pod.gang.is_some() && !pod.annotations.contains_key(*key))
+    {
+        annotations[key] = value.into();
     }
     // The uid keeps it from binding another pod of the same name.
     let mut binding = json!({

@@ -86,18 +86,25 @@ async fn admit(
     };
     let unavailable = |problem| failure(StatusCode::SERVICE_UNAVAILABLE, problem);
     let reading = tokio::task::spawn_blocking(move || manifests(&body, scope.namespace.as_deref()));
-    let input = match reading.await.map_err(|error| unavailable(error.to_string()))? {
+    let mut input = match reading.await.map_err(|error| unavailable(error.to_string()))? {
         Ok(input) => input,
         Err(error) => return Ok(error.into_response()),
     };
     let wanted: BTreeSet<_> =
         input.workloads.iter().map(|each| (each.namespace(), each.kind)).collect();
+    let mut missing = BTreeSet::new();
     for (namespace, kind) in &wanted {
         let group = kind.api_version().rsplit_once('/').map_or("", |(group, _)| group);
         caller.may(json!({"verb": "create", "group": group, "resource": kind.plural(), "namespace": namespace})).await?;
         shared.learn_namespace(namespace).await.map_err(unavailable)?;
+        if !shared.state.lock().scheduler.namespaces().0.contains_key(*namespace) {
+            missing.insert(format!(
+                "the namespace {namespace} does not exist, so its labels are unknown"
+            ));
+        }
     }
     let line = wanted.first().map_or(DEFAULT_NAMESPACE, |(namespace, _)| namespace).to_owned();
+    input.warnings.extend(missing);
     let (requester, exempt) = (caller.requester(), shared.config.exempt_namespaces.clone());
     let work = move |admission: &Admission| {
         Admission { requester, ..admission.clone() }.preview(&input, &exempt)

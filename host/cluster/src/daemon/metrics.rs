@@ -25,6 +25,7 @@ pub(super) struct Metrics {
     reviews: Family<[(&'static str, &'static str); 2], Counter>,
     review_seconds: Histogram,
     usage_runs: Counters,
+    evictions: Counters,
 }
 
 fn count(counters: &Counters, label: &'static str, value: &str) {
@@ -43,6 +44,7 @@ impl Metrics {
             reviews: Family::default(),
             review_seconds: Histogram::new(exponential_buckets(100e-6, 2.0, 17)),
             usage_runs: Counters::default(),
+            evictions: Counters::default(),
         }
     }
 
@@ -61,6 +63,10 @@ impl Metrics {
 
     pub fn bound(&self, succeeded: bool) {
         count(&self.binds, "result", if succeeded { "bound" } else { "failed" });
+    }
+
+    pub fn evicted(&self, cause: &str) {
+        count(&self.evictions, "cause", cause);
     }
 
     pub fn listed(&self, resource: &str) {
@@ -98,6 +104,7 @@ impl Metrics {
             ),
             ("observations", "Comparisons with another scheduler", &self.observations),
             ("usage_runs", "Runs that were looked up in Prometheus", &self.usage_runs),
+            ("evictions", "Pods that were evicted, or would have been", &self.evictions),
         ] {
             registry.register(name, help, counters.clone());
         }
@@ -117,6 +124,7 @@ impl Metrics {
             ),
             ("nodes", "Nodes in the inventory", engine.inventory().node_count()),
             ("pending_pods", "Pods in the queue", engine.queued()),
+            ("held_nodes", "Nodes on which room is held", engine.held_nodes().len()),
             ("unmeasured_runs", "Runs that wait to be recorded", shared.backlog.lock().len()),
             (
                 "prometheus_down",

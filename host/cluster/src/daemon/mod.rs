@@ -7,15 +7,19 @@ mod binder;
 mod caller;
 mod claims;
 mod events;
+mod evictor;
+mod held;
 mod http;
 mod lease;
 mod metrics;
 mod nodes;
 mod observer;
+mod pod_groups;
 mod pods;
 mod policies;
 mod reporter;
 mod scheduling;
+mod tenants;
 mod usage;
 mod watch;
 mod webhook;
@@ -66,6 +70,9 @@ pub struct Config {
     pub gpu_variable: String,
     pub prometheus: Option<PrometheusConfig>,
     pub retention: Retention,
+    pub settings: berth_engine::Settings,
+    /// Take every PodGroup without pods as berth's.
+    pub owns_pod_groups: bool,
 }
 
 struct Shared {
@@ -97,6 +104,13 @@ struct State {
     /// The uids of the bound and assumed pods by node, whether or not that node is known.
     bound: HashMap<String, BTreeSet<String>>,
     policies: BTreeMap<String, policies::Record>,
+    /// By name, as they are stored.
+    tenants: BTreeMap<String, serde_json::Value>,
+    /// Those that the API server was last told of. `None` where berth registers no webhook.
+    tenants_in_force: Option<Arc<berth_objects::Tenants>>,
+    pod_groups: pod_groups::PodGroups,
+    /// The gang of each member that has ended, and whether it succeeded, by uid.
+    ended: HashMap<String, (String, bool)>,
     limits: Limits,
     usage: History,
     /// PEM, by which the API server is to trust the webhook.
@@ -166,12 +180,26 @@ pub async fn run(
         config.prometheus.as_ref().map(|_| usage::FIRST_PROBE),
     ];
     let delay_ms = config.prometheus.as_ref().map_or(0, |each| each.delay.as_millis() as u64);
+    let mut scheduler = Scheduler::new(0, Default::default());
+    scheduler.engine.settings = config.settings.clone();
+    if config.observe {
+        (scheduler.engine.settings.preemption, scheduler.engine.settings.hold_after_ms) =
+            (berth_engine::Preemption::Off, u64::MAX);
+    }
     let state = State {
-        scheduler: Scheduler::new(0, Default::default()),
+        scheduler,
         nodes: BTreeMap::new(),
         pods: HashMap::new(),
         bound: HashMap::new(),
         policies: BTreeMap::new(),
+        tenants: BTreeMap::new(),
+        tenants_in_force: config
+            .webhook
+            .iter()
+            .find_map(|each| each.address.as_ref())
+            .map(|_| Arc::default()),
+        pod_groups: Default::default(),
+        ended: HashMap::new(),
         limits: Limits::default(),
         usage: History::new(config.retention.clone()),
         trusted_roots: String::new(),
@@ -187,7 +215,7 @@ pub async fn run(
     let shared = Arc::new(Shared {
         api: Api::connect(&config.access).await.map_err(io::Error::other)?,
         identity: format!("{host}_{}", uuid::Uuid::new_v4()),
-        loader: Loader::new(sandbox, Some(config.plugins.clone())),
+        loader: Loader::new(sandbox, Some(config.plugins.clone())).pacing_teams(),
         metrics: Metrics::new(),
         state: Mutex::new(state),
         changed: Condvar::new(),
@@ -224,6 +252,9 @@ pub async fn run(
         ended = webhook::serve(&shared, webhook_listener) => ended?,
         () = usage::watch_prometheus(&shared) => {}
         () = usage::keep_profiles(&shared), if !shared.config.observe => {}
+        () = tenants::write_statuses(&shared) => {}
+        () = pod_groups::write_statuses(&shared) => {}
+        () = held::mark_nodes(&shared) => {}
         () = policies::run(&shared) => {}
         () = nodes::end_backoffs(&shared) => {}
         () = lease::hold(&shared), if !shared.config.observe => {}

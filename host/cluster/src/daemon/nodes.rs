@@ -6,6 +6,7 @@ use berth_engine::Node;
 use berth_objects::live_node;
 use serde_json::Value;
 
+use super::held::Marks;
 use super::watch::Change;
 use super::{Shared, State};
 
@@ -16,6 +17,7 @@ const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 
 pub(super) struct KnownNode {
     node: Node,
+    pub marks: Marks,
     /// When the last back-off ends or ended, and its length.
     backoff: Option<(Instant, Duration)>,
 }
@@ -29,16 +31,16 @@ pub(super) fn parse(object: &Value) -> Option<Node> {
     node
 }
 
-pub(super) fn apply(state: &mut State, change: Change<Node>) {
+pub(super) fn apply(state: &mut State, change: Change<(Node, Marks)>) {
     for (name, node) in change.each(state.nodes.keys()) {
         let earlier = state.nodes.remove(&name);
-        let Some(node) = node else {
+        let Some((node, marks)) = node else {
             // A bind that is under way ends as it will, and its pod is counted if it lands.
             state.scheduler.engine.remove_node(&name);
             continue;
         };
         let backoff = earlier.as_ref().and_then(|earlier| earlier.backoff);
-        state.nodes.insert(name.clone(), KnownNode { node, backoff });
+        state.nodes.insert(name.clone(), KnownNode { node, marks, backoff });
         state.publish_node(&name);
         if earlier.is_none() {
             state.count_pods_on(&name);
@@ -73,7 +75,7 @@ impl State {
     }
 
     fn publish_node(&mut self, name: &str) {
-        if let Some(KnownNode { node, backoff }) = self.nodes.get(name) {
+        if let Some(KnownNode { node, backoff, .. }) = self.nodes.get(name) {
             let backed_off = backoff.is_some_and(|(until, _)| Instant::now() < until);
             self.scheduler.engine.set_node(Node { backed_off, ..node.clone() });
         }

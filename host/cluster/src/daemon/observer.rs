@@ -1,6 +1,6 @@
 //! `--observe`: decides for each pod just as another scheduler has, and records the difference.
 
-use berth_engine::{Decision, NodeScore};
+use berth_engine::{Decision, NodeScore, Pod};
 use berth_policy::{Turn, now};
 
 use super::pods::Seen;
@@ -26,7 +26,8 @@ pub(super) fn compare(
         return false;
     }
     let theirs = seen.node.as_ref().and_then(|name| state.scheduler.engine.inventory().id_of(name));
-    state.scheduler.engine.enqueue(vec![seen.pod.clone()]);
+    // The other scheduler has decided on this one pod.
+    state.scheduler.engine.submit(Pod { gang: None, ..Pod::clone(&seen.pod) }.into(), None);
     let (mut turn, mut theirs_passes) = (state.scheduler.begin(now()), false);
     while let Some(Turn::Consult(consultation)) = turn {
         theirs_passes = theirs.is_some_and(|id| consultation.candidates().contains(&id));

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use berth_engine::{GpuSet, Pod, Timestamp};
-use berth_objects::LivePod;
+use berth_engine::{GpuSet, Membership, Pod, Timestamp};
 use berth_objects::json::text;
+use berth_objects::{LivePod, decode, membership};
 use serde_json::Value;
 
 use super::reporter::Report;
@@ -30,7 +30,6 @@ pub(super) struct Seen {
     nominated_node: Option<String>,
     /// The API server keeps the condition of such a pod itself.
     pub gated: bool,
-    created: String,
     pub resource_version: String,
     /// What its condition says while it waits.
     pub shown: Option<Report>,
@@ -38,7 +37,11 @@ pub(super) struct Seen {
 
 pub(super) enum Sighting {
     Live(Box<Seen>),
-    Ended { rejected_by_kubelet: bool },
+    Ended {
+        rejected_by_kubelet: bool,
+        /// If it was berth's and of a gang: its namespace, that gang, and whether it succeeded.
+        member: Option<(String, Membership, bool)>,
+    },
 }
 
 pub(super) struct Tracked {
@@ -53,7 +56,8 @@ pub(super) struct Tracked {
     pub was_placed: bool,
 }
 
-pub(super) fn parse(object: &Value) -> Option<Sighting> {
+pub(super) fn parse(object: &Value, own_name: &str) -> Option<Sighting> {
+    let is_foreign = object["spec"]["schedulerName"] != own_name;
     let (metadata, status) = (&object["metadata"], &object["status"]);
     if matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) {
         // A fault of the pod's own, such as a forbidden sysctl, must not close a node to others.
@@ -61,7 +65,16 @@ pub(super) fn parse(object: &Value) -> Option<Sighting> {
             NODE_FAULTS.iter().any(|fault| text(&status["reason"]).starts_with(fault));
         let rejected_by_kubelet =
             is_nodes_fault && text(&status["message"]).starts_with("Pod was rejected");
-        return Some(Sighting::Ended { rejected_by_kubelet });
+        let gang =
+            decode(metadata).ok().filter(|_| !is_foreign).and_then(|own| membership(&own).ok()?);
+        let member = gang.map(|gang| {
+            (
+                text(&metadata["namespace"]),
+                gang,
+                status["phase"] == "Succeeded" && metadata["deletionTimestamp"].is_null(),
+            )
+        });
+        return Some(Sighting::Ended { rejected_by_kubelet, member });
     }
     let Some(LivePod { pod, scheduler_name, node, gpus, nominated_node, gated }) =
         LivePod::parse(object)
@@ -71,13 +84,13 @@ pub(super) fn parse(object: &Value) -> Option<Sighting> {
     };
     Some(Sighting::Live(Box::new(Seen {
         shown: node.is_none().then(|| Report::shown_on(object)).flatten(),
-        pod: Arc::new(pod),
+        pod: Arc::new(Pod { is_foreign, ..pod }),
         scheduler_name,
         node,
         gpus,
-        nominated_node,
+        // For berth's own pods the engine holds the room.
+        nominated_node: nominated_node.filter(|_| is_foreign),
         gated,
-        created: text(&metadata["creationTimestamp"]),
         resource_version: text(&metadata["resourceVersion"]),
     })))
 }
@@ -86,25 +99,31 @@ pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Change<Sigh
     if let Change::All(_, term) = change {
         state.listed_in_term = term;
     }
-    let mut sightings = change.each(state.pods.keys());
+    let mut sightings = change.each(state.pods.keys().chain(state.ended.keys()));
     // The queue is first come, first served, after a restart too.
     sightings.sort_by_cached_key(|(_, sighting)| match sighting {
-        Some(Sighting::Live(seen)) => Some((seen.created.clone(), seen.pod.name.clone())),
+        Some(Sighting::Live(seen)) => Some((seen.pod.created_at, seen.pod.name.clone())),
         _ => None,
     });
     for (uid, sighting) in sightings {
         match sighting {
             Some(Sighting::Live(seen)) => update(shared, state, *seen),
-            ended => {
-                let Some(Tracked { seen, was_placed, .. }) = state.forget_pod(&uid) else {
-                    continue;
-                };
-                let is_rejected =
-                    matches!(ended, Some(Sighting::Ended { rejected_by_kubelet: true }));
-                if let Some(node) = seen.node.filter(|_| is_rejected && was_placed) {
-                    state.back_off_node(&node);
+            Some(Sighting::Ended { rejected_by_kubelet, member }) => {
+                let placed = state
+                    .forget_pod(&uid)
+                    .filter(|tracked| rejected_by_kubelet && tracked.was_placed);
+                placed
+                    .and_then(|tracked| tracked.seen.node)
+                    .into_iter()
+                    .for_each(|node| state.back_off_node(&node));
+                if let Some((namespace, gang, has_succeeded)) = member {
+                    if has_succeeded {
+                        state.scheduler.engine.note_success(&uid, &namespace, &gang);
+                    }
+                    state.ended.insert(uid, (format!("{namespace}/{}", gang.name), has_succeeded));
                 }
             }
+            None => drop(state.forget_pod(&uid)),
         }
     }
 }
@@ -155,18 +174,17 @@ impl State {
             return;
         };
         let pod = seen.pod.clone();
-        engine.remove_pod(uid);
-        if let Some(node) = &seen.node {
-            engine
-                .inventory()
-                .id_of(node)
-                .into_iter()
-                .for_each(|id| engine.restore(pod.clone(), id, seen.gpus));
-        } else if !pod.terminating {
-            if seen.scheduler_name == shared.config.scheduler_name && !shared.config.observe {
-                engine.enqueue_for(vec![pod.clone()], not_before);
+        match seen.node.as_ref().map(|name| engine.inventory().id_of(name)) {
+            Some(Some(id)) => engine.restore(pod, id, seen.gpus),
+            None if !pod.terminating && !pod.is_foreign && !shared.config.observe => {
+                engine.submit(pod, not_before)
             }
-            seen.nominated_node.iter().for_each(|node| engine.nominate(pod.clone(), node.clone()));
+            unplaced => {
+                engine.remove_pod(uid);
+                let nominated =
+                    seen.nominated_node.iter().filter(|_| unplaced.is_none() && !pod.terminating);
+                nominated.for_each(|node| engine.nominate(pod.clone(), node.clone()));
+            }
         }
     }
 
@@ -189,6 +207,9 @@ impl State {
     }
 
     fn forget_pod(&mut self, uid: &str) -> Option<Tracked> {
+        if self.ended.remove(uid).is_some() {
+            self.scheduler.release(uid);
+        }
         let tracked = self.pods.remove(uid)?;
         tracked
             .seen

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use berth_objects::json::time;
 use berth_objects::{Kind, PluginRef, Policy};
-use berth_policy::{ActivePolicy, Fallbacks, Mirrored, NotReady};
+use berth_policy::{ActivePolicy, Fallbacks, Grant, Granter, Mirrored, NotReady};
 use berth_sandbox::{Hook, sha256_hex};
 use serde_json::{Value, json};
 
@@ -34,6 +35,7 @@ pub(super) struct Record {
 
 struct Load {
     generation: u64,
+    grant: Option<Grant>,
     problem: Option<NotReady>,
     at: Instant,
 }
@@ -43,12 +45,13 @@ impl Record {
         self.object["metadata"]["generation"].as_u64().unwrap_or(0)
     }
 
-    fn needs_loading(&self) -> bool {
+    fn needs_loading(&self, grant: &Option<Grant>) -> bool {
         let awaits_a_push =
             |problem: &NotReady| ["PluginNotFound", "HashMismatch"].contains(&problem.reason);
         !self.is_loading
             && self.load.as_ref().is_none_or(|load| {
                 load.generation != self.generation()
+                    || load.grant != *grant
                     || (load.problem.as_ref().is_some_and(awaits_a_push)
                         && load.at.elapsed() > FETCH_RETRY)
             })
@@ -75,19 +78,27 @@ impl Record {
         };
         if load.problem.is_none() && active.is_some_and(admits) {
             match registered {
-                None => ready["message"] = "berth registers no webhook, so its inject, size and validate hooks may not run".into(),
+                None => {
+                    ready["reason"] = "NoWebhook".into();
+                    ready["message"] = "berth registers no webhook, so its inject, size and validate hooks may not run".into();
+                }
                 Some(Registered { problem: None, .. }) => {}
                 Some(Registered { problem: Some(problem), .. }) => {
                     *ready = json!({"type": "Ready", "status": "False", "reason": "NotRegistered", "message": problem});
                 }
             }
         }
-        ready["lastTransitionTime"] = match &was["lastTransitionTime"] {
-            Value::String(time) if was["status"] == ready["status"] => time.as_str().into(),
-            _ => format!("{:.0}", jiff::Timestamp::now()).into(),
-        };
+        stamp(ready, was);
         (status != *stored).then_some(status)
     }
+}
+
+/// Gives a condition the time at which its status last changed.
+pub(super) fn stamp(condition: &mut Value, was: &Value) {
+    condition["lastTransitionTime"] = match &was["lastTransitionTime"] {
+        Value::String(time) if was["status"] == condition["status"] => time.as_str().into(),
+        _ => format!("{:.0}", jiff::Timestamp::now()).into(),
+    };
 }
 
 /// A spec that passed the schema but cannot be read matches every pod in its reach.
@@ -148,23 +159,34 @@ pub(super) async fn run(shared: &Arc<Shared>) {
         tokio::time::timeout(TICK, shared.policies_changed.notified()).await.ok();
         shared.change(|state| start_loads(shared, state));
         let registered = registrar.sync(shared).await;
+        shared.state.lock().tenants_in_force = registered.as_ref().map(|each| each.tenants.clone());
         let writes = statuses(&shared.state.lock(), registered.as_ref());
-        for (path, patch) in writes {
-            match shared.api.patch(&path, "json", &patch).await {
-                Err(error) if !matches!(error.code(), Some(404 | 409)) => {
-                    tracing::warn!("cannot write {path}: {error}")
-                }
-                _ => {}
-            }
+        for (path, version, status) in writes {
+            shared.api.replace_status(&path, &version, &status).await;
         }
         tokio::time::sleep(REST).await;
     }
 }
 
 fn start_loads(shared: &Arc<Shared>, state: &mut State) {
-    for (id, record) in state.policies.iter_mut().filter(|(_, record)| record.needs_loading()) {
-        record.is_loading = true;
-        tokio::spawn(load(shared.clone(), id.clone(), record.kind, record.object.clone()));
+    // What a team's policy may do is known only once the tenants are.
+    let mut oldest_first =
+        Vec::from_iter(state.policies.iter_mut().filter(|_| state.unsynced.is_empty()));
+    oldest_first
+        .sort_by_cached_key(|(_, record)| time(&record.object["metadata"]["creationTimestamp"]));
+    let mut granter = Granter::new(state.scheduler.tenants());
+    for (id, record) in oldest_first {
+        let grant = granter.next(record.object["metadata"]["namespace"].as_str());
+        if record.needs_loading(&grant) {
+            record.is_loading = true;
+            tokio::spawn(load(
+                shared.clone(),
+                id.clone(),
+                record.kind,
+                record.object.clone(),
+                grant,
+            ));
+        }
     }
     if !state.ready
         && state.unsynced.is_empty()
@@ -175,27 +197,27 @@ fn start_loads(shared: &Arc<Shared>, state: &mut State) {
     }
 }
 
-/// The paths and patches of those that are out of date.
-fn statuses(state: &State, registered: Option<&Registered>) -> Vec<(String, Value)> {
+/// The paths, versions and statuses of those that are out of date.
+fn statuses(state: &State, registered: Option<&Registered>) -> Vec<(String, Value, Value)> {
     let records = state.policies.iter().filter(|_| state.acting_term().is_some());
     let writes = records.filter_map(|(id, record)| {
         let active = state.scheduler.policies().get(id);
         // A status that says Ready must mean that the next pod meets the policy.
-        if registered.is_some_and(|each| each.policies.get(id).map(Arc::as_ptr) != active.map(Arc::as_ptr)) {
+        if registered
+            .is_some_and(|each| each.policies.get(id).map(Arc::as_ptr) != active.map(Arc::as_ptr))
+        {
             return None;
         }
         let status = record.new_status(active.map(AsRef::as_ref), registered)?;
         let (namespace, name) = id.split_once('/').unwrap_or(("", id));
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": record.object["metadata"]["resourceVersion"]},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        Some((format!("{}/{name}/status", path(record.kind.api_version(), namespace, record.kind.plural())), patch))
+        let path =
+            format!("{}/{name}", path(record.kind.api_version(), namespace, record.kind.plural()));
+        Some((path, record.object["metadata"]["resourceVersion"].clone(), status))
     });
     writes.collect()
 }
 
-async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value) {
+async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value, grant: Option<Grant>) {
     let (policy, invalid) = parse(kind, &object);
     let last_loaded = Policy::parse(
         kind,
@@ -208,21 +230,24 @@ async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value) {
     }
     tokio::task::spawn_blocking(move || {
         let serving = shared.state.lock().scheduler.policies().get(&id).cloned();
-        let (active, problem) =
-            shared.loader.prepare_swap(policy, Fallbacks { serving, last_loaded }, |active| {
-                Mirrored::warm_up(active, shared.state.lock().scheduler.engine.inventory())
-            });
-        let problem = problem.map(|problem| invalid.or(unfetched).unwrap_or(problem));
+        let (active, problem) = shared.loader.prepare_swap(
+            policy,
+            grant.as_ref(),
+            Fallbacks { serving, last_loaded },
+            |active| Mirrored::warm_up(active, shared.state.lock().scheduler.engine.inventory()),
+        );
+        let problem = problem.map(|problem| {
+            invalid.or(unfetched.filter(|_| problem.reason != "NotAllowed")).unwrap_or(problem)
+        });
         shared.change(|state| {
             let is_same = |record: &&mut Record| {
                 record.object["metadata"]["uid"] == object["metadata"]["uid"]
             };
             let Some(record) = state.policies.get_mut(&id).filter(is_same) else { return };
             let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
-            let is_news = record
-                .load
-                .as_ref()
-                .is_none_or(|old| (old.generation, &old.problem) != (generation, &problem));
+            let is_news = record.load.as_ref().is_none_or(|old| {
+                (old.generation, &old.problem, &old.grant) != (generation, &problem, &grant)
+            });
             if problem.is_none() {
                 record.loaded_spec = Some(object["spec"].clone());
             }
@@ -241,7 +266,7 @@ async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value) {
                 });
             }
             (record.is_loading, record.load) =
-                (false, Some(Load { generation, problem, at: Instant::now() }));
+                (false, Some(Load { generation, grant, problem, at: Instant::now() }));
         });
         shared.policies_changed.notify_one();
     });

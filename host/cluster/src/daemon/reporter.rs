@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_engine::Explanation;
 use berth_objects::EXPLANATION_ANNOTATION;
-use berth_objects::json::text;
+use berth_objects::json::{given, text};
 use serde_json::{Value, json};
 
 use super::{Shared, State, events};
@@ -22,6 +22,8 @@ pub(super) struct Report {
     pub reason: String,
     message: String,
     explanation: String,
+    /// Where its victims are leaving, which other schedulers and autoscalers heed.
+    nominated_node: Option<String>,
 }
 
 /// As JSON for an annotation, without the details if they are long.
@@ -44,7 +46,12 @@ impl Report {
             reason: if explanation.lacks_a_node { UNSCHEDULABLE } else { "Waiting" }.into(),
             message: cut(explanation.reason.as_deref().unwrap_or_default()).into(),
             explanation: short_form(explanation),
+            nominated_node: None,
         }
+    }
+
+    pub fn nominating(self, nominated_node: Option<String>) -> Self {
+        Self { nominated_node, ..self }
     }
 
     pub fn waiting(message: String) -> Self {
@@ -65,6 +72,7 @@ impl Report {
             reason: text(&condition["reason"]),
             message: text(&condition["message"]),
             explanation,
+            nominated_node: given(&pod["status"]["nominatedNodeName"]),
         })
     }
 }
@@ -93,14 +101,14 @@ async fn write(shared: Arc<Shared>, uid: String) {
     });
     let (mut written, mut event) = (None, None);
     if let Some((report, shown, pod, version)) = current {
-        let Report { reason, message, explanation } = &report;
+        let Report { reason, message, explanation, nominated_node } = &report;
         let mut condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
         if shown.is_none() {
             condition["lastTransitionTime"] = format!("{:.0}", jiff::Timestamp::now()).into();
         }
         // The version keeps this from landing on a pod that has been bound or replaced since.
         let metadata = json!({"resourceVersion": version, "annotations": {EXPLANATION_ANNOTATION: explanation}});
-        let patch = json!({"metadata": metadata, "status": {"conditions": [condition]}});
+        let patch = json!({"metadata": metadata, "status": {"conditions": [condition], "nominatedNodeName": nominated_node}});
         match shared
             .api
             .patch(

@@ -8,51 +8,72 @@ use berth_policy::{Work, work};
 use parking_lot::MutexGuard;
 
 use super::reporter::Report;
-use super::{Shared, State, binder, reporter};
+use super::{Shared, State, binder, evictor, reporter};
 
 pub(super) fn run(shared: &Arc<Shared>) {
-    let mut state = shared.state.lock();
-    while !state.stopping {
-        let Some(term) = state.acting_term() else {
-            state.scheduler.drop_outcomes();
-            shared.changed.wait(&mut state);
-            continue;
-        };
-        let began = Instant::now();
-        match work(&mut state) {
-            Work::Idle(time) => _ = shared.changed.wait_for(&mut state, time),
-            Work::Done(decisions) => {
-                for decision in decisions {
-                    shared.metrics.decided(&decision, began.elapsed());
-                    carry_out(shared, &mut state, decision, term);
+    std::thread::scope(|scope| {
+        let mut state = shared.state.lock();
+        while !state.stopping {
+            let Some(term) = state.acting_term() else {
+                state.scheduler.stand_by();
+                shared.changed.wait(&mut state);
+                continue;
+            };
+            let began = Instant::now();
+            let done = work(&mut state, &shared.changed, scope);
+            for batch in state.scheduler.engine.take_evictions() {
+                shared.spawn_write(&mut state, evictor::run(shared.clone(), batch, term));
+            }
+            match done {
+                Work::Idle(time) => _ = shared.changed.wait_for(&mut state, time),
+                Work::Done(decisions) => {
+                    decisions
+                        .iter()
+                        .for_each(|decision| shared.metrics.decided(decision, began.elapsed()));
+                    let binds = Vec::from_iter(
+                        decisions
+                            .into_iter()
+                            .filter_map(|decision| take_in(shared, &mut state, decision, term)),
+                    );
+                    if !binds.is_empty() {
+                        shared.spawn_write(&mut state, binder::run(shared.clone(), binds));
+                    }
+                    MutexGuard::bump(&mut state);
                 }
-                MutexGuard::bump(&mut state);
             }
         }
-    }
+    });
 }
 
-fn carry_out(shared: &Arc<Shared>, state: &mut State, decision: Decision, term: u64) {
+/// Reports a wait, or returns the bind to start.
+fn take_in(
+    shared: &Arc<Shared>,
+    state: &mut State,
+    decision: Decision,
+    term: u64,
+) -> Option<binder::Bind> {
     let uid = decision.pod.uid.clone();
-    let Some(tracked) = state.pods.get_mut(&uid) else { return };
+    let tracked = state.pods.get_mut(&uid)?;
     let inventory = state.scheduler.engine.inventory();
     let placed =
         decision.assignment.clone().and_then(|on| Some((&inventory.get(on.node)?.node, on)));
     let Some((node, assignment)) = placed else {
-        tracked.wanted = Some(Report::of(&decision.explanation));
-        return reporter::reconcile(shared, state, &uid);
+        let nominated =
+            decision.nominated.and_then(|id| inventory.get(id)).map(|on| on.node.name.clone());
+        tracked.wanted = Some(Report::of(&decision.explanation).nominating(nominated));
+        reporter::reconcile(shared, state, &uid);
+        return None;
     };
     let (node_manages_gpus, node) = (node.manages_gpus, node.name.clone());
     (tracked.assumed, tracked.wanted) = (Some((node.clone(), assignment.gpus)), None);
     tracked.was_placed = true;
     state.bound.entry(node.clone()).or_default().insert(uid);
-    let bind = binder::Bind {
+    Some(binder::Bind {
         assignment,
         node,
         node_manages_gpus,
         claims: decision.claims,
         explanation: decision.explanation,
         term,
-    };
-    shared.spawn_write(state, binder::run(shared.clone(), bind));
+    })
 }

@@ -8,20 +8,26 @@ use std::time::Duration;
 
 use berth_engine::Storage;
 use berth_objects::usage::{PodRuns, UsageProfile};
-use berth_objects::{API_VERSION, FieldError, Kind, NamespaceLimits, decode, storage};
+use berth_objects::{
+    API_VERSION, FieldError, Kind, NamespaceLimits, PodGroup, PodGroupApi, decode,
+    disruption_budget, storage,
+};
 use berth_policy::now;
 use futures_util::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 
-use super::{Shared, State, nodes, pods, policies};
+use super::held::Marks;
+use super::{Shared, State, nodes, pod_groups, pods, policies, tenants};
 use crate::ApiError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(5);
 /// The client puts no limit of its own on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
+/// A cluster need not have these CRDs, and may get them later.
+const OPTIONAL: &str = "podgroups";
 const STORAGE: &str = "storage.k8s.io/v1";
 
 pub(super) enum Change<T> {
@@ -49,7 +55,7 @@ impl<A, B> Change<(A, B)> {
 
 impl<T: PartialEq> Change<T> {
     /// Returns whether anything differs.
-    fn apply_to(self, table: &mut BTreeMap<String, T>) -> bool {
+    pub fn apply_to(self, table: &mut BTreeMap<String, T>) -> bool {
         self.each(table.keys()).into_iter().fold(false, |differs, (key, value)| {
             let is_same = table.remove(&key) == value;
             table.extend(value.map(|value| (key, value)));
@@ -78,9 +84,10 @@ impl<T> Change<T> {
 
 pub(super) fn start_all(shared: &Arc<Shared>) {
     let retention = shared.prometheus.as_ref().map(|_| shared.config.retention.clone());
+    let own_name = shared.config.scheduler_name.clone();
     let parse = move |object: &Value| {
         Some((
-            pods::parse(object)?,
+            pods::parse(object, &own_name)?,
             retention.as_ref().and_then(|retention| PodRuns::parse(object, retention)),
         ))
     };
@@ -92,7 +99,16 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
             backlog.follow(uid, runs.flatten(), now());
         }
     });
-    start(shared, "v1", "nodes", nodes::parse, |_, state, change| nodes::apply(state, change));
+    start(
+        shared,
+        API_VERSION,
+        Kind::Tenant.plural(),
+        |object| Some(object.clone()),
+        tenants::apply,
+    );
+    let own_name = shared.config.scheduler_name.clone();
+    let parse = move |object: &Value| Some((nodes::parse(object)?, Marks::of(object, &own_name)));
+    start(shared, "v1", "nodes", parse, |_, state, change| nodes::apply(state, change));
     let labels = |object: &Value| decode(&object["metadata"]["labels"]).ok();
     start(shared, "v1", "namespaces", labels, |_, state, change| {
         for (name, labels) in change.each(state.scheduler.namespaces().0.keys()) {
@@ -107,6 +123,7 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
     }
     if !shared.config.observe {
         start_for_admission(shared);
+        start_for_sharing(shared);
     }
     start_storage(shared, "v1", "persistentvolumeclaims", storage::claim, |all| &mut all.claims);
     start_storage(shared, "v1", "persistentvolumes", storage::volume, |all| &mut all.volumes);
@@ -137,6 +154,20 @@ fn start_for_admission(shared: &Arc<Shared>) {
     start(shared, API_VERSION, Kind::UsageProfile.plural(), parse, |_, state, change| {
         change.apply_to(&mut state.usage.profiles);
     });
+}
+
+fn start_for_sharing(shared: &Arc<Shared>) {
+    let (kind, parse) =
+        (Kind::DisruptionBudget, |object: &Value| disruption_budget(object, true).ok());
+    start(shared, kind.api_version(), kind.plural(), parse, |_, state, change| {
+        state.scheduler.engine.change_budgets(|budgets| change.apply_to(budgets));
+    });
+    for api in PodGroupApi::ALL {
+        let parse = |object: &Value| Some((PodGroup::parse(object).ok()?, object.clone()));
+        start(shared, api.version(), OPTIONAL, parse, move |_, state, change| {
+            pod_groups::apply(state, api, change)
+        });
+    }
 }
 
 fn start_storage<T: PartialEq + Send + 'static>(
@@ -181,7 +212,8 @@ fn start<T: Send + 'static>(
     parse: impl Fn(&Value) -> Option<T> + Send + 'static,
     apply: impl Fn(&Arc<Shared>, &mut State, Change<T>) + Send + 'static,
 ) {
-    shared.state.lock().unsynced.insert(plural);
+    let label = if plural == OPTIONAL { api_version } else { plural };
+    shared.state.lock().unsynced.insert(label);
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let resource = ApiResource {
         group: group.into(),
@@ -205,6 +237,17 @@ fn start<T: Send + 'static>(
                     Some(event) = events.next() => event,
                 };
                 let change = match event {
+                    Err(
+                        watcher::Error::InitialListFailed(kube::Error::Api(status))
+                        | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
+                    ) if plural == OPTIONAL && status.code == 404 => {
+                        shared.change(|state| {
+                            apply(&shared, state, Change::All(BTreeMap::new(), term));
+                            state.unsynced.remove(label);
+                        });
+                        tokio::time::sleep(MAX_DELAY).await;
+                        break;
+                    }
                     Err(error) => {
                         let cause = match error {
                             watcher::Error::InitialListFailed(error)
@@ -237,7 +280,7 @@ fn start<T: Send + 'static>(
                 let is_list = matches!(change, Change::All(..));
                 shared.change(|state| {
                     apply(&shared, state, change);
-                    state.unsynced.remove(plural);
+                    state.unsynced.remove(label);
                 });
                 if is_list {
                     shared.metrics.listed(plural);

@@ -41,8 +41,12 @@ struct Model {
 }
 
 impl Model {
-    fn take(&mut self, step: Option<Step>) {
+    fn take(&mut self, engine: &mut Engine, step: Option<Step>) {
         match step {
+            Some(Step::AskGang(request)) => {
+                let next = engine.answer_gang(request, None, 0);
+                self.take(engine, next);
+            }
             Some(Step::Ask(request)) => self.in_flight.push(request),
             Some(Step::Decided(decisions)) => self.record(&decisions),
             None => {}
@@ -111,25 +115,34 @@ fn apply(engine: &mut Engine, model: &mut Model, event: Event) {
             engine.remove_node(&name.to_string()).iter().for_each(|a| model.forget(&a.pod.uid));
         }
         Event::Submit { members, cpu, memory, gpus } => {
-            let member = |number: usize| {
+            let make = |number: usize| {
                 let requests = Resources::new(cpu * 1000, memory);
-                Arc::new(Pod { requests, ..gpu_pod(&number.to_string(), gpus.0, gpus.1) })
+                let pod = Pod { requests, ..gpu_pod(&number.to_string(), gpus.0, gpus.1) };
+                Arc::new(if members > 1 {
+                    member(pod, &model.pods.len().to_string(), members)
+                } else {
+                    pod
+                })
             };
-            let group: Vec<_> = (model.pods.len()..).take(members).map(member).collect();
+            let group: Vec<_> = (model.pods.len()..).take(members).map(make).collect();
             model.groups.push(group.iter().map(|pod| pod.uid.clone()).collect());
             model.pods.extend(group.iter().cloned());
-            engine.enqueue(group);
+            group.into_iter().for_each(|pod| engine.submit(pod, None));
         }
         Event::RemovePod(which) if !model.pods.is_empty() => {
             let uid = which.get(&model.pods).uid.clone();
             assert_eq!(engine.remove_pod(&uid).is_some(), model.placed.contains_key(&uid));
             model.forget(&uid);
         }
-        Event::Next => model.take(engine.next(0)),
+        Event::Next => {
+            let step = engine.next(0);
+            model.take(engine, step);
+        }
         Event::Answer(which, seed) if !model.in_flight.is_empty() => {
             let request = model.in_flight.swap_remove(which.index(model.in_flight.len()));
             let opinions = [random_opinion(&request, seed)];
-            model.take(engine.answer(request, &opinions, 0));
+            let step = engine.answer(request, &opinions, 0);
+            model.take(engine, step);
         }
         Event::RemovePod(_) | Event::Answer(..) => {}
     }
@@ -143,14 +156,16 @@ proptest! {
         events in prop::collection::vec(event(), 1..200),
     ) {
         let (mut engine, mut model) = (Engine::new(0), Model::default());
+        engine.settings.replacement_timeout_ms = 0;
         events.into_iter().for_each(|event| apply(&mut engine, &mut model, event));
         while let Some(request) = model.in_flight.pop() {
-            model.take(engine.answer(request, &[], 0));
+            let step = engine.answer(request, &[], 0);
+            model.take(&mut engine, step);
         }
         model.record(&drain(&mut engine, 0));
 
         for pod in &model.pods {
-            let alone = model.groups.contains(&[pod.uid.clone()].into());
+            let alone = pod.gang.is_none() && model.groups.contains(&[pod.uid.clone()].into());
             if alone && !model.placed.contains_key(&pod.uid) {
                 prop_assert!(!model.nodes.keys().any(|node| model.fits(pod, node, None)), "stuck");
             }

@@ -1,10 +1,16 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod answers;
+mod gangs;
+mod holds;
 mod invariants;
+mod preemption;
 mod retries;
 mod rules;
+mod sharing_invariants;
 mod surroundings;
+mod tenants;
+mod world;
 
 use std::sync::Arc;
 
@@ -34,6 +40,13 @@ fn gpu_pod(name: &str, count: u32, milli_each: u16) -> Pod {
     Pod { gpus: GpuDemand { count, milli_each, managed: true }, ..pod(name, 0) }
 }
 
+fn member(pod: Pod, gang: &str, size: usize) -> Pod {
+    Pod {
+        gang: Some(Membership { name: gang.into(), size: Some(size as u32), owner: "job".into() }),
+        ..pod
+    }
+}
+
 fn engine(nodes: impl IntoIterator<Item = Node>) -> Engine {
     let mut engine = Engine::new(0);
     nodes.into_iter().for_each(|node| engine.set_node(node));
@@ -59,6 +72,7 @@ fn drain(engine: &mut Engine, now: Timestamp) -> Vec<Decision> {
     while let Some(current) = step {
         step = match current {
             Step::Ask(request) => engine.answer(request, &[], now),
+            Step::AskGang(request) => engine.answer_gang(request, None, now),
             Step::Decided(decided) => {
                 decisions.extend(decided);
                 None
@@ -70,12 +84,12 @@ fn drain(engine: &mut Engine, now: Timestamp) -> Vec<Decision> {
 }
 
 fn schedule(engine: &mut Engine, pod: Pod) -> Decision {
-    engine.enqueue(vec![Arc::new(pod)]);
+    engine.submit(Arc::new(pod), None);
     drain(engine, 0).pop().unwrap()
 }
 
 fn ask(engine: &mut Engine, pod: Pod) -> Request {
-    engine.enqueue(vec![Arc::new(pod)]);
+    engine.submit(Arc::new(pod), None);
     match engine.next(0) {
         Some(Step::Ask(request)) => request,
         other => panic!("expected a request, got {other:?}"),

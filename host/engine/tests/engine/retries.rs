@@ -13,7 +13,7 @@ fn refuse_all(request: &Request, retry_at: Option<Timestamp>) -> Opinion {
 fn higher_priority_goes_first_then_arrival() {
     let mut engine = engine([node("a", 1000, 0)]);
     for (name, priority) in [("low", -1), ("first", 0), ("high", 5), ("second", 0)] {
-        engine.enqueue(vec![Arc::new(Pod { priority, ..pod(name, 1) })]);
+        engine.submit(Arc::new(Pod { priority, ..pod(name, 1) }), None);
     }
     let order: Vec<_> = drain(&mut engine, 0).iter().map(|d| d.pod.name.clone()).collect();
     assert_eq!(order, ["high", "first", "second", "low"]);
@@ -30,7 +30,7 @@ fn a_pod_is_retried_only_when_a_node_could_take_it() {
     engine.set_node(node("tiny", 100, 0));
     engine.remove_pod("small");
     engine.policies_changed();
-    assert!(engine.next(u64::MAX).is_none());
+    assert!(engine.next(Settings::default().hold_after_ms - 1).is_none());
 
     engine.remove_pod("large");
     assert_eq!(outcome(&drain(&mut engine, 0)[0]), "a");
@@ -64,7 +64,7 @@ fn a_refused_pod_is_retried_at_its_time_or_when_policies_change() {
     let Some(Step::Ask(request)) = engine.next(5000) else { panic!("not retried") };
     let refusal = [refuse_all(&request, None)];
     decide(&mut engine, request, &refusal);
-    assert!(engine.next(u64::MAX).is_none());
+    assert!(engine.next(Settings::default().hold_after_ms - 1).is_none());
     engine.policies_changed();
     assert_eq!(outcome(&drain(&mut engine, 0)[0]), "a");
 }
@@ -96,7 +96,7 @@ fn an_event_during_the_flight_is_not_missed() {
 fn the_retry_of_a_failure_goes_behind_pods_that_came_meanwhile() {
     let mut engine = engine([node("a", 1000, 0)]);
     let request = ask(&mut engine, pod("slow", 1));
-    engine.enqueue(vec![Arc::new(pod("new", 1))]);
+    engine.submit(Arc::new(pod("new", 1)), None);
     let failure = Verdict::Blocked { cause: "timeout".into(), retry_at: Some(1000) };
     decide(&mut engine, request, &[opinion("x", 1.0, failure)]);
     assert_eq!(drain(&mut engine, 5000)[0].pod.name, "new");

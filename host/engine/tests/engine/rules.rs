@@ -140,7 +140,9 @@ fn a_share_sits_on_the_fullest_single_device() {
 #[test]
 fn a_gang_takes_all_its_room_or_none() {
     let mut engine = engine([node("a", 1000, 0), node("b", 1000, 0)]);
-    engine.enqueue(["x", "y", "z"].map(|name| Arc::new(pod(name, 600))).into());
+    for name in ["x", "y", "z"] {
+        engine.submit(Arc::new(member(pod(name, 600), "g", 3)), None);
+    }
     let waiting = drain(&mut engine, 0);
     assert!(waiting.iter().all(|d| outcome(d).starts_with("only 2 of the gang's 3 pods fit")));
     assert!(engine.inventory().nodes().all(|(_, state)| state.load.pods == 0));

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use berth_admission::Preview;
 use berth_objects::files::Input;
-use berth_objects::{Kind, Metadata, PriorityClass, check_depth, check_label, decode};
+use berth_objects::{
+    Kind, Metadata, PriorityClass, Tenant, check_depth, check_label, decode, tenant_status,
+};
 use berth_server::{
     ApiError, Applied, ApplyOutcome, Backend, LogOptions, LogStream, ObjectName, PodExplanation,
     Pushed,
@@ -27,7 +29,7 @@ const ASSIGNED_METADATA: [&str; 7] = [
 ];
 
 fn unsupported(kind: &str) -> ApiError {
-    let kinds = "Pod, ClusterPolicy, Policy, Namespace, PriorityClass and UsageProfile";
+    let kinds = "Pod, ClusterPolicy, Policy, Tenant, Namespace, PriorityClass and UsageProfile";
     ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
 }
 
@@ -68,6 +70,7 @@ impl Shared {
     fn apply_setting(&self, name: &ObjectName, object: Value) -> Result<ApplyOutcome, ApiError> {
         match name.kind {
             Kind::Namespace => check_label("metadata.name", &name.name)?,
+            Kind::Tenant => drop(Tenant::parse(&object)?),
             _ => drop(decode::<PriorityClass>(&object)?),
         }
         self.change(|state| {
@@ -75,6 +78,7 @@ impl Shared {
             state.store.put(name, &object)?;
             state.set_setting(name.clone(), Some(object)).map(|()| outcome)
         })
+        .and_then(|outcome| self.reconcile_all().map(|()| outcome))
     }
 
     fn select(
@@ -104,6 +108,20 @@ impl Shared {
                 status::policy(record, state.scheduler.policies())
             }),
             Kind::Namespace | Kind::PriorityClass => show(&state.settings, wanted, Value::clone),
+            Kind::Tenant => {
+                let statuses = tenant_status(
+                    state.scheduler.tenants(),
+                    &state.scheduler.engine.tenant_reports(),
+                );
+                show(&state.settings, wanted, |object| {
+                    let mut object = object.clone();
+                    object["status"] = statuses
+                        .get(object["metadata"]["name"].as_str().unwrap_or_default())
+                        .cloned()
+                        .into();
+                    object
+                })
+            }
             Kind::Node => {
                 let nodes = state.scheduler.engine.inventory().nodes().map(|(_, node)| node);
                 let named =
@@ -123,7 +141,7 @@ impl Backend for Shared {
             Kind::Pod => self.apply_pod(&name, object)?,
             Kind::UsageProfile => (self.state.lock().apply_profile(&object)?, Vec::new()),
             Kind::ClusterPolicy | Kind::Policy => self.apply_policy(&name, object)?,
-            Kind::Namespace | Kind::PriorityClass => {
+            Kind::Namespace | Kind::PriorityClass | Kind::Tenant => {
                 (self.apply_setting(&name, object)?, Vec::new())
             }
             _ => return Err(unsupported(kind.name())),
@@ -145,13 +163,16 @@ impl Backend for Shared {
             Kind::Pod => state.delete_pod(name, grace_seconds),
             Kind::UsageProfile => state.delete_profile(name),
             Kind::ClusterPolicy | Kind::Policy => state.delete_policy(name),
-            Kind::Namespace | Kind::PriorityClass if state.settings.contains_key(name) => {
+            Kind::Namespace | Kind::PriorityClass | Kind::Tenant
+                if state.settings.contains_key(name) =>
+            {
                 state.store.remove(name)?;
                 state.set_setting(name.clone(), None)
             }
-            Kind::Namespace | Kind::PriorityClass => Err(name.not_found()),
+            Kind::Namespace | Kind::PriorityClass | Kind::Tenant => Err(name.not_found()),
             kind => Err(unsupported(kind.name())),
-        })
+        })?;
+        if matches!(name.kind, Kind::Tenant | Kind::Policy) { self.reconcile_all() } else { Ok(()) }
     }
 
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError> {

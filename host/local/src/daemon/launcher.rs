@@ -133,6 +133,8 @@ impl Launcher<'_> {
                 state.update_pod(&duty.name, |record| record.run = reported.clone())?;
                 if has_ended {
                     state.scheduler.release(&duty.uid);
+                    let engine = &mut state.scheduler.engine;
+                    state.pods.get(&duty.name).map_or(Ok(()), |record| record.note_end(engine))?;
                 }
                 Ok::<_, ApiError>(())
             })?;

@@ -21,7 +21,7 @@ use std::thread::{self, JoinHandle};
 
 use berth_admission::{Admission, Notes, Requester, Setting, Surroundings};
 use berth_objects::usage::{History, Retention};
-use berth_objects::{Kind, Metadata, PriorityClasses, decode, parse_node};
+use berth_objects::{Kind, Metadata, PriorityClasses, Tenant, Tenants, decode, parse_node};
 use berth_policy::{Loader, Scheduler};
 use berth_sandbox::{Limits, Sandbox};
 use berth_server::{ApiError, Backend, ObjectName};
@@ -44,6 +44,7 @@ pub struct Config {
     /// How long pods outlive a daemon that was killed.
     pub orphan_seconds: u64,
     pub retention: Retention,
+    pub settings: berth_engine::Settings,
 }
 
 pub struct Daemon {
@@ -66,7 +67,7 @@ struct State {
     scheduler: Scheduler,
     pods: BTreeMap<ObjectName, PodRecord>,
     policies: BTreeMap<ObjectName, PolicyRecord>,
-    /// Namespaces and priority classes, which have no status.
+    /// Namespaces, priority classes and tenants, as they were applied.
     settings: BTreeMap<ObjectName, Value>,
     priority_classes: PriorityClasses,
     usage: History,
@@ -82,6 +83,7 @@ impl Daemon {
             Sandbox::new(config.program.clone(), Some(&data_dir.cache()), config.limits.clone())?;
         let node = config.machine.node();
         let mut scheduler = Scheduler::new(0, Default::default());
+        scheduler.engine.settings = config.settings.clone();
         scheduler
             .engine
             .set_node(Metadata::of(&node).and(parse_node(&node)).map_err(io::Error::other)?);
@@ -97,13 +99,13 @@ impl Daemon {
         };
         state.restore(data_dir).map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
-            loader: Loader::new(sandbox, Some(data_dir.plugins())),
+            loader: Loader::new(sandbox, Some(data_dir.plugins())).pacing_teams(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             config,
             node,
         });
-        shared.restore_policies().map_err(io::Error::other)?;
+        shared.reconcile_all().map_err(io::Error::other)?;
         launcher::remove_stray_folders(&shared)?;
         let spawn = |name: &str, work: fn(&Shared)| {
             let shared = shared.clone();
@@ -141,7 +143,7 @@ impl Shared {
             policies: &policies,
             surroundings: self,
             requester: Requester::named(&std::env::var("USER").unwrap_or_else(|_| "local".into())),
-            devices: None,
+            cluster: None,
             notes: Notes::Discarded,
             dry_run,
             time: crate::now(),
@@ -159,6 +161,7 @@ impl Surroundings for Shared {
         let state = self.state.lock();
         look(Setting {
             inventory: state.scheduler.engine.inventory(),
+            tenants: state.scheduler.tenants(),
             limits: &Default::default(),
             usage: &state.usage,
         });
@@ -173,7 +176,7 @@ impl AsMut<Scheduler> for State {
 
 impl State {
     fn restore(&mut self, data_dir: &DataDir) -> Result<(), ApiError> {
-        for kind in [Kind::Namespace, Kind::PriorityClass] {
+        for kind in [Kind::Namespace, Kind::PriorityClass, Kind::Tenant] {
             for (name, object) in self.store.all(kind)? {
                 self.set_setting(name, Some(object))?;
             }
@@ -197,19 +200,25 @@ impl State {
         Ok(())
     }
 
-    /// Puts a namespace or a priority class into effect, or with `None` out of it.
+    /// Puts a setting into effect, or with `None` out of it.
     fn set_setting(&mut self, name: ObjectName, object: Option<Value>) -> Result<(), ApiError> {
         if name.kind == Kind::Namespace {
             let labels =
                 object.as_ref().map(Metadata::of).transpose()?.map(|metadata| metadata.labels);
             self.scheduler.engine.set_namespace(&name.name, labels);
-        } else {
+        } else if name.kind == Kind::PriorityClass {
             let class = object.as_ref().map(decode).transpose()?;
             self.priority_classes.0.remove(&name.name);
             self.priority_classes.0.extend(class.map(|class| (name.name.clone(), class)));
         }
         self.settings.remove(&name);
         self.settings.extend(object.map(|object| (name, object)));
+        let tenants = self
+            .settings
+            .iter()
+            .filter(|(name, _)| name.kind == Kind::Tenant)
+            .map(|(_, object)| Tenant::read(object));
+        self.scheduler.set_tenants(Tenants::new(tenants.collect::<Result<_, _>>()?));
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_admission::Step;
-use berth_engine::{Explanation, Pod, Timestamp};
+use berth_engine::{Engine, Explanation, Pod, Timestamp};
 use berth_objects::{FieldError, GPU_INDICES_ANNOTATION, PodView};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::backend::outcome;
 use super::{Shared, State};
 use crate::now;
-use crate::run::{Plan, PodState};
+use crate::run::{Phase, Plan, PodState};
 
 /// The only node's id.
 const NODE: u32 = 0;
@@ -26,6 +26,8 @@ pub(super) struct PodRecord {
     pub submitted: Value,
     pub admitted: Value,
     pub priority: i32,
+    #[serde(default)]
+    pub never_preempts: bool,
     pub admission: Vec<Step>,
     pub decision: Option<Explanation>,
     pub binding: Option<Binding>,
@@ -51,6 +53,19 @@ impl PodRecord {
         self.run.as_ref().is_some_and(|run| run.phase.is_final())
     }
 
+    /// A member that has succeeded still counts towards its gang's size.
+    pub fn note_end(&self, engine: &mut Engine) -> Result<(), FieldError> {
+        let pod = self.to_engine()?;
+        if let Some(gang) = pod
+            .gang
+            .as_ref()
+            .filter(|_| self.run.as_ref().is_some_and(|run| run.phase == Phase::Succeeded))
+        {
+            engine.note_success(&pod.uid, &pod.namespace, gang);
+        }
+        Ok(())
+    }
+
     /// It may be waiting again, if the machine has shrunk since.
     fn was_placed(&self) -> bool {
         self.binding.is_some() || self.run.is_some()
@@ -71,7 +86,12 @@ impl PodRecord {
     }
 
     pub fn to_engine(&self) -> Result<Arc<Pod>, FieldError> {
-        Ok(Arc::new(PodView::parse(&self.admitted)?.to_engine(self.uid.clone(), self.priority)))
+        Ok(Arc::new(Pod {
+            created_at: self.created_at,
+            bound_at: self.run.as_ref().map_or(self.created_at, |run| run.started_at),
+            never_preempts: self.never_preempts,
+            ..PodView::parse(&self.admitted)?.to_engine(self.uid.clone(), self.priority)
+        }))
     }
 }
 
@@ -103,6 +123,7 @@ impl Shared {
             created_at: now(),
             submitted,
             priority: priority_classes.priority_of(&admitted.view)?,
+            never_preempts: priority_classes.never_preempts(&admitted.view),
             admitted: admitted.pod,
             admission: admitted.steps,
             decision: None,
@@ -153,14 +174,14 @@ impl State {
     ) -> Result<(), ApiError> {
         let engine = &mut self.scheduler.engine;
         match &record.binding {
-            _ if record.has_ended() => {}
+            _ if record.has_ended() => record.note_end(engine)?,
             Some(binding) => engine.restore(
                 record.to_engine()?,
                 NODE,
                 Some(binding.gpus.iter().copied().collect()),
             ),
             None if record.deletion.is_some() => {}
-            None => engine.enqueue(vec![record.to_engine()?]),
+            None => engine.submit(record.to_engine()?, None),
         }
         if let Some(replaced) = self.pods.insert(name, record) {
             engine.remove_pod(&replaced.uid);

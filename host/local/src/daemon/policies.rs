@@ -3,11 +3,12 @@
 //! A record holds two specs: the one that was last applied and the last one that loaded. The second
 //! serves until the first loads, across restarts too.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_engine::Timestamp;
 use berth_objects::{FieldError, Kind, PluginRef, Policy};
-use berth_policy::{Fallbacks, Mirrored, NotReady};
+use berth_policy::{Fallbacks, Grant, Granter, Mirrored, NotReady};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,7 @@ pub(super) struct PolicyRecord {
 pub(super) struct LoadResult {
     pub generation: u64,
     pub error: Option<NotReady>,
+    grant: Option<Grant>,
 }
 
 impl PolicyRecord {
@@ -42,10 +44,10 @@ impl PolicyRecord {
         Policy::parse(Kind::of(&self.object)?.unwrap_or(Kind::Policy), &self.object)
     }
 
-    fn is_serving(&self) -> bool {
-        self.load
-            .as_ref()
-            .is_some_and(|load| load.generation == self.generation && load.error.is_none())
+    fn is_serving(&self, grant: &Option<Grant>) -> bool {
+        self.load.as_ref().is_some_and(|load| {
+            load.generation == self.generation && load.error.is_none() && load.grant == *grant
+        })
     }
 }
 
@@ -90,9 +92,15 @@ impl Shared {
         Ok(())
     }
 
-    pub(super) fn restore_policies(&self) -> Result<(), ApiError> {
-        let records = self.state.lock().policies.clone();
-        records.keys().try_for_each(|name| self.reconcile(name).map(drop))
+    /// Loads those that have not been tried under what their tenant now allows.
+    pub(super) fn reconcile_all(&self) -> Result<(), ApiError> {
+        let state = self.state.lock();
+        let is_stale = |(name, grant): &(ObjectName, Option<Grant>)| {
+            state.policies[name].load.as_ref().is_none_or(|load| load.grant != *grant)
+        };
+        let stale = Vec::from_iter(state.grants().into_iter().filter(is_stale));
+        drop(state);
+        stale.iter().try_for_each(|(name, _)| self.reconcile(name).map(drop))
     }
 
     /// Loads what was last applied, with no lock on the state, and swaps it in. Returns what went
@@ -107,7 +115,10 @@ impl Shared {
             .unwrap_or_default();
         let _loading = loading.lock();
         let record = self.state.lock().policies.get(name).cloned();
-        let Some(record) = record.filter(|record| !record.is_serving()) else { return Ok(None) };
+        let grant = self.state.lock().grants().remove(name).flatten();
+        let Some(record) = record.filter(|record| !record.is_serving(&grant)) else {
+            return Ok(None);
+        };
         let policy = record.policy()?;
         let fallbacks = Fallbacks {
             serving: self.state.lock().scheduler.policies().get(&policy.id()).cloned(),
@@ -117,9 +128,10 @@ impl Shared {
                 .map(|object| Policy::parse(name.kind, object))
                 .transpose()?,
         };
-        let (active, error) = self.loader.prepare_swap(policy, fallbacks, |active| {
-            Mirrored::warm_up(active, self.state.lock().scheduler.engine.inventory())
-        });
+        let (active, error) =
+            self.loader.prepare_swap(policy, grant.as_ref(), fallbacks, |active| {
+                Mirrored::warm_up(active, self.state.lock().scheduler.engine.inventory())
+            });
         match &error {
             None => tracing::info!(sha256 = %active.reference.sha256, "{name} is serving"),
             Some(problem) => tracing::warn!("{name} is not ready: {}", problem.message),
@@ -130,7 +142,8 @@ impl Shared {
                 return Ok(None);
             };
             let mut changed = current.clone();
-            changed.load = Some(LoadResult { generation: record.generation, error: error.clone() });
+            changed.load =
+                Some(LoadResult { generation: record.generation, error: error.clone(), grant });
             if error.is_none() && changed.last_loaded.as_ref() != Some(&record.object) {
                 changed.last_loaded = Some(record.object);
                 state.store.put(name, &changed)?;
@@ -143,6 +156,16 @@ impl Shared {
 }
 
 impl State {
+    fn grants(&self) -> BTreeMap<ObjectName, Option<Grant>> {
+        let (mut all, mut granter) =
+            (Vec::from_iter(&self.policies), Granter::new(self.scheduler.tenants()));
+        all.sort_by_key(|(_, record)| record.created_at);
+        let grant = |name: &ObjectName| {
+            (name.clone(), granter.next((name.kind == Kind::Policy).then_some(&name.namespace)))
+        };
+        all.into_iter().map(|(name, _)| name).map(grant).collect()
+    }
+
     pub(super) fn delete_policy(&mut self, name: &ObjectName) -> Result<(), ApiError> {
         let id = self.policies.get(name).ok_or_else(|| name.not_found())?.policy()?.id();
         self.store.remove(name)?;

@@ -1,6 +1,6 @@
 //! The thread that consults the placement plugins and records what the engine decides.
 
-use berth_engine::Decision;
+use berth_engine::{Cause, Decision, Eviction};
 use berth_objects::Kind;
 use berth_policy::{Outcome, Work, now, work};
 use berth_server::ObjectName;
@@ -12,16 +12,35 @@ use super::{Shared, State};
 const STORE_RETRY_MS: u64 = 1000;
 
 pub(super) fn run(shared: &Shared) {
-    let mut state = shared.state.lock();
-    while !state.shutting_down {
-        match work(&mut state) {
-            Work::Idle(time) => _ = shared.changed.wait_for(&mut state, time),
-            Work::Done(decisions) => {
-                decisions.into_iter().for_each(|decision| record(&mut state, decision));
-                shared.changed.notify_all();
-                MutexGuard::bump(&mut state);
-            }
+    std::thread::scope(|scope| {
+        let mut state = shared.state.lock();
+        while !state.shutting_down {
+            let done = work(&mut state, &shared.changed, scope);
+            let evictions = state.scheduler.engine.take_evictions().concat();
+            let decisions = match done {
+                Work::Idle(time) if evictions.is_empty() => {
+                    shared.changed.wait_for(&mut state, time);
+                    continue;
+                }
+                Work::Idle(_) => Vec::new(),
+                Work::Done(decisions) => decisions,
+            };
+            decisions.into_iter().for_each(|decision| record(&mut state, decision));
+            evictions.into_iter().for_each(|eviction| evict(&mut state, eviction));
+            shared.changed.notify_all();
+            MutexGuard::bump(&mut state);
         }
+    });
+}
+
+fn evict(state: &mut State, Eviction { pod, cause, message }: Eviction) {
+    let name = ObjectName::new(Kind::Pod, &pod.namespace, &pod.name);
+    tracing::info!(namespace = pod.namespace, "{name} {} {message}", cause.words());
+    if cause != Cause::WouldPreempt
+        && let Err(error) = state.delete_pod(&name, None)
+    {
+        tracing::error!("cannot delete {name}: {error}");
+        state.scheduler.engine.spare(&pod.uid, now() + STORE_RETRY_MS);
     }
 }
 
@@ -46,7 +65,7 @@ fn record(state: &mut State, Decision { pod, assignment, explanation, .. }: Deci
         Ok(()) => state.scheduler.report(Outcome::Placed, assignment),
         Err(error) => {
             tracing::error!("cannot bind {name}: {error}");
-            state.scheduler.engine.enqueue_for(vec![pod], Some(now() + STORE_RETRY_MS));
+            state.scheduler.engine.submit(pod, Some(now() + STORE_RETRY_MS));
         }
     }
 }

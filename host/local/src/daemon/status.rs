@@ -34,6 +34,9 @@ pub(super) fn pod(record: &PodRecord) -> Value {
     if let Some(deletion) = record.deletion {
         pod["metadata"]["deletionTimestamp"] = time(deletion.at);
     }
+    if record.priority != 0 && record.binding.is_none() {
+        pod["spec"]["priority"] = record.priority.into();
+    }
     let run = record.run.as_ref();
     let (mut init, mut apps, mut ready) = (Vec::new(), Vec::new(), true);
     let view = PodView::parse(&record.admitted).ok().filter(|_| record.binding.is_some());

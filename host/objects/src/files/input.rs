@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_engine::{Engine, Node};
+use berth_engine::{DisruptionBudget, Engine, Node};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -11,8 +11,8 @@ use super::table::Table;
 use super::{Document, InputError, Source, documents, trace};
 use crate::usage::{History, UsageProfile};
 use crate::{
-    FieldError, Kind, Limits, Metadata, NamespaceLimits, Namespaces, Policy, PriorityClasses,
-    Workload, decode, parse_node,
+    FieldError, Kind, Limits, Metadata, NamespaceLimits, Namespaces, PodGroup, PodGroupApi, Policy,
+    PriorityClasses, Tenant, Tenants, Workload, decode, disruption_budget, parse_node,
 };
 
 #[derive(Debug, Default)]
@@ -23,12 +23,17 @@ pub struct Input {
     pub policies: Vec<Policy>,
     pub namespaces: Namespaces,
     pub priority_classes: PriorityClasses,
+    pub tenants: Tenants,
+    /// By `namespace/name`.
+    budgets: BTreeMap<String, DisruptionBudget>,
+    pod_groups: Vec<PodGroup>,
     pub limits: Limits,
     pub usage: History,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
     /// The namespace and `Kind/name` of each workload that was read from a manifest.
     seen: BTreeSet<(String, String)>,
+    read_tenants: BTreeMap<String, Tenant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -48,6 +53,11 @@ impl Input {
             }
         }
         input.skip_owners_of_listed_pods();
+        input.tenants = Tenants::new(input.read_tenants.values().cloned().collect());
+        let conflicts = input.tenants.iter().filter_map(|each| {
+            Some(format!("tenant {}: {}", each.name, input.tenants.conflict(each)?))
+        });
+        input.warnings.extend(conflicts);
         Ok(input)
     }
 
@@ -76,13 +86,19 @@ impl Input {
         Ok(input)
     }
 
-    /// With the nodes and namespaces, and no pods.
+    /// With everything but the pods.
     pub fn engine(&self, seed: u64) -> Engine {
         let mut engine = Engine::new(seed);
         for (name, labels) in &self.namespaces.0 {
             engine.set_namespace(name, Some(labels.clone()));
         }
         self.nodes.values().for_each(|node| engine.set_node(node.clone()));
+        engine.set_tenants(self.tenants.for_engine());
+        self.pod_groups.iter().for_each(|each| engine.declare_gang(&each.key, Some(each.size)));
+        engine.change_budgets(|budgets| {
+            budgets.clone_from(&self.budgets);
+            true
+        });
         engine
     }
 
@@ -119,6 +135,10 @@ impl Input {
 
     fn add(&mut self, object: &Value) -> Result<(), FieldError> {
         let name = object["metadata"]["name"].as_str();
+        if PodGroupApi::of(object).is_some() {
+            self.pod_groups.push(PodGroup::parse(object)?);
+            return Ok(());
+        }
         let Some(kind) = Kind::of(object)? else {
             let [kind, api] =
                 ["kind", "apiVersion"].map(|field| object[field].as_str().unwrap_or_default());
@@ -137,6 +157,15 @@ impl Input {
             Kind::LimitRange | Kind::ResourceQuota => {
                 let key = format!("{}/{}", metadata.namespace(), metadata.name);
                 self.limits.table(kind).insert(key, NamespaceLimits::parse(object)?);
+            }
+            Kind::Tenant => {
+                if self.read_tenants.insert(metadata.name, Tenant::parse(object)?).is_some() {
+                    return Err(FieldError::new("metadata.name", "two tenants have this name"));
+                }
+            }
+            Kind::DisruptionBudget => {
+                let key = format!("{}/{}", metadata.namespace(), metadata.name);
+                self.budgets.insert(key, disruption_budget(object, false)?);
             }
             Kind::UsageProfile => {
                 let profile = UsageProfile::parse(object)?;

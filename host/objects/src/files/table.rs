@@ -173,6 +173,14 @@ impl Row<'_> {
         self.required(column, self.whole(column)?)
     }
 
+    /// A measurement, rounded up. `None` if it is missing.
+    pub fn reading(&self, column: &str) -> Result<Option<u64>, InputError> {
+        match self.text(column)?.map(str::to_lowercase).as_deref() {
+            Some("nan" | "na" | "n/a" | "null" | "-") => Ok(None),
+            _ => Ok(self.number(column, false)?.map(Quantity::units)),
+        }
+    }
+
     pub fn seconds_as_ms(&self, column: &str) -> Result<Option<u64>, InputError> {
         // Semicolons come from the places where a point groups thousands.
         Ok(self.number(column, self.table.separator != b';')?.map(Quantity::milli))

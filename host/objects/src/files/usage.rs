@@ -42,9 +42,9 @@ pub fn usage_rows(source: &Source) -> Result<Vec<UsageRow>, InputError> {
             workload: row.name("workload")?.to_owned(),
             duration_ms: row.required("seconds", row.seconds_as_ms("seconds")?)?,
             cpu_request_milli: row.required_whole("cpu_request_milli")?,
-            cpu_peak_milli: row.whole("cpu_peak_milli")?.unwrap_or(0),
+            cpu_peak_milli: row.reading("cpu_peak_milli")?.unwrap_or(0),
             memory_request_bytes: row.required_whole("memory_request_bytes")?,
-            memory_peak_bytes: row.whole("memory_peak_bytes")?.unwrap_or(0),
+            memory_peak_bytes: row.reading("memory_peak_bytes")?.unwrap_or(0),
         })
     });
     rows.collect()

@@ -110,9 +110,15 @@ impl PodView {
             "takes only cpu, memory and huge pages; ask for the rest in a container".into()
         })?;
         for key in self.metadata.annotations.keys() {
-            if let Some(meant) =
-                misspelling_of(key, &[super::GPUS_ANNOTATION, "berth.dev/sidecars"])
-            {
+            if let Some(meant) = misspelling_of(
+                key,
+                &[
+                    super::GPUS_ANNOTATION,
+                    "berth.dev/sidecars",
+                    super::GANG_ANNOTATION,
+                    super::GANG_SIZE_ANNOTATION,
+                ],
+            ) {
                 return Err(FieldError::new(
                     "metadata.annotations",
                     format!("unknown key {key:?}; write `{meant}`"),
@@ -126,6 +132,7 @@ impl PodView {
             &whole_pod,
         )?;
         self.check_placement()?;
+        super::membership(&self.metadata)?;
         self.gpu_demand().map(drop)
     }
 

@@ -15,9 +15,6 @@ pub const GPUS_ANNOTATION: &str = "berth.dev/gpus";
 /// The devices that berth chose, as in `CUDA_VISIBLE_DEVICES`.
 pub const GPU_INDICES_ANNOTATION: &str = "berth.dev/gpu-indices";
 
-/// The tenant of a namespace that no other tenant claims.
-const DEFAULT_TENANT: &str = "default";
-
 impl PodView {
     pub fn to_engine(&self, uid: String, priority: i32) -> Pod {
         let (metadata, spec) = (&self.metadata, &self.spec);
@@ -34,7 +31,8 @@ impl PodView {
             namespace: metadata.namespace().to_owned(),
             name: metadata.name_or_prefix().to_owned(),
             workload: metadata.workload(),
-            tenant: DEFAULT_TENANT.to_owned(),
+            gang: super::membership(metadata).unwrap_or_default(),
+            never_preempts: spec.preemption_policy == "Never",
             labels: metadata.labels.clone(),
             annotations,
             priority,

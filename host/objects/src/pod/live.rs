@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ContainerRole, GPU_INDICES_ANNOTATION, PodView, Quantities, Requirements};
-use crate::json::{given, items, text};
+use crate::json::{given, items, text, time};
 use crate::{FieldError, decode};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +36,14 @@ impl LivePod {
         pod.held =
             pod.held.or(problem.map(|problem| format!("berth cannot read the pod: {problem}")));
         pod.terminating = !object["metadata"]["deletionTimestamp"].is_null();
+        pod.leaves_by = time(&object["metadata"]["deletionTimestamp"]);
+        pod.created_at = time(&object["metadata"]["creationTimestamp"]);
+        if pod.node_name.is_some() {
+            let scheduled =
+                items(&object["status"]["conditions"]).find(|each| each["type"] == "PodScheduled");
+            pod.bound_at =
+                scheduled.map_or(0, |each| time(&each["lastTransitionTime"])).max(pod.created_at);
+        }
         for volume in items(&object["spec"]["volumes"]) {
             pod.claims.extend(claim(&pod, volume));
             pod.disks.extend(disks(volume));
@@ -82,7 +90,7 @@ impl PodView {
     pub fn read(object: &Value) -> Result<(Self, Option<FieldError>), FieldError> {
         match decode::<Self>(object) {
             Ok(view) => {
-                let problem = view.gpu_demand().err();
+                let problem = view.gpu_demand().err().or(super::membership(&view.metadata).err());
                 Ok((view, problem))
             }
             Err(error) => match decode(&essentials(object)) {

@@ -2,6 +2,7 @@
 
 mod check;
 mod convert;
+mod gang;
 mod live;
 mod neighbours;
 mod notes;
@@ -16,6 +17,7 @@ use serde_json::Value;
 
 pub(crate) use check::check_resource_names;
 pub use convert::{GPU_INDICES_ANNOTATION, GPUS_ANNOTATION};
+pub use gang::{GANG_ANNOTATION, GANG_SIZE_ANNOTATION, membership};
 pub use live::LivePod;
 pub use notes::*;
 pub use requests::Qos;
@@ -44,6 +46,7 @@ pub struct PodSpec {
     pub restart_policy: RestartPolicy,
     pub priority: Option<i32>,
     pub priority_class_name: String,
+    pub preemption_policy: String,
     pub node_name: String,
     pub scheduler_name: String,
     node_selector: Labels,

@@ -48,8 +48,7 @@ pub struct Sample {
 
 fn time(json: &Value) -> Option<Timestamp> {
     // A container that never started has a time of 1970.
-    let at = json.as_str()?.parse::<jiff::Timestamp>().ok()?.as_millisecond();
-    (at > 0).then_some(at as Timestamp)
+    Some(crate::json::time(json)).filter(|at| *at > 0)
 }
 
 impl PodRuns {
@@ -110,8 +109,9 @@ impl PodRuns {
         }
     }
 
+    /// Without the end, on which replicas differ for a pod that vanished.
     pub fn run_id(&self, span: Span) -> String {
-        format!("{:012x}", stable_hash(span.start ^ span.end.rotate_left(32), &self.uid) >> 16)
+        format!("{:012x}", stable_hash(span.start, &self.uid) >> 16)
     }
 
     /// `None` for an empty reading. A kill is evidence even without one.
@@ -154,9 +154,13 @@ impl Span {
 impl ContainerRuns {
     /// The runs that have ended and, for a service, its last whole period.
     pub fn spans(&self, now: Timestamp, period_ms: u64) -> impl Iterator<Item = Span> {
-        let ended = self.ended.iter().map(move |span| match self.is_service {
-            true => Span { start: span.start.max(span.end.saturating_sub(period_ms)), ..*span },
-            false => *span,
+        let ended = self.ended.iter().filter_map(move |span| {
+            let periods =
+                if self.is_service { span.end.saturating_sub(span.start) / period_ms } else { 0 };
+            let rest = Span { start: span.start + periods * period_ms, ..*span };
+            // A short rest may have missed the period's peak.
+            (periods == 0 || rest.out_of_memory || rest.end - rest.start >= period_ms / 2)
+                .then_some(rest)
         });
         let period = self.running_since.filter(|_| self.is_service).and_then(|since| {
             let start = since + (now.saturating_sub(since) / period_ms).checked_sub(1)? * period_ms;

@@ -83,3 +83,19 @@ fn an_eviction_for_memory_is_a_kill_of_the_container_that_it_names() {
         .map(|each| Vec::from_iter(each.spans(0, 1).map(|span| span.out_of_memory)));
     assert_eq!(Vec::from_iter(kills), [vec![true], vec![]]);
 }
+
+#[test]
+fn a_services_runs_do_not_overlap_and_replicas_agree_on_the_last_one() {
+    let status = json!({"containerStatuses": [{"name": "a", "state": {"running": {"startedAt": "1970-01-01T00:00:01Z"}}}]});
+    let last = |now| {
+        let mut runs = PodRuns::parse(
+            &json!({"spec": {"containers": [{"name": "a"}]}, "status": status}),
+            &Retention::default(),
+        )
+        .unwrap();
+        runs.end_services(now);
+        runs.containers[0].spans(now, 100).last().map(|span| (span.start, runs.run_id(span)))
+    };
+    assert_eq!(last(1105), None);
+    assert_eq!((last(1160).unwrap().0, last(1160)), (1100, last(1170)));
+}

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use berth::plugin::admission::{ContainerRole, Requirements, Review};
-use berth::plugin::types::{Amount, Context, Labels, Pod, Refusal};
+use berth::plugin::types::{Amount, Context, Labels, Pod, Refusal, WhatIf};
 use exports::berth::plugin::{inject, lifecycle, nodes, observe, place, size, validate};
 
 wit_bindgen::generate!({
@@ -171,7 +171,7 @@ impl nodes::Guest for Misbehave {
 }
 
 impl place::Guest for Misbehave {
-    fn place(_: Context, pod: Pod, candidates: Vec<u32>, _: place::WhatIf) -> place::Ranking {
+    fn place(_: Context, pod: Pod, candidates: Vec<u32>, what_if: WhatIf) -> place::Ranking {
         let mut ranking =
             place::Ranking { scores: vec![50.0; candidates.len()], gpus: vec![], refused: vec![] };
         let refused = |reason, nodes| {
@@ -180,6 +180,20 @@ impl place::Guest for Misbehave {
         match way(&pod.annotations, "place") {
             "huge" => ranking.refused = refused(huge(), candidates),
             "unknown-node" => ranking.refused = refused("no".into(), vec![9999]),
+            "refuse" => ranking.refused = refused("no".into(), candidates),
+            "tell" => {
+                let removed = what_if.removed.iter().map(|each| &each.pod);
+                let line = |pod: &Pod| {
+                    format!(
+                        "{}/{}:{}:{}",
+                        pod.namespace,
+                        pod.name,
+                        pod.labels.len(),
+                        pod.requests.cpu_milli
+                    )
+                };
+                println!("{:?}", Vec::from_iter(removed.map(line)));
+            }
             "unknown-gpu" => ranking.gpus = vec![1 << 40; candidates.len()],
             "extra-score" => ranking.scores.push(100.0),
             "nan" => ranking.scores[0] = f64::NAN,

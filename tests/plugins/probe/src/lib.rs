@@ -76,6 +76,14 @@ impl Place for Probe {
     ) -> impl FnMut(&Node) -> Score {
         let answer = pod.annotation("probe").map(|question| match question {
             "trap" => panic!("asked to"),
+            "all" => format!(
+                "{:?}",
+                Vec::from_iter(nodes.iter().map(|node| (
+                    &node.name,
+                    node.requested.cpu_milli,
+                    Vec::from_iter(node.residents.iter().map(|pod| &pod.workload))
+                )))
+            ),
             "nodes" => match nodes.iter().map(describe).collect::<String>() {
                 copy if pod.annotation("expected") == Some(&copy) => "equal".into(),
                 copy => copy,

@@ -25,7 +25,10 @@ pub(super) async fn watch_prometheus(shared: &Shared) {
             state.unsynced.remove(FIRST_PROBE);
             match (std::mem::replace(&mut state.usage.is_suspended, result.is_err()), result) {
                 (false, Err(error)) => {
-                    tracing::warn!("pods keep what they ask for while Prometheus is down: {error}")
+                    tracing::warn!(
+                        "pods keep what they ask for while Prometheus is down at {}: {error}",
+                        prometheus.config.url
+                    )
                 }
                 (true, Ok(())) => tracing::info!("Prometheus answers again"),
                 _ => {}

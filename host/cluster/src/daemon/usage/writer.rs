@@ -89,7 +89,15 @@ async fn record(shared: &Arc<Shared>, namespace: &str, workload: &str, runs: Vec
         match due.pod.sample(container, due.span, peaks.unwrap_or_default()) {
             Some(sample) => measured.push((due, sample)),
             None if may_yet_come => again.push(due),
-            None => shared.metrics.measured("empty", 1),
+            None => {
+                tracing::info!(
+                    namespace,
+                    pod = due.pod.name,
+                    container = container.name,
+                    "Prometheus has no series for this run"
+                );
+                shared.metrics.measured("empty", 1);
+            }
         }
     }
     if !measured.is_empty() {

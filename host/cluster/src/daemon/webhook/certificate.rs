@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -15,6 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 
+use super::registration::is_registered;
 use super::tls::Current;
 use super::{WebhookAddress, WebhookConfig};
 use crate::api::path;
@@ -23,6 +24,7 @@ use crate::daemon::Shared;
 pub(in crate::daemon) const FIRST_CERTIFICATE: &str = "the webhook's certificate";
 
 const POLL: Duration = Duration::from_secs(2);
+const WAIT_FOR_LEADER: Duration = Duration::from_secs(300);
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 /// A certificate waits this long as the next one, and then serves as long.
 const SERVING_DAYS: i32 = 90;
@@ -41,28 +43,42 @@ struct Serving {
 
 pub(super) async fn keep(shared: &Shared, config: &WebhookConfig, current: &Current) {
     let (mut serving, mut reported) = (Serving::default(), None);
+    let mut published = (String::new(), Instant::now());
     loop {
         let found = match &config.cert_dir {
             Some(folder) => read(folder),
             None => own(shared, config).await,
         };
-        let result = found.and_then(|found| {
-            if found != serving {
-                current.set(&found.chain, &found.key)?;
-                shared.change(|state| {
-                    state.unsynced.remove(FIRST_CERTIFICATE);
-                    // Other replicas may see a new issuer's files later than this one.
-                    if config.cert_dir.is_none() || found.roots != serving.roots {
-                        let earlier = if config.cert_dir.is_some() { &serving.roots } else { "" };
-                        state.trusted_roots = format!("{}\n{earlier}", found.roots);
-                    }
-                });
+        let mut result = found
+            .and_then(|found| Current::default().set(&found.chain, &found.key).map(|()| found));
+        if let Some(found) = result.as_mut().ok().filter(|found| **found != serving) {
+            let is_new_issuer = config.cert_dir.is_some()
+                && config.address.is_some()
+                && !serving.roots.is_empty()
+                && found.roots != serving.roots;
+            if found.roots != published.0 {
+                // Other replicas may see a new issuer's files later than this one.
+                let earlier = if is_new_issuer { &serving.roots } else { "" };
+                shared.change(|state| state.trusted_roots = format!("{}\n{earlier}", found.roots));
                 shared.policies_changed.notify_one();
-                tracing::info!("serving a new certificate");
-                serving = found;
+                published = (found.roots.clone(), Instant::now());
             }
-            Ok(())
-        });
+            // Or sooner than the leader, who must register it first.
+            if !is_new_issuer
+                || published.1.elapsed() > WAIT_FOR_LEADER
+                || is_registered(shared, &found.roots).await
+            {
+                current.set(&found.chain, &found.key).ok();
+                shared.change(|state| state.unsynced.remove(FIRST_CERTIFICATE));
+                match host(shared, config).filter(|host| !current.is_for(host)) {
+                    Some(host) => tracing::error!(
+                        "the webhook's certificate is not for {host}, so the API server will not trust it"
+                    ),
+                    None => tracing::info!("serving a new certificate"),
+                }
+                serving = std::mem::take(found);
+            }
+        }
         if let Some(problem) =
             result.as_ref().err().filter(|problem| reported.as_ref() != Some(*problem))
         {
@@ -71,6 +87,18 @@ pub(super) async fn keep(shared: &Shared, config: &WebhookConfig, current: &Curr
         reported = result.err();
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// The name by which the API server calls.
+fn host(shared: &Shared, config: &WebhookConfig) -> Option<String> {
+    config.address.as_ref().map(|address| match address {
+        WebhookAddress::Url(url) => {
+            url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned()
+        }
+        WebhookAddress::Service(service) => {
+            format!("{service}.{}.svc", shared.config.system_namespace)
+        }
+    })
 }
 
 fn read(folder: &Path) -> Result<Serving, String> {
@@ -100,13 +128,7 @@ async fn own(shared: &Shared, config: &WebhookConfig) -> Result<Serving, String>
         Err(error) if error.code() == Some(404) => json!({"metadata": {"name": name}}),
         other => other.map_err(|error| failed(&error))?,
     };
-    let host = config.address.as_ref().map(|address| match address {
-        WebhookAddress::Url(url) => {
-            url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned()
-        }
-        WebhookAddress::Service(service) => format!("{service}.{namespace}.svc"),
-    });
-    if renew(&mut secret, host, Timestamp::now()).map_err(|error| failed(&error))? {
+    if renew(&mut secret, host(shared, config), Timestamp::now()).map_err(|error| failed(&error))? {
         let written = match secret["metadata"]["uid"].is_null() {
             true => shared.api.create_in(namespace, &collection, &secret).await,
             false => shared.api.send(Method::PUT, &place, &secret).await,

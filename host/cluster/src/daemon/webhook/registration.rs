@@ -1,18 +1,19 @@
 //! The leader keeps the two webhook configurations in step with the policies.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_admission::webhook::{NODES_GROUP, Phase};
 use berth_engine::{Operator, Requirement};
-use berth_objects::GPUS_ANNOTATION;
+use berth_objects::{GPUS_ANNOTATION, Tenants};
 use berth_policy::PolicySet;
 use http::Method;
 use serde_json::{Value, json};
 
 use super::WebhookAddress;
-use super::scope::{Scope, scopes};
+use super::scope::{NAME_LABEL, Scope, scopes};
 use crate::api::{ApiError, path};
 use crate::daemon::{Config, Shared};
 
@@ -22,12 +23,12 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// For the API servers to take in a new configuration, before a status says that it is in force.
 const SPREAD: Duration = Duration::from_millis(200);
 const TIMEOUT_SECONDS: u32 = 10;
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// The policies that the API server was last told of, and why it did not listen.
 #[derive(Clone)]
 pub(in crate::daemon) struct Registered {
     pub policies: PolicySet,
+    pub tenants: Arc<Tenants>,
     pub problem: Option<String>,
 }
 
@@ -41,31 +42,45 @@ impl Registrar {
     /// `None` for a replica that registers nothing.
     pub async fn sync(&mut self, shared: &Shared) -> Option<Registered> {
         let address = shared.config.webhook.as_ref()?.address.as_ref()?;
-        let (policies, roots, leads) = {
+        let (policies, tenants, roots, leads) = {
             let state = shared.state.lock();
             (
                 state.scheduler.policies().clone(),
+                state.scheduler.tenants().clone(),
                 state.trusted_roots.clone(),
                 state.acting_term().is_some(),
             )
         };
         if !leads {
             *self = Self::default();
-            return Some(Registered { policies: PolicySet::default(), problem: None });
+            return Some(Registered {
+                policies: PolicySet::default(),
+                tenants: Arc::default(),
+                problem: None,
+            });
         }
         if let Some((last, last_roots, at)) = &self.last {
             let is_fresh =
                 at.elapsed() < if last.problem.is_some() { RETRY_AFTER } else { REWRITE_AFTER };
             if !is_fresh {
                 self.written = Default::default();
-            } else if last.policies.is_same(&policies) && *last_roots == roots {
+            } else if last.policies.is_same(&policies)
+                && Arc::ptr_eq(&last.tenants, &tenants)
+                && *last_roots == roots
+            {
                 return Some(last.clone());
             }
         }
         let mut problem = None;
         for (phase, written) in [Phase::Mutate, Phase::Validate].into_iter().zip(&mut self.written)
         {
-            let wanted = webhooks(&shared.config, address, &roots, &policies, phase);
+            let wanted = webhooks(
+                &shared.config,
+                address,
+                &roots,
+                scopes(&policies, &tenants, phase),
+                phase,
+            );
             if wanted != *written {
                 match write(shared, phase, &wanted).await {
                     Ok(()) => *written = wanted,
@@ -75,20 +90,43 @@ impl Registrar {
             }
         }
         problem.iter().for_each(|problem| tracing::warn!("{problem}"));
-        let registered = Registered { policies, problem };
+        let registered = Registered { policies, tenants, problem };
         self.last = Some((registered.clone(), roots, Instant::now()));
         Some(registered)
     }
 }
 
-async fn write(shared: &Shared, phase: Phase, webhooks: &Value) -> Result<(), ApiError> {
+fn collection(phase: Phase) -> String {
     let plural = if phase == Phase::Mutate {
         "mutatingwebhookconfigurations"
     } else {
         "validatingwebhookconfigurations"
     };
-    let (collection, name) =
-        (path("admissionregistration.k8s.io/v1", "", plural), &shared.config.scheduler_name);
+    path("admissionregistration.k8s.io/v1", "", plural)
+}
+
+/// Whether the API server trusts these roots.
+pub(super) async fn is_registered(shared: &Shared, roots: &str) -> bool {
+    for phase in [Phase::Mutate, Phase::Validate] {
+        let Ok(stored) = shared
+            .api
+            .get(&format!("{}/{}", collection(phase), shared.config.scheduler_name))
+            .await
+        else {
+            return false;
+        };
+        let bundle = stored["webhooks"][0]["clientConfig"]["caBundle"].as_str();
+        if bundle.is_some_and(|bundle| {
+            !STANDARD.decode(bundle).unwrap_or_default().starts_with(roots.as_bytes())
+        }) {
+            return false;
+        }
+    }
+    true
+}
+
+async fn write(shared: &Shared, phase: Phase, webhooks: &Value) -> Result<(), ApiError> {
+    let (collection, name) = (collection(phase), &shared.config.scheduler_name);
     let object = json!({"metadata": {"name": name}, "webhooks": webhooks});
     match shared.api.patch(&format!("{collection}/{name}"), "merge", &object).await {
         Err(error) if error.code() == Some(404) => {
@@ -103,7 +141,7 @@ fn webhooks(
     config: &Config,
     address: &WebhookAddress,
     roots: &str,
-    policies: &PolicySet,
+    scopes: Vec<Scope>,
     phase: Phase,
 ) -> Value {
     let mut client = match address {
@@ -160,12 +198,15 @@ fn webhooks(
     };
     // Removing a finalizer must work while berth is down.
     let changes_much = "request.operation == 'CREATE' || object.spec != oldObject.spec || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})";
-    let scopes = scopes(policies, phase);
+    let gpus_of =
+        |pod: &str| format!("{pod}.metadata.?annotations[?'{GPUS_ANNOTATION}'].orValue('')");
+    let changes_much =
+        format!("{changes_much} || {} != {}", gpus_of("object"), gpus_of("oldObject"));
     let for_policies = (1..).zip(&scopes).map(|(number, scope)| {
         webhook(
             format!("{}-{number}", phase.name()),
             scope,
-            (phase == Phase::Validate).then(|| changes_much.into()),
+            (phase == Phase::Validate).then(|| changes_much.clone()),
         )
     });
     let lacks_gpus =

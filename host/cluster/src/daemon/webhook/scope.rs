@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use berth_admission::webhook::Phase;
-use berth_engine::Requirement;
-use berth_objects::{FailurePolicy, Policy, ValidationAction};
+use berth_engine::{DEFAULT_TENANT, Operator, Requirement};
+use berth_objects::{FailurePolicy, Policy, Tenants, ValidationAction};
 use berth_policy::PolicySet;
 use berth_sandbox::Hook;
+
+pub(super) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Scope {
@@ -49,16 +51,38 @@ impl Scope {
 }
 
 /// Any one call runs every policy, so a scope within another needs no webhook.
-pub(super) fn scopes(policies: &PolicySet, phase: Phase) -> Vec<Scope> {
+pub(super) fn scopes(policies: &PolicySet, tenants: &Tenants, phase: Phase) -> Vec<Scope> {
     let hooks: &[Hook] =
         if phase == Phase::Mutate { &[Hook::Inject, Hook::Size] } else { &[Hook::Validate] };
     let acting = policies
         .iter()
         .filter(|active| !active.is_loading() && hooks.iter().any(|hook| active.has(*hook)));
-    fewest(acting.filter_map(|active| {
+    let of_policies = acting.filter_map(|active| {
         let warns = active.policy.spec.validation_action == ValidationAction::Warn;
         Scope::of(&active.policy, warns && (phase == Phase::Validate || active.plugin().is_none()))
-    }))
+    });
+    let confined = tenants
+        .iter()
+        .filter(|each| each.require_berth || (phase == Phase::Mutate && !each.pool().is_empty()));
+    let of_tenants = confined.flat_map(|tenant| {
+        let all = Scope { fails_closed: tenant.require_berth, ..Scope::EVERYTHING };
+        let listed = tenants.iter().flat_map(|each| &each.namespaces);
+        let (own, others): (Vec<String>, Vec<String>) =
+            listed.cloned().partition(|name| tenants.of(name).name == tenant.name);
+        if tenant.name != DEFAULT_TENANT {
+            return own
+                .into_iter()
+                .map(|name| Scope { namespaces: Some([name].into()), ..all.clone() })
+                .collect();
+        }
+        let unlisted = (!others.is_empty()).then(|| Requirement {
+            key: NAME_LABEL.into(),
+            operator: Operator::NotIn,
+            values: others,
+        });
+        vec![Scope { of_namespace: Vec::from_iter(unlisted), ..all }]
+    });
+    fewest(of_policies.chain(of_tenants))
 }
 
 fn fewest(all: impl Iterator<Item = Scope>) -> Vec<Scope> {

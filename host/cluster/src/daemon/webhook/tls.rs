@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -46,6 +46,14 @@ impl Current {
             .map_err(|error| format!("tls.key does not go with tls.crt: {error}"))?;
         *self.0.lock() = Some(Arc::new(pair));
         Ok(())
+    }
+
+    pub fn is_for(&self, host: &str) -> bool {
+        let check = |pair: Arc<CertifiedKey>| {
+            let own = ParsedCertificate::try_from(pair.cert.first()?).ok()?;
+            rustls::client::verify_server_name(&own, &host.try_into().ok()?).ok()
+        };
+        self.0.lock().clone().and_then(check).is_some()
     }
 }
 

@@ -1,0 +1,61 @@
+//! The flags on waiting and preemption, which `serve` and `simulate` share.
+
+use berth_engine::{Preemption, Settings};
+use clap::{Args, ValueEnum, value_parser};
+
+use super::serve::{at_least_a_second, duration};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    On,
+    /// Say whom it would evict
+    Report,
+    Off,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Gangs and preemption")]
+pub struct Sharing {
+    /// How long a pod or gang waits before nodes are held for it [default: 1h]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    hold_after: Option<u64>,
+    /// How long a gang may be partly bound before those members are deleted [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = at_least_a_second)]
+    gang_timeout: Option<u64>,
+    /// How long room is kept for the replacement of a gang's lost member [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    replacement_timeout: Option<u64>,
+    /// Whether to evict pods for a higher priority or a guarantee
+    #[arg(long, value_enum, ignore_case = true, default_value = "on")]
+    preemption: Mode,
+    /// How long a pod runs before it may be preempted [default: 0s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    min_run_time: Option<u64>,
+    /// How many pods may be preempted in a minute
+    #[arg(long, value_name = "COUNT", default_value_t = Settings::default().max_evictions_a_minute as u32, value_parser = value_parser!(u32).range(1..))]
+    max_evictions: u32,
+    /// Let other schedulers' pods be preempted too
+    #[arg(long)]
+    preempt_other_schedulers: bool,
+}
+
+impl Sharing {
+    pub fn settings(&self) -> Settings {
+        let default = Settings::default();
+        Settings {
+            hold_after_ms: self.hold_after.unwrap_or(default.hold_after_ms),
+            gang_timeout_ms: self.gang_timeout.unwrap_or(default.gang_timeout_ms),
+            replacement_timeout_ms: self
+                .replacement_timeout
+                .unwrap_or(default.replacement_timeout_ms),
+            preemption: match self.preemption {
+                Mode::On => Preemption::On,
+                Mode::Report => Preemption::Report,
+                Mode::Off => Preemption::Off,
+            },
+            min_run_ms: self.min_run_time.unwrap_or(default.min_run_ms),
+            max_evictions_a_minute: self.max_evictions as usize,
+            preempts_other_schedulers: self.preempt_other_schedulers,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Carries out the engine's evictions, and tells it of any that did not happen.
+
+use std::sync::Arc;
+
+use berth_engine::{Cause, Eviction};
+use berth_policy::now;
+use futures_util::future::join_all;
+use http::Method;
+use serde_json::json;
+
+use super::binder::LEASE_LOST;
+use super::{Shared, events};
+use crate::api::pod_path;
+
+/// How long a pod that would not go is left alone.
+const SPARED_MS: u64 = 10_000;
+
+pub(super) async fn run(shared: Arc<Shared>, batch: Vec<Eviction>, term: u64) {
+    let shared = &shared;
+    let each = |dry_run: bool| {
+        join_all(batch.iter().map(move |eviction| remove(shared, eviction, term, dry_run)))
+    };
+    // Half of the victims would make no room, so the API server is asked about them all first.
+    let rehearsal = if batch.len() > 1 && batch[0].cause == Cause::Preempted {
+        each(true).await
+    } else {
+        Vec::new()
+    };
+    let is_called_off = rehearsal.iter().any(Result::is_err);
+    let results = if is_called_off { rehearsal } else { each(false).await };
+    for (Eviction { pod, cause, .. }, result) in
+        batch.iter().zip(&results).filter(|(_, result)| is_called_off || result.is_err())
+    {
+        if let Err(problem) = result {
+            tracing::warn!(
+                namespace = pod.namespace,
+                pod = pod.name,
+                ?cause,
+                "cannot evict it: {problem}"
+            );
+        }
+        shared.change(|state| {
+            state
+                .scheduler
+                .engine
+                .spare(&pod.uid, if result.is_err() { now() + SPARED_MS } else { 0 })
+        });
+    }
+    for (Eviction { pod, cause, message }, _) in
+        batch.iter().zip(results).filter(|(_, result)| !is_called_off && result.is_ok())
+    {
+        let (reason, note) =
+            (format!("{cause:?}"), format!("{} {} {message}", pod.name, cause.words()));
+        tracing::info!(namespace = pod.namespace, "{note}");
+        shared.metrics.evicted(&reason);
+        events::emit(
+            shared,
+            pod,
+            if *cause == Cause::UnfinishedGang { "Warning" } else { "Normal" },
+            &reason,
+            &note,
+        )
+        .await;
+    }
+}
+
+async fn remove(
+    shared: &Shared,
+    Eviction { pod, cause, .. }: &Eviction,
+    term: u64,
+    dry_run: bool,
+) -> Result<(), String> {
+    let _permit = shared.retries.acquire().await;
+    if shared.state.lock().acting_term() != Some(term) {
+        return Err(LEASE_LOST.into());
+    }
+    // The uid keeps it from removing another pod of the same name.
+    let (path, options) = (
+        pod_path(&pod.namespace, &pod.name),
+        json!({"preconditions": {"uid": pod.uid}, "dryRun": dry_run.then_some(["All"])}),
+    );
+    let result = match cause {
+        Cause::WouldPreempt => return Ok(()),
+        Cause::UnfinishedGang => shared.api.send(Method::DELETE, &path, &options).await,
+        Cause::Preempted => {
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
+            shared.api.send(Method::POST, &format!("{path}/eviction"), &eviction).await
+        }
+    };
+    match result {
+        Err(error) if error.code() != Some(404) => Err(error.to_string()),
+        _ => Ok(()),
+    }
+}

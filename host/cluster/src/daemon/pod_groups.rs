@@ -1,0 +1,195 @@
+//! PodGroups give gangs their size, and their operators wait for a status.
+//!
+//! A PodGroup names no scheduler. It is berth's if its pods are. Before it has any, it is berth's
+//! if its owner's templates say so, if it is marked so itself, or if the platform has said so.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use berth_objects::json::{items, text};
+use berth_objects::{PodGroup, PodGroupApi, check_name};
+use serde_json::{Value, json};
+
+use super::watch::Change;
+use super::{Shared, State};
+use crate::api::path;
+
+/// As a label or an annotation of the PodGroup.
+const SCHEDULER_KEY: &str = "berth.dev/scheduler";
+const TICK: Duration = Duration::from_secs(1);
+const ASK_OWNER_AGAIN: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct PodGroups(BTreeMap<PodGroupApi, BTreeMap<String, (PodGroup, Value)>>);
+
+pub(super) fn apply(state: &mut State, api: PodGroupApi, change: Change<(PodGroup, Value)>) {
+    let table = state.pod_groups.0.entry(api).or_default();
+    for (key, group) in change.each(table.keys()) {
+        let table = state.pod_groups.0.entry(api).or_default();
+        table.remove(&key);
+        table.extend(group.map(|group| (key.clone(), group)));
+        let size =
+            state.pod_groups.0.values().filter_map(|table| Some(table.get(&key)?.0.size)).max();
+        state.scheduler.engine.declare_gang(&key, size);
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Members {
+    ours: u32,
+    others: u32,
+    bound: u32,
+    succeeded: u32,
+    failed: u32,
+}
+
+fn members(state: &State) -> HashMap<String, Members> {
+    let mut all: HashMap<String, Members> = HashMap::new();
+    for seen in state.pods.values().map(|tracked| &tracked.seen) {
+        // A gang of berth's own annotations has no PodGroup, whatever its name.
+        if let Some(gang) = seen.pod.gang.as_ref().filter(|gang| gang.size.is_none()) {
+            let count = all.entry(format!("{}/{}", seen.pod.namespace, gang.name)).or_default();
+            *if seen.pod.is_foreign { &mut count.others } else { &mut count.ours } += 1;
+            count.bound += u32::from(seen.node.is_some() && !seen.pod.terminating);
+        }
+    }
+    for (key, has_succeeded) in state.ended.values() {
+        let count = all.entry(key.clone()).or_default();
+        *if *has_succeeded { &mut count.succeeded } else { &mut count.failed } += 1;
+        count.ours += 1;
+    }
+    all
+}
+
+/// Keeps what others have written. `is_within_quota` is for a gang that has no pods yet.
+fn status(
+    api: PodGroupApi,
+    group: &PodGroup,
+    stored: &Value,
+    count: Members,
+    is_within_quota: bool,
+) -> Value {
+    let has_started = count.bound + count.succeeded >= group.size;
+    let is_admitted = count.ours > 0
+        || is_within_quota
+        || stored["phase"].as_str().is_some_and(|phase| phase != "Pending");
+    let phase = match api {
+        PodGroupApi::Volcano if has_started && count.bound == 0 => "Completed",
+        PodGroupApi::SchedulerPlugins if has_started && count.bound == 0 => "Finished",
+        _ if has_started => "Running",
+        PodGroupApi::Volcano if is_admitted => "Inqueue",
+        PodGroupApi::SchedulerPlugins
+            if count.failed > 0 && count.ours == count.failed + count.succeeded =>
+        {
+            "Failed"
+        }
+        PodGroupApi::SchedulerPlugins if count.ours >= group.size => "Scheduling",
+        _ => "Pending",
+    };
+    let mut status = Value::Object(stored.as_object().cloned().unwrap_or_default());
+    for (field, value) in [
+        ("phase", json!(phase)),
+        ("running", json!(count.bound)),
+        ("succeeded", json!(count.succeeded)),
+        ("failed", json!(count.failed)),
+    ] {
+        status[field] = value;
+    }
+    status
+}
+
+struct Write {
+    api: PodGroupApi,
+    object: Value,
+    status: Value,
+    is_known_to_be_ours: bool,
+}
+
+fn outdated(shared: &Shared, state: &State) -> Vec<Write> {
+    let all = state
+        .pod_groups
+        .0
+        .iter()
+        .flat_map(|(api, table)| table.values().map(move |each| (*api, each)));
+    if state.acting_term().is_none() || all.clone().next().is_none() {
+        return Vec::new();
+    }
+    let (members, ledger) = (members(state), state.scheduler.engine.inventory().ledger());
+    let writes = all.filter_map(|(api, (group, object))| {
+        let (metadata, count) =
+            (&object["metadata"], members.get(&group.key).copied().unwrap_or_default());
+        let namespace = metadata["namespace"].as_str()?;
+        let is_within_quota = ledger
+            .tenant_of(namespace)
+            .limit
+            .first_passed(ledger.used_with(namespace), &group.demand)
+            .is_none();
+        let status = status(api, group, &object["status"], count, is_within_quota);
+        let is_known_to_be_ours = count.ours > 0
+            || shared.config.owns_pod_groups
+            || state.scheduler.tenants().of(namespace).require_berth
+            || ["labels", "annotations"]
+                .iter()
+                .any(|field| metadata[field][SCHEDULER_KEY] == *shared.config.scheduler_name);
+        let may_be_ours =
+            count.others == 0 && (is_known_to_be_ours || metadata["ownerReferences"].is_array());
+        (may_be_ours && status != object["status"]).then(|| Write {
+            api,
+            object: object.clone(),
+            status,
+            is_known_to_be_ours,
+        })
+    });
+    writes.collect()
+}
+
+pub(super) async fn write_statuses(shared: &Shared) {
+    // What each PodGroup's owner said and when, by the PodGroup's uid.
+    let mut answers: HashMap<String, (bool, Instant)> = HashMap::new();
+    loop {
+        tokio::time::sleep(TICK).await;
+        answers.retain(|_, (_, at)| at.elapsed() < ASK_OWNER_AGAIN);
+        let writes = outdated(shared, &shared.state.lock());
+        for Write { api, object, status, is_known_to_be_ours } in writes {
+            let metadata = &object["metadata"];
+            let [uid, namespace, name] =
+                ["uid", "namespace", "name"].map(|field| text(&metadata[field]));
+            if !is_known_to_be_ours && !answers.contains_key(&uid) {
+                answers.insert(
+                    uid.clone(),
+                    (owner_names_berth(shared, metadata).await.is_some(), Instant::now()),
+                );
+            }
+            if is_known_to_be_ours || answers[&uid].0 {
+                let own = format!("{}/{name}", path(api.version(), &namespace, "podgroups"));
+                shared.api.replace_status(&own, &metadata["resourceVersion"], &status).await;
+            }
+        }
+    }
+}
+
+async fn owner_names_berth(shared: &Shared, metadata: &Value) -> Option<()> {
+    fn names(json: &Value, scheduler: &str) -> bool {
+        let mut inside =
+            items(json).chain(json.as_object().into_iter().flat_map(|fields| fields.values()));
+        json["schedulerName"] == scheduler || inside.any(|each| names(each, scheduler))
+    }
+    let owner = items(&metadata["ownerReferences"])
+        .find(|each| each["controller"] == true)
+        .or(metadata["ownerReferences"].get(0))?;
+    let [version, kind, name] = ["apiVersion", "kind", "name"].map(|field| text(&owner[field]));
+    let plural = format!("{}s", kind.to_lowercase());
+    // The reference is its author's text, and goes into a path.
+    version
+        .split('/')
+        .chain([&*plural, &name])
+        .try_for_each(|part| check_name("", part))
+        .ok()
+        .filter(|()| version.matches('/').count() < 2)?;
+    let object = shared
+        .api
+        .get(&format!("{}/{name}", path(&version, &text(&metadata["namespace"]), &plural)))
+        .await
+        .ok()?;
+    names(&object["spec"], &shared.config.scheduler_name).then_some(())
+}

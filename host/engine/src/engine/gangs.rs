@@ -1,0 +1,188 @@
+//! Keeps each gang whole: queues its members together, keeps room for those that it loses, and
+//! undoes a start that does not finish.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::Engine;
+use crate::gang::{Gang, Progress};
+use crate::holds::Purpose;
+use crate::queue::Group;
+use crate::{Assignment, Cause, Eviction, Pod, Timestamp};
+
+impl Engine {
+    /// Takes in the time, and what has happened to gangs.
+    pub(super) fn catch_up(&mut self, now: Timestamp) {
+        self.now = now;
+        let due = self.gangs.timers.iter().take_while(|(due, _)| *due <= now);
+        self.gangs.changed.extend(due.map(|(_, key)| key.clone()));
+        // A gang can change others by the room that it lets go, and they have their turn next time.
+        for key in std::mem::take(&mut self.gangs.changed) {
+            self.tend(key);
+        }
+    }
+
+    /// For an engine that takes no turns, so that it does not grow.
+    pub fn forget_empty_gangs(&mut self) {
+        let is_over = |key: &String| self.gangs.all.get(key).is_none_or(Gang::is_empty);
+        for key in Vec::from_iter(self.gangs.changed.iter().filter(|key| is_over(key)).cloned()) {
+            self.gangs.changed.remove(&key);
+            self.tend(key);
+        }
+    }
+
+    pub(super) fn note_start(&mut self, group: &Group) {
+        if let Some(gang) = self.gangs.all.get_mut(&group.key).filter(|_| !group.mends) {
+            gang.progress = Progress::Starting(None);
+        }
+    }
+
+    fn tend(&mut self, key: String) {
+        let Some(mut gang) = self.gangs.all.remove(&key) else { return };
+        let size = self.gangs.size(&key, &gang);
+        let mut running: Vec<Arc<Pod>> = gang
+            .placed
+            .values()
+            .map(|each| each.pod.clone())
+            .filter(|pod| !self.evictions.is_ordered(&pod.uid))
+            .collect();
+        let wanted = size.map_or(0, |size| size.saturating_sub(gang.succeeded(size)));
+        let deadline = self.watch_start(&mut gang, &mut running, wanted);
+        let missing = wanted.saturating_sub(running.len());
+        self.queue_members(&key, &gang, size, missing, !running.is_empty());
+        let expiry =
+            self.keep_vacancies(&key, &mut gang, if running.is_empty() { 0 } else { missing });
+        self.gangs.set_timer(&key, &mut gang, deadline.into_iter().chain(expiry).min());
+        if gang.is_empty() {
+            self.evictions.forget(&key);
+        } else {
+            self.gangs.all.insert(key, gang);
+        }
+    }
+
+    /// Returns when the start must have finished. Past that, it evicts the members that have a node.
+    fn watch_start(
+        &mut self,
+        gang: &mut Gang,
+        running: &mut Vec<Arc<Pod>>,
+        wanted: usize,
+    ) -> Option<Timestamp> {
+        let bound = Vec::from_iter(
+            running
+                .iter()
+                .filter_map(|pod| self.inventory.standing(&pod.uid))
+                .filter(|each| each.is_bound)
+                .map(|each| each.since),
+        );
+        // A replacement is younger than the bindings. A member that an earlier leader left is not.
+        let was_left_behind =
+            || gang.waiting.values().any(|(pod, ..)| Some(&pod.created_at) <= bound.iter().max());
+        gang.progress = match gang.progress {
+            _ if running.is_empty() => Progress::Unknown,
+            _ if bound.len() >= wanted => Progress::Started,
+            Progress::Starting(None) if !bound.is_empty() => Progress::Starting(Some(self.now)),
+            Progress::Unknown if was_left_behind() => Progress::Starting(Some(self.now)),
+            other => other,
+        };
+        let Progress::Starting(Some(since)) = gang.progress else { return None };
+        let deadline = since.saturating_add(self.settings.gang_timeout_ms);
+        if deadline > self.now {
+            return Some(deadline);
+        }
+        let message =
+            format!("only {} of the {wanted} pods of its gang were bound in time", bound.len());
+        self.evict(
+            running
+                .drain(..)
+                .map(|pod| Eviction { pod, cause: Cause::UnfinishedGang, message: message.clone() })
+                .collect(),
+        );
+        gang.progress = Progress::Unknown;
+        None
+    }
+
+    /// The first `missing` wait as one group, and the rest behind them. Once the gang has its
+    /// size, each further member is on its own.
+    fn queue_members(
+        &mut self,
+        key: &str,
+        gang: &Gang,
+        size: Option<usize>,
+        missing: usize,
+        mends: bool,
+    ) {
+        let mut waiting = Vec::from_iter(gang.waiting.values());
+        waiting.sort_by_key(|(pod, arrival, _)| {
+            (pod.held.is_some(), Reverse(pod.priority), pod.created_at, *arrival)
+        });
+        let name = key.split_once('/').map_or(key, |(_, name)| name);
+        let obstacle = match size {
+            None => Some(format!("its PodGroup {name} does not exist")),
+            Some(size) if waiting.len() < missing => {
+                Some(format!("its gang {name} has fewer than the {size} pods that it needs"))
+            }
+            Some(_) if missing > 0 => {
+                Some(format!("it is beyond the size of its gang {name}, which starts first"))
+            }
+            Some(_) => None,
+        };
+        let (first, rest) = waiting.split_at(if waiting.len() < missing { 0 } else { missing });
+        for (pod, _, not_before) in rest {
+            let alone = Group::new(pod.uid.clone(), vec![pod.clone()]);
+            self.queue
+                .put(Group { obstacle: alone.obstacle.or(obstacle.clone()), ..alone }, *not_before);
+        }
+        if first.is_empty() {
+            if self.holds.get(key).is_some_and(|hold| hold.purpose != Purpose::Vacancy) {
+                self.set_hold(key, None);
+            }
+            return;
+        }
+        let mut pods = Vec::from_iter(first.iter().map(|(pod, ..)| pod.clone()));
+        pods.iter().for_each(|pod| self.set_hold(&pod.uid, None));
+        // The hardest to place go first, and one that wants to be near others after them.
+        pods.sort_by_key(|pod| {
+            (
+                !pod.pod_affinity.required.is_empty(),
+                Reverse((
+                    pod.gpus.total_milli(),
+                    pod.requests.cpu_milli,
+                    pod.requests.memory_bytes,
+                )),
+            )
+        });
+        let not_before = first.iter().filter_map(|(.., not_before)| *not_before).max();
+        self.queue.put(Group { mends, ..Group::new(key.to_owned(), pods) }, not_before);
+    }
+
+    /// Holds room for up to `missing` lost members, where they were if possible. Returns until when.
+    fn keep_vacancies(&mut self, key: &str, gang: &mut Gang, missing: usize) -> Option<Timestamp> {
+        gang.lost.drain(..gang.lost.len().saturating_sub(missing));
+        let expiry = gang
+            .lost_at
+            .get_or_insert(self.now)
+            .saturating_add(self.settings.replacement_timeout_ms);
+        let is_mine = self.holds.get(key).is_none_or(|hold| hold.purpose == Purpose::Vacancy);
+        self.gangs.short_of_room.remove(key);
+        if gang.lost.is_empty() || expiry <= self.now || !is_mine {
+            (gang.lost, gang.lost_at) = Default::default();
+            if is_mine {
+                self.set_hold(key, None);
+            }
+            return None;
+        }
+        let lost =
+            Group::new(key.to_owned(), gang.lost.iter().map(|each| each.pod.clone()).collect());
+        let mut view = self.view_for(&lost);
+        let slots = gang.lost.iter().filter_map(|Assignment { pod, node, .. }| {
+            let mut nodes = [*node].into_iter().chain(self.inventory.nodes().map(|(id, _)| id));
+            let free = nodes.find(|id| view.fit(pod, *id).is_some())?;
+            view.assume_anywhere_on(pod, free)
+        });
+        let hold = self.hold_for(&lost, Purpose::Vacancy, &Vec::from_iter(slots));
+        let is_short = hold.slots.len() < gang.lost.len();
+        self.set_hold(key, Some(hold));
+        self.gangs.short_of_room.extend(is_short.then(|| key.to_owned()));
+        Some(expiry)
+    }
+}

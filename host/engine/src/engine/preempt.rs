@@ -1,0 +1,354 @@
+//! Who may evict whom, and the evictions that are under way.
+//!
+//! Within a tenant, a higher priority evicts a lower one. Between tenants, a group within its
+//! guarantee evicts what others have borrowed, and priority counts only for the cluster's own pods.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use super::attempt::{Attempt, Setback};
+use super::room::Search;
+use super::{Engine, Step};
+use crate::gang::key_of;
+use crate::holds::{CRITICAL_PRIORITY, Purpose};
+use crate::queue::Group;
+use crate::tenant::charge;
+use crate::victims::{Importance, Unit, Victims};
+use crate::{Assignment, Cause, Eviction, Pod, Preemption, Timestamp};
+
+const MINUTE_MS: u64 = 60_000;
+/// Past its time by this much, a pod is not expected to go after all.
+const OVERDUE_MS: u64 = 120_000;
+const BETWEEN_REVIEWS_MS: u64 = 1000;
+/// Each group that a review wakes may look at every pod.
+const REST_FOR_EACH_GROUP_MS: u64 = 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Evictions {
+    /// When each pod was told to go, by uid.
+    ordered: HashMap<String, Timestamp>,
+    /// Pods that would not go, and until when they are left alone.
+    spared: HashMap<String, Timestamp>,
+    /// The times of the last minute's preemptions, one for each pod.
+    recent: VecDeque<Timestamp>,
+    /// The uids last reported for each group.
+    reported: HashMap<String, Vec<String>>,
+    to_carry_out: Vec<Vec<Eviction>>,
+    /// Counts the changes that make victims that were worked out earlier invalid.
+    epoch: u64,
+    needs_review: bool,
+    no_review_before: Timestamp,
+}
+
+impl Evictions {
+    pub fn is_ordered(&self, uid: &str) -> bool {
+        self.ordered.contains_key(uid)
+    }
+
+    /// For a pod or a group. Returns whether it had been told to go.
+    pub fn forget(&mut self, key: &str) -> bool {
+        self.spared.remove(key);
+        self.reported.remove(key);
+        self.ordered.remove(key).is_some()
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn invalidate_plans(&mut self) {
+        self.epoch += 1;
+    }
+
+    pub fn next_review(&self) -> Option<Timestamp> {
+        self.needs_review.then_some(self.no_review_before)
+    }
+}
+
+impl Engine {
+    /// What the back end is to evict. Each list stands or falls together.
+    pub fn take_evictions(&mut self) -> Vec<Vec<Eviction>> {
+        std::mem::take(&mut self.evictions.to_carry_out)
+    }
+
+    /// Says that a pod was not evicted after all. Others are looked for until the given time.
+    pub fn spare(&mut self, uid: &str, until: Timestamp) {
+        if self.evictions.ordered.remove(uid).is_some() {
+            self.evictions.spared.insert(uid.to_owned(), until);
+            self.evictions.invalidate_plans();
+            self.gangs.touch(uid);
+            self.victims_changed();
+        }
+    }
+
+    pub(super) fn evict(&mut self, batch: Vec<Eviction>) {
+        for Eviction { pod, .. } in batch.iter().filter(|each| each.cause != Cause::WouldPreempt) {
+            self.evictions.ordered.insert(pod.uid.clone(), self.now);
+            self.evictions.invalidate_plans();
+            self.gangs.touch(&pod.uid);
+        }
+        self.evictions.to_carry_out.extend((!batch.is_empty()).then_some(batch));
+    }
+
+    /// Preemption may now work for a group for which it did not.
+    pub(super) fn victims_changed(&mut self) {
+        let (ledger, Some(highest)) =
+            (self.inventory.ledger(), self.queue.highest_parked_priority())
+        else {
+            return;
+        };
+        self.evictions.needs_review |= self.settings.preemption != Preemption::Off
+            && (ledger.lowest_priority().is_some_and(|lowest| lowest < highest)
+                || ledger.accounts().iter().any(|(tenant, _)| !tenant.guaranteed.0.is_empty()));
+    }
+
+    pub(super) fn review_victims(&mut self) {
+        if self.evictions.next_review().is_some_and(|due| due <= self.now) {
+            let hopeful: BTreeSet<String> = self
+                .queue
+                .groups()
+                .filter(|group| self.may_preempt(group))
+                .map(|group| group.key.clone())
+                .collect();
+            let woken = self.queue.wake_if(|group, waits_for| {
+                (waits_for.room || waits_for.quota) && hopeful.contains(&group.key)
+            });
+            self.evictions.needs_review = false;
+            self.evictions.no_review_before =
+                self.now + BETWEEN_REVIEWS_MS.max(REST_FOR_EACH_GROUP_MS * woken as u64);
+        }
+    }
+
+    pub(super) fn may_preempt(&self, group: &Group) -> bool {
+        self.settings.preemption != Preemption::Off
+            && (self
+                .inventory
+                .ledger()
+                .lowest_priority()
+                .is_some_and(|lowest| lowest < group.priority)
+                || self.claimant(group).is_guaranteed)
+            && !group.pods.iter().any(|pod| pod.never_preempts)
+    }
+
+    fn is_leaving(&self, pod: &Pod) -> bool {
+        pod.terminating || self.evictions.is_ordered(&pod.uid)
+    }
+
+    /// From when a pod that is leaving no longer counts as such.
+    fn overdue_at(&self, pod: &Pod) -> Option<Timestamp> {
+        let due = if pod.terminating {
+            Some(pod.leaves_by)
+        } else {
+            self.evictions.ordered.get(&pod.uid).copied()
+        };
+        due.map(|due| due.saturating_add(OVERDUE_MS))
+    }
+
+    pub(super) fn is_stuck(&self, pod: &Pod) -> bool {
+        self.overdue_at(pod).is_some_and(|at| at <= self.now)
+    }
+
+    /// If time will add to them, the setback gets a time to try again.
+    pub(super) fn preemptible(&self, group: &Group, setback: &mut Setback) -> Victims {
+        let (ledger, claimant, own_gang) =
+            (self.inventory.ledger(), self.claimant(group), key_of(&group.pods[0]));
+        let (mut together, mut gangs): (Vec<Vec<&Assignment>>, BTreeMap<String, Vec<&Assignment>>) =
+            Default::default();
+        let mut lenders = BTreeMap::from_iter(
+            ledger
+                .accounts()
+                .iter()
+                .cloned()
+                .enumerate()
+                .filter(|(_, (tenant, _))| !tenant.guaranteed.0.is_empty()),
+        );
+        for each in self.inventory.residents() {
+            if self.is_leaving(&each.pod) {
+                lenders
+                    .entry(ledger.index_of(&each.pod.namespace))
+                    .and_modify(|(_, used)| used.subtract(charge(&each.pod)));
+            }
+            match key_of(&each.pod).filter(|_| !self.is_leaving(&each.pod)) {
+                None => together.push(vec![each]),
+                Some(key) if Some(&key) == own_gang.as_ref() => {}
+                Some(key) => gangs.entry(key).or_default().push(each),
+            }
+        }
+        let budgets = Vec::from_iter(self.budgets.values());
+        let unit = |members: Vec<&Assignment>| {
+            let pods = || members.iter().map(|each| &*each.pod);
+            let (tenant, priority) =
+                (ledger.index_of(&members[0].pod.namespace), pods().map(|pod| pod.priority).max()?);
+            let is_own = tenant == claimant.tenant;
+            let is_outranked =
+                priority < group.priority && (is_own || group.priority >= CRITICAL_PRIORITY);
+            let is_reclaimed = !is_own && claimant.is_guaranteed && priority < CRITICAL_PRIORITY;
+            let is_exempt = |pod: &Pod| {
+                pod.is_daemon() || (pod.is_foreign && !self.settings.preempts_other_schedulers)
+            };
+            if !(is_outranked || is_reclaimed) || pods().any(is_exempt) {
+                return None;
+            }
+            let mut unit = Unit {
+                members: members.iter().map(|each| (*each).clone()).collect(),
+                ..Unit::default()
+            };
+            if self.is_leaving(&members[0].pod) {
+                return (!self.is_stuck(&members[0].pod)).then_some(unit);
+            }
+            for pod in pods() {
+                let standing =
+                    self.inventory.standing(&pod.uid).filter(|standing| standing.is_bound)?;
+                let spared_until = self.evictions.spared.get(&pod.uid).copied().unwrap_or(0);
+                let ripe_at =
+                    spared_until.max(standing.since.saturating_add(self.settings.min_run_ms));
+                if ripe_at > self.now {
+                    setback.waits_for.time =
+                        setback.waits_for.time.into_iter().chain([ripe_at]).min();
+                    return None;
+                }
+                let mut covering = (0..budgets.len()).filter(|at| budgets[*at].selects(pod));
+                unit.budgets.extend(covering.next());
+                // The API server evicts no pod that has two budgets.
+                covering.next().is_none().then_some(())?;
+                unit.since = unit.since.max(standing.since);
+                unit.size += ledger.share(charge(pod));
+            }
+            Some(Unit {
+                importance: Some(Importance { is_own, priority }),
+                lender: (!is_outranked).then_some(tenant),
+                ..unit
+            })
+        };
+        let units: Vec<Unit> =
+            together.into_iter().chain(gangs.into_values()).filter_map(unit).collect();
+        let needed =
+            BTreeSet::from_iter(units.iter().flat_map(|unit| unit.budgets.iter().copied()));
+        let allowances = budgets
+            .iter()
+            .enumerate()
+            .map(|(at, budget)| if needed.contains(&at) { self.allowance(budget) } else { 0 });
+        Victims::new(units, allowances.collect(), lenders)
+    }
+
+    fn allowance(&self, budget: &crate::DisruptionBudget) -> u32 {
+        let (mut staying, mut unseen) = (0, 0);
+        for Assignment { pod, .. } in self
+            .inventory
+            .residents()
+            .filter(|each| budget.selects(&each.pod) && !each.pod.terminating)
+        {
+            *if self.evictions.is_ordered(&pod.uid) { &mut unseen } else { &mut staying } += 1;
+        }
+        let waiting =
+            self.queue.groups().flat_map(|group| &group.pods).filter(|pod| budget.selects(pod));
+        budget.allows(staying, unseen, waiting.count() as u32)
+    }
+
+    /// The search's victims, with more if the limit needs them, and without any that are spare.
+    fn final_victims(
+        &self,
+        attempt: &Attempt,
+        Search { victims, chosen, .. }: &Search,
+    ) -> Option<BTreeSet<usize>> {
+        let (group, mut set) = (&attempt.group, chosen.clone());
+        let passed =
+            |set: &BTreeSet<usize>| self.passed_limit(group, victims.members(set.iter().copied()));
+        let works = |set: &BTreeSet<usize>| {
+            passed(set).is_none()
+                && self
+                    .recheck(
+                        self.view_for(group).without(victims.members(set.iter().copied())),
+                        attempt,
+                    )
+                    .is_some()
+        };
+        let mut all = Vec::from_iter(0..victims.units.len());
+        victims.by_worth(&mut all, f64::total_cmp);
+        let tenant_of = |namespace: &str| self.inventory.ledger().index_of(namespace);
+        for at in all.iter().rev().filter(|at| {
+            tenant_of(&victims.units[**at].members[0].pod.namespace) == tenant_of(group.namespace())
+        }) {
+            if passed(&set).is_none() {
+                break;
+            } else if victims
+                .allow(set.iter().chain([at].into_iter().filter(|at| !set.contains(at))).copied())
+            {
+                set.insert(*at);
+            }
+        }
+        works(&set).then_some(())?;
+        // What was chosen for a lone pod on its node is already the least.
+        if group.pods.len() > 1 || set != *chosen {
+            for at in all.iter().filter(|at| victims.units[**at].importance.is_some()) {
+                if set.remove(at) && !works(&set) {
+                    set.insert(*at);
+                }
+            }
+        }
+        Some(set)
+    }
+
+    /// Every member has a node, once its victims have gone.
+    pub(super) fn preempt(&mut self, mut attempt: Attempt) -> Option<Step> {
+        let (group, search) = (attempt.group.clone(), attempt.search.as_deref()?);
+        if search.epoch != self.evictions.epoch {
+            return self.start_over(&attempt);
+        }
+        let Some(set) = self.final_victims(&attempt, search) else {
+            return self.retry_or_give_up(attempt);
+        };
+        let is_report = self.settings.preemption == Preemption::Report;
+        let owner = &self.inventory.ledger().tenant_of(group.namespace()).name;
+        let eviction = |unit: &Unit, each: &Assignment| Eviction {
+            pod: each.pod.clone(),
+            cause: if is_report { Cause::WouldPreempt } else { Cause::Preempted },
+            // Another tenant learns no pod's name.
+            message: match unit.importance.is_some_and(|each| each.is_own) {
+                true => format!(
+                    "for {}/{}, which has a higher priority",
+                    group.namespace(),
+                    group.pods[0].name
+                ),
+                false if unit.lender.is_some() => {
+                    format!("to restore the guarantee of tenant {owner}")
+                }
+                false => "for a pod that the cluster needs".into(),
+            },
+        };
+        let units = set.iter().map(|at| &search.victims.units[*at]);
+        let all = units.flat_map(|unit| unit.members.iter().map(move |each| (unit, each)));
+        let (leaving, staying): (Vec<_>, Vec<_>) = all
+            .filter(|(_, each)| self.inventory.standing(&each.pod.uid).is_some())
+            .partition(|(_, each)| self.is_leaving(&each.pod));
+        let overdue_at = leaving.iter().filter_map(|(_, each)| self.overdue_at(&each.pod)).min();
+        let batch: Vec<Eviction> =
+            staying.into_iter().map(|(unit, each)| eviction(unit, each)).collect();
+        let (count, mut setback) = (batch.len(), search.setback.clone());
+
+        self.evictions.recent.retain(|at| at + MINUTE_MS > self.now);
+        // A gang that is larger than the cap goes when the minute has had no other eviction.
+        let capped_until = self.evictions.recent.front().map(|at| at + MINUTE_MS).filter(|_| {
+            count > 0 && self.evictions.recent.len() + count > self.settings.max_evictions_a_minute
+        });
+        if is_report && count > 0 {
+            setback.add(&format!("Preemption would evict {count} pod(s), but only reports."));
+            let uids = Vec::from_iter(batch.iter().map(|each| each.pod.uid.clone()));
+            if self.evictions.reported.insert(group.key.clone(), uids.clone()) != Some(uids) {
+                self.evict(batch);
+            }
+        } else if capped_until.is_some() {
+            setback.add("Preemption waits for the cap on evictions a minute.");
+            setback.waits_for.time = capped_until;
+        } else {
+            self.evictions.recent.extend(std::iter::repeat_n(self.now, count));
+            self.evict(batch);
+            let hold = self.hold_for(&group, Purpose::Preempting, &attempt.assumed);
+            self.set_hold(&group.key, Some(hold));
+            setback.add("It waits for preempted pods to leave.");
+            setback.waits_for.time = Some(overdue_at.unwrap_or(self.now + OVERDUE_MS));
+            return Some(self.wait(attempt, setback));
+        }
+        attempt.search.as_mut()?.setback = setback.clone();
+        Some(self.fall_short(attempt, setback))
+    }
+}

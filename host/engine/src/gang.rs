@@ -1,0 +1,146 @@
+//! Which pods belong to which gang. Events only note changes; the engine regroups before it decides.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use crate::{Assignment, Pod, Timestamp};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    /// Within the pod's namespace.
+    pub name: String,
+    /// How many must start together. `None` if a PodGroup says.
+    pub size: Option<u32>,
+    /// The uid of the pod's controller, if it has one. It tells runs that reuse a name apart.
+    pub owner: String,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Gang {
+    /// By uid, each with the order of its arrival and a time before which it is not tried.
+    pub waiting: BTreeMap<String, (Arc<Pod>, u64, Option<Timestamp>)>,
+    /// Without those that are being deleted.
+    pub placed: BTreeMap<String, Assignment>,
+    /// The owners of the members that have succeeded, by uid.
+    succeeded: BTreeMap<String, String>,
+    /// Where members were that went without finishing.
+    pub lost: Vec<Assignment>,
+    pub lost_at: Option<Timestamp>,
+    pub progress: Progress,
+    /// When to look at it again.
+    pub timer: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// Not started, or found like this after a restart.
+    #[default]
+    Unknown,
+    /// With the time since which some members have been bound and too few.
+    Starting(Option<Timestamp>),
+    Started,
+}
+
+impl Gang {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.placed.is_empty() && self.succeeded.is_empty()
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Membership> {
+        let waiting = self.waiting.values().map(|(pod, ..)| pod);
+        waiting
+            .chain(self.placed.values().map(|each| &each.pod))
+            .filter_map(|pod| pod.gang.as_ref())
+    }
+
+    /// Members that have succeeded need no replacement. Those of an earlier run do not count.
+    pub fn succeeded(&self, size: usize) -> usize {
+        let owners: BTreeSet<&String> = self.members().map(|each| &each.owner).collect();
+        let (bare, owned): (Vec<_>, Vec<_>) = self
+            .succeeded
+            .values()
+            .filter(|owner| owners.contains(owner))
+            .partition(|owner| owner.is_empty());
+        owned.len() + bare.len() % size.max(1)
+    }
+}
+
+/// Keys are `namespace/name`.
+#[derive(Debug, Default)]
+pub(crate) struct Gangs {
+    pub all: HashMap<String, Gang>,
+    /// The sizes that PodGroups give.
+    pub declared: BTreeMap<String, u32>,
+    pub changed: BTreeSet<String>,
+    pub timers: BTreeSet<(Timestamp, String)>,
+    /// Those that have lost a member for which no room is kept yet.
+    pub short_of_room: BTreeSet<String>,
+    key_of_pod: HashMap<String, String>,
+    arrivals: u64,
+}
+
+pub(crate) fn key_of(pod: &Pod) -> Option<String> {
+    pod.gang.as_ref().map(|gang| format!("{}/{}", pod.namespace, gang.name))
+}
+
+impl Gangs {
+    pub fn size(&self, key: &str, gang: &Gang) -> Option<usize> {
+        gang.members()
+            .filter_map(|each| each.size)
+            .max()
+            .or(self.declared.get(key).copied())
+            .map(|size| size as usize)
+    }
+
+    pub fn touch(&mut self, uid: &str) {
+        self.changed.extend(self.key_of_pod.get(uid).cloned());
+    }
+
+    fn join(&mut self, uid: &str, key: String) -> &mut Gang {
+        self.key_of_pod.insert(uid.to_owned(), key.clone());
+        self.changed.insert(key.clone());
+        self.all.entry(key).or_default()
+    }
+
+    pub fn wait(&mut self, key: String, pod: Arc<Pod>, not_before: Option<Timestamp>) {
+        self.arrivals += 1;
+        let arrival = self.arrivals;
+        self.join(&pod.uid, key).waiting.insert(pod.uid.clone(), (pod, arrival, not_before));
+    }
+
+    pub fn place(&mut self, assignment: &Assignment) {
+        let pod = &assignment.pod;
+        if let Some(key) = key_of(pod).filter(|_| !pod.terminating && !pod.is_foreign) {
+            let gang = self.join(&pod.uid, key);
+            gang.waiting.remove(&pod.uid);
+            gang.lost.retain(|each| each.pod.uid != pod.uid);
+            gang.placed.insert(pod.uid.clone(), assignment.clone());
+        }
+    }
+
+    pub fn succeed(&mut self, uid: &str, namespace: &str, membership: &Membership) {
+        let gang = self.join(uid, format!("{namespace}/{}", membership.name));
+        gang.lost.retain(|each| each.pod.uid != uid);
+        gang.succeeded.insert(uid.to_owned(), membership.owner.clone());
+    }
+
+    /// `is_loss` is false for a member that berth itself has evicted.
+    pub fn leave(&mut self, uid: &str, is_loss: bool) {
+        let Some((gang, key)) =
+            self.key_of_pod.remove(uid).and_then(|key| Some((self.all.get_mut(&key)?, key)))
+        else {
+            return;
+        };
+        gang.waiting.remove(uid);
+        gang.succeeded.remove(uid);
+        gang.lost.extend(gang.placed.remove(uid).filter(|_| is_loss));
+        self.changed.insert(key);
+    }
+
+    pub fn set_timer(&mut self, key: &str, gang: &mut Gang, due: Option<Timestamp>) {
+        std::mem::replace(&mut gang.timer, due)
+            .into_iter()
+            .for_each(|old| _ = self.timers.remove(&(old, key.to_owned())));
+        self.timers.extend(due.map(|due| (due, key.to_owned())));
+    }
+}

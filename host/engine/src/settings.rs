@@ -1,0 +1,38 @@
+//! The platform's choices on waiting and preemption.
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long a group waits before nodes are held for it.
+    pub hold_after_ms: u64,
+    /// How long a gang may be partly bound.
+    pub gang_timeout_ms: u64,
+    /// How long a gang's room is kept for the replacement of a lost member.
+    pub replacement_timeout_ms: u64,
+    pub preemption: Preemption,
+    /// A younger pod is no victim.
+    pub min_run_ms: u64,
+    pub max_evictions_a_minute: usize,
+    pub preempts_other_schedulers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preemption {
+    On,
+    /// Say whom it would evict.
+    Report,
+    Off,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            hold_after_ms: 3_600_000,
+            gang_timeout_ms: 60_000,
+            replacement_timeout_ms: 300_000,
+            preemption: Preemption::On,
+            min_run_ms: 0,
+            max_evictions_a_minute: 100,
+            preempts_other_schedulers: false,
+        }
+    }
+}

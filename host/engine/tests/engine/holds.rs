@@ -1,0 +1,75 @@
+use crate::world::*;
+use crate::*;
+
+const HOUR: u64 = 3_600_000;
+
+#[test]
+fn small_pods_go_ahead_until_a_large_one_has_waited_too_long_and_then_not_on_its_nodes() {
+    let mut world = World::new(&[2, 2, 2]);
+    world.found(0, many("a", 2, 1)).found(1, [cores("b", 1)]).found(2, [cores("c", 1)]);
+    assert_eq!(world.submit(gang("big", 2, 2)).submit([cores("early", 1)]).count("early"), 1);
+    assert_eq!(world.engine.next_retry(), Some(world.now - 1 + HOUR));
+
+    world.end(&["early"]).pass(HOUR).assert_waits("big0", "Room is held for it.");
+    assert_eq!(Vec::from_iter(world.engine.held_nodes()), ["n1", "n2"]);
+    world.submit(many("late", 2, 1)).assert_waits("late0", "2 node(s) were held");
+    assert_eq!(outcome(&world.end(&["a0"]).decisions["late0"]), "n0");
+    assert_eq!(world.end(&["b"]).count("late"), 1);
+    assert_eq!(world.end(&["c"]).count("big"), 2);
+    assert!(world.engine.held_nodes().is_empty());
+}
+
+#[test]
+fn a_hold_passes_on_and_is_not_made_where_it_could_never_work() {
+    let mut world = World::new(&[2, 2]);
+    let service = Pod { workload: "Deployment/web".into(), ..cores("service", 1) };
+    world.found(0, [service]).found(1, [cores("job", 1)]);
+    world
+        .submit([cores("huge", 3)])
+        .submit(gang("needs-both", 2, 2))
+        .submit([cores("first", 2)])
+        .submit([cores("second", 2)])
+        .pass(HOUR);
+    let holders = |world: &World| {
+        Vec::from_iter(
+            world
+                .decisions
+                .values()
+                .filter(|each| outcome(each).contains("held for it"))
+                .map(|each| each.pod.uid.clone()),
+        )
+    };
+    assert_eq!(holders(&world), ["first"]);
+    assert_eq!(Vec::from_iter(world.engine.held_nodes()), ["n1"]);
+    assert_eq!(holders(world.end(&["job"])), ["second"]);
+    assert_eq!(world.submit([cores("small", 1)]).running(), ["first", "service", "small"]);
+}
+
+#[test]
+fn only_nodes_that_the_policies_accept_are_held() {
+    let mut world = World::new(&[3, 3]);
+    world.refused.push(0);
+    world
+        .found(0, [cores("small", 1)])
+        .found(1, [cores("large", 2)])
+        .submit([cores("big", 3)])
+        .pass(HOUR);
+    assert_eq!(Vec::from_iter(world.engine.held_nodes()), ["n1"]);
+    world.engine.remove_node("n1");
+    assert!(world.pass(0).engine.held_nodes().is_empty());
+}
+
+#[test]
+fn a_group_that_starves_at_its_tenants_limit_holds_quota_and_no_node() {
+    let mut world = World::new(&[9]).with([Tenant { limit: cpu(2), ..tenant("a") }]);
+    world
+        .submit([cores("a/old", 1)])
+        .submit([cores("a/big", 2)])
+        .pass(HOUR)
+        .assert_waits("a/big", "Quota is held for it.");
+    assert_eq!(
+        world.submit([cores("a/small", 1), cores("b/other", 7)]).running(),
+        ["a/old", "b/other"]
+    );
+    assert_eq!(world.end(&["a/old"]).running(), ["a/big", "b/other"]);
+}

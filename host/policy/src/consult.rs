@@ -1,0 +1,176 @@
+//! Calls to the placement plugins, prepared under the scheduler's lock and run without it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_engine::{
+    Assignment, GangOpinion, GangRequest, GangVerdict, GpuSet, NodeId, Opinion, Pod, Ranking,
+    Refusal, Request, Verdict,
+};
+use berth_objects::{FailurePolicy, Tenants};
+use berth_sandbox::wit::{observe, place, place_group, types};
+use berth_sandbox::{Failure, Hook, Instance, printable};
+
+use crate::{ActivePolicy, Mirrored, Subject, Unanswered, to_wit};
+
+/// Each pod that a failure holds back costs a write, even if no plugin ran.
+const COST_OF_A_FAILURE: Duration = Duration::from_millis(20);
+
+/// The calls to one hook for one pod.
+pub(crate) struct Calls {
+    pub hook: Hook,
+    pub pod: Arc<Pod>,
+    pub context: types::Context,
+    pub tenants: Arc<Tenants>,
+    /// A team's come first.
+    pub each: Vec<(Arc<ActivePolicy>, Result<Mirrored, Unanswered>)>,
+}
+
+pub(crate) fn subject(hook: Hook, pod: &Pod) -> Subject<'_> {
+    Subject { hook, namespace: &pod.namespace, workload: &pod.workload }
+}
+
+impl Calls {
+    fn teams(&self) -> usize {
+        self.each.iter().take_while(|(active, _)| active.policy.namespace.is_some()).count()
+    }
+
+    /// Runs those from `first` on.
+    fn run<T>(
+        &mut self,
+        first: usize,
+        call: impl Fn(&ActivePolicy, &mut Instance) -> Result<T, Failure>,
+    ) -> Vec<(Arc<ActivePolicy>, Result<T, Unanswered>)> {
+        let run = |(active, prepared): (Arc<ActivePolicy>, Result<Mirrored, Unanswered>)| {
+            let answer = prepared.and_then(|mirrored| {
+                let result = active.charging(|| mirrored.call(|instance| call(&active, instance)));
+                active.record(subject(self.hook, &self.pod), self.context.time, result)
+            });
+            if answer.is_err() && active.policy.spec.failure_policy == FailurePolicy::Fail {
+                active.charge(COST_OF_A_FAILURE);
+            }
+            (active, answer)
+        };
+        self.each.drain(first..).map(run).collect()
+    }
+}
+
+pub struct Consultation {
+    pub(crate) question: Question,
+    pub(crate) calls: Calls,
+}
+
+pub(crate) enum Question {
+    Pod(Request, Vec<Opinion>),
+    Gang(GangRequest, Option<GangOpinion>),
+    /// Tells of an outcome, and needs no answer.
+    None(observe::Event),
+}
+
+/// Give it to [`crate::Scheduler::resume`].
+pub struct Answered(pub(crate) Question);
+
+impl Consultation {
+    pub fn candidates(&self) -> &[NodeId] {
+        if let Question::Pod(request, _) = &self.question { request.candidates() } else { &[] }
+    }
+
+    /// The first of a team's policies that are yet to be called.
+    pub(crate) fn team_policy(&self) -> Option<&Arc<ActivePolicy>> {
+        self.calls.each[..self.calls.teams()].first().map(|(active, _)| active)
+    }
+
+    pub(crate) fn run_platform(&mut self) {
+        self.run_from(self.calls.teams());
+    }
+
+    /// Calls each plugin that is left once, and checks its answer.
+    pub fn run(mut self) -> Answered {
+        self.run_from(0);
+        Answered(self.question)
+    }
+
+    fn run_from(&mut self, first: usize) {
+        let (context, tenants, calls) =
+            (self.calls.context, self.calls.tenants.clone(), &mut self.calls);
+        if first == calls.each.len() {
+            return;
+        }
+        let what_if =
+            |active: &ActivePolicy, removed: &[Assignment], added: &[Assignment], size| {
+                let own = active.policy.namespace.as_deref();
+                types::WhatIf {
+                    removed: to_wit::visible(removed, &tenants, 1, own),
+                    added: to_wit::visible(added, &tenants, size, own),
+                }
+            };
+        match &mut self.question {
+            // A failure is recorded against the plugin, and changes nothing for the pod.
+            Question::None(event) => {
+                drop(calls.run(first, |_, instance| instance.observe(context, event)))
+            }
+            Question::Pod(request, opinions) => {
+                let pod = to_wit::pod(request.pod(), &tenants, request.group_size());
+                let answers = calls.run(first, |active, instance| {
+                    let what_if =
+                        what_if(active, &request.removed, request.assumed(), request.group_size());
+                    let answer = instance.place(context, &pod, request.candidates(), &what_if)?;
+                    request.check(ranking(answer)).map(Verdict::Ranked).map_err(Failure::bad_answer)
+                });
+                opinions.splice(
+                    ..0,
+                    answers.into_iter().map(|(active, answer)| opinion(&active, answer)),
+                );
+            }
+            Question::Gang(request, opinion) => {
+                let members = request.members.iter().map(|each| place_group::Member {
+                    pod: to_wit::pod(&each.pod, &tenants, request.members.len()),
+                    candidates: each.candidates.to_vec(),
+                    stays_apart: each.stays_apart,
+                });
+                let (members, placed) =
+                    (Vec::from_iter(members), to_wit::visible(&request.placed, &tenants, 1, None));
+                let mut answers = calls.run(first, |active, instance| {
+                    match instance.place_group(
+                        context,
+                        &members,
+                        &placed,
+                        &what_if(active, &request.removed, &request.added, 1),
+                    )? {
+                        Ok(nodes) => request.check(nodes).map_err(Failure::bad_answer),
+                        Err(types::Refusal { reason, retry_at }) => {
+                            Ok(GangVerdict::Refused { reason: printable(&reason), retry_at })
+                        }
+                    }
+                });
+                *opinion = answers.pop().map(|(active, answer)| GangOpinion {
+                    by: active.reference.clone(),
+                    is_optional: active.policy.spec.failure_policy == FailurePolicy::Ignore,
+                    verdict: answer.unwrap_or_else(|Unanswered { cause, retry_at }| {
+                        GangVerdict::Failed { cause, retry_at }
+                    }),
+                });
+            }
+        }
+    }
+}
+
+fn opinion(active: &ActivePolicy, answer: Result<Verdict, Unanswered>) -> Opinion {
+    let verdict = answer.unwrap_or_else(|Unanswered { cause, retry_at }| {
+        match active.policy.spec.failure_policy {
+            FailurePolicy::Ignore => Verdict::Ignored(cause),
+            FailurePolicy::Fail => Verdict::Blocked { cause, retry_at },
+        }
+    });
+    Opinion { by: active.reference.clone(), weight: active.weight(), verdict }
+}
+
+fn ranking(place::Ranking { scores, gpus, refused }: place::Ranking) -> Ranking {
+    let refusal = |place::Refused { refusal, nodes }| Refusal {
+        reason: printable(&refusal.reason),
+        retry_at: refusal.retry_at,
+        nodes,
+    };
+    let gpus = gpus.into_iter().map(GpuSet).collect();
+    Ranking { scores, gpus, refusals: refused.into_iter().map(refusal).collect() }
+}

@@ -1,0 +1,134 @@
+//! What the platform lets a team's policy do, and the CPU time that a team's plugins share.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use berth_objects::{PluginRef, PluginRules, Policy, Tenants};
+use berth_sandbox::{Hook, Limits};
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+
+/// The CPU time that a team that has been idle may use at once.
+const BURST: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub(crate) team: String,
+    tenant: String,
+    pub(crate) rules: PluginRules,
+    /// Whether the team has its greatest count of older policies.
+    is_surplus: bool,
+}
+
+/// Hands out grants to policies, which must come oldest first.
+pub struct Granter<'a> {
+    tenants: &'a Tenants,
+    counts: HashMap<String, usize>,
+}
+
+impl<'a> Granter<'a> {
+    pub fn new(tenants: &'a Tenants) -> Self {
+        Self { tenants, counts: HashMap::new() }
+    }
+
+    /// `None` for the platform's own policy, which has no namespace.
+    pub fn next(&mut self, namespace: Option<&str>) -> Option<Grant> {
+        let (tenant, team) = (self.tenants.of(namespace?), self.tenants.team(namespace?));
+        let count = self.counts.entry(team.clone()).or_default();
+        *count += 1;
+        Some(Grant {
+            team,
+            tenant: tenant.name.clone(),
+            is_surplus: *count > tenant.policies.max_count,
+            rules: tenant.policies.clone(),
+        })
+    }
+}
+
+impl Grant {
+    /// Before anything is compiled.
+    pub(crate) fn check_policy(&self, policy: &Policy) -> Result<(), String> {
+        let Self { tenant, rules, .. } = self;
+        let (kind, own) = match &policy.spec.plugin {
+            PluginRef::Bundled(name) => ("bundled", name.clone()),
+            PluginRef::Sha256(hash) => ("pushed", format!("sha256:{hash}")),
+        };
+        if self.is_surplus {
+            Err(format!(
+                "tenant {tenant} allows {} policies, and has that many older ones",
+                rules.max_count
+            ))
+        } else if !rules
+            .sources
+            .iter()
+            .any(|source| source == kind || source.eq_ignore_ascii_case(&own))
+        {
+            Err(format!("tenant {tenant} allows plugins only from [{}]", rules.sources.join(", ")))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn check_hooks(&self, hooks: &[Hook]) -> Result<(), String> {
+        match hooks
+            .iter()
+            .find(|hook| !self.rules.hooks.iter().any(|allowed| allowed == hook.name()))
+        {
+            Some(hook) => Err(format!(
+                "its plugin has the {hook} hook, and tenant {} allows only [{}]",
+                self.tenant,
+                self.rules.hooks.join(", ")
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn lower(&self, limits: &Limits) -> Limits {
+        let fuel = self.rules.fuel.map_or(limits.fuel, |own| own.min(limits.fuel));
+        Limits {
+            fuel,
+            fuel_per_node: (u128::from(limits.fuel_per_node) * u128::from(fuel)
+                / u128::from(limits.fuel.max(1))) as u64,
+            memory_bytes: self
+                .rules
+                .memory
+                .map_or(limits.memory_bytes, |own| limits.memory_bytes.min(own.units() as usize)),
+            ..limits.clone()
+        }
+    }
+}
+
+/// One team's CPU time. After a call, the team rests until the call was its share of a core.
+#[derive(Debug)]
+pub(crate) struct Pace(Mutex<(Instant, Duration)>);
+
+impl Pace {
+    pub fn new() -> Self {
+        Self(Mutex::new((Instant::now(), Duration::ZERO)))
+    }
+
+    /// The CPU time that it has used ahead of its share.
+    fn debt(&self, share: f64, more: Duration) -> Duration {
+        let (at, debt) = &mut *self.0.lock();
+        *debt = debt.saturating_sub(std::mem::replace(at, Instant::now()).elapsed().mul_f64(share))
+            + more;
+        *debt
+    }
+
+    pub fn rest(&self, grant: &Grant) -> Duration {
+        self.debt(share(grant), Duration::ZERO).saturating_sub(BURST).div_f64(share(grant))
+    }
+
+    pub fn charge(&self, grant: &Grant, time: Duration) {
+        self.debt(share(grant), time);
+    }
+}
+
+fn share(grant: &Grant) -> f64 {
+    grant.rules.cpu.milli().clamp(1, 1_000_000) as f64 / 1000.0
+}
+
+/// Unlike the time on a clock, it does not grow because the machine is busy.
+pub(crate) fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
