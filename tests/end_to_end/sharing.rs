@@ -72,10 +72,14 @@ fn topology_keeps_a_gang_in_one_rack_and_preemption_clears_one() {
         policy("near", "topology", json!({"required": ["rack"]})),
         tenant("owner", json!({"guaranteed": {"nvidia.com/gpu": 4}})),
     ]);
-    objects.extend(
-        ["a1", "b2"]
-            .map(|on| asking(on, 0).with("spec.nodeName", on).annotated("berth.dev/gpus", "1")),
-    );
+    for (name, on, priority) in [("dear", "a1", 5), ("cheap", "b2", 0)] {
+        objects.push(
+            asking(name, 0)
+                .with("spec.nodeName", on)
+                .with("spec.priority", priority)
+                .annotated("berth.dev/gpus", "1"),
+        );
+    }
     let pods = |rows: &str| simulate(&objects, rows, &["-o", "json"]).json()["pods"].take();
 
     let waiting = pods("g,guest,0,,2,2");
@@ -84,17 +88,29 @@ fn topology_keeps_a_gang_in_one_rack_and_preemption_clears_one() {
         "policy near refused the gang: no one rack has room for all of its pods"
     );
     let reclaimed = pods("g,owner,0,,2,2");
-    assert_eq!(
-        column(&reclaimed, "preempted")
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|each| **each == true)
-            .count(),
-        1
-    );
-    let [first, second] = [2, 3].map(|at| reclaimed[at]["node"].as_str().unwrap()[..1].to_owned());
-    assert_eq!(first, second);
+    assert_eq!(column(&reclaimed, "preempted"), json!([false, true, false, false, false]));
+    assert_eq!([2, 3].map(|at| &reclaimed[at]["node"].as_str().unwrap()[..1]), ["b", "b"]);
+}
+
+#[test]
+fn a_gangs_plan_must_suit_every_policy_that_plans() {
+    let placed = |name: &str| {
+        node(name, 8, 1).with("metadata.labels", json!({"zone": name[..1], "rack": name[1..2]}))
+    };
+    let mut objects = Vec::from(["ax1", "bx2", "bx3", "by4"].map(placed));
+    objects.extend([
+        policy("racks", "topology", json!({"preferred": ["rack"]})).with("spec.weight", 9),
+        team_policy("team", "zones", "topology", json!({"required": ["zone"]})),
+    ]);
+    let pods = |rows: &str| simulate(&objects, rows, &["-o", "json"]).json()["pods"].take();
+    let nodes = |rows: &str| {
+        let mut names: Vec<String> = serde_json::from_value(column(&pods(rows), "node")).unwrap();
+        names.sort();
+        names
+    };
+    assert_eq!(nodes("g,other,0,,3,1"), ["ax1", "bx2", "bx3"]);
+    assert_eq!(nodes("g,team,0,,3,1"), ["bx2", "bx3", "by4"]);
+    assert_has(&pods("g,team,0,,4,1")[0]["reason"], "policy team/zones refused the gang");
 }
 
 #[test]
@@ -122,6 +138,8 @@ fn manifests_name_gangs_in_three_ways_and_slips_are_errors() {
     }
     for (object, error) in [
         (pod("p").annotated("berth.dev/gang", "g"), "a gang needs both"),
+        (pod("p").with("metadata.labels", json!({"berth.dev/gang": "g"})), "as an annotation"),
+        (pod("p").annotated("scheduling.x-k8s.io/pod-group", "g"), "as a label"),
         (in_gang(pod("p"), "g", 0), "not a number of pods"),
         (tenant("t", json!({"limit": {"gpu": 1}})), "spec.limit: \"gpu\" is not a resource"),
         (tenant("t", json!({"limits": {}})), "write `limit`"),

@@ -37,6 +37,26 @@ fn each_run_is_sized_from_those_before_it_and_a_kill_wastes_its_grant() {
 }
 
 #[test]
+fn a_table_with_semicolons_may_have_either_decimal_mark_if_a_cell_shows_which() {
+    let waste = |first: &str, second: &str| {
+        let table = format!(
+            "{}\na;{first};1;1;3600000000000;1\nA;{second};1;NaN;3600000000000;1",
+            HEADER.replace(',', ";")
+        );
+        size(&table, &["--plugin", "peak", "-o", "json"])
+    };
+    for (first, second) in [("1.250", "0.75"), ("1,250", "0,75")] {
+        let summary = waste(first, second).json()["summary"].take();
+        assert_eq!(
+            (summary["memory_gb_hours"]["wasted"].as_f64().unwrap().round(), &summary["workloads"]),
+            (2.0, &json!(1))
+        );
+    }
+    assert_has(waste("1.250", "2").error(), "is ambiguous");
+    assert_has(waste("1.250", "0,75").error(), "is ambiguous");
+}
+
+#[test]
 fn a_table_or_a_plugin_that_cannot_be_used_says_why() {
     let peak = ["--plugin", "peak"];
     assert_has(
@@ -51,7 +71,11 @@ fn a_table_or_a_plugin_that_cannot_be_used_says_why() {
         size(&HEADER.replace(",seconds", ""), &peak).error(),
         "the column `seconds` is missing",
     );
-    assert_has(size(HEADER, &["--plugin", "binpack"]).error(), "nothing sizes these runs");
+    assert_has(size(HEADER, &peak).error(), "the files hold no runs");
+    assert_has(
+        size(&format!("{HEADER}\na,1,1,1,1,1"), &["--plugin", "binpack"]).error(),
+        "nothing sizes these runs",
+    );
 }
 
 #[test]

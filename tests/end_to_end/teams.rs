@@ -144,6 +144,8 @@ fn the_platform_sets_its_hooks_sources_count_memory_and_fuel() {
         daemon.apply(&[of_team("p", 9).annotated("misbehave", "inject trap")]).ok();
         daemon.berth("delete pod p -n team").ok();
     }
+    allow(json!({"sources": ["pushed"], "maxCount": 1}));
+    assert_eq!([&ready("first")["reason"], &ready("second")["status"]], ["NotAllowed", "True"]);
     allow(json!({"sources": ["spread", hash.trim()], "memory": "4Mi"}));
     assert_has(
         daemon.apply(&[of_team("p", 0).annotated("misbehave", "inject memory")]).error(),

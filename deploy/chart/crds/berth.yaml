@@ -435,11 +435,13 @@ spec:
                       properties:
                         limits:
                           additionalProperties:
+                            minimum: 0
                             pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           type: object
                         requests:
                           additionalProperties:
+                            minimum: 0
                             pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           type: object
@@ -460,9 +462,11 @@ spec:
                           limits:
                             properties:
                               cpu:
+                                minimum: 0
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                               memory:
+                                minimum: 0
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                             type: object
@@ -471,18 +475,22 @@ spec:
                           peak:
                             properties:
                               cpu:
+                                minimum: 0
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                               memory:
+                                minimum: 0
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                             type: object
                           requests:
                             properties:
                               cpu:
+                                minimum: 0
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                               memory:
+                                minimum: 0
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                             type: object
@@ -514,11 +522,13 @@ spec:
                   properties:
                     limits:
                       additionalProperties:
+                        minimum: 0
                         pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                         x-kubernetes-int-or-string: true
                       type: object
                     requests:
                       additionalProperties:
+                        minimum: 0
                         pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                         x-kubernetes-int-or-string: true
                       type: object
@@ -575,12 +585,14 @@ spec:
             properties:
               guaranteed:
                 additionalProperties:
+                  minimum: 0
                   pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                   x-kubernetes-int-or-string: true
                 description: What it can take back from borrowers.
                 type: object
               limit:
                 additionalProperties:
+                  minimum: 0
                   pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                   x-kubernetes-int-or-string: true
                 type: object
@@ -600,6 +612,7 @@ spec:
                 properties:
                   cpu:
                     description: For all calls together; 100m by default.
+                    minimum: 0
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                     x-kubernetes-int-or-string: true
                   fuel:
@@ -627,6 +640,7 @@ spec:
                     type: number
                   memory:
                     description: For each instance.
+                    minimum: 0
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                     x-kubernetes-int-or-string: true
                   sources:

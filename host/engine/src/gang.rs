@@ -13,6 +13,13 @@ pub struct Membership {
     pub size: Option<u32>,
     /// The uid of the pod's controller, if it has one. It tells runs that reuse a name apart.
     pub owner: String,
+    /// For a member that was found bound: the [`crate::Decision::gang_start`] that it was bound with.
+    pub start: Option<u64>,
+}
+
+/// Names a set of pods, in any order.
+pub(crate) fn digest<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>) -> u64 {
+    pods.map(|pod| crate::stable_hash(0, &pod.uid)).fold(0, u64::wrapping_add)
 }
 
 #[derive(Debug, Default)]
@@ -44,6 +51,36 @@ pub(crate) enum Progress {
 impl Gang {
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty() && self.placed.is_empty() && self.succeeded.is_empty()
+    }
+
+    /// The waiting members, from the first to start.
+    pub fn in_order(&self) -> Vec<&(Arc<Pod>, u64, Option<Timestamp>)> {
+        let mut waiting = Vec::from_iter(self.waiting.values());
+        waiting.sort_by_key(|(pod, arrival, _)| {
+            (pod.held.is_some(), std::cmp::Reverse(pod.priority), pod.created_at, *arrival)
+        });
+        waiting
+    }
+
+    /// For a gang that is found running and short after a restart. Who was lost is not known, so
+    /// its youngest member stands in for each.
+    pub fn recall_losses(&mut self, missing: usize) {
+        let started = self
+            .placed
+            .values()
+            .filter(|each| each.pod.gang.as_ref().is_some_and(|own| own.start.is_some()));
+        let youngest = started.max_by_key(|each| each.pod.created_at);
+        if let Some(like) = youngest.filter(|_| self.progress == Progress::Unknown && missing > 0) {
+            let stand_in = |number| Assignment {
+                pod: Arc::new(Pod {
+                    uid: format!("{}/{number}", like.pod.uid),
+                    ..Pod::clone(&like.pod)
+                }),
+                ..like.clone()
+            };
+            self.lost.extend((self.lost.len()..missing).map(stand_in));
+            self.progress = Progress::Started;
+        }
     }
 
     fn members(&self) -> impl Iterator<Item = &Membership> {

@@ -23,6 +23,8 @@ pub(crate) enum Purpose {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Hold {
     pub purpose: Purpose,
+    /// Lower for one that has stood longer.
+    pub seniority: u64,
     pub namespace: String,
     /// Its index in the ledger.
     pub tenant: usize,
@@ -38,6 +40,16 @@ pub(crate) struct Claimant<'a> {
     pub tenant: usize,
     pub priority: i32,
     pub is_guaranteed: bool,
+    pub mends: bool,
+    /// The purpose and seniority of its own hold.
+    pub holds: Option<(Purpose, u64)>,
+}
+
+impl Purpose {
+    /// Whether its room is still that of pods which have not been told to go.
+    fn is_hopeful(self) -> bool {
+        matches!(self, Self::Starving | Self::Mending)
+    }
 }
 
 impl Hold {
@@ -47,7 +59,15 @@ impl Hold {
             true => claimant.priority > self.priority,
             false => claimant.is_guaranteed && self.purpose == Purpose::Starving,
         };
-        !gives_way && (claimant.priority < CRITICAL_PRIORITY || claimant.priority <= self.priority)
+        // A starving group may be waiting for the very gang that lacks a member.
+        let gives_way = gives_way || (claimant.mends && self.purpose == Purpose::Starving);
+        // It was laid over the claimant's own hold, and the two would block each other.
+        let came_after = claimant.holds.is_some_and(|(purpose, seniority)| {
+            self.purpose.is_hopeful() && (!purpose.is_hopeful() || seniority < self.seniority)
+        });
+        !gives_way
+            && !came_after
+            && (claimant.priority < CRITICAL_PRIORITY || claimant.priority <= self.priority)
     }
 }
 
@@ -56,6 +76,7 @@ impl Hold {
 pub(crate) struct Holds {
     all: BTreeMap<String, Hold>,
     by_node: HashMap<NodeId, Vec<(String, Arc<Pod>)>>,
+    changes: u64,
 }
 
 impl Holds {
@@ -71,8 +92,14 @@ impl Holds {
         self.by_node.keys().copied()
     }
 
+    /// For a hold of this key that is set now.
+    pub fn seniority(&self, key: &str) -> u64 {
+        self.all.get(key).map_or(self.changes, |hold| hold.seniority)
+    }
+
     /// Returns the one that it replaces.
     pub fn set(&mut self, key: &str, hold: Option<Hold>) -> Option<Hold> {
+        self.changes += 1;
         let old = self.all.remove(key);
         for (_, node) in old.iter().flat_map(|old| &old.slots) {
             if let Some(slots) = self.by_node.get_mut(node) {
@@ -108,6 +135,18 @@ impl Holds {
             .iter()
             .filter(|(key, hold)| hold.tenant == claimant.tenant && *key != claimant.key);
         own.map(|(_, hold)| hold).filter(|hold| hold.binds(claimant))
+    }
+
+    /// Whether the group is starving, and a stronger hold has some of its room for now.
+    pub fn is_overlaid(&self, key: &str) -> bool {
+        let slots = self
+            .get(key)
+            .filter(|own| own.purpose == Purpose::Starving)
+            .into_iter()
+            .flat_map(|own| &own.slots);
+        slots
+            .flat_map(|(_, node)| &self.by_node[node])
+            .any(|(other, _)| self.all[other].purpose != Purpose::Starving)
     }
 
     pub fn starving(&self, tenant: usize) -> Option<(&String, &Hold)> {

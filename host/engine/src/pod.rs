@@ -57,6 +57,14 @@ impl Pod {
         self.workload.split_once('/').is_some_and(|(kind, _)| kinds.contains(&kind))
     }
 
+    /// Whether it has no rule about volumes or other pods.
+    pub(crate) fn is_self_contained(&self) -> bool {
+        self.pod_affinity.is_empty()
+            && self.spread.is_empty()
+            && self.claims.is_empty()
+            && self.disks.is_empty()
+    }
+
     /// Whether the rules that depend on a node alone treat the two alike.
     pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
         (

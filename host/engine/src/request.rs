@@ -22,6 +22,8 @@ pub struct Request {
 #[derive(Debug)]
 pub struct GangRequest {
     pub(crate) attempt: Attempt,
+    /// Which of the policies that plan this gang is asked, counted round from the first.
+    pub planner: usize,
     pub members: Vec<GangMember>,
     /// The members that already have a node.
     pub placed: Vec<Assignment>,
@@ -44,6 +46,8 @@ pub struct GangOpinion {
     pub by: PolicyRef,
     /// Whether the gang may go ahead without this policy.
     pub is_optional: bool,
+    /// How many policies plan this gang.
+    pub planners: usize,
     pub verdict: GangVerdict,
 }
 

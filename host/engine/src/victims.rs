@@ -8,6 +8,9 @@ use crate::tenant::charge;
 use crate::view::View;
 use crate::{Amounts, Assignment, Load, NodeId, Pod, Tenant, Timestamp};
 
+/// Keeping the small ones makes for few victims, and keeping the large ones for small victims.
+const SIZE_ORDERS: [fn(&f64, &f64) -> Ordering; 2] = [f64::total_cmp, |a, b| b.total_cmp(a)];
+
 /// Pods that go together: a whole gang, or one pod.
 #[derive(Debug, Default)]
 pub(crate) struct Unit {
@@ -38,6 +41,8 @@ pub(crate) struct Cost(Option<Importance>, usize, u64, Reverse<Timestamp>);
 pub(crate) struct Victims {
     /// Sets of victims are indices into this.
     pub units: Vec<Unit>,
+    /// Whether a disruption budget has kept any out.
+    pub some_are_protected: bool,
     on_node: BTreeMap<NodeId, Vec<usize>>,
     /// How many pods each disruption budget lets go.
     allowances: Vec<u32>,
@@ -51,7 +56,10 @@ impl Victims {
         allowances: Vec<u32>,
         lenders: BTreeMap<usize, (Tenant, Amounts)>,
     ) -> Self {
-        let mut all = Self { units, on_node: BTreeMap::new(), allowances, lenders };
+        let some_are_protected =
+            units.iter().flat_map(|unit| &unit.budgets).any(|at| allowances[*at] == 0);
+        let mut all =
+            Self { units, some_are_protected, on_node: BTreeMap::new(), allowances, lenders };
         let is_allowed: Vec<bool> = (0..all.units.len()).map(|at| all.allow([at])).collect();
         let mut verdicts = is_allowed.into_iter();
         all.units.retain(|_| verdicts.next() == Some(true));
@@ -120,6 +128,53 @@ impl Victims {
         });
     }
 
+    /// The nodes that have any, from the one that is cheapest to clear.
+    pub fn by_cost_of_node(&self) -> Vec<&[usize]> {
+        let mut all = Vec::from_iter(self.on_node.values().map(Vec::as_slice));
+        all.sort_by_cached_key(|units| self.cost(units));
+        all
+    }
+
+    /// The cheapest of the claimant's own that free these amounts, besides those `chosen`.
+    pub fn cheapest_worth(
+        &self,
+        excess: &Amounts,
+        chosen: &BTreeSet<usize>,
+        is_own: impl Fn(&Pod) -> bool,
+    ) -> Option<Vec<usize>> {
+        let charges = |at: usize| self.units[at].members.iter().flat_map(|each| charge(&each.pod));
+        let helps = |at: usize, short: &Amounts| {
+            charges(at).any(|(name, amount)| amount > 0 && short.get(name) > 0)
+        };
+        let is_enough = |set: &[usize]| {
+            let mut short = excess.clone();
+            short.subtract(set.iter().flat_map(|at| charges(*at)));
+            short.0.is_empty()
+        };
+        let is_allowed = |set: &[usize]| self.allow(chosen.iter().chain(set).copied());
+        let mut open = Vec::from_iter((0..self.units.len()).filter(|at| {
+            !chosen.contains(at) && is_own(&self.units[*at].members[0].pod) && helps(*at, excess)
+        }));
+        let mut sets = Vec::from_iter(
+            open.iter().map(|at| vec![*at]).filter(|one| is_enough(one) && is_allowed(one)),
+        );
+        for sizes in SIZE_ORDERS {
+            self.by_worth(&mut open, sizes);
+            let (mut set, mut short) = (Vec::new(), excess.clone());
+            for at in open.iter().rev() {
+                if helps(*at, &short)
+                    && (self.units[*at].budgets.is_empty()
+                        || is_allowed(&[&set[..], &[*at]].concat()))
+                {
+                    short.subtract(charges(*at));
+                    set.push(*at);
+                }
+            }
+            sets.extend(short.0.is_empty().then_some(set));
+        }
+        sets.into_iter().min_by_key(|set| self.cost(set))
+    }
+
     /// The cheapest that must go, besides those `chosen`, for the pod to fit this node. The view
     /// is already without the chosen.
     pub fn cheapest_on(
@@ -166,8 +221,7 @@ impl Victims {
             is_allowed(&going).then_some(going)
         };
         let mut sets = Vec::new();
-        // Keeping the small ones makes for few victims, and keeping the large ones for small victims.
-        for sizes in [f64::total_cmp, |a: &f64, b: &f64| b.total_cmp(a)] {
+        for sizes in SIZE_ORDERS {
             self.by_worth(&mut may_stay, sizes);
             sets.extend(reprieve(&may_stay, &may_stay).or_else(|| {
                 let mut allowed = must_go.clone();
@@ -180,12 +234,17 @@ impl Victims {
                 reprieve(&may_stay, &Vec::from_iter(allowed[must_go.len()..].iter().rev().copied()))
             }));
         }
-        // Neither order finds one victim of just the right size.
-        let (free, evictable): (Vec<usize>, Vec<usize>) =
-            may_stay.iter().partition(|at| self.units[**at].importance.is_none());
-        sets.extend(
-            evictable.iter().filter_map(|at| reprieve(&may_stay, &[&[*at][..], &free].concat())),
-        );
+        // Neither order may find one victim of just the right size.
+        if sets.last().is_none_or(|smallest| smallest.len() > 1) {
+            let (free, evictable): (Vec<usize>, Vec<usize>) =
+                may_stay.iter().partition(|at| self.units[**at].importance.is_none());
+            sets.extend(
+                evictable
+                    .iter()
+                    .rev()
+                    .find_map(|at| reprieve(&may_stay, &[&[*at][..], &free].concat())),
+            );
+        }
         sets.into_iter().min_by_key(|set| self.cost(set))
     }
 }

@@ -104,7 +104,7 @@ fn map_of(values: Value) -> Value {
 }
 
 fn quantity() -> Value {
-    json!({"x-kubernetes-int-or-string": true, "pattern": r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$"})
+    json!({"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$"})
 }
 
 fn usage_profile() -> Value {

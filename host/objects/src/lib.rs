@@ -32,8 +32,8 @@ pub use node::{GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, live_node, machine_node, par
 pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
     ContainerRole, EXPLANATION_ANNOTATION, GANG_ANNOTATION, GANG_SIZE_ANNOTATION,
-    GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, LivePod, PodView, Qos, Quantities, Requirements,
-    RestartPolicy, membership,
+    GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, LivePod, PodView, Qos,
+    Quantities, Requirements, RestartPolicy, membership,
 };
 pub use pod_group::{PodGroup, PodGroupApi};
 pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec, ValidationAction};

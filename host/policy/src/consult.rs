@@ -62,7 +62,8 @@ pub struct Consultation {
 
 pub(crate) enum Question {
     Pod(Request, Vec<Opinion>),
-    Gang(GangRequest, Option<GangOpinion>),
+    /// With the number of policies that plan it.
+    Gang(GangRequest, usize, Option<GangOpinion>),
     /// Tells of an outcome, and needs no answer.
     None(observe::Event),
 }
@@ -122,7 +123,7 @@ impl Consultation {
                     answers.into_iter().map(|(active, answer)| opinion(&active, answer)),
                 );
             }
-            Question::Gang(request, opinion) => {
+            Question::Gang(request, planners, opinion) => {
                 let members = request.members.iter().map(|each| place_group::Member {
                     pod: to_wit::pod(&each.pod, &tenants, request.members.len()),
                     candidates: each.candidates.to_vec(),
@@ -146,6 +147,7 @@ impl Consultation {
                 *opinion = answers.pop().map(|(active, answer)| GangOpinion {
                     by: active.reference.clone(),
                     is_optional: active.policy.spec.failure_policy == FailurePolicy::Ignore,
+                    planners: *planners,
                     verdict: answer.unwrap_or_else(|Unanswered { cause, retry_at }| {
                         GangVerdict::Failed { cause, retry_at }
                     }),

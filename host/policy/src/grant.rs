@@ -31,11 +31,12 @@ impl<'a> Granter<'a> {
         Self { tenants, counts: HashMap::new() }
     }
 
-    /// `None` for the platform's own policy, which has no namespace.
-    pub fn next(&mut self, namespace: Option<&str>) -> Option<Grant> {
-        let (tenant, team) = (self.tenants.of(namespace?), self.tenants.team(namespace?));
+    /// `None` for the platform's own policy. One from a source that is not allowed is not counted.
+    pub fn next(&mut self, policy: &Policy) -> Option<Grant> {
+        let namespace = policy.namespace.as_ref()?;
+        let (tenant, team) = (self.tenants.of(namespace), self.tenants.team(namespace));
         let count = self.counts.entry(team.clone()).or_default();
-        *count += 1;
+        *count += usize::from(allows_source(&tenant.policies, policy));
         Some(Grant {
             team,
             tenant: tenant.name.clone(),
@@ -45,25 +46,25 @@ impl<'a> Granter<'a> {
     }
 }
 
+fn allows_source(rules: &PluginRules, policy: &Policy) -> bool {
+    let (kind, own) = match &policy.spec.plugin {
+        PluginRef::Bundled(name) => ("bundled", name.clone()),
+        PluginRef::Sha256(hash) => ("pushed", format!("sha256:{hash}")),
+    };
+    rules.sources.iter().any(|source| source == kind || source.eq_ignore_ascii_case(&own))
+}
+
 impl Grant {
     /// Before anything is compiled.
     pub(crate) fn check_policy(&self, policy: &Policy) -> Result<(), String> {
         let Self { tenant, rules, .. } = self;
-        let (kind, own) = match &policy.spec.plugin {
-            PluginRef::Bundled(name) => ("bundled", name.clone()),
-            PluginRef::Sha256(hash) => ("pushed", format!("sha256:{hash}")),
-        };
-        if self.is_surplus {
+        if !allows_source(rules, policy) {
+            Err(format!("tenant {tenant} allows plugins only from [{}]", rules.sources.join(", ")))
+        } else if self.is_surplus {
             Err(format!(
                 "tenant {tenant} allows {} policies, and has that many older ones",
                 rules.max_count
             ))
-        } else if !rules
-            .sources
-            .iter()
-            .any(|source| source == kind || source.eq_ignore_ascii_case(&own))
-        {
-            Err(format!("tenant {tenant} allows plugins only from [{}]", rules.sources.join(", ")))
         } else {
             Ok(())
         }

@@ -90,7 +90,7 @@ impl Scheduler {
     pub fn resume(&mut self, Answered(question): Answered, now: Timestamp) -> Option<Turn> {
         let step = match question {
             Question::Pod(request, opinions) => self.engine.answer(request, &opinions, now),
-            Question::Gang(request, opinion) => self.engine.answer_gang(request, opinion, now),
+            Question::Gang(request, _, opinion) => self.engine.answer_gang(request, opinion, now),
             Question::None(_) => None,
         };
         step.map(|step| self.turn(step, now))
@@ -190,7 +190,8 @@ impl Scheduler {
                 question: Question::Pod(request, Vec::new()),
             },
             Step::AskGang(request) => {
-                // Two plans cannot be added up. The platform's goes before a team's, and then the heaviest.
+                // The platform's propose before a team's, and then the heaviest.
+                let mut planners = 0;
                 let calls = self.calls(Hook::PlaceGroup, &request.members[0].pod, now, |all| {
                     all.sort_by(|a, b| {
                         a.policy
@@ -199,9 +200,11 @@ impl Scheduler {
                             .cmp(&b.policy.namespace.is_some())
                             .then(b.weight().total_cmp(&a.weight()))
                     });
+                    planners = all.len();
+                    all.rotate_left(request.planner % planners.max(1));
                     all.truncate(1);
                 });
-                Consultation { question: Question::Gang(request, None), calls }
+                Consultation { question: Question::Gang(request, planners, None), calls }
             }
         })
     }

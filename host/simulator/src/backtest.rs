@@ -82,11 +82,11 @@ pub fn backtest(
         limits: &Limits::default(),
         usage: &usage,
     };
-    let mut profiles: HashMap<&str, Arc<UsageProfile>> = HashMap::new();
+    let mut profiles: HashMap<String, Arc<UsageProfile>> = HashMap::new();
     let (mut runs, mut summary, mut time): (_, _, Timestamp) = (Vec::new(), Summary::default(), 0);
     for (index, row) in rows.iter().enumerate() {
         let asked = Amounts::measured(row.cpu_request_milli, row.memory_request_bytes);
-        let profile = profiles.entry(&row.workload).or_insert_with(|| {
+        let profile = profiles.entry(row.workload.to_lowercase()).or_insert_with(|| {
             let containers =
                 vec![ContainerUsage { name: CONTAINER.into(), ..ContainerUsage::default() }];
             Arc::new(UsageProfile {

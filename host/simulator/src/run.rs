@@ -128,7 +128,7 @@ impl Simulation<'_> {
             let is_new = self.gangs.insert(arrival.name.clone());
             let name =
                 if is_new { arrival.name.clone() } else { format!("{} ({first})", arrival.name) };
-            Membership { name, size: Some(size), owner: String::new() }
+            Membership { name, size: Some(size), ..Membership::default() }
         });
         let group: Vec<Arc<Pod>> = names
             .into_iter()

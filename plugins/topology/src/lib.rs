@@ -170,6 +170,9 @@ impl PlaceGroup for Topology {
             .ok_or_else(|| {
                 let reason = match (required, has_home) {
                     (0, _) => "its pods do not fit together".into(),
+                    _ if rooms.is_empty() => {
+                        format!("no node is labelled with {}", self.required.join(" and "))
+                    }
                     (_, false) => format!(
                         "no one {} has room for all of its pods",
                         self.required.join(" and ")
@@ -267,6 +270,10 @@ mod tests {
         assert_eq!(
             plan(zone, &[1; 17], &[], false).unwrap_err(),
             "no one zone has room for all of its pods"
+        );
+        assert_eq!(
+            plan(r#"{"required": ["zoen"]}"#, &[1], &[], false).unwrap_err(),
+            "no node is labelled with zoen"
         );
         assert_eq!(plan(zone, &[1; 4], &[], true).unwrap(), "a1x a1y a2x a3x");
         assert_eq!(

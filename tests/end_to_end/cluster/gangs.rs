@@ -13,7 +13,10 @@ fn with_nodes(count: usize) -> Option<Cluster> {
 
 fn install_crds(cluster: &Cluster) -> Option<()> {
     cluster.shell(&format!("kubectl create -f {}", public_data("crds")?.display())).ok();
-    cluster.shell("kubectl wait crd --all --for=condition=Established").ok();
+    // It fails on a CRD that has no conditions yet.
+    eventually("the CRDs", || {
+        cluster.shell("kubectl wait crd --all --for=condition=Established").code == Some(0)
+    });
     Some(())
 }
 
@@ -71,6 +74,8 @@ fn two_gangs_that_each_need_the_whole_cluster_run_in_turn() {
     assert_ne!(cluster.node_of("b0"), cluster.node_of("b1"));
     wait_for_phase(&cluster, COSCHEDULING, "a", "Finished");
     wait_for_phase(&cluster, VOLCANO, "b", "Running");
+    ["b0", "b1"].iter().for_each(|pod| cluster.delete(&format!("{PODS}/{pod}")));
+    wait_for_phase(&cluster, VOLCANO, "b", "Inqueue");
 }
 
 #[test]
@@ -103,6 +108,12 @@ fn a_pod_group_within_quota_is_inqueue_with_no_node_and_only_berths_are_written_
         column(&json!(cluster.items(VOLCANO)), "status/phase"),
         json!([null, null, null, "Pending", "Inqueue"])
     );
+    assert_eq!(
+        cluster.get(&format!("{VOLCANO}/large"))["status"]["conditions"][0]["reason"],
+        "OverTenantLimit"
+    );
+    let negative = tenant("default", json!({"limit": {"cpu": -1}}));
+    assert_has(cluster.pipe("kubectl apply -f -", negative).error(), "spec.limit.cpu");
     cluster.apply(&[tenant("default", json!({}))]);
     wait_for_phase(&cluster, VOLCANO, "large", "Inqueue");
 }

@@ -60,9 +60,9 @@ fn a_policy_waits_for_its_plugin_and_its_last_good_spec_survives_a_restart() {
         format!("sha256:{hash}\n")
     );
     assert_eq!(gpu_of("early"), "2");
-    assert_eq!(status(&cluster, "Loaded")["activeSha256"], hash);
+    assert_eq!(status(&cluster, "NoWebhook")["activeSha256"], hash);
     assert_eq!(cluster.pipe("berth apply -f -", &good).ok(), "clusterpolicy/place unchanged\n");
-    assert_has(cluster.shell("kubectl get clusterpolicies").ok(), "True    Loaded");
+    assert_has(cluster.shell("kubectl get clusterpolicies").ok(), "True    NoWebhook");
 
     cluster.post(PODS, berth_pod("refused", 0).annotated("probe", "calls"));
     assert_eq!(

@@ -65,6 +65,11 @@ fn every_replica_answers_and_a_renewal_drops_no_call() {
             .map(|each| cluster.https(each.port, roots, "/api/v1/admit", ADMIN, plain_pod("p")))
     };
     let first = cluster.roots();
+    eventually("both to load the plugin", || {
+        answers(&first)
+            .iter()
+            .all(|(_, answer)| answer["items"][0]["spec"]["initContainers"].is_array())
+    });
     for _ in 0..2 {
         let before = cluster.roots();
         cluster.patch(secret, json!({"metadata": {"annotations": {"berth.dev/renew-at": null}}}));

@@ -44,7 +44,7 @@ pub fn policies(
     }
     let (mut set, mut granter) = (PolicySet::default(), Granter::new(&input.tenants));
     for policy in policies {
-        let (id, grant) = (policy.id(), granter.next(policy.namespace.as_deref()));
+        let (id, grant) = (policy.id(), granter.next(&policy));
         set.insert(
             loader.load(policy, grant.as_ref()).with_context(|| format!("policy {id}"))?.into(),
         );

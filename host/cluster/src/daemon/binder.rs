@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::{Assignment, ClaimBinding, Explanation};
-use berth_objects::{ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, GPU_INDICES_ANNOTATION};
+use berth_objects::{
+    ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION,
+};
 use berth_policy::{Outcome, now};
 use futures_util::future::{join_all, try_join_all};
 use http::Method;
@@ -36,6 +38,7 @@ pub(super) struct Bind {
     pub node_manages_gpus: bool,
     pub claims: Vec<ClaimBinding>,
     pub explanation: Explanation,
+    pub gang_start: Option<u64>,
     pub term: u64,
 }
 
@@ -90,6 +93,9 @@ async fn bind_pod(shared: &Shared, bind: &Bind) -> Result<(), Failure> {
         .filter(|(key, _)| pod.gang.is_some() && !pod.annotations.contains_key(*key))
     {
         annotations[key] = value.into();
+    }
+    if let Some(start) = bind.gang_start {
+        annotations[GANG_START_ANNOTATION] = start.to_string().into();
     }
     // The uid keeps it from binding another pod of the same name.
     let mut binding = json!({

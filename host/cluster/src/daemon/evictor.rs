@@ -28,24 +28,24 @@ pub(super) async fn run(shared: Arc<Shared>, batch: Vec<Eviction>, term: u64) {
     };
     let is_called_off = rehearsal.iter().any(Result::is_err);
     let results = if is_called_off { rehearsal } else { each(false).await };
-    for (Eviction { pod, cause, .. }, result) in
-        batch.iter().zip(&results).filter(|(_, result)| is_called_off || result.is_err())
-    {
-        if let Err(problem) = result {
-            tracing::warn!(
-                namespace = pod.namespace,
-                pod = pod.name,
-                ?cause,
-                "cannot evict it: {problem}"
-            );
+    // All in one step, or the engine would count on the rest going and evict the first again.
+    shared.change(|state| {
+        for (Eviction { pod, cause, .. }, result) in batch.iter().zip(&results) {
+            match result {
+                Err(problem) => {
+                    tracing::warn!(
+                        namespace = pod.namespace,
+                        pod = pod.name,
+                        ?cause,
+                        "cannot evict it: {problem}"
+                    );
+                    state.scheduler.engine.spare(&pod.uid, now() + SPARED_MS);
+                }
+                Ok(()) if is_called_off => state.scheduler.engine.spare(&pod.uid, 0),
+                Ok(()) => {}
+            }
         }
-        shared.change(|state| {
-            state
-                .scheduler
-                .engine
-                .spare(&pod.uid, if result.is_err() { now() + SPARED_MS } else { 0 })
-        });
-    }
+    });
     for (Eviction { pod, cause, message }, _) in
         batch.iter().zip(results).filter(|(_, result)| !is_called_off && result.is_ok())
     {

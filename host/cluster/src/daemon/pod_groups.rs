@@ -3,7 +3,7 @@
 //! A PodGroup names no scheduler. It is berth's if its pods are. Before it has any, it is berth's
 //! if its owner's templates say so, if it is marked so itself, or if the platform has said so.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use berth_objects::json::{items, text};
@@ -16,6 +16,7 @@ use crate::api::path;
 
 /// As a label or an annotation of the PodGroup.
 const SCHEDULER_KEY: &str = "berth.dev/scheduler";
+const OVER_LIMIT: &str = "OverTenantLimit";
 const TICK: Duration = Duration::from_secs(1);
 const ASK_OWNER_AGAIN: Duration = Duration::from_secs(30);
 
@@ -95,6 +96,15 @@ fn status(
     ] {
         status[field] = value;
     }
+    if api == PodGroupApi::Volcano {
+        let others =
+            items(&stored["conditions"]).filter(|each| each["reason"] != OVER_LIMIT).cloned();
+        let own = json!({"type": "Unschedulable", "status": "True", "reason": OVER_LIMIT, "message": "its minResources would pass its tenant's limit"});
+        let conditions = Vec::from_iter(others.chain((phase == "Pending").then_some(own)));
+        if !conditions.is_empty() || stored["conditions"].is_array() {
+            status["conditions"] = conditions.into();
+        }
+    }
     status
 }
 
@@ -105,7 +115,8 @@ struct Write {
     is_known_to_be_ours: bool,
 }
 
-fn outdated(shared: &Shared, state: &State) -> Vec<Write> {
+/// `had_our_pods` keeps the uids of the PodGroups whose last pods were berth's.
+fn outdated(shared: &Shared, state: &State, had_our_pods: &mut HashSet<String>) -> Vec<Write> {
     let all = state
         .pod_groups
         .0
@@ -115,6 +126,7 @@ fn outdated(shared: &Shared, state: &State) -> Vec<Write> {
         return Vec::new();
     }
     let (members, ledger) = (members(state), state.scheduler.engine.inventory().ledger());
+    let earlier = std::mem::take(had_our_pods);
     let writes = all.filter_map(|(api, (group, object))| {
         let (metadata, count) =
             (&object["metadata"], members.get(&group.key).copied().unwrap_or_default());
@@ -125,7 +137,10 @@ fn outdated(shared: &Shared, state: &State) -> Vec<Write> {
             .first_passed(ledger.used_with(namespace), &group.demand)
             .is_none();
         let status = status(api, group, &object["status"], count, is_within_quota);
-        let is_known_to_be_ours = count.ours > 0
+        let uid = text(&metadata["uid"]);
+        let has_had_our_pods = count.others == 0 && (count.ours > 0 || earlier.contains(&uid));
+        had_our_pods.extend(has_had_our_pods.then_some(uid));
+        let is_known_to_be_ours = has_had_our_pods
             || shared.config.owns_pod_groups
             || state.scheduler.tenants().of(namespace).require_berth
             || ["labels", "annotations"]
@@ -146,10 +161,11 @@ fn outdated(shared: &Shared, state: &State) -> Vec<Write> {
 pub(super) async fn write_statuses(shared: &Shared) {
     // What each PodGroup's owner said and when, by the PodGroup's uid.
     let mut answers: HashMap<String, (bool, Instant)> = HashMap::new();
+    let mut had_our_pods = HashSet::new();
     loop {
         tokio::time::sleep(TICK).await;
         answers.retain(|_, (_, at)| at.elapsed() < ASK_OWNER_AGAIN);
-        let writes = outdated(shared, &shared.state.lock());
+        let writes = outdated(shared, &shared.state.lock(), &mut had_our_pods);
         for Write { api, object, status, is_known_to_be_ours } in writes {
             let metadata = &object["metadata"];
             let [uid, namespace, name] =

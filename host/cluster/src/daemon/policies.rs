@@ -176,7 +176,7 @@ fn start_loads(shared: &Arc<Shared>, state: &mut State) {
         .sort_by_cached_key(|(_, record)| time(&record.object["metadata"]["creationTimestamp"]));
     let mut granter = Granter::new(state.scheduler.tenants());
     for (id, record) in oldest_first {
-        let grant = granter.next(record.object["metadata"]["namespace"].as_str());
+        let grant = granter.next(&parse(record.kind, &record.object).0);
         if record.needs_loading(&grant) {
             record.is_loading = true;
             tokio::spawn(load(

@@ -73,6 +73,7 @@ fn take_in(
         node,
         node_manages_gpus,
         claims: decision.claims,
+        gang_start: decision.gang_start,
         explanation: decision.explanation,
         term,
     })

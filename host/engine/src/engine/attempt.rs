@@ -65,7 +65,7 @@ impl Attempt {
     /// Goes back to the first member.
     pub(super) fn rewind(&mut self) {
         (self.assumed, self.explanations, self.planned) = Default::default();
-        self.search.iter_mut().for_each(|search| search.chosen.clear());
+        self.search.iter_mut().for_each(|search| search.rewind());
     }
 
     /// With the earlier members placed.
@@ -113,7 +113,7 @@ impl Engine {
             let setback = self.setback(obstacle.clone(), WaitsFor::default());
             return self.park(attempt, setback);
         }
-        if let Some(resource) = self.passed_limit(group, []) {
+        if let Some(resource) = self.excess(group, []).0.keys().next() {
             let tenant = self.inventory.ledger().tenant_of(group.namespace());
             let reason = match group.demand.get(resource) > tenant.limit.get(resource) {
                 true => format!(
@@ -168,7 +168,7 @@ impl Engine {
         let removed = self.find_victims(&mut attempt);
         let view = attempt.assuming(self.view_for(&attempt.group).without(&removed));
         match self.feasible(&view, &attempt.group, attempt.pod(), attempt.assumed.len()) {
-            Err(setback) if attempt.plan.pins.is_none() => self.fall_short(attempt, *setback),
+            Err(setback) if attempt.plan.pins.is_none() => self.look_further(attempt, *setback),
             Ok(feasible) if attempt.pin().is_none_or(|pin| feasible.nodes.contains(&pin)) => {
                 Step::Ask(Request {
                     attempt,
@@ -243,11 +243,14 @@ impl Engine {
             }
             Choice::Unsuitable(_) => {
                 let setback = setback(true, None, explanation);
-                Some(self.fall_short(attempt, setback))
+                Some(self.look_further(attempt, setback))
+            }
+            Choice::Refused { .. } if attempt.search.is_some() && attempt.pin().is_some() => {
+                Some(self.plan_again(attempt, feasible.nodes))
             }
             Choice::Refused { retry_at } => {
                 let setback = setback(true, retry_at, explanation);
-                Some(self.fall_short(attempt, setback))
+                Some(self.look_further(attempt, setback))
             }
             Choice::Blocked { retry_at } => {
                 let setback = setback(false, retry_at, explanation);
@@ -265,14 +268,13 @@ impl Engine {
     /// Rechecks every member against the inventory as it is now, and takes all the room or none.
     fn reserve(&mut self, attempt: Attempt) -> Option<Step> {
         let view = self.view_for(&attempt.group);
-        let Some(claims) = self
-            .recheck(view, &attempt)
-            .filter(|_| self.passed_limit(&attempt.group, []).is_none())
+        let Some(claims) =
+            self.recheck(view, &attempt).filter(|_| self.is_within_limit(&attempt.group, []))
         else {
             return self.start_over(&attempt);
         };
         self.queue.finish(attempt.ticket);
-        self.note_start(&attempt.group);
+        let gang_start = self.note_start(&attempt.group);
         let members = attempt.assumed.into_iter().zip(attempt.explanations).zip(claims);
         let decisions = members.map(|((assignment, explanation), claims)| {
             let pod = assignment.pod.clone();
@@ -285,7 +287,14 @@ impl Engine {
                     .planned
                     .insert(pod.uid.clone(), claims.clone());
             }
-            Decision { pod, assignment: Some(assignment), nominated: None, claims, explanation }
+            Decision {
+                pod,
+                assignment: Some(assignment),
+                nominated: None,
+                gang_start,
+                claims,
+                explanation,
+            }
         });
         let decisions = decisions.collect();
         self.set_hold(&attempt.group.key, None);
@@ -372,6 +381,7 @@ impl Engine {
         let decisions = group.pods.iter().enumerate().map(|(at, pod)| Decision {
             pod: pod.clone(),
             assignment: None,
+            gang_start: None,
             nominated: slots.get(at).map(|(_, node)| *node),
             claims: Vec::new(),
             explanation: explanation.clone(),

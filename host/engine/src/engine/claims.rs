@@ -48,8 +48,14 @@ impl Engine {
 
     pub(super) fn claimant<'a>(&self, group: &'a Group) -> Claimant<'a> {
         let tenant = self.inventory.ledger().index_of(group.namespace());
-        let mut claimant =
-            Claimant { key: &group.key, tenant, priority: group.priority, is_guaranteed: false };
+        let mut claimant = Claimant {
+            key: &group.key,
+            tenant,
+            priority: group.priority,
+            is_guaranteed: false,
+            mends: group.mends,
+            holds: self.holds.get(&group.key).map(|own| (own.purpose, own.seniority)),
+        };
         let (own, used) = &self.inventory.ledger().accounts()[tenant];
         if own.covers(used, &group.demand) {
             // Room that is on its way to the tenant counts, or each of its groups would reclaim the same.
@@ -67,26 +73,50 @@ impl Engine {
         View::new(&self.inventory, Some((&self.holds, self.claimant(group))))
     }
 
-    /// The resource of which the group would take its tenant past the limit, with these pods gone.
-    pub(super) fn passed_limit<'a>(
+    /// By how much the group would take its tenant past the limit, with these pods gone.
+    pub(super) fn excess<'a>(
         &self,
         group: &Group,
         gone: impl IntoIterator<Item = &'a Assignment>,
-    ) -> Option<&str> {
+    ) -> Amounts {
+        self.excess_over(&self.inventory.ledger().tenant_of(group.namespace()).limit, group, gone)
+    }
+
+    /// The same for any bound.
+    pub(super) fn excess_over<'a>(
+        &self,
+        limit: &Amounts,
+        group: &Group,
+        gone: impl IntoIterator<Item = &'a Assignment>,
+    ) -> Amounts {
         let ledger = self.inventory.ledger();
-        let limit = &ledger.tenant_of(group.namespace()).limit;
         if limit.0.is_empty() || group.pods[0].node_name.is_some() {
-            return None;
+            return Amounts::default();
         }
-        let (claimant, mut used) =
+        let (claimant, mut total) =
             (self.claimant(group), ledger.used_with(group.namespace()).clone());
         let own = gone.into_iter().map(|each| &*each.pod).filter(|pod| {
             ledger.index_of(&pod.namespace) == claimant.tenant
                 && self.inventory.standing(&pod.uid).is_some()
         });
-        used.subtract(own.flat_map(charge));
-        used.add(self.holds.claims_before(&claimant).flat_map(|hold| hold.demand.iter()));
-        limit.first_passed(&used, &group.demand)
+        total.subtract(own.flat_map(charge));
+        total.add(
+            self.holds
+                .claims_before(&claimant)
+                .flat_map(|hold| hold.demand.iter())
+                .chain(group.demand.iter()),
+        );
+        total.0.retain(|name, _| limit.0.contains_key(name) && group.demand.get(name) > 0);
+        total.subtract(limit.iter());
+        total
+    }
+
+    pub(super) fn is_within_limit<'a>(
+        &self,
+        group: &Group,
+        gone: impl IntoIterator<Item = &'a Assignment>,
+    ) -> bool {
+        self.excess(group, gone).0.is_empty()
     }
 
     /// For what purpose the group may hold room until it comes free.
@@ -105,6 +135,7 @@ impl Engine {
     pub(super) fn hold_for(&self, group: &Group, purpose: Purpose, slots: &[Assignment]) -> Hold {
         Hold {
             purpose,
+            seniority: self.holds.seniority(&group.key),
             namespace: group.namespace().to_owned(),
             tenant: self.inventory.ledger().index_of(group.namespace()),
             priority: group.priority,
@@ -144,10 +175,18 @@ impl Engine {
             self.offer(node);
         }
         if has_ended {
-            let (ledger, passes_on) = (self.inventory.ledger(), old.purpose == Purpose::Starving);
-            self.queue.offer(self.inventory.version(), |group, waits_for| {
-                (waits_for.quota || (passes_on && waits_for.room && waits_for.starves_at.is_none()))
-                    && ledger.index_of(group.namespace()) == old.tenant
+            let (ledger, passes_on) = (
+                self.inventory.ledger(),
+                old.purpose == Purpose::Starving || !old.slots.is_empty(),
+            );
+            self.queue.offer(self.inventory.version(), |group, waits_for| match waits_for.quota {
+                true => ledger.index_of(group.namespace()) == old.tenant,
+                false => {
+                    passes_on
+                        && waits_for.room
+                        && waits_for.starves_at.is_none()
+                        && self.holds.get(&group.key).is_none()
+                }
             });
         }
     }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::Engine;
-use crate::gang::{Gang, Progress};
+use crate::gang::{Gang, Progress, digest};
 use crate::holds::Purpose;
 use crate::queue::Group;
 use crate::{Assignment, Cause, Eviction, Pod, Timestamp};
@@ -31,10 +31,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn note_start(&mut self, group: &Group) {
-        if let Some(gang) = self.gangs.all.get_mut(&group.key).filter(|_| !group.mends) {
-            gang.progress = Progress::Starting(None);
-        }
+    /// Returns what names this start: 0 for members that join a gang that has started.
+    pub(super) fn note_start(&mut self, group: &Group) -> Option<u64> {
+        let Some(gang) = self.gangs.all.get_mut(&group.key).filter(|_| !group.mends) else {
+            return group.pods[0].gang.as_ref().map(|_| 0);
+        };
+        gang.progress = Progress::Starting(None);
+        Some(digest(group.pods.iter()))
     }
 
     fn tend(&mut self, key: String) {
@@ -49,6 +52,9 @@ impl Engine {
         let wanted = size.map_or(0, |size| size.saturating_sub(gang.succeeded(size)));
         let deadline = self.watch_start(&mut gang, &mut running, wanted);
         let missing = wanted.saturating_sub(running.len());
+        if !running.is_empty() {
+            gang.recall_losses(missing);
+        }
         self.queue_members(&key, &gang, size, missing, !running.is_empty());
         let expiry =
             self.keep_vacancies(&key, &mut gang, if running.is_empty() { 0 } else { missing });
@@ -74,9 +80,21 @@ impl Engine {
                 .filter(|each| each.is_bound)
                 .map(|each| each.since),
         );
-        // A replacement is younger than the bindings. A member that an earlier leader left is not.
-        let was_left_behind =
-            || gang.waiting.values().any(|(pod, ..)| Some(&pod.created_at) <= bound.iter().max());
+        let was_left_behind = || {
+            let next = gang
+                .in_order()
+                .into_iter()
+                .take(wanted.saturating_sub(running.len()))
+                .map(|(pod, ..)| pod);
+            match running.iter().find_map(|pod| pod.gang.as_ref()?.start) {
+                Some(start) => start == digest(running.iter().chain(next)),
+                // Somebody else bound them. A replacement would be younger than the bindings.
+                None => next
+                    .map(|pod| pod.created_at)
+                    .min()
+                    .is_some_and(|oldest| Some(&oldest) <= bound.iter().max()),
+            }
+        };
         gang.progress = match gang.progress {
             _ if running.is_empty() => Progress::Unknown,
             _ if bound.len() >= wanted => Progress::Started,
@@ -111,16 +129,13 @@ impl Engine {
         missing: usize,
         mends: bool,
     ) {
-        let mut waiting = Vec::from_iter(gang.waiting.values());
-        waiting.sort_by_key(|(pod, arrival, _)| {
-            (pod.held.is_some(), Reverse(pod.priority), pod.created_at, *arrival)
-        });
+        let waiting = gang.in_order();
         let name = key.split_once('/').map_or(key, |(_, name)| name);
         let obstacle = match size {
             None => Some(format!("its PodGroup {name} does not exist")),
-            Some(size) if waiting.len() < missing => {
-                Some(format!("its gang {name} has fewer than the {size} pods that it needs"))
-            }
+            Some(size) if waiting.len() < missing => Some(format!(
+                "its gang {name} has fewer than the {size} pods for this scheduler that it needs"
+            )),
             Some(_) if missing > 0 => {
                 Some(format!("it is beyond the size of its gang {name}, which starts first"))
             }
@@ -171,8 +186,10 @@ impl Engine {
             }
             return None;
         }
-        let lost =
-            Group::new(key.to_owned(), gang.lost.iter().map(|each| each.pod.clone()).collect());
+        let lost = Group {
+            mends: true,
+            ..Group::new(key.to_owned(), gang.lost.iter().map(|each| each.pod.clone()).collect())
+        };
         let mut view = self.view_for(&lost);
         let slots = gang.lost.iter().filter_map(|Assignment { pod, node, .. }| {
             let mut nodes = [*node].into_iter().chain(self.inventory.nodes().map(|(id, _)| id));

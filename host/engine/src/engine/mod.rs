@@ -39,6 +39,8 @@ pub struct Decision {
     pub assignment: Option<Assignment>,
     /// Where its victims are leaving.
     pub nominated: Option<NodeId>,
+    /// To keep with a placed member of a gang, so that an unfinished start shows after a restart.
+    pub gang_start: Option<u64>,
     /// What must be done before the pod is bound.
     pub claims: Vec<ClaimBinding>,
     pub explanation: Explanation,
@@ -115,7 +117,6 @@ impl Engine {
     pub fn set_tenants(&mut self, tenants: Vec<Tenant>) {
         self.inventory.set_tenants(tenants);
         self.holds.renumber_tenants(|namespace| self.inventory.ledger().index_of(namespace));
-        self.evictions.invalidate_plans();
         self.queue.wake_if(|_, waits_for| waits_for.room || waits_for.quota);
         self.policies_changed();
     }

@@ -1,4 +1,7 @@
 //! Lets a policy choose the nodes of a whole gang, before its members are tried one by one.
+//!
+//! Two plans cannot be added up. So each policy in turn proposes one, until all the others accept
+//! it when they are offered only its nodes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,6 +23,9 @@ pub(super) struct Plan {
     pub pins: Option<Vec<NodeId>>,
     pub by: Option<Consulted>,
     is_optional: bool,
+    /// Which policy proposes, and how many have accepted its plan, itself included.
+    proposer: usize,
+    accepted: usize,
     /// Members, and nodes that turned out not to take them.
     barred: BTreeSet<(usize, NodeId)>,
     tries: u32,
@@ -55,19 +61,13 @@ impl Engine {
     fn members(&self, view: &View, attempt: &Attempt) -> Result<Vec<GangMember>, Box<Setback>> {
         let (group, namespaces) = (&attempt.group, self.inventory.namespaces());
         self.count_places(view, group)?;
-        let is_plain = |pod: &Pod| {
-            pod.pod_affinity.is_empty()
-                && pod.spread.is_empty()
-                && pod.claims.is_empty()
-                && pod.disks.is_empty()
-        };
         let mut members = Vec::new();
         let mut last: Option<(&Pod, Arc<[NodeId]>)> = None;
         for (at, pod) in group.pods.iter().enumerate() {
             let twin = last.filter(|(other, _)| {
                 pod.has_shape_of(other)
-                    && is_plain(pod)
-                    && is_plain(other)
+                    && pod.is_self_contained()
+                    && other.is_self_contained()
                     && (pod.labels == other.labels
                         || self.inventory.with_affinity().next().is_none())
             });
@@ -117,14 +117,21 @@ impl Engine {
         let view = self.view_for(&attempt.group).without(&removed);
         match self.members(&view, &attempt) {
             Err(setback) => self.fall_short(attempt, *setback),
-            Ok(members) => {
+            Ok(mut members) => {
+                let Plan { pins, proposer, accepted, .. } = &attempt.plan;
+                for (member, pin) in
+                    members.iter_mut().zip(pins.iter().flatten()).filter(|_| *accepted > 0)
+                {
+                    member.candidates = [*pin].into();
+                }
+                let planner = proposer + accepted;
                 let gang = key_of(&attempt.group.pods[0]).and_then(|key| self.gangs.all.get(&key));
                 let placed = gang
                     .iter()
                     .flat_map(|gang| gang.placed.values())
                     .filter(|each| !self.evictions.is_ordered(&each.pod.uid));
                 let (placed, added) = (placed.cloned().collect(), view.held());
-                Step::AskGang(GangRequest { attempt, members, placed, removed, added })
+                Step::AskGang(GangRequest { attempt, planner, members, placed, removed, added })
             }
         }
     }
@@ -141,7 +148,7 @@ impl Engine {
         if !self.queue.holds(attempt.ticket) {
             return None;
         }
-        let Some(GangOpinion { by, is_optional, verdict }) = opinion else {
+        let Some(GangOpinion { by, is_optional, planners, verdict }) = opinion else {
             return self.go_unplanned(attempt);
         };
         let (policy, mut consulted) = (by.policy.clone(), Consulted { by, failure: None });
@@ -159,14 +166,27 @@ impl Engine {
                 (vec![consulted], room && retry_at.is_none());
             setback
         };
+        let (is_proposal, has_successor) =
+            (attempt.plan.accepted == 0, attempt.plan.proposer + 1 < planners);
         match verdict {
             GangVerdict::Nodes(pins) => {
-                attempt.plan =
-                    Plan { pins: Some(pins), by: Some(consulted), is_optional, ..attempt.plan };
-                attempt.rewind();
-                Some(self.advance(attempt))
+                if is_proposal {
+                    attempt.plan =
+                        Plan { pins: Some(pins), by: Some(consulted), is_optional, ..attempt.plan };
+                }
+                Some(self.accept_plan(attempt, planners))
+            }
+            GangVerdict::Failed { .. } if is_optional && !is_proposal => {
+                Some(self.accept_plan(attempt, planners))
+            }
+            GangVerdict::Failed { .. } if is_optional && has_successor => {
+                Some(self.pass_plan_on(attempt))
+            }
+            GangVerdict::Refused { .. } if !is_proposal && has_successor => {
+                Some(self.pass_plan_on(attempt))
             }
             GangVerdict::Refused { reason, retry_at } => {
+                attempt.plan = Plan { pins: None, proposer: 0, accepted: 0, ..attempt.plan };
                 let setback = setback(
                     format!("policy {policy} refused the gang: {reason}"),
                     true,
@@ -191,7 +211,24 @@ impl Engine {
         }
     }
 
-    fn go_unplanned(&mut self, attempt: Attempt) -> Option<Step> {
+    fn accept_plan(&mut self, mut attempt: Attempt, planners: usize) -> Step {
+        attempt.plan.accepted += 1;
+        if attempt.plan.accepted < planners {
+            return self.ask_for_plan(attempt);
+        }
+        attempt.plan.accepted = 0;
+        attempt.rewind();
+        self.advance(attempt)
+    }
+
+    fn pass_plan_on(&mut self, mut attempt: Attempt) -> Step {
+        attempt.plan =
+            Plan { pins: None, proposer: attempt.plan.proposer + 1, accepted: 0, ..attempt.plan };
+        self.ask_for_plan(attempt)
+    }
+
+    fn go_unplanned(&mut self, mut attempt: Attempt) -> Option<Step> {
+        attempt.plan = Plan { pins: None, accepted: 0, ..attempt.plan };
         match attempt.assumed.len() == attempt.group.pods.len() {
             true => self.make_room(attempt),
             false => Some(self.advance(attempt)),

@@ -6,14 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use super::attempt::{Attempt, Setback};
-use super::room::Search;
+use super::room::{Search, Way};
 use super::{Engine, Step};
 use crate::gang::key_of;
 use crate::holds::{CRITICAL_PRIORITY, Purpose};
 use crate::queue::Group;
 use crate::tenant::charge;
 use crate::victims::{Importance, Unit, Victims};
-use crate::{Assignment, Cause, Eviction, Pod, Preemption, Timestamp};
+use crate::{Amounts, Assignment, Cause, Eviction, Pod, Preemption, Timestamp};
 
 const MINUTE_MS: u64 = 60_000;
 /// Past its time by this much, a pod is not expected to go after all.
@@ -33,8 +33,6 @@ pub(super) struct Evictions {
     /// The uids last reported for each group.
     reported: HashMap<String, Vec<String>>,
     to_carry_out: Vec<Vec<Eviction>>,
-    /// Counts the changes that make victims that were worked out earlier invalid.
-    epoch: u64,
     needs_review: bool,
     no_review_before: Timestamp,
 }
@@ -49,14 +47,6 @@ impl Evictions {
         self.spared.remove(key);
         self.reported.remove(key);
         self.ordered.remove(key).is_some()
-    }
-
-    pub fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
-    pub fn invalidate_plans(&mut self) {
-        self.epoch += 1;
     }
 
     pub fn next_review(&self) -> Option<Timestamp> {
@@ -74,7 +64,6 @@ impl Engine {
     pub fn spare(&mut self, uid: &str, until: Timestamp) {
         if self.evictions.ordered.remove(uid).is_some() {
             self.evictions.spared.insert(uid.to_owned(), until);
-            self.evictions.invalidate_plans();
             self.gangs.touch(uid);
             self.victims_changed();
         }
@@ -83,7 +72,6 @@ impl Engine {
     pub(super) fn evict(&mut self, batch: Vec<Eviction>) {
         for Eviction { pod, .. } in batch.iter().filter(|each| each.cause != Cause::WouldPreempt) {
             self.evictions.ordered.insert(pod.uid.clone(), self.now);
-            self.evictions.invalidate_plans();
             self.gangs.touch(&pod.uid);
         }
         self.evictions.to_carry_out.extend((!batch.is_empty()).then_some(batch));
@@ -125,8 +113,36 @@ impl Engine {
                 .ledger()
                 .lowest_priority()
                 .is_some_and(|lowest| lowest < group.priority)
-                || self.claimant(group).is_guaranteed)
+                || self.claimant(group).is_guaranteed
+                || self.is_preempting(group))
             && !group.pods.iter().any(|pod| pod.never_preempts)
+    }
+
+    /// Whether only its own tenant's other pods keep the guarantee from covering the group.
+    pub(super) fn may_exchange(&self, group: &Group) -> bool {
+        let ledger = self.inventory.ledger();
+        ledger.lowest_priority().is_some_and(|lowest| lowest < group.priority)
+            && ledger.tenant_of(group.namespace()).covers(&Amounts::default(), &group.demand)
+            && !self.claimant(group).is_guaranteed
+    }
+
+    fn is_preempting(&self, group: &Group) -> bool {
+        self.holds.get(&group.key).is_some_and(|hold| hold.purpose == Purpose::Preempting)
+    }
+
+    /// When the cap next lets this many go. More than the cap go in a minute that has had no others.
+    fn capped_until(&self, count: usize) -> Option<Timestamp> {
+        let recent = &self.evictions.recent;
+        let first = recent.partition_point(|at| at + MINUTE_MS <= self.now);
+        recent.get(first).map(|at| at + MINUTE_MS).filter(|_| {
+            count > 0 && recent.len() - first + count > self.settings.max_evictions_a_minute
+        })
+    }
+
+    /// Spares the search while not one pod could be evicted.
+    pub(super) fn waits_for_cap(&self, group: &Group, setback: &mut Setback) -> bool {
+        let until = self.capped_until(1).filter(|_| !self.is_preempting(group));
+        until.inspect(|until| setback.wait_for_cap(*until)).is_some()
     }
 
     fn is_leaving(&self, pod: &Pod) -> bool {
@@ -147,8 +163,13 @@ impl Engine {
         self.overdue_at(pod).is_some_and(|at| at <= self.now)
     }
 
-    /// If time will add to them, the setback gets a time to try again.
-    pub(super) fn preemptible(&self, group: &Group, setback: &mut Setback) -> Victims {
+    /// If time will add to them, `retry_at` becomes that time at the latest.
+    pub(super) fn preemptible(
+        &self,
+        group: &Group,
+        way: Way,
+        retry_at: &mut Option<Timestamp>,
+    ) -> Victims {
         let (ledger, claimant, own_gang) =
             (self.inventory.ledger(), self.claimant(group), key_of(&group.pods[0]));
         let (mut together, mut gangs): (Vec<Vec<&Assignment>>, BTreeMap<String, Vec<&Assignment>>) =
@@ -181,11 +202,15 @@ impl Engine {
             let is_own = tenant == claimant.tenant;
             let is_outranked =
                 priority < group.priority && (is_own || group.priority >= CRITICAL_PRIORITY);
-            let is_reclaimed = !is_own && claimant.is_guaranteed && priority < CRITICAL_PRIORITY;
+            let is_reclaimed = !is_own
+                && (claimant.is_guaranteed || way == Way::Exchange)
+                && priority < CRITICAL_PRIORITY;
             let is_exempt = |pod: &Pod| {
                 pod.is_daemon() || (pod.is_foreign && !self.settings.preempts_other_schedulers)
             };
-            if !(is_outranked || is_reclaimed) || pods().any(is_exempt) {
+            // Once its victims are going, it keeps their room although its right to evict may lapse.
+            let is_its_victim = self.is_leaving(&members[0].pod) && self.is_preempting(group);
+            if !is_its_victim && (!(is_outranked || is_reclaimed) || pods().any(is_exempt)) {
                 return None;
             }
             let mut unit = Unit {
@@ -202,8 +227,7 @@ impl Engine {
                 let ripe_at =
                     spared_until.max(standing.since.saturating_add(self.settings.min_run_ms));
                 if ripe_at > self.now {
-                    setback.waits_for.time =
-                        setback.waits_for.time.into_iter().chain([ripe_at]).min();
+                    *retry_at = retry_at.iter().copied().chain([ripe_at]).min();
                     return None;
                 }
                 let mut covering = (0..budgets.len()).filter(|at| budgets[*at].selects(pod));
@@ -248,52 +272,60 @@ impl Engine {
     fn final_victims(
         &self,
         attempt: &Attempt,
-        Search { victims, chosen, .. }: &Search,
+        Search { way, victims, chosen, .. }: &Search,
     ) -> Option<BTreeSet<usize>> {
-        let (group, mut set) = (&attempt.group, chosen.clone());
-        let passed =
-            |set: &BTreeSet<usize>| self.passed_limit(group, victims.members(set.iter().copied()));
+        let (group, ledger, mut set) = (&attempt.group, self.inventory.ledger(), chosen.clone());
+        let tenant = ledger.tenant_of(group.namespace());
+        let mut bounds = tenant.limit.clone();
+        for (name, amount) in tenant.guaranteed.iter().filter(|_| *way == Way::Exchange) {
+            let bound = bounds.0.entry(name.to_owned()).or_insert(amount);
+            *bound = amount.min(*bound);
+        }
         let works = |set: &BTreeSet<usize>| {
-            passed(set).is_none()
-                && self
-                    .recheck(
-                        self.view_for(group).without(victims.members(set.iter().copied())),
-                        attempt,
-                    )
-                    .is_some()
+            let gone = || victims.members(set.iter().copied());
+            self.excess_over(&bounds, group, gone()).0.is_empty()
+                && self.recheck(self.view_for(group).without(gone()), attempt).is_some()
         };
-        let mut all = Vec::from_iter(0..victims.units.len());
-        victims.by_worth(&mut all, f64::total_cmp);
-        let tenant_of = |namespace: &str| self.inventory.ledger().index_of(namespace);
-        for at in all.iter().rev().filter(|at| {
-            tenant_of(&victims.units[**at].members[0].pod.namespace) == tenant_of(group.namespace())
-        }) {
-            if passed(&set).is_none() {
-                break;
-            } else if victims
-                .allow(set.iter().chain([at].into_iter().filter(|at| !set.contains(at))).copied())
-            {
-                set.insert(*at);
-            }
+        let excess = self.excess_over(&bounds, group, victims.members(chosen.iter().copied()));
+        if !excess.0.is_empty() {
+            set.extend(victims.cheapest_worth(&excess, chosen, |pod| {
+                ledger.index_of(&pod.namespace) == ledger.index_of(group.namespace())
+            })?);
         }
         works(&set).then_some(())?;
-        // What was chosen for a lone pod on its node is already the least.
-        if group.pods.len() > 1 || set != *chosen {
-            for at in all.iter().filter(|at| victims.units[**at].importance.is_some()) {
-                if set.remove(at) && !works(&set) {
-                    set.insert(*at);
-                }
+        // A victim on a node of its own member can be spare only if others were chosen after it.
+        let mut on_node: BTreeMap<_, usize> = BTreeMap::new();
+        attempt.assumed.iter().for_each(|each| *on_node.entry(each.node).or_default() += 1);
+        let are_independent =
+            excess.0.is_empty() && set.iter().all(|at| victims.units[*at].members.len() == 1);
+        let mut suspects = Vec::from_iter(set.iter().copied().filter(|at| {
+            let unit = &victims.units[*at];
+            unit.importance.is_some()
+                && !(are_independent && on_node.get(&unit.members[0].node) == Some(&1))
+        }));
+        victims.by_worth(&mut suspects, f64::total_cmp);
+        for at in suspects {
+            if set.remove(&at) && !works(&set) {
+                set.insert(at);
             }
         }
         Some(set)
     }
 
+    /// Whether these may still be evicted, after all that has happened while policies were asked.
+    fn are_still_preemptible(&self, group: &Group, way: Way, pods: &[&Pod]) -> bool {
+        let (uids, now) = (
+            BTreeSet::from_iter(pods.iter().map(|pod| &pod.uid)),
+            self.preemptible(group, way, &mut None),
+        );
+        let whole = (0..now.units.len())
+            .filter(|at| now.units[*at].members.iter().all(|each| uids.contains(&each.pod.uid)));
+        now.members(whole.clone()).count() == uids.len() && now.allow(whole)
+    }
+
     /// Every member has a node, once its victims have gone.
     pub(super) fn preempt(&mut self, mut attempt: Attempt) -> Option<Step> {
         let (group, search) = (attempt.group.clone(), attempt.search.as_deref()?);
-        if search.epoch != self.evictions.epoch {
-            return self.start_over(&attempt);
-        }
         let Some(set) = self.final_victims(&attempt, search) else {
             return self.retry_or_give_up(attempt);
         };
@@ -325,21 +357,25 @@ impl Engine {
             staying.into_iter().map(|(unit, each)| eviction(unit, each)).collect();
         let (count, mut setback) = (batch.len(), search.setback.clone());
 
-        self.evictions.recent.retain(|at| at + MINUTE_MS > self.now);
-        // A gang that is larger than the cap goes when the minute has had no other eviction.
-        let capped_until = self.evictions.recent.front().map(|at| at + MINUTE_MS).filter(|_| {
-            count > 0 && self.evictions.recent.len() + count > self.settings.max_evictions_a_minute
-        });
+        if count > 0
+            && !self.are_still_preemptible(
+                &group,
+                search.way,
+                &Vec::from_iter(batch.iter().map(|each| &*each.pod)),
+            )
+        {
+            return self.retry_or_give_up(attempt);
+        }
         if is_report && count > 0 {
             setback.add(&format!("Preemption would evict {count} pod(s), but only reports."));
             let uids = Vec::from_iter(batch.iter().map(|each| each.pod.uid.clone()));
             if self.evictions.reported.insert(group.key.clone(), uids.clone()) != Some(uids) {
                 self.evict(batch);
             }
-        } else if capped_until.is_some() {
-            setback.add("Preemption waits for the cap on evictions a minute.");
-            setback.waits_for.time = capped_until;
+        } else if let Some(until) = self.capped_until(count) {
+            setback.wait_for_cap(until);
         } else {
+            self.evictions.recent.retain(|at| at + MINUTE_MS > self.now);
             self.evictions.recent.extend(std::iter::repeat_n(self.now, count));
             self.evict(batch);
             let hold = self.hold_for(&group, Purpose::Preempting, &attempt.assumed);
@@ -348,7 +384,16 @@ impl Engine {
             setback.waits_for.time = Some(overdue_at.unwrap_or(self.now + OVERDUE_MS));
             return Some(self.wait(attempt, setback));
         }
-        attempt.search.as_mut()?.setback = setback.clone();
+        // Victims were found, so only waiting is left to try.
+        let search = attempt.search.as_mut()?;
+        (search.way, search.setback) = (Way::Exchange, setback.clone());
         Some(self.fall_short(attempt, setback))
+    }
+}
+
+impl Setback {
+    fn wait_for_cap(&mut self, until: Timestamp) {
+        self.add("Preemption waits for the cap on evictions a minute.");
+        self.waits_for.time = Some(until);
     }
 }

@@ -62,15 +62,14 @@ impl Engine {
 
     fn is_worth_a_try(&self, ticket: Ticket, group: &Group) -> bool {
         self.queue.open_offer(ticket).is_none_or(|(waits_for, since)| {
-            self.has_gained(group, waits_for, since)
-                || (self.holds.get(&group.key).is_none() && self.may_hold(group).is_some())
+            self.may_hold(group).is_some() || self.has_gained(group, waits_for, since)
         })
     }
 
     /// Whether what the group lacked may be there now, on a node that changed after `since`.
     pub(super) fn has_gained(&self, group: &Group, waits_for: WaitsFor, since: Version) -> bool {
         if waits_for.quota {
-            return self.passed_limit(group, []).is_none();
+            return self.is_within_limit(group, []);
         }
         let view = self.view_for(group);
         waits_for.room

@@ -131,7 +131,7 @@ fn a_plan_is_followed_and_asked_for_again_without_a_node_that_a_policy_refuses()
                 let by = PolicyRef { policy: "last-two".into(), sha256: "00".into() };
                 engine.answer_gang(
                     request,
-                    Some(GangOpinion { by, is_optional: false, verdict }),
+                    Some(GangOpinion { by, is_optional: false, planners: 1, verdict }),
                     0,
                 )
             }
@@ -151,4 +151,36 @@ fn a_plan_is_followed_and_asked_for_again_without_a_node_that_a_policy_refuses()
     };
     assert_eq!(offered, [vec![0, 1, 2, 3], vec![0, 1, 3]]);
     assert_eq!(Vec::from_iter(decisions.iter().map(outcome)), ["n3", "n1"]);
+}
+
+#[test]
+fn after_a_restart_a_spare_member_is_not_taken_for_one_that_was_left_behind() {
+    let mut before = World::new(&[1; 3]);
+    before.submit([gang("g", 3, 1), vec![member(cores("spare", 1), "g", 3)]].concat());
+    for (waiting, victims) in [("spare", 0), ("g2", 2)] {
+        let mut world = World::new(&[2]);
+        world.now = before.now;
+        world.found(
+            0,
+            ["g0", "g1"].map(|name| {
+                let Decision { pod, gang_start, .. } = &before.decisions[name];
+                Pod {
+                    gang: pod.gang.clone().map(|own| Membership { start: *gang_start, ..own }),
+                    ..Pod::clone(pod)
+                }
+            }),
+        );
+        world.engine.submit(before.decisions[waiting].pod.clone(), None);
+        assert_eq!(world.pass(0).pass(60_000).victims().len(), victims);
+    }
+}
+
+#[test]
+fn room_for_a_lost_member_is_kept_after_a_restart_too() {
+    let mut left = member(cores("g0", 1), "g", 2);
+    left.gang.as_mut().unwrap().start = Some(7);
+    let mut world = World::new(&[1, 1]);
+    world.found(0, [left]).submit([cores("newcomer", 1)]).assert_waits("newcomer", "held");
+    assert_eq!(world.pass(300_000).running(), ["g0", "newcomer"]);
+    assert_eq!(world.victims(), [""; 0]);
 }

@@ -73,3 +73,57 @@ fn a_group_that_starves_at_its_tenants_limit_holds_quota_and_no_node() {
     );
     assert_eq!(world.end(&["a/old"]).running(), ["a/big", "b/other"]);
 }
+
+#[test]
+fn two_holds_that_come_to_bind_each_other_do_not_leave_the_node_idle() {
+    let mut world =
+        World::new(&[4, 1]).with([tenant("a"), Tenant { guaranteed: cpu(4), ..tenant("b") }]);
+    world.engine.settings.preemption = Preemption::Off;
+    world
+        .submit([cores("c/old", 4)])
+        .submit([cores("a/big", 4)])
+        .pass(HOUR)
+        .submit([cores("b/big", 4)])
+        .pass(HOUR);
+    // With this one, the guarantee no longer covers the other.
+    world.submit([cores("b/small", 1)]).end(&["c/old"]);
+    assert_eq!(world.count("a/big") + world.count("b/big"), 1);
+}
+
+#[test]
+fn a_hold_passes_to_another_tenant() {
+    let mut world = World::new(&[2]).with([tenant("a"), tenant("b")]);
+    world
+        .submit(many("c/", 2, 1))
+        .submit([cores("a/big", 2)])
+        .submit([cores("b/big", 2)])
+        .pass(HOUR);
+    world.end(&["a/big"]).assert_waits("b/big", "Room is held for it.");
+}
+
+#[test]
+fn a_replacement_does_not_wait_for_its_own_gang_to_end() {
+    let mut world = World::new(&[2, 3]);
+    world
+        .found(0, [member(cores("g0", 2), "g", 2)])
+        .found(1, [cores("other", 3)])
+        .submit([member(cores("g1", 2), "g", 2)]);
+    assert_eq!(Vec::from_iter(world.engine.held_nodes()), ["n1"]);
+}
+
+#[test]
+fn a_lost_members_room_comes_before_a_starving_gangs_whose_hold_outlasts_it() {
+    for is_replaced in [true, false] {
+        let mut world = World::new(&[1; 3]);
+        world
+            .submit(gang("g", 2, 1))
+            .submit(gang("big", 3, 1))
+            .pass(HOUR)
+            .submit([cores("small", 1)])
+            .end(&["g0"]);
+        if is_replaced {
+            assert_eq!(world.submit([member(cores("g0'", 1), "g", 2)]).running(), ["g0'", "g1"]);
+        }
+        assert_eq!(world.pass(1000).end(&["g0'"]).end(&["g1"]).running(), ["big0", "big1", "big2"]);
+    }
+}

@@ -42,7 +42,12 @@ fn gpu_pod(name: &str, count: u32, milli_each: u16) -> Pod {
 
 fn member(pod: Pod, gang: &str, size: usize) -> Pod {
     Pod {
-        gang: Some(Membership { name: gang.into(), size: Some(size as u32), owner: "job".into() }),
+        gang: Some(Membership {
+            name: gang.into(),
+            size: Some(size as u32),
+            owner: "job".into(),
+            start: None,
+        }),
         ..pod
     }
 }

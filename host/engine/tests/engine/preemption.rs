@@ -165,6 +165,13 @@ fn disruption_budgets_hold_across_all_victims() {
     assert_eq!(world.submit([ranked_pod("two", 2, 9)]).victims().len(), 2);
     assert_eq!(world.victims()[1], "dear");
 
+    let mut world = World::new(&[1]);
+    budget(&mut world, DisruptionRule::Allowed(0));
+    world
+        .submit([cores("db/only", 1)])
+        .submit([ranked_pod("urgent", 1, 9)])
+        .assert_waits("urgent", "A disruption budget protects");
+
     let mut world = World::new(&[2]);
     budget(&mut world, DisruptionRule::Allowed(1));
     assert_eq!(
@@ -249,4 +256,55 @@ fn a_pod_that_repels_the_preemptor_is_a_victim_although_there_is_room() {
         world.submit([Pod { pod_affinity, ..ranked_pod("urgent", 1, 1) }]).victims(),
         ["db"]
     );
+}
+
+#[test]
+fn a_limit_takes_the_smallest_victim_that_is_enough() {
+    let mut world = World::new(&[99]).with([Tenant { limit: cpu(14), ..tenant("a") }]);
+    world
+        .submit([cores("a/ten", 10), cores("a/two", 2), cores("a/idle", 0)])
+        .submit(many("a/one", 2, 1));
+    assert_eq!(world.submit([ranked_pod("a/urgent", 2, 1)]).victims(), ["a/two"]);
+}
+
+#[test]
+fn a_preemptor_keeps_its_room_although_its_guarantee_no_longer_covers_it() {
+    let mut world = World::new(&[2, 1]).with([Tenant { guaranteed: cpu(2), ..tenant("a") }]);
+    world.found(0, many("x", 2, 1)).submit([cores("a/owner", 2)]).submit([cores("a/small", 1)]);
+    world.end(&["x0"]).submit([cores("x0'", 1)]).pass(5000).assert_waits("x0'", "held");
+    assert_eq!(world.end(&["x1"]).running(), ["a/owner", "a/small"]);
+}
+
+#[test]
+fn a_victim_that_becomes_covered_while_policies_are_asked_is_not_evicted() {
+    let mut world = World::new(&[2, 1])
+        .with(["a", "b"].map(|name| Tenant { guaranteed: cpu(2), ..tenant(name) }));
+    world.found(0, [cores("b/large", 2)]).found(1, [cores("b/small", 1)]);
+    world.engine.submit(Arc::new(cores("a/owner", 2)), None);
+    let Some(Step::Ask(request)) = world.engine.next(world.now) else { panic!("no request") };
+    world.engine.remove_pod("b/small");
+    world.engine.answer(request, &[], world.now);
+    assert_eq!(world.pass(0).victims(), [""; 0]);
+}
+
+#[test]
+fn policies_are_asked_about_dearer_nodes_until_one_is_accepted() {
+    let mut world = World::new(&[1; 100]);
+    (0..100).for_each(|id| _ = world.found(id, [ranked_pod(&id.to_string(), 1, id as i32)]));
+    world.refused = (0..90).collect();
+    assert_eq!(
+        world
+            .submit(gang("g", 2, 1).into_iter().map(|pod| Pod { priority: 1000, ..pod }))
+            .victims(),
+        ["90", "91"]
+    );
+}
+
+#[test]
+fn a_tenants_lesser_pod_does_not_keep_its_guarantee_from_a_greater_one() {
+    let mut world = World::new(&[8, 1]).with([Tenant { guaranteed: cpu(8), ..tenant("a") }]);
+    world.found(0, [cores("borrower", 8)]).found(1, [cores("a/low", 1)]);
+    assert_eq!(world.submit([ranked_pod("a/high", 8, 9)]).victims(), ["a/low", "borrower"]);
+    assert_eq!(world.replace_victims().pass(600_000).victims(), [""; 0]);
+    assert_eq!(world.running(), ["a/high", "a/low'"]);
 }

@@ -160,10 +160,11 @@ impl State {
         let (mut all, mut granter) =
             (Vec::from_iter(&self.policies), Granter::new(self.scheduler.tenants()));
         all.sort_by_key(|(_, record)| record.created_at);
-        let grant = |name: &ObjectName| {
-            (name.clone(), granter.next((name.kind == Kind::Policy).then_some(&name.namespace)))
-        };
-        all.into_iter().map(|(name, _)| name).map(grant).collect()
+        all.into_iter()
+            .map(|(name, record)| {
+                (name.clone(), record.policy().ok().and_then(|policy| granter.next(&policy)))
+            })
+            .collect()
     }
 
     pub(super) fn delete_policy(&mut self, name: &ObjectName) -> Result<(), ApiError> {

@@ -19,6 +19,8 @@ pub(super) struct Table<'a> {
     /// In lower case with underscores. Empty if no header was found.
     columns: Vec<String>,
     rows_before_data: usize,
+    /// `None` where nothing tells whether `1.234` is a fraction or thousands.
+    decimal_mark: Option<char>,
 }
 
 pub(super) struct Row<'a> {
@@ -31,6 +33,28 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
     // Text in memory, with rows of any length, cannot fail to read.
     builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok)
+}
+
+/// Whether the digits around the mark could as well be thousands.
+fn groups_thousands(cell: &str, mark: char) -> Option<bool> {
+    let (head, tail) = cell.split_once(mark)?;
+    let are_digits = [head, tail]
+        .iter()
+        .all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()));
+    are_digits.then_some(head.len() <= 3 && head != "0" && tail.len() == 3)
+}
+
+/// Semicolons come from the places where a point groups thousands, so there the cells must tell.
+fn decimal_mark(text: &str, separator: u8, rows_before_data: usize) -> Option<char> {
+    if separator != b';' {
+        return Some('.');
+    }
+    let tells = |row: StringRecord| {
+        ['.', ',']
+            .into_iter()
+            .find(|mark| row.iter().any(|cell| groups_thousands(cell, *mark) == Some(false)))
+    };
+    records(text, separator).skip(rows_before_data).find_map(tells)
 }
 
 fn column_name(written: &str) -> String {
@@ -53,6 +77,7 @@ impl<'a> Table<'a> {
                         separator,
                         columns,
                         rows_before_data: index + 1,
+                        decimal_mark: decimal_mark(&source.text, separator, index + 1),
                     }));
                 }
             }
@@ -63,7 +88,13 @@ impl<'a> Table<'a> {
         {
             return Err(InputError::new(&source.name, "is empty"));
         }
-        let headless = Self { source, separator: b',', columns: Vec::new(), rows_before_data: 0 };
+        let headless = Self {
+            source,
+            separator: b',',
+            columns: Vec::new(),
+            rows_before_data: 0,
+            decimal_mark: None,
+        };
         Ok(source.has_extension(&["csv", "tsv"]).then_some(headless))
     }
 
@@ -182,20 +213,21 @@ impl Row<'_> {
     }
 
     pub fn seconds_as_ms(&self, column: &str) -> Result<Option<u64>, InputError> {
-        // Semicolons come from the places where a point groups thousands.
-        Ok(self.number(column, self.table.separator != b';')?.map(Quantity::milli))
+        Ok(self.number(column, true)?.map(Quantity::milli))
     }
 
     fn number(&self, column: &str, expects_decimals: bool) -> Result<Option<Quantity>, InputError> {
         let Some(cell) = self.text(column)? else { return Ok(None) };
-        let groups_thousands = cell.split_once('.').is_some_and(|(head, tail)| {
-            (1..=3).contains(&head.len())
-                && head != "0"
-                && tail.len() == 3
-                && tail.parse::<u16>().is_ok()
-        });
-        let problem = match cell.parse() {
-            _ if groups_thousands && !expects_decimals => {
+        let mark = self.table.decimal_mark;
+        let is_ambiguous = |each: char| {
+            groups_thousands(cell, each) == Some(true) && !(expects_decimals && mark == Some(each))
+        };
+        let problem = match if mark == Some(',') {
+            cell.replace(',', ".").parse()
+        } else {
+            cell.parse()
+        } {
+            _ if is_ambiguous('.') || is_ambiguous(',') => {
                 "is ambiguous; write it without thousands separators"
             }
             Ok(number) if cell.ends_with(|c: char| c.is_ascii_digit()) => return Ok(Some(number)),

@@ -9,7 +9,8 @@ pub const GANG_ANNOTATION: &str = "berth.dev/gang";
 pub const GANG_SIZE_ANNOTATION: &str = "berth.dev/gang-size";
 
 const POD_GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";
-const VOLCANO_ANNOTATION: &str = "scheduling.k8s.io/group-name";
+const VOLCANO_ANNOTATIONS: [&str; 2] =
+    ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"];
 const MAX_SIZE: u32 = 100_000;
 
 pub fn membership(pod: &Metadata) -> Result<Option<Membership>, FieldError> {
@@ -25,7 +26,7 @@ pub fn membership(pod: &Metadata) -> Result<Option<Membership>, FieldError> {
         (None, None) => {
             let label =
                 pod.labels.get(POD_GROUP_LABEL).map(String::as_str).filter(|name| !name.is_empty());
-            (label.or(annotation(VOLCANO_ANNOTATION)), None)
+            (label.or(VOLCANO_ANNOTATIONS.into_iter().find_map(annotation)), None)
         }
         _ => {
             return Err(wrong(format!(
@@ -33,9 +34,28 @@ pub fn membership(pod: &Metadata) -> Result<Option<Membership>, FieldError> {
             )));
         }
     };
+    let misplaced = [GANG_ANNOTATION, GANG_SIZE_ANNOTATION]
+        .into_iter()
+        .chain(VOLCANO_ANNOTATIONS)
+        .find(|key| pod.labels.contains_key(*key));
+    match misplaced {
+        _ if name.is_some() => {}
+        Some(key) => {
+            return Err(FieldError::new(
+                "metadata.labels",
+                format!("write {key} as an annotation"),
+            ));
+        }
+        None if annotation(POD_GROUP_LABEL).is_some() => {
+            return Err(wrong(format!("write {POD_GROUP_LABEL} as a label")));
+        }
+        None => {}
+    }
+    let start = annotation(super::GANG_START_ANNOTATION).and_then(|text| text.parse().ok());
     Ok(name.map(|name| Membership {
         name: name.to_owned(),
         size,
         owner: pod.controller_uid().to_owned(),
+        start,
     }))
 }

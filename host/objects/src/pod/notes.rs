@@ -15,8 +15,12 @@ pub const CHANGED_BY_ANNOTATION: &str = "berth.dev/changed-by";
 /// Each container's requests and limits before any policy sized it, as JSON.
 pub const ASKED_ANNOTATION: &str = "berth.dev/asked";
 
+/// Tells which members of a gang were to be bound together.
+pub const GANG_START_ANNOTATION: &str = "berth.dev/gang-start-id";
+
 /// These are no input to a placement, and a change to them is no change to the pod.
-pub(super) const NOTES: [&str; 5] = [
+pub(super) const NOTES: [&str; 6] = [
+    GANG_START_ANNOTATION,
     EXPLANATION_ANNOTATION,
     ABANDONED_ANNOTATION,
     ADMISSION_ANNOTATION,
