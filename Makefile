@@ -1,6 +1,7 @@
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip2
 GUESTS := $(addprefix -p ,$(filter-out sdk quantity,$(notdir $(wildcard plugins/* tests/plugins/*))))
+PYTHON := $(wildcard tests/*.py deploy/examples/*/*.py)
 
 # Public traces and manifests for the tests that use them; see docs/testing.md.
 DATA ?= ../shared/data
@@ -8,7 +9,7 @@ DATA ?= ../shared/data
 # Where Kubernetes' own programs are installed for the tests.
 TOOLS ?= $(HOME)/.cache/berth-test-tools
 
-.PHONY: build demo test lint packing isolation crds
+.PHONY: build demo test lint packing isolation all-reduce crds
 
 # The build adds Rust's WebAssembly target itself if it is missing.
 build:
@@ -29,6 +30,12 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --target $(WASM) $(GUESTS) --locked -- -D warnings
 	shellcheck .ci/run deploy/*.sh tests/*.sh
+	tests/install-tools.sh "$(TOOLS)"
+	PATH="$(TOOLS)/bin:$$PATH"; ruff check --no-cache $(PYTHON) && ruff format --no-cache --check $(PYTHON)
+	PATH="$(TOOLS)/bin:$$PATH"; mypy --strict --ignore-missing-imports --cache-dir=/dev/null $(PYTHON)
+
+all-reduce: build
+	tests/all-reduce.sh $(TARGET_DIR)/release/berth "$(TOOLS)-pytorch"
 
 # The figures of docs/performance.md.
 packing: build

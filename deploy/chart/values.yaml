@@ -24,6 +24,14 @@ webhook:
 # Where to read what pods used, such as http://prometheus.monitoring:9090. No history is kept if empty.
 prometheusUrl: ""
 
+tasks:
+  # Launch Tasks and keep the history of jobs. For this berth may create pods in every namespace.
+  enabled: true
+  # A Secret whose key `url` is the webhook that owners hear from, and `adminUrl`, if any, the administrator's.
+  notifySecret: ""
+  # json or slack.
+  notifyFormat: json
+
 # More flags for `berth serve`, such as --plugin-memory=256Mi.
 extraArgs: []
 

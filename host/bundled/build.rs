@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 9] = [
+const PLUGINS: [&str; 10] = [
     "binpack",
+    "env",
     "guardrails",
     "peak",
     "resources",

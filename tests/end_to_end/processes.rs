@@ -208,7 +208,7 @@ fn a_pod_waits_again_if_the_machine_has_lost_its_gpu() {
     let pod = shell_pod("p", &format!("say up; {WAIT}")).annotated("berth.dev/gpus", "4");
     daemon.apply(&[pod.with("spec.restartPolicy", "Always")]).ok();
     daemon.wait_for_file("said", "up");
-    daemon.flags = &["--gpus=3"];
+    daemon.flags = ["--gpus=3"].map(String::from).into();
     daemon.restart(Signal::TERM);
     daemon.wait_for("p", "conditions/0/reason", "Unschedulable");
     daemon.berth("delete pod p").ok();

@@ -707,3 +707,499 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tasks.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Task
+    plural: tasks
+    singular: task
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.attempt
+      name: Attempt
+      type: integer
+    - jsonPath: .spec.user
+      name: User
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              activeDeadlineSeconds:
+                description: How long it may have its nodes, in all.
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              after:
+                description: The Task that must succeed first.
+                type: string
+              backoffLimit:
+                description: How often all ranks start again after a failure; 0 by default.
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              cleanPodPolicy:
+                description: The pods to delete at the end; Running by default.
+                enum:
+                - None
+                - Running
+                - All
+                type: string
+              entrypoint:
+                description: A script that the first container runs.
+                type: string
+              files:
+                additionalProperties:
+                  type: string
+                description: By name. They appear in $BERTH_FILES.
+                type: object
+              flagLabels:
+                description: Node labels whose values the ranks are told.
+                items:
+                  type: string
+                type: array
+              framework:
+                description: Whose variables the ranks get.
+                enum:
+                - PyTorch
+                - TensorFlow
+                type: string
+              manager:
+                description: The name of a ManagerTemplate.
+                type: string
+              port:
+                description: On which ranks listen.
+                maximum: 65535
+                minimum: 1
+                type: integer
+              replicas:
+                description: How many ranks; 1 by default, and 0 without a template.
+                maximum: 1024
+                minimum: 0
+                type: integer
+              resources:
+                additionalProperties:
+                  properties:
+                    limits:
+                      additionalProperties:
+                        minimum: 0
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                    requests:
+                      additionalProperties:
+                        minimum: 0
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                  type: object
+                description: For the first container, by master, worker or a rank.
+                type: object
+              sidecars:
+                description: From the platform's list.
+                items:
+                  type: string
+                type: array
+              slices:
+                properties:
+                  checkpointPath:
+                    type: string
+                  epochs:
+                    maximum: 4294967295
+                    minimum: 1
+                    type: integer
+                  epochsEach:
+                    maximum: 4294967295
+                    minimum: 1
+                    type: integer
+                  summaryPath:
+                    type: string
+                required:
+                - epochs
+                - epochsEach
+                - checkpointPath
+                - summaryPath
+                type: object
+              stop:
+                description: Ends it, and the Tasks that follow it.
+                type: boolean
+              suspend:
+                type: boolean
+              template:
+                description: Of each rank's pod.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              ttlSecondsAfterFinished:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              user:
+                description: Whom it runs for. It gives no rights.
+                type: string
+            type: object
+          status:
+            properties:
+              attempt:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              durationMs:
+                description: How long its ranks ran, in the attempts that have ended.
+                type: integer
+              epochsDone:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              failedTries:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              failures:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              finishedAt:
+                type: string
+              firstPort:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              hasFollowed:
+                type: boolean
+              hasManager:
+                type: boolean
+              message:
+                type: string
+              notBefore:
+                type: string
+              phase:
+                enum:
+                - Queued
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                - Stopped
+                type: string
+              phases:
+                items:
+                  properties:
+                    message:
+                      type: string
+                    phase:
+                      enum:
+                      - Queued
+                      - Running
+                      - Suspended
+                      - Succeeded
+                      - Failed
+                      - Stopped
+                      type: string
+                    reason:
+                      type: string
+                    time:
+                      type: string
+                  type: object
+                type: array
+              placedAt:
+                type: string
+              preemptions:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              queuedAt:
+                type: string
+              ranks:
+                description: Of the latest attempt.
+                items:
+                  properties:
+                    exitCode:
+                      type: integer
+                    finishedAt:
+                      type: string
+                    message:
+                      type: string
+                    node:
+                      type: string
+                    phase:
+                      type: string
+                    pod:
+                      type: string
+                    rank:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    result:
+                      x-kubernetes-preserve-unknown-fields: true
+                    startedAt:
+                      type: string
+                  type: object
+                type: array
+              reason:
+                type: string
+              slices:
+                items:
+                  properties:
+                    epochs:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    firstEpoch:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    result:
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                type: array
+              step:
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: managertemplates.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: ManagerTemplate
+    plural: managertemplates
+    singular: managertemplate
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              flagLabels:
+                description: Node labels whose values the manager and the ranks are told.
+                items:
+                  type: string
+                type: array
+              logFolder:
+                description: On the node. Each Task gets a folder within it.
+                pattern: ^/
+                type: string
+              template:
+                description: Of the manager's pod.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - template
+            type: object
+          status:
+            properties: {}
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: taskrecords.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: TaskRecord
+    plural: taskrecords
+    singular: taskrecord
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.name
+      name: Job
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              createdAt:
+                type: string
+              kind:
+                type: string
+              name:
+                type: string
+              spec:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              uid:
+                type: string
+              user:
+                type: string
+              workflow:
+                type: string
+              workload:
+                type: string
+            type: object
+          status:
+            properties:
+              deletedAt:
+                type: string
+              durationMs:
+                description: How long its ranks ran, in the attempts that have ended.
+                type: integer
+              labels:
+                additionalProperties:
+                  type: string
+                type: object
+              message:
+                type: string
+              notices:
+                items:
+                  properties:
+                    delivery:
+                      type: string
+                    id:
+                      type: string
+                    message:
+                      type: string
+                    owners:
+                      items:
+                        type: string
+                      type: array
+                    time:
+                      type: string
+                    topic:
+                      type: string
+                  type: object
+                type: array
+              owners:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                type: object
+              pendingTooLongMs:
+                type: integer
+              phase:
+                enum:
+                - Queued
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                - Stopped
+                type: string
+              phases:
+                items:
+                  properties:
+                    message:
+                      type: string
+                    phase:
+                      enum:
+                      - Queued
+                      - Running
+                      - Suspended
+                      - Succeeded
+                      - Failed
+                      - Stopped
+                      type: string
+                    reason:
+                      type: string
+                    time:
+                      type: string
+                  type: object
+                type: array
+              ranks:
+                description: Of the latest attempt.
+                items:
+                  properties:
+                    exitCode:
+                      type: integer
+                    finishedAt:
+                      type: string
+                    message:
+                      type: string
+                    node:
+                      type: string
+                    phase:
+                      type: string
+                    pod:
+                      type: string
+                    rank:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    result:
+                      x-kubernetes-preserve-unknown-fields: true
+                    startedAt:
+                      type: string
+                  type: object
+                type: array
+              reason:
+                type: string
+              slices:
+                items:
+                  properties:
+                    epochs:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    firstEpoch:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    result:
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}

@@ -22,3 +22,7 @@ name: {{ .Release.Name }}
 namespace: {{ .Release.Namespace }}
 {{ include "berth.metadata" . }}
 {{- end }}
+
+{{- define "berth.hasTasks" -}}
+{{ if and .Values.tasks.enabled (not .Values.observe) }}true{{ end }}
+{{- end }}

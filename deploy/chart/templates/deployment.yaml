@@ -55,11 +55,17 @@ spec:
             - --webhook-cert-dir=/tls
             {{- end }}
             {{- end }}
+            - --tasks={{ .Values.tasks.enabled }}
+            - --notify-format={{ .Values.tasks.notifyFormat }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
           env:
             - {name: BERTH_DATA_DIR, value: /data}
+            {{- with .Values.tasks.notifySecret }}
+            - {name: BERTH_NOTIFY_URL, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: url}}}
+            - {name: BERTH_NOTIFY_ADMIN_URL, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: adminUrl, optional: true}}}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: https, containerPort: 8443}

@@ -38,6 +38,17 @@ rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
+  {{- if include "berth.hasTasks" . }}
+  - {apiGroups: [berth.dev], resources: [tasks], verbs: [get, list, watch, delete]}
+  - {apiGroups: [berth.dev], resources: [tasks/status], verbs: [patch]}
+  # Some clusters ask for this of whoever makes a Task an object's owner.
+  - {apiGroups: [berth.dev], resources: [tasks/finalizers], verbs: [update]}
+  - {apiGroups: [berth.dev], resources: [managertemplates], verbs: [get]}
+  - {apiGroups: [berth.dev], resources: [taskrecords], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps, pods, services], verbs: [get, create, delete]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, create, delete]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs], verbs: [list, watch]}
+  {{- end }}
   {{- if include "berth.hasWebhook" . }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -36,29 +36,42 @@ pub struct Review {
     old: Option<Admitted>,
 }
 
+/// Returns its request. An error means that this is no review, so that there is nobody to answer.
+pub fn read_review(body: &[u8]) -> Result<Value, FieldError> {
+    let mut review: Value = serde_json::from_slice(body).map_err(|error| {
+        let is_deep = error.to_string().starts_with("recursion limit");
+        FieldError::new(
+            "",
+            if is_deep {
+                "the body is nested too deep".into()
+            } else {
+                format!("the body is not JSON: {error}")
+            },
+        )
+    })?;
+    if review["apiVersion"] != API_VERSION || review["kind"] != "AdmissionReview" {
+        return Err(FieldError::new("", format!("send an AdmissionReview of {API_VERSION}")));
+    }
+    match ["uid", "operation"].into_iter().find(|field| given(&review["request"][field]).is_none())
+    {
+        Some(field) => Err(FieldError::new(format!("request.{field}"), "is required, as text")),
+        None => Ok(review["request"].take()),
+    }
+}
+
+pub fn refuse(response: &mut Value, message: &str) {
+    response["allowed"] = false.into();
+    response["status"] = json!({"code": 403, "reason": "Forbidden", "message": message});
+}
+
+pub fn review_of(response: Value) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response})
+}
+
 impl Review {
-    /// An error means that this is no review, so that there is nobody to answer.
     pub fn parse(phase: Phase, body: &[u8]) -> Result<Self, FieldError> {
-        let mut review: Value = serde_json::from_slice(body).map_err(|error| {
-            let is_deep = error.to_string().starts_with("recursion limit");
-            FieldError::new(
-                "",
-                if is_deep {
-                    "the body is nested too deep".into()
-                } else {
-                    format!("the body is not JSON: {error}")
-                },
-            )
-        })?;
-        if review["apiVersion"] != API_VERSION || review["kind"] != "AdmissionReview" {
-            return Err(FieldError::new("", format!("send an AdmissionReview of {API_VERSION}")));
-        }
-        let required = |field: &str| {
-            given(&review["request"][field])
-                .ok_or_else(|| FieldError::new(format!("request.{field}"), "is required, as text"))
-        };
-        let (uid, operation) = (required("uid")?, required("operation")?);
-        let request = &mut review["request"];
+        let request = &mut read_review(body)?;
+        let (uid, operation) = (text(&request["uid"]), text(&request["operation"]));
         let namespace = given(&request["namespace"])
             .or(given(&request["object"]["metadata"]["namespace"]))
             .unwrap_or(DEFAULT_NAMESPACE.into());
@@ -118,16 +131,14 @@ impl Review {
             }
             let patch = json_patch::diff(&before, &admitted.pod);
             if let Some(message) = admitted.refusal() {
-                response["allowed"] = false.into();
-                response["status"] =
-                    json!({"code": 403, "reason": "Forbidden", "message": message});
+                refuse(&mut response, &message);
             } else if !patch.is_empty() {
                 response["patchType"] = "JSONPatch".into();
                 response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
             }
             response["warnings"] = admitted.warnings().collect();
         }
-        json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response})
+        review_of(response)
     }
 }
 

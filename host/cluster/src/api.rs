@@ -46,7 +46,7 @@ impl From<kube::Error> for ApiError {
             kube::Error::Api(status) if status.message.starts_with("404 page not found") => {
                 Self::Status {
                     code: status.code,
-                    message: "the cluster lacks this kind; run `berth crds | kubectl apply -f -`"
+                    message: "the cluster lacks this kind; for berth's own, run `berth crds | kubectl apply -f -`"
                         .into(),
                 }
             }
@@ -77,6 +77,14 @@ pub(crate) fn timestamp() -> String {
     format!("{:.6}", jiff::Timestamp::now())
 }
 
+/// A JSON patch that replaces `status`, if the object is still at this version.
+pub(crate) fn status_patch(version: &Value, status: &Value) -> Value {
+    serde_json::json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+        {"op": "add", "path": "/status", "value": status},
+    ])
+}
+
 impl Api {
     pub async fn connect(access: &Access) -> Result<Self, ApiError> {
         let unusable = |error: &dyn std::fmt::Display| ApiError::Config(error.to_string());
@@ -96,6 +104,30 @@ impl Api {
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
         self.send(Method::GET, path, &Value::Null).await
+    }
+
+    /// A collection's objects, read in pages.
+    pub async fn list(
+        &self,
+        collection: &str,
+        label: Option<(&str, &str)>,
+    ) -> Result<Vec<Value>, ApiError> {
+        let (mut all, mut next) = (Vec::new(), None);
+        loop {
+            let selector = label.map(|(key, value)| ("labelSelector", format!("{key}={value}")));
+            // With a limit, the API server would sift a selection in etcd and not in its cache.
+            let limit = label.is_none().then(|| ("limit", "500".to_owned()));
+            let query = form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([selector, limit, next].into_iter().flatten())
+                .finish();
+            let mut page = self.get(&format!("{collection}?{query}")).await?;
+            page["items"].as_array_mut().into_iter().for_each(|items| all.append(items));
+            next = berth_objects::json::given(&page["metadata"]["continue"])
+                .map(|token| ("continue", token));
+            if next.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
@@ -123,10 +155,7 @@ impl Api {
 
     /// Replaces `status`, if the object is still at this version. That it has moved on or gone is no error.
     pub async fn replace_status(&self, path: &str, version: &Value, status: &Value) {
-        let patch = serde_json::json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
+        let patch = status_patch(version, status);
         let written = match self.patch(&format!("{path}/status"), "json", &patch).await {
             // Not every version of Volcano's PodGroup has the subresource.
             Err(error) if error.code() == Some(404) && path.contains("/podgroups/") => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_admission::steps_on;
 use berth_engine::Explanation;
 use berth_objects::{
-    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, check_label, check_name, decode,
+    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, Time, check_label, check_name, decode,
 };
 use berth_sandbox::Sandbox;
 use berth_server::{
@@ -78,6 +78,21 @@ impl ClusterRemote {
         let api = runtime.block_on(Api::connect(access)).map_err(io::Error::other)?;
         Ok(Self { runtime, api, system_namespace: system_namespace.to_owned() })
     }
+
+    fn select(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        label: Option<(&str, &str)>,
+    ) -> Result<Vec<Value>, ClientError> {
+        let mut items =
+            self.runtime.block_on(self.api.list(&collection(kind, namespace)?, label))?;
+        for item in &mut items {
+            (item["apiVersion"], item["kind"]) = (kind.api_version().into(), kind.name().into());
+            tidy(item);
+        }
+        Ok(items)
+    }
 }
 
 impl Remote for ClusterRemote {
@@ -122,15 +137,21 @@ impl Remote for ClusterRemote {
     }
 
     fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ClientError> {
-        let mut list = self
-            .runtime
-            .block_on(self.api.get(&collection(kind, namespace.unwrap_or_default())?))?;
-        let mut items: Vec<Value> = serde_json::from_value(list["items"].take())?;
-        for item in &mut items {
-            (item["apiVersion"], item["kind"]) = (kind.api_version().into(), kind.name().into());
-            tidy(item);
-        }
-        Ok(items)
+        self.select(kind, namespace.unwrap_or_default(), None)
+    }
+
+    fn labelled(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        key: &str,
+        value: &str,
+    ) -> Result<Vec<Value>, ClientError> {
+        self.select(kind, namespace, Some((key, value)))
+    }
+
+    fn merge(&self, name: &ObjectName, patch: &Value) -> Result<(), ClientError> {
+        Ok(self.runtime.block_on(self.api.patch(&object_path(name)?, "merge", patch)).map(drop)?)
     }
 
     fn get(&self, name: &ObjectName) -> Result<Value, ClientError> {
@@ -160,10 +181,13 @@ impl Remote for ClusterRemote {
         let first = || spec["containers"][0]["name"].as_str().unwrap_or_default().to_owned();
         let container = options.container.clone().unwrap_or_else(first);
         check_label("container", &container).map_err(rejected)?;
-        let LogOptions { follow, previous, tail, .. } = options;
+        let LogOptions { follow, previous, tail, stamped_since, .. } = options;
+        let since = stamped_since.map_or(String::new(), |at| {
+            format!("&timestamps=true&sinceTime={}", Time(at.0 / 1000 * 1000))
+        });
         let tail = tail.map_or(String::new(), |lines| format!("&tailLines={lines}"));
         let path = format!(
-            "{}/log?container={container}&follow={follow}&previous={previous}{tail}",
+            "{}/log?container={container}&follow={follow}&previous={previous}{tail}{since}",
             object_path(pod)?
         );
         let request = Request::get(path).body(Vec::new()).map_err(rejected)?;

@@ -45,6 +45,10 @@ impl DataDir {
         self.0.join("pods")
     }
 
+    pub(crate) fn task_files(&self) -> PathBuf {
+        self.0.join("tasks")
+    }
+
     pub(crate) fn lock(&self) -> PathBuf {
         self.0.join("lock")
     }

@@ -21,3 +21,12 @@ pub fn time(json: &Value) -> berth_engine::Timestamp {
         .and_then(|text| text.parse::<jiff::Timestamp>().ok())
         .map_or(0, |at| at.as_millisecond().max(0) as u64)
 }
+
+/// Leaves a value that is no list for the pod's check to report.
+pub fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Null => *list = vec![item].into(),
+        Value::Array(items) => items.push(item),
+        _ => {}
+    }
+}

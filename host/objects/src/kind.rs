@@ -6,7 +6,7 @@ use crate::decode::misspelling_of;
 use crate::{API_VERSION, FieldError};
 
 /// In the order to apply them: from `Pod` on they are workloads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Namespace,
     PriorityClass,
@@ -17,6 +17,10 @@ pub enum Kind {
     LimitRange,
     ResourceQuota,
     UsageProfile,
+    ManagerTemplate,
+    TaskRecord,
+    PyTorchJob,
+    TfJob,
     Node,
     Pod,
     Deployment,
@@ -24,10 +28,11 @@ pub enum Kind {
     DaemonSet,
     Job,
     CronJob,
+    Task,
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 16] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 21] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
@@ -37,6 +42,10 @@ const KINDS: [(Kind, &str, &str, &str, &str); 16] = [
     (Kind::LimitRange, "LimitRange", "v1", "limitranges", "limits"),
     (Kind::ResourceQuota, "ResourceQuota", "v1", "resourcequotas", "quota"),
     (Kind::UsageProfile, "UsageProfile", API_VERSION, "usageprofiles", "usage"),
+    (Kind::ManagerTemplate, "ManagerTemplate", API_VERSION, "managertemplates", "manager"),
+    (Kind::TaskRecord, "TaskRecord", API_VERSION, "taskrecords", "record"),
+    (Kind::PyTorchJob, "PyTorchJob", "kubeflow.org/v1", "pytorchjobs", "pytorchjob"),
+    (Kind::TfJob, "TFJob", "kubeflow.org/v1", "tfjobs", "tfjob"),
     (Kind::Node, "Node", "v1", "nodes", "no"),
     (Kind::Pod, "Pod", "v1", "pods", "po"),
     (Kind::Deployment, "Deployment", "apps/v1", "deployments", "deploy"),
@@ -44,6 +53,7 @@ const KINDS: [(Kind, &str, &str, &str, &str); 16] = [
     (Kind::DaemonSet, "DaemonSet", "apps/v1", "daemonsets", "ds"),
     (Kind::Job, "Job", "batch/v1", "jobs", "job"),
     (Kind::CronJob, "CronJob", "batch/v1", "cronjobs", "cj"),
+    (Kind::Task, "Task", API_VERSION, "tasks", "task"),
 ];
 
 impl Kind {
@@ -62,7 +72,12 @@ impl Kind {
     pub fn is_namespaced(self) -> bool {
         !matches!(
             self,
-            Self::Namespace | Self::PriorityClass | Self::Tenant | Self::ClusterPolicy | Self::Node
+            Self::Namespace
+                | Self::PriorityClass
+                | Self::Tenant
+                | Self::ClusterPolicy
+                | Self::ManagerTemplate
+                | Self::Node
         )
     }
 
@@ -89,7 +104,10 @@ impl Kind {
             let group = api_version.split_once('/').map_or("", |(group, _)| group);
             group.contains('.') && !own.starts_with(group)
         };
-        for (kind, known, own, ..) in KINDS.into_iter().filter(|(_, _, own, ..)| !foreign(own)) {
+        // Kubeflow's kinds are its own to check.
+        let is_checked =
+            |own: &str| !foreign(own) && (own == api_version || !own.starts_with("kubeflow"));
+        for (kind, known, own, ..) in KINDS.into_iter().filter(|(_, _, own, ..)| is_checked(own)) {
             if misspelling_of(name, &[known]).is_some() {
                 return Err(FieldError::new(
                     "kind",
@@ -105,7 +123,7 @@ impl Kind {
             }
         }
         // A guard that is skipped for a slip of the pen would let everything through.
-        let is_planned = api_version == API_VERSION && ["Task", "PrivacyBudget"].contains(&name);
+        let is_planned = api_version == API_VERSION && name == "PrivacyBudget";
         if api_version.starts_with("berth") && !is_planned {
             let problem = format!(
                 "berth has no {name} in {api_version}; `berth crds` lists its kinds, which are in {API_VERSION}"

@@ -17,7 +17,9 @@ mod pod_group;
 mod policy;
 mod priority;
 pub mod storage;
+pub mod task;
 mod tenant;
+mod time;
 pub mod usage;
 mod workload;
 
@@ -33,12 +35,14 @@ pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
     ContainerRole, EXPLANATION_ANNOTATION, GANG_ANNOTATION, GANG_SIZE_ANNOTATION,
     GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, LivePod, PodView, Qos,
-    Quantities, Requirements, RestartPolicy, membership,
+    Quantities, Requirements, RestartPolicy, SIDECARS_ANNOTATION, TERMINATION_LOG_VARIABLE,
+    literal, membership,
 };
 pub use pod_group::{PodGroup, PodGroupApi};
 pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec, ValidationAction};
 pub use priority::{PriorityClass, PriorityClasses};
 pub use tenant::{PluginRules, Tenant, Tenants, amounts_of, tenant_status};
+pub use time::{Time, duration};
 pub use workload::{Replicas, Workload};
 
 /// The group and version of berth's own resources.

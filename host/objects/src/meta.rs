@@ -110,7 +110,7 @@ fn is_word(text: &str) -> bool {
     text.len() <= 63 && is_bounded(text, |c| c.is_ascii_alphanumeric(), &['-', '_', '.'])
 }
 
-fn is_key(key: &str) -> bool {
+pub(crate) fn is_key(key: &str) -> bool {
     match key.split_once('/') {
         Some((prefix, name)) => check_name("", prefix).is_ok() && is_word(name),
         None => is_word(key),

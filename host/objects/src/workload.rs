@@ -4,6 +4,8 @@ use berth_engine::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::json::push;
+use crate::task::{Ground, Launch, Status, Task};
 use crate::{FieldError, Kind, Metadata, PodView, decode};
 
 #[derive(Clone, Debug)]
@@ -103,6 +105,26 @@ impl Workload {
         Ok(workload)
     }
 
+    /// One for each rank, as they may differ.
+    pub(crate) fn ranks(task: &Task) -> Vec<Self> {
+        let launch = Launch {
+            task,
+            status: &Status { attempt: 1, ..Status::default() },
+            ground: &Ground::default(),
+            manager: None,
+        };
+        let mut all = Vec::from_iter(
+            (0..task.spec.replicas())
+                .map(|rank| Self::new(Kind::Task, launch.pod(rank), Replicas::Single)),
+        );
+        if let Some(first) = all.first_mut().filter(|_| {
+            task.spec.after.is_some() || task.spec.suspend || task.spec.manager.is_some()
+        }) {
+            first.notes.push("its Task is taken as launched at once, with no manager".into());
+        }
+        all
+    }
+
     fn from_controller(kind: Kind, object: &Value, owner: &Metadata) -> Result<Self, FieldError> {
         let path = spec_path(kind);
         let written = path.split('.').fold(object, |json, field| &json[field]);
@@ -149,13 +171,4 @@ impl Workload {
 
 fn spec_path(kind: Kind) -> &'static str {
     if kind == Kind::CronJob { "spec.jobTemplate.spec" } else { "spec" }
-}
-
-/// Leaves a value that is no list for the pod's check to report.
-fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Null => *list = json!([item]),
-        Value::Array(items) => items.push(item),
-        _ => {}
-    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_admission::{Preview, Step};
 use berth_engine::Explanation;
 use berth_objects::files::Input;
-use berth_objects::{FieldError, Kind};
+use berth_objects::{FieldError, Kind, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -19,6 +19,9 @@ pub trait Backend: Send + Sync + 'static {
     fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ApiError>;
 
     fn get(&self, name: &ObjectName) -> Result<Value, ApiError>;
+
+    /// Applies a JSON merge patch.
+    fn merge(&self, name: &ObjectName, patch: &Value) -> Result<(), ApiError>;
 
     /// A running pod stays until its processes have ended.
     fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ApiError>;
@@ -146,6 +149,9 @@ pub struct LogOptions {
     pub follow: bool,
     pub previous: bool,
     pub tail: Option<usize>,
+    /// On a cluster: begin each line with its time, and leave out the seconds before this one.
+    #[serde(skip)]
+    pub stamped_since: Option<Time>,
 }
 
 pub trait LogStream: Send {

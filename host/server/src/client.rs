@@ -25,14 +25,29 @@ pub enum ClientError {
 }
 
 /// What the command line works against: a local daemon or a cluster. See [`crate::Backend`].
-pub trait Remote {
+pub trait Remote: Send + Sync {
     fn apply(&self, object: &Value) -> Result<Applied, ClientError>;
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError>;
     fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ClientError>;
     fn get(&self, name: &ObjectName) -> Result<Value, ClientError>;
+    fn merge(&self, name: &ObjectName, patch: &Value) -> Result<(), ClientError>;
     fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError>;
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError>;
     fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError>;
+
+    fn labelled(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        key: &str,
+        value: &str,
+    ) -> Result<Vec<Value>, ClientError> {
+        Ok(self
+            .list(kind, Some(namespace))?
+            .into_iter()
+            .filter(|each| each["metadata"]["labels"][key] == value)
+            .collect())
+    }
 }
 
 pub struct Client {
@@ -103,6 +118,10 @@ impl Remote for Client {
 
     fn get(&self, name: &ObjectName) -> Result<Value, ClientError> {
         json(self.about(name, None, Agent::get)?.call())
+    }
+
+    fn merge(&self, name: &ObjectName, patch: &Value) -> Result<(), ClientError> {
+        body(self.about(name, None, Agent::patch)?.send(patch.to_string())).map(drop)
     }
 
     fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError> {

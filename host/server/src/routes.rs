@@ -15,7 +15,7 @@ use axum::{Json, Router};
 use berth_objects::{DEFAULT_NAMESPACE, Kind};
 use berth_sandbox::Limits;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
@@ -39,7 +39,10 @@ pub async fn serve(
     let router = Router::new()
         .route("/api/v1/objects", post(apply).layer(DefaultBodyLimit::max(MAX_OBJECT_BYTES)))
         .route("/api/v1/objects/{kind}", get(list))
-        .route("/api/v1/objects/{kind}/{name}", get(read).delete(delete))
+        .route(
+            "/api/v1/objects/{kind}/{name}",
+            get(read).delete(delete).patch(merge).layer(DefaultBodyLimit::max(MAX_OBJECT_BYTES)),
+        )
         .route("/api/v1/pods/{name}/explanation", get(explain))
         .route("/api/v1/pods/{name}/log", get(log))
         .route("/api/v1/admit", post(admit).layer(DefaultBodyLimit::max(MAX_MANIFEST_BYTES)))
@@ -130,13 +133,15 @@ async fn admit(
 }
 
 async fn apply(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> Answer {
-    let object = match body {
-        Ok(body) => serde_json::from_slice(&body),
-        Err(rejection) => return Ok(unread(&rejection, MAX_OBJECT_BYTES)),
-    };
-    let object =
-        object.map_err(|error| ApiError::Invalid(format!("the body is not JSON: {error}")))?;
-    answer(move || backend.apply(object)).await
+    match body {
+        Ok(body) => answer(move || backend.apply(parsed(&body)?)).await,
+        Err(rejection) => Ok(unread(&rejection, MAX_OBJECT_BYTES)),
+    }
+}
+
+fn parsed(body: &[u8]) -> Result<Value, ApiError> {
+    serde_json::from_slice(body)
+        .map_err(|error| ApiError::Invalid(format!("the body is not JSON: {error}")))
 }
 
 async fn push(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> Answer {
@@ -160,6 +165,16 @@ async fn read(
     Query(scope): Query<Scope>,
 ) -> Answer {
     answer(move || backend.get(&scope.name(kind(&word)?, &name))).await
+}
+
+async fn merge(
+    State(backend): Shared,
+    Path((word, name)): Path<(String, String)>,
+    Query(scope): Query<Scope>,
+    patch: Bytes,
+) -> Answer {
+    blocking(move || backend.merge(&scope.name(kind(&word)?, &name), &parsed(&patch)?)).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 async fn delete(

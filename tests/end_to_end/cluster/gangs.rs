@@ -11,15 +11,6 @@ fn with_nodes(count: usize) -> Option<Cluster> {
     })
 }
 
-fn install_crds(cluster: &Cluster) -> Option<()> {
-    cluster.shell(&format!("kubectl create -f {}", public_data("crds")?.display())).ok();
-    // It fails on a CRD that has no conditions yet.
-    eventually("the CRDs", || {
-        cluster.shell("kubectl wait crd --all --for=condition=Established").code == Some(0)
-    });
-    Some(())
-}
-
 fn pod_group(path: &str, name: &str, size: u32) -> Value {
     let version = path.split('/').skip(2).take(2).collect::<Vec<_>>().join("/");
     json!({"apiVersion": version, "kind": "PodGroup", "metadata": {"name": name}, "spec": {"minMember": size}})

@@ -12,17 +12,11 @@ use tokio::runtime::Runtime;
 pub use crate::support::*;
 
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const TASKS: &str = "/apis/berth.dev/v1/namespaces/default/tasks";
 pub const NODES: &str = "/api/v1/nodes";
 pub const ACCOUNT: &str = "system:serviceaccount:berth-system:berth";
 /// In system:masters, as is `peer`, which is kube-scheduler's. `nobody` has no rights.
 pub const ADMIN: &str = "admin-token";
-
-pub fn has_programs(programs: &[&str]) -> bool {
-    let folders: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect();
-    let missing =
-        programs.iter().find(|program| !folders.iter().any(|folder| folder.join(program).exists()));
-    missing.inspect(|program| skip(&format!("{program} is not on PATH"))).is_none()
-}
 
 /// Below the range that the system hands out, so that no connection takes it before it is used.
 pub fn free_port() -> u16 {
@@ -189,7 +183,7 @@ impl Cluster {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    fn write_kubeconfig(&self, user: &str, token: &str) {
+    pub fn write_kubeconfig(&self, user: &str, token: &str) {
         let server = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.path("certs/apiserver.crt")});
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "only",
@@ -283,6 +277,23 @@ impl Cluster {
         });
         assert_eq!(self.pod(pod)["spec"]["nodeName"], Value::Null);
         condition()["reason"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_task(&self, name: &str, field: &str, value: impl Into<Value>) -> Value {
+        let (path, value) = (format!("{TASKS}/{name}"), value.into());
+        eventually(&format!("{name} to have {field} {value}"), || {
+            self.get(&path)["status"][field] == value
+        });
+        self.get(&path)
+    }
+
+    /// The kinds and names of what Tasks have launched.
+    pub fn launched(&self) -> String {
+        let names = self
+            .shell("kubectl get pods,services,configmaps,statefulsets -l berth.dev/task -o name")
+            .ok();
+        Vec::from_iter(names.lines()).join(" ")
     }
 
     /// Starts a replica under the chart's service account, and waits until it is ready.

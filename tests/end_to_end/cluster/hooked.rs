@@ -84,6 +84,16 @@ impl Cluster {
     }
 }
 
+/// Kubeflow's, and both kinds of PodGroup.
+pub fn install_crds(cluster: &Cluster) -> Option<()> {
+    cluster.shell(&format!("kubectl create -f {}", public_data("crds")?.display())).ok();
+    // It fails on a CRD that has no conditions yet.
+    eventually("the CRDs", || {
+        cluster.shell("kubectl wait crd --all --for=condition=Established").code == Some(0)
+    });
+    Some(())
+}
+
 pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }

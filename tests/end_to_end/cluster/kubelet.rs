@@ -1,81 +1,7 @@
 //! The chart's own Deployment, and what it schedules, running on a real kubelet.
 
-use std::process::Command;
-
 use super::hooked::*;
-
-const IMAGE: &str = "berth.test/all:1";
-/// Of the test's own network namespace. A kubelet takes no loopback address.
-const ADDRESS: &str = "192.0.2.1";
-
-/// Whether this is the run inside namespaces of its own, which the run outside starts.
-fn is_isolated() -> bool {
-    let programs = [
-        "kubelet",
-        "kube-controller-manager",
-        "containerd",
-        "ctr",
-        "runc",
-        "busybox",
-        "ip",
-        "unshare",
-        "prometheus",
-    ];
-    if std::process::id() == 1 {
-        return true;
-    } else if !rustix::process::geteuid().is_root() {
-        skip("a kubelet needs root");
-    } else if has_programs(&programs) {
-        let (folder, mut again) = (tempfile::tempdir().unwrap(), Command::new("unshare"));
-        again
-            .args("--pid --net --mount --mount-proc --fork --kill-child".split(' '))
-            .env("TMPDIR", folder.path());
-        assert_has(
-            run(again.arg(std::env::current_exe().unwrap()).args(["--exact", &test_name()]), "")
-                .ok(),
-            "1 passed",
-        );
-    }
-    false
-}
-
-fn start_node(cluster: &Cluster) -> [Process; 3] {
-    let folder = cluster.folder.path().display();
-    cluster.write(
-        "containerd.toml",
-        format!(
-            "version = 2\nroot = '{folder}/containerd'\n\
-             plugins.'io.containerd.internal.v1.opt'.path = '{folder}/opt'\n\
-             plugins.'io.containerd.grpc.v1.cri' = {{sandbox_image = '{IMAGE}', restrict_oom_score_adj = true, disable_apparmor = true}}\n"
-        ),
-    );
-    let containerd = cluster.spawn("containerd.log", "containerd --config containerd.toml");
-    let import = format!(
-        "ctr --namespace k8s.io images import {}/image.tar",
-        std::env::temp_dir().display()
-    );
-    eventually("the image", || cluster.shell(&import).code == Some(0));
-    let kubelet = json!({
-        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-        "authentication": {"webhook": {"enabled": false}, "anonymous": {"enabled": true}}, "authorization": {"mode": "AlwaysAllow"},
-        "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "makeIPTablesUtilChains": false,
-        "evictionHard": {"memory.available": "1Mi"}, "imageGCHighThresholdPercent": 100, "volumePluginDir": cluster.path("plugins"),
-    });
-    cluster.write("kubelet.json", kubelet);
-    let kubelet = format!(
-        "kubelet --config=kubelet.json --kubeconfig=admin.kubeconfig --root-dir={folder}/kubelet --cert-dir=kubelet-certs
-         --hostname-override=real --node-ip={ADDRESS} --node-labels=berth.dev/managed-gpus=2"
-    );
-    // There is no pod network, so the node is never Ready, and must not be tainted for it.
-    let controllers =
-        "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0
-        --root-ca-file=certs/apiserver.crt --controllers=*,-node-lifecycle-controller";
-    [
-        containerd,
-        cluster.spawn("kubelet.log", &kubelet),
-        cluster.spawn("controllers.log", controllers),
-    ]
-}
+use super::node::*;
 
 fn workload(kind: &str, name: &str, script: &str) -> Value {
     let container = json!({"name": "app", "image": IMAGE, "command": ["sh", "-c", script]});
@@ -136,8 +62,6 @@ fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
     if !is_isolated() {
         return;
     }
-    let mut prepare = Command::new(repository().join("tests/prepare-node.sh"));
-    run(prepare.arg(std::env::temp_dir()).args([BERTH, ADDRESS]), "").ok();
     let chart_flags = "--set image.repository=berth.test/all --set-string image.tag=1 --set replicas=1 --set prometheusUrl=http://127.0.0.1:9090 --set extraArgs={--prometheus-delay=2s}";
     let Some(cluster) = Cluster::start_with(chart_flags, true) else { return };
     // With no pod network or Service, berth's own pod shares the node's network.

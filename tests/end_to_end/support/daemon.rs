@@ -16,10 +16,10 @@ pub struct Daemon {
     pub folder: TempDir,
     pub client: Client,
     pub process: Child,
-    pub flags: &'static [&'static str],
+    pub flags: Vec<String>,
 }
 
-fn serve(folder: &Path, flags: &[&str]) -> (Child, Client) {
+fn serve(folder: &Path, flags: &[String]) -> (Child, Client) {
     let log =
         fs::File::options().append(true).create(true).open(folder.join("daemon.log")).unwrap();
     let mut command = Command::new(BERTH);
@@ -29,6 +29,7 @@ fn serve(folder: &Path, flags: &[&str]) -> (Child, Client) {
         .arg(folder)
         .env("TMPDIR", folder)
         .env("SECRET", "1")
+        .env("NO_PROXY", "*")
         .stderr(log)
         .spawn();
     let mut client = None;
@@ -40,11 +41,12 @@ fn serve(folder: &Path, flags: &[&str]) -> (Child, Client) {
 }
 
 impl Daemon {
-    pub fn start(flags: &'static [&'static str]) -> Self {
+    pub fn start(flags: &[&str]) -> Self {
+        let flags = Vec::from_iter(flags.iter().map(ToString::to_string));
         let (folder, cache) = (tempfile::tempdir().unwrap(), common_data_dir().join("cache"));
         DirBuilder::new().recursive(true).mode(0o700).create(&cache).unwrap();
         symlink(cache, folder.path().join("cache")).unwrap();
-        let (process, client) = serve(folder.path(), flags);
+        let (process, client) = serve(folder.path(), &flags);
         Self { folder, client, process, flags }
     }
 
@@ -57,7 +59,7 @@ impl Daemon {
 
     pub fn restart(&mut self, signal: Signal) {
         self.stop(signal);
-        (self.process, self.client) = serve(self.folder.path(), self.flags);
+        (self.process, self.client) = serve(self.folder.path(), &self.flags);
     }
 
     pub fn command(&self, words: &str) -> Command {
@@ -89,6 +91,15 @@ impl Daemon {
         let what = format!("{pod} to have {field} {value}");
         eventually(&what, || self.get(Kind::Pod, pod).pointer(&pointer) == Some(&value));
         self.get(Kind::Pod, pod)
+    }
+
+    #[track_caller]
+    pub fn wait_for_task(&self, name: &str, field: &str, value: impl Into<Value>) -> Value {
+        let value = value.into();
+        eventually(&format!("{name} to have {field} {value}"), || {
+            self.get(Kind::Task, name)["status"][field] == value
+        });
+        self.get(Kind::Task, name)
     }
 
     /// What pods wrote to `$TMPDIR/NAME`, with spaces for line ends.

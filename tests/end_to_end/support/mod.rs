@@ -1,4 +1,5 @@
 mod daemon;
+mod receiver;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 pub use berth_server::Remote;
 pub use daemon::*;
+pub use receiver::Receiver;
 pub use serde_json::{Value, json};
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
@@ -46,6 +48,13 @@ pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "{message}");
     // The test runner would hide what `eprintln!` prints.
     std::io::stderr().write_all(message.as_bytes()).unwrap();
+}
+
+pub fn has_programs(programs: &[&str]) -> bool {
+    let folders: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect();
+    let missing =
+        programs.iter().find(|program| !folders.iter().any(|folder| folder.join(program).exists()));
+    missing.inspect(|program| skip(&format!("{program} is not on PATH"))).is_none()
 }
 
 pub fn test_name() -> String {
@@ -137,6 +146,25 @@ pub fn team_policy(namespace: &str, name: &str, plugin: &str, settings: Value) -
 
 pub fn in_gang(pod: Value, name: &str, size: usize) -> Value {
     pod.annotated("berth.dev/gang", name).annotated("berth.dev/gang-size", &size.to_string())
+}
+
+pub fn task(name: &str, replicas: u32, container: Value) -> Value {
+    let spec = json!({"replicas": replicas, "template": {"spec": {"containers": [container]}}});
+    json!({"apiVersion": "berth.dev/v1", "kind": "Task", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn manager_template(name: &str, pod: Value) -> Value {
+    json!({"apiVersion": "berth.dev/v1", "kind": "ManagerTemplate", "metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
+}
+
+/// Each phase that a Task or a record has been in, with its reason.
+pub fn phases(object: &Value) -> String {
+    let each = object["status"]["phases"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|each| format!("{}/{}", each["phase"], each["reason"]));
+    Vec::from_iter(each).join(" ").replace('"', "")
 }
 
 pub trait Edit: Sized {

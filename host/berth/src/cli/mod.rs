@@ -1,7 +1,9 @@
 //! Every command and flag.
 
+mod run;
 mod serve;
 mod sharing;
+mod tasks;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,9 +13,10 @@ use berth_quantity::Quantity;
 use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+pub use run::{Job, Mount, Run};
 pub use serve::{Local, Serve, Usage, Webhook};
-
 pub use sharing::Sharing;
+pub use tasks::{History, TaskNames, Tasks};
 
 pub const SCHEDULER_NAME: &str = "berth";
 /// NVIDIA's container runtime reads it.
@@ -52,13 +55,23 @@ pub enum Command {
     Crds,
     /// Show where `serve --observe` differed from other schedulers
     Observations(Output),
-    /// Create or change pods, policies, tenants, namespaces and priority classes
+    /// Submit a job, print its ranks' output, and wait for its end
+    Run(Box<Run>),
+    /// End Tasks, and those that follow them
+    Stop(TaskNames),
+    /// Take Tasks off their nodes until they are resumed
+    Suspend(TaskNames),
+    /// Queue suspended Tasks again
+    Resume(TaskNames),
+    /// Search the Tasks, PyTorchJobs and TFJobs that there have been
+    History(History),
+    /// Create or change tasks, pods, policies, tenants, namespaces and priority classes
     Apply(Apply),
     /// List objects, or show some by name
     Get(Get),
     /// Delete objects, stopping pods gracefully
     Delete(Delete),
-    /// Print a container's output
+    /// Print a container's output, or with task/NAME that of all its ranks
     Logs(Logs),
     /// Say what each policy did to a pod, and why it runs where it does or waits
     Explain(Explain),
@@ -187,7 +200,7 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Get {
-    /// pods, queue, tenants, clusterpolicies, policies, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
+    /// pods, tasks, queue, tenants, clusterpolicies, policies, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
     #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
     pub targets: Vec<String>,
     /// List across all namespaces

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use berth_objects::duration;
 use berth_quantity::Quantity;
 use clap::{Args, value_parser};
 use http::Uri;
@@ -25,6 +26,8 @@ pub struct Serve {
     pub webhook: Webhook,
     #[command(flatten)]
     pub usage: Usage,
+    #[command(flatten)]
+    pub tasks: super::Tasks,
     #[command(flatten)]
     pub sharing: super::Sharing,
     #[command(flatten)]
@@ -164,19 +167,6 @@ fn identifier(text: &str) -> Result<String, String> {
     let is_valid = text.starts_with(|c: char| !c.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     is_valid.then(|| text.to_owned()).ok_or("use letters, digits and '_' in the name".into())
-}
-
-/// In milliseconds.
-pub(super) fn duration(text: &str) -> Result<u64, String> {
-    if text == "0" {
-        return Ok(0);
-    }
-    let span = text
-        .parse::<jiff::Span>()
-        .ok()
-        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
-    span.and_then(|span| span.as_millis().try_into().ok())
-        .ok_or("write a time like 30s, 12h or 30d".into())
 }
 
 pub(super) fn at_least_a_second(text: &str) -> Result<u64, String> {

@@ -1,9 +1,10 @@
 //! The flags on waiting and preemption, which `serve` and `simulate` share.
 
 use berth_engine::{Preemption, Settings};
+use berth_objects::duration;
 use clap::{Args, ValueEnum, value_parser};
 
-use super::serve::{at_least_a_second, duration};
+use super::serve::at_least_a_second;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {

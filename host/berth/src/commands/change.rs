@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use berth_objects::files::{Document, documents, sources};
 use berth_objects::{Kind, Metadata};
 use berth_server::{Applied, ClientError, ObjectName, Remote};
+use serde_json::Value;
 
 use super::for_each_reporting;
 use super::targets::{self, Targets};
@@ -17,7 +18,7 @@ use crate::output;
 const DELETION_POLL: Duration = Duration::from_millis(25);
 
 /// Reads every file first, so that a syntax error anywhere changes nothing.
-fn read(files: &[PathBuf], namespace: &Namespace) -> Result<Vec<Document>> {
+pub fn read(files: &[PathBuf], namespace: &Namespace) -> Result<Vec<Document>> {
     let mut all = Vec::new();
     for source in sources(files)? {
         all.extend(documents(&source)?);
@@ -65,17 +66,29 @@ pub fn delete(arguments: &Delete, namespace: &Namespace, client: &dyn Remote) ->
         Ok(())
     });
     for (name, uid) in deleted {
-        // Someone may make another pod of the same name meanwhile.
-        while arguments.wait && !uid.is_null() {
-            match client.get(&name) {
-                Ok(object) if object["metadata"]["uid"] == uid => std::thread::sleep(DELETION_POLL),
-                Ok(_) | Err(ClientError::NotFound(_)) => break,
-                Err(error) => return Err(error.into()),
-            }
+        if arguments.wait && !uid.is_null() {
+            wait_until_gone(&name, &uid, client)?;
         }
         output::print(&[format!("{name} deleted")])?;
     }
     Ok(status)
+}
+
+/// Someone may make another of the same name meanwhile.
+pub fn wait_until_gone(name: &ObjectName, uid: &Value, client: &dyn Remote) -> Result<()> {
+    loop {
+        match client.get(name) {
+            Ok(object) if object["metadata"]["uid"] == *uid => std::thread::sleep(DELETION_POLL),
+            Ok(_) | Err(ClientError::NotFound(_)) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+pub fn name_of(object: &Value) -> Result<ObjectName> {
+    let (kind, metadata) =
+        (Kind::of(object)?.context("berth holds no such kind")?, Metadata::of(object)?);
+    Ok(ObjectName::new(kind, metadata.namespace(), &metadata.name))
 }
 
 fn doomed(
@@ -83,11 +96,6 @@ fn doomed(
     namespace: &Namespace,
     client: &dyn Remote,
 ) -> Result<Vec<ObjectName>> {
-    let name_of = |object: &serde_json::Value| -> Result<ObjectName> {
-        let (kind, metadata) =
-            (Kind::of(object)?.context("berth holds no such kind")?, Metadata::of(object)?);
-        Ok(ObjectName::new(kind, metadata.namespace(), &metadata.name))
-    };
     if !arguments.files.is_empty() {
         let documents = read(&arguments.files, namespace)?.into_iter();
         return documents

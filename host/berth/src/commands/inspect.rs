@@ -1,13 +1,15 @@
 //! `berth get`, `logs`, `explain` and `observations`.
 
 use std::io::{self, Read, Write};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_cluster::Journal;
 use berth_local::DataDir;
 use berth_objects::Kind;
 use berth_server::{LogOptions, Remote};
 
+use super::follow::{self, Link};
 use super::targets::{self, Targets};
 use crate::cli::{Explain, Format, Get, Logs, Namespace};
 use crate::{output, render};
@@ -46,14 +48,25 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
 pub fn logs(
     Logs { pod, container, follow, previous, tail }: Logs,
     namespace: &Namespace,
-    client: &dyn Remote,
-) -> Result<()> {
-    let mut log = client
-        .log(&targets::pod(&pod, namespace)?, &LogOptions { container, follow, previous, tail })?;
+    link: &Link,
+) -> Result<ExitCode> {
+    if let Some(job) = targets::job(&pod, namespace) {
+        ensure!(
+            container.is_none() && tail.is_none() && !previous,
+            "-c, -p and --tail are for one pod; `berth get pods` lists them"
+        );
+        return if follow {
+            follow::follow(&job, link)
+        } else {
+            follow::print_logs(&job, link).map(|()| ExitCode::SUCCESS)
+        };
+    }
+    let options = LogOptions { container, follow, previous, tail, stamped_since: None };
+    let mut log = link.connect()?.log(&targets::pod(&pod, namespace)?, &options)?;
     let (mut stdout, mut chunk) = (io::stdout().lock(), vec![0; 64 << 10]);
     loop {
         match log.read(&mut chunk).context("the daemon stopped sending the log")? {
-            0 => return Ok(()),
+            0 => return Ok(ExitCode::SUCCESS),
             length => stdout.write_all(&chunk[..length])?,
         }
         // A progress bar or a prompt has no line end to flush it.

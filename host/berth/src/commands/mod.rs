@@ -2,14 +2,18 @@
 
 mod admit;
 mod change;
+mod follow;
+mod history;
 mod inspect;
 mod offline;
 mod plugin;
 mod queue;
 mod recommendations;
+mod run;
 mod serve;
 mod simulate;
 mod size;
+mod steer;
 mod targets;
 
 use std::path::PathBuf;
@@ -37,7 +41,17 @@ pub fn run(
             None => Box::new(required()?.connect()?),
         })
     };
+    let link = follow::Link { client: &client, is_cluster: access.is_some() };
     match command {
+        Command::Run(arguments) => return run::run(*arguments, &namespace, &link),
+        Command::Stop(tasks) => return steer::set(&tasks, steer::STOP, &namespace, &*client()?),
+        Command::Suspend(tasks) => {
+            return steer::set(&tasks, steer::SUSPEND, &namespace, &*client()?);
+        }
+        Command::Resume(tasks) => {
+            return steer::set(&tasks, steer::RESUME, &namespace, &*client()?);
+        }
+        Command::History(query) => history::run(&query, &namespace, &*client()?)?,
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
         Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),
         Command::Delete(arguments) => return change::delete(&arguments, &namespace, &*client()?),
@@ -47,7 +61,7 @@ pub fn run(
         Command::Crds => output::write(&serde_saphyr::to_string_multiple(&berth_objects::crds())?)?,
         Command::Observations(output) => inspect::observations(output.format, &required()?)?,
         Command::Get(arguments) => inspect::get(&arguments, &namespace, &*client()?)?,
-        Command::Logs(arguments) => inspect::logs(arguments, &namespace, &*client()?)?,
+        Command::Logs(arguments) => return inspect::logs(arguments, &namespace, &link),
         Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &*client()?)?,
         Command::Plugin(Plugin::Push { file }) => plugin::push(&plugin::read(&file)?, &*client()?)?,
         Command::Plugin(Plugin::Bundled) => plugin::list_bundled()?,

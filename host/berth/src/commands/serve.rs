@@ -34,7 +34,8 @@ pub fn run(
     access: Option<Access>,
     system_namespace: String,
 ) -> Result<()> {
-    let Serve { listen, log_json, local, cluster, webhook, usage, sharing, limits } = arguments;
+    let Serve { listen, log_json, local, cluster, webhook, usage, tasks, sharing, limits } =
+        arguments;
     ensure!(!(cluster.in_cluster && access.is_some()), "give either --kubeconfig or --in-cluster");
     let access = access.or(cluster.in_cluster.then_some(Access::InCluster));
     for (flag, is_given) in [
@@ -94,6 +95,7 @@ pub fn run(
                 orphan_seconds: orphan_timeout,
                 retention,
                 settings: sharing.settings(),
+                history: tasks.settings(),
             };
             return serve_machine(config, listener, stop).await;
         };
@@ -116,6 +118,7 @@ pub fn run(
             retention,
             settings: sharing.settings(),
             owns_pod_groups: cluster.own_pod_groups,
+            tasks: (tasks.are_enabled && !cluster.observe).then(|| tasks.settings()),
         };
         let webhook_listener = match webhook.webhook_listen {
             Some(address) => Some(bind(address).await?),

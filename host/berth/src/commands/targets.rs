@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use berth_objects::Kind;
+use berth_objects::task::task_name;
 use berth_server::ObjectName;
 
 use crate::cli::{Namespace, PodName};
@@ -13,8 +14,26 @@ pub enum Targets {
 
 fn kind(word: &str) -> Result<Kind> {
     Kind::from_word(word.trim_end_matches(".berth.dev")).with_context(|| {
-        format!("there is no kind {word:?}; try pods, queue, tenants, clusterpolicies, policies, recommendations or nodes")
+        format!("there is no kind {word:?}; try pods, tasks, queue, tenants, clusterpolicies, policies, recommendations or nodes")
     })
+}
+
+/// A Task goes by its run id too.
+fn named(kind: Kind, namespace: &str, name: &str) -> ObjectName {
+    ObjectName::new(
+        kind,
+        namespace,
+        &if kind == Kind::Task { task_name(name) } else { name.into() },
+    )
+}
+
+/// If the words name a job whose ranks have logs.
+pub fn job(PodName { words }: &PodName, namespace: &Namespace) -> Option<ObjectName> {
+    let joined = words.join("/");
+    let (word, name) = joined.split_once('/')?;
+    Kind::from_word(word)
+        .filter(|kind| matches!(kind, Kind::Task | Kind::PyTorchJob))
+        .map(|kind| named(kind, namespace.name(), name))
 }
 
 /// `KIND`, `KIND NAME...` or `KIND/NAME...`.
@@ -22,15 +41,13 @@ pub fn parse(words: &[String], namespace: &str) -> Result<Targets> {
     let slashed = |word: &String| {
         let (word, name) =
             word.split_once('/').with_context(|| format!("write {word:?} as KIND/NAME too"))?;
-        Ok(ObjectName::new(kind(word)?, namespace, name))
+        Ok(named(kind(word)?, namespace, name))
     };
     Ok(match words {
         [word] if !word.contains('/') => Targets::Every(kind(word)?),
         [word, names @ ..] if !word.contains('/') => {
             let kind = kind(word)?;
-            Targets::Named(
-                names.iter().map(|name| ObjectName::new(kind, namespace, name)).collect(),
-            )
+            Targets::Named(names.iter().map(|name| named(kind, namespace, name)).collect())
         }
         _ => Targets::Named(words.iter().map(slashed).collect::<Result<_>>()?),
     })

@@ -1,6 +1,7 @@
 //! Results as lines for people to read. Tabs separate the cells of a table.
 
 mod explanation;
+mod jobs;
 mod objects;
 mod observations;
 mod report;
@@ -9,6 +10,7 @@ mod sizing;
 use berth_engine::{GpuSet, PolicyRef};
 
 pub use explanation::{explanation, preview};
+pub use jobs::history;
 pub use objects::{objects, queue};
 pub use observations::observations;
 pub use report::report;
@@ -35,7 +37,7 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 /// In the largest unit that leaves two digits or so.
-fn duration(seconds: u64) -> String {
+pub fn duration(seconds: u64) -> String {
     match seconds {
         0..120 => format!("{seconds}s"),
         120..7200 => format!("{}m", seconds / 60),

@@ -1,9 +1,10 @@
 //! The tables that `get` prints.
 
 use berth_objects::json::items;
-use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, MANAGED_GPUS_LABEL};
+use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LABEL};
 use serde_json::Value;
 
+use super::jobs::job;
 use super::{duration, short};
 use crate::commands::Queued;
 
@@ -92,6 +93,8 @@ fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
     match kind.as_str() {
         "Pod" => row.extend(pod(object, wide)),
         "ClusterPolicy" | "Policy" => row.extend(policy(object, wide)),
+        "Task" => row.extend(job(Kind::Task, object)),
+        "PyTorchJob" | "TFJob" => row.extend(job(Kind::PyTorchJob, object)),
         "Tenant" => row.extend(tenant(object)),
         "Node" => row.extend(node(object)),
         "UsageProfile" => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_engine::{Assignment, ClaimBinding, Explanation};
+use berth_engine::{Assignment, ClaimBinding, Explanation, Labels};
 use berth_objects::{
     ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION,
 };
@@ -39,6 +39,8 @@ pub(super) struct Bind {
     pub claims: Vec<ClaimBinding>,
     pub explanation: Explanation,
     pub gang_start: Option<u64>,
+    /// What a Task's rank is told.
+    pub notes: Labels,
     pub term: u64,
 }
 
@@ -94,6 +96,7 @@ async fn bind_pod(shared: &Shared, bind: &Bind) -> Result<(), Failure> {
     {
         annotations[key] = value.into();
     }
+    bind.notes.iter().for_each(|(key, note)| annotations[key] = note.as_str().into());
     if let Some(start) = bind.gang_start {
         annotations[GANG_START_ANNOTATION] = start.to_string().into();
     }

@@ -27,8 +27,9 @@ impl From<ApiError> for Failure {
 }
 
 pub(super) struct Caller<'a> {
-    shared: &'a Shared,
-    user: Value,
+    pub shared: &'a Shared,
+    /// As a TokenReview or an AdmissionReview gives it.
+    pub user: Value,
 }
 
 async fn review(

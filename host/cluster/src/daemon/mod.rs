@@ -19,6 +19,8 @@ mod pods;
 mod policies;
 mod reporter;
 mod scheduling;
+mod site;
+mod tasks;
 mod tenants;
 mod usage;
 mod watch;
@@ -34,6 +36,7 @@ use berth_objects::Limits;
 use berth_objects::usage::{History, Retention};
 use berth_policy::{Loader, Scheduler};
 use berth_sandbox::{PluginStore, Sandbox};
+use berth_tasks::Controller;
 use parking_lot::{Condvar, Mutex};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
@@ -73,6 +76,8 @@ pub struct Config {
     pub settings: berth_engine::Settings,
     /// Take every PodGroup without pods as berth's.
     pub owns_pod_groups: bool,
+    /// `None` if it neither launches Tasks nor keeps a history.
+    pub tasks: Option<berth_tasks::history::Settings>,
 }
 
 struct Shared {
@@ -92,6 +97,7 @@ struct Shared {
     reports: Semaphore,
     turns: admission::Turns,
     prometheus: Option<Prometheus>,
+    tasks: Option<Controller>,
     /// Taken after `state`.
     backlog: Mutex<usage::Backlog>,
 }
@@ -109,6 +115,7 @@ struct State {
     /// Those that the API server was last told of. `None` where berth registers no webhook.
     tenants_in_force: Option<Arc<berth_objects::Tenants>>,
     pod_groups: pod_groups::PodGroups,
+    jobs: tasks::Jobs,
     /// The gang of each member that has ended, and whether it succeeded, by uid.
     ended: HashMap<String, (String, bool)>,
     limits: Limits,
@@ -199,6 +206,7 @@ pub async fn run(
             .find_map(|each| each.address.as_ref())
             .map(|_| Arc::default()),
         pod_groups: Default::default(),
+        jobs: Default::default(),
         ended: HashMap::new(),
         limits: Limits::default(),
         usage: History::new(config.retention.clone()),
@@ -226,6 +234,10 @@ pub async fn run(
         reports: Semaphore::new(CONCURRENT_REPORTS),
         turns: admission::Turns::new(),
         prometheus: config.prometheus.clone().map(Prometheus::new).transpose()?,
+        tasks: config
+            .tasks
+            .clone()
+            .map(|settings| Controller::new(settings, config.retention.clone())),
         backlog: Mutex::new(usage::Backlog::new(config.retention.period_ms, delay_ms)),
         config,
     });
@@ -235,10 +247,12 @@ pub async fn run(
         let shared = shared.clone();
         move || scheduling::run(&shared)
     });
+    let launching = tasks::start(&shared);
     let work = async {
         stop.await;
         tracing::info!("stopping");
         shared.change(|state| state.stopping = true);
+        shared.tasks.iter().for_each(Controller::stop);
         let began = Instant::now();
         while shared.state.lock().busy > 0 && began.elapsed() < SHUTDOWN_PATIENCE {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -248,6 +262,7 @@ pub async fn run(
         () = work => {}
         // None of these ends by itself. If one does, a restart rebuilds everything.
         Err(error) = scheduling => return Err(io::Error::other(error)),
+        Err(error) = launching => return Err(io::Error::other(error)),
         ended = http::serve(shared.clone(), listener) => ended?,
         ended = webhook::serve(&shared, webhook_listener) => ended?,
         () = usage::watch_prometheus(&shared) => {}

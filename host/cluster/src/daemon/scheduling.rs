@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use berth_engine::Decision;
+use berth_objects::task::placement_notes;
 use berth_policy::{Work, work};
 use parking_lot::MutexGuard;
 
@@ -74,6 +75,7 @@ fn take_in(
         node_manages_gpus,
         claims: decision.claims,
         gang_start: decision.gang_start,
+        notes: placement_notes(&state.scheduler.engine, &decision.pod),
         explanation: decision.explanation,
         term,
     })

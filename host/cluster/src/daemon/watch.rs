@@ -19,7 +19,7 @@ use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 
 use super::held::Marks;
-use super::{Shared, State, nodes, pod_groups, pods, policies, tenants};
+use super::{Shared, State, nodes, pod_groups, pods, policies, tasks, tenants};
 use crate::ApiError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
@@ -27,7 +27,8 @@ const MAX_DELAY: Duration = Duration::from_secs(5);
 /// The client puts no limit of its own on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 /// A cluster need not have these CRDs, and may get them later.
-const OPTIONAL: &str = "podgroups";
+const OPTIONAL: [&str; 4] = [POD_GROUPS, "tasks", "pytorchjobs", "tfjobs"];
+const POD_GROUPS: &str = "podgroups";
 const STORAGE: &str = "storage.k8s.io/v1";
 
 pub(super) enum Change<T> {
@@ -88,11 +89,16 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
     let parse = move |object: &Value| {
         Some((
             pods::parse(object, &own_name)?,
-            retention.as_ref().and_then(|retention| PodRuns::parse(object, retention)),
+            (
+                retention.as_ref().and_then(|retention| PodRuns::parse(object, retention)),
+                tasks::owner(object),
+            ),
         ))
     };
     start(shared, "v1", "pods", parse, |shared, state, change| {
-        let (sightings, runs) = change.unzip();
+        let (sightings, rest) = change.unzip();
+        let (runs, owners) = rest.unzip();
+        tasks::apply_pods(shared, state, owners);
         pods::apply(shared, state, sightings);
         let mut backlog = shared.backlog.lock();
         for (uid, runs) in runs.each(backlog.uids()) {
@@ -124,6 +130,14 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
     if !shared.config.observe {
         start_for_admission(shared);
         start_for_sharing(shared);
+    }
+    for kind in
+        [Kind::Task, Kind::PyTorchJob, Kind::TfJob].into_iter().filter(|_| shared.tasks.is_some())
+    {
+        let apply = move |shared: &Arc<Shared>, state: &mut State, change| {
+            tasks::apply(shared, state, kind, change)
+        };
+        start(shared, kind.api_version(), kind.plural(), |object| Some(object.clone()), apply);
     }
     start_storage(shared, "v1", "persistentvolumeclaims", storage::claim, |all| &mut all.claims);
     start_storage(shared, "v1", "persistentvolumes", storage::volume, |all| &mut all.volumes);
@@ -164,7 +178,7 @@ fn start_for_sharing(shared: &Arc<Shared>) {
     });
     for api in PodGroupApi::ALL {
         let parse = |object: &Value| Some((PodGroup::parse(object).ok()?, object.clone()));
-        start(shared, api.version(), OPTIONAL, parse, move |_, state, change| {
+        start(shared, api.version(), POD_GROUPS, parse, move |_, state, change| {
             pod_groups::apply(state, api, change)
         });
     }
@@ -212,7 +226,7 @@ fn start<T: Send + 'static>(
     parse: impl Fn(&Value) -> Option<T> + Send + 'static,
     apply: impl Fn(&Arc<Shared>, &mut State, Change<T>) + Send + 'static,
 ) {
-    let label = if plural == OPTIONAL { api_version } else { plural };
+    let label = if plural == POD_GROUPS { api_version } else { plural };
     shared.state.lock().unsynced.insert(label);
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let resource = ApiResource {
@@ -240,7 +254,7 @@ fn start<T: Send + 'static>(
                     Err(
                         watcher::Error::InitialListFailed(kube::Error::Api(status))
                         | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
-                    ) if plural == OPTIONAL && status.code == 404 => {
+                    ) if OPTIONAL.contains(&plural) && status.code == 404 => {
                         shared.change(|state| {
                             apply(&shared, state, Change::All(BTreeMap::new(), term));
                             state.unsynced.remove(label);

@@ -80,6 +80,14 @@ impl Engine {
         self.holds.nodes().filter_map(|id| Some(&*self.inventory.get(id)?.node.name)).collect()
     }
 
+    /// The members of the pod's gang that have a node.
+    pub fn gang_of(&self, pod: &Pod) -> impl Iterator<Item = &Assignment> {
+        key_of(pod)
+            .and_then(|key| self.gangs.all.get(&key))
+            .into_iter()
+            .flat_map(|gang| gang.placed.values())
+    }
+
     /// Adds a node, or changes the one of that name.
     pub fn set_node(&mut self, node: Node) {
         if let Some(id) = self.inventory.set_node(node) {

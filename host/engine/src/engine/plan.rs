@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use super::attempt::{Attempt, Setback};
 use super::{Engine, Step};
-use crate::gang::key_of;
 use crate::neighbours::repel;
 use crate::queue::{Group, WaitsFor};
 use crate::view::View;
@@ -125,10 +124,8 @@ impl Engine {
                     member.candidates = [*pin].into();
                 }
                 let planner = proposer + accepted;
-                let gang = key_of(&attempt.group.pods[0]).and_then(|key| self.gangs.all.get(&key));
-                let placed = gang
-                    .iter()
-                    .flat_map(|gang| gang.placed.values())
+                let placed = self
+                    .gang_of(&attempt.group.pods[0])
                     .filter(|each| !self.evictions.is_ordered(&each.pod.uid));
                 let (placed, added) = (placed.cloned().collect(), view.held());
                 Step::AskGang(GangRequest { attempt, planner, members, placed, removed, added })

@@ -29,7 +29,7 @@ const ASSIGNED_METADATA: [&str; 7] = [
 ];
 
 fn unsupported(kind: &str) -> ApiError {
-    let kinds = "Pod, ClusterPolicy, Policy, Tenant, Namespace, PriorityClass and UsageProfile";
+    let kinds = "Pod, Task, ManagerTemplate, ClusterPolicy, Policy, Tenant, Namespace, PriorityClass and UsageProfile";
     ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
 }
 
@@ -81,7 +81,7 @@ impl Shared {
         .and_then(|outcome| self.reconcile_all().map(|()| outcome))
     }
 
-    fn select(
+    pub(super) fn select(
         &self,
         kind: Kind,
         wanted: &dyn Fn(&ObjectName) -> bool,
@@ -108,6 +108,9 @@ impl Shared {
                 status::policy(record, state.scheduler.policies())
             }),
             Kind::Namespace | Kind::PriorityClass => show(&state.settings, wanted, Value::clone),
+            Kind::Task | Kind::TaskRecord | Kind::ManagerTemplate => {
+                show(&state.tasks.objects, wanted, Value::clone)
+            }
             Kind::Tenant => {
                 let statuses = tenant_status(
                     state.scheduler.tenants(),
@@ -139,6 +142,7 @@ impl Backend for Shared {
         let name = normalise(kind, &mut object)?;
         let (outcome, warnings) = match kind {
             Kind::Pod => self.apply_pod(&name, object)?,
+            Kind::Task | Kind::ManagerTemplate => self.apply_task(&name, object)?,
             Kind::UsageProfile => (self.state.lock().apply_profile(&object)?, Vec::new()),
             Kind::ClusterPolicy | Kind::Policy => self.apply_policy(&name, object)?,
             Kind::Namespace | Kind::PriorityClass | Kind::Tenant => {
@@ -158,10 +162,24 @@ impl Backend for Shared {
         self.select(name.kind, &|each| each == name)?.pop().ok_or_else(|| name.not_found())
     }
 
+    fn merge(&self, name: &ObjectName, patch: &Value) -> Result<(), ApiError> {
+        let mut object = self.get(name)?;
+        json_patch::merge(&mut object, patch);
+        match Kind::of(&object)? == Some(name.kind) && normalise(name.kind, &mut object)? == *name {
+            true => self.apply(object).map(drop),
+            false => {
+                Err(ApiError::Invalid("a patch cannot change an object's kind or name".into()))
+            }
+        }
+    }
+
     fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ApiError> {
         self.change(|state| match name.kind {
             Kind::Pod => state.delete_pod(name, grace_seconds),
             Kind::UsageProfile => state.delete_profile(name),
+            Kind::Task | Kind::TaskRecord | Kind::ManagerTemplate => {
+                state.delete_task(name, grace_seconds)
+            }
             Kind::ClusterPolicy | Kind::Policy => state.delete_policy(name),
             Kind::Namespace | Kind::PriorityClass | Kind::Tenant
                 if state.settings.contains_key(name) =>

@@ -1,4 +1,4 @@
-//! The local daemon: one lock around its records and the engine, and two threads that act on them.
+//! The local daemon: one lock around its records and the engine, and the threads that act on them.
 //!
 //! The lock is never held while a plugin runs. Every change is written to the store before it is
 //! made in memory, so nothing is acknowledged or launched that a restart would not find.
@@ -9,7 +9,9 @@ mod logs;
 mod pods;
 mod policies;
 mod scheduling;
+mod site;
 mod status;
+mod tasks;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -30,6 +32,7 @@ use serde_json::Value;
 
 use self::pods::PodRecord;
 use self::policies::PolicyRecord;
+use self::tasks::Tasks;
 use crate::data_dir::is_locked;
 use crate::run::PodFolder;
 use crate::store::Store;
@@ -45,11 +48,12 @@ pub struct Config {
     pub orphan_seconds: u64,
     pub retention: Retention,
     pub settings: berth_engine::Settings,
+    pub history: berth_tasks::history::Settings,
 }
 
 pub struct Daemon {
     shared: Arc<Shared>,
-    threads: [JoinHandle<()>; 2],
+    threads: [JoinHandle<()>; 3],
     _claim: File,
 }
 
@@ -71,6 +75,7 @@ struct State {
     settings: BTreeMap<ObjectName, Value>,
     priority_classes: PriorityClasses,
     usage: History,
+    tasks: Tasks,
     shutting_down: bool,
 }
 
@@ -95,6 +100,7 @@ impl Daemon {
             settings: BTreeMap::new(),
             priority_classes: PriorityClasses::default(),
             usage: History::new(config.retention.clone()),
+            tasks: Tasks::new(&config),
             shutting_down: false,
         };
         state.restore(data_dir).map_err(io::Error::other)?;
@@ -111,7 +117,11 @@ impl Daemon {
             let shared = shared.clone();
             thread::Builder::new().name(name.into()).spawn(move || work(&shared))
         };
-        let threads = [spawn("scheduler", scheduling::run)?, spawn("launcher", launcher::run)?];
+        let threads = [
+            spawn("scheduler", scheduling::run)?,
+            spawn("launcher", launcher::run)?,
+            spawn("tasks", site::run)?,
+        ];
         Ok(Self { shared, threads, _claim: claim })
     }
 
@@ -125,7 +135,10 @@ impl Daemon {
 
     /// Stops every pod gracefully, and returns when their processes are gone.
     pub fn shut_down(self) {
-        self.shared.change(|state| state.shutting_down = true);
+        self.shared.change(|state| {
+            state.shutting_down = true;
+            state.tasks.controller.stop();
+        });
         self.threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }
@@ -197,7 +210,7 @@ impl State {
             }
             self.track_pod(name, record)?;
         }
-        Ok(())
+        self.restore_tasks()
     }
 
     /// Puts a setting into effect, or with `None` out of it.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use berth_admission::Step;
-use berth_engine::{Engine, Explanation, Pod, Timestamp};
-use berth_objects::{FieldError, GPU_INDICES_ANNOTATION, PodView};
+use berth_engine::{Engine, Explanation, Labels, Pod, Timestamp};
+use berth_objects::task::owning_task;
+use berth_objects::{FieldError, GPU_INDICES_ANNOTATION, Kind, PodView};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -40,6 +41,9 @@ pub(super) struct PodRecord {
 pub(super) struct Binding {
     pub node: String,
     pub gpus: Vec<usize>,
+    /// What a Task's rank is told.
+    #[serde(default)]
+    pub annotations: Labels,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -75,7 +79,10 @@ impl PodRecord {
     pub fn object(&self) -> Value {
         let mut pod = self.admitted.clone();
         pod["metadata"]["uid"] = self.uid.as_str().into();
-        if let Some(Binding { node, gpus }) = &self.binding {
+        if let Some(Binding { node, gpus, annotations }) = &self.binding {
+            annotations.iter().for_each(|(key, value)| {
+                pod["metadata"]["annotations"][key] = value.as_str().into()
+            });
             pod["spec"]["nodeName"] = node.as_str().into();
             if !gpus.is_empty() {
                 let indices = gpus.iter().copied().collect::<berth_engine::GpuSet>().to_string();
@@ -133,6 +140,9 @@ impl Shared {
         };
         warnings.extend(self.plan(&record)?.warnings);
         self.change(|state| {
+            if !state.tasks.may_have(&record) {
+                return Err(ApiError::Conflict(format!("the Task of {name} is gone")));
+            }
             // The name may have been taken while the plugins ran.
             let outcome = state.pod_outcome(name, &record.submitted)?;
             if outcome != ApplyOutcome::Unchanged {
@@ -192,7 +202,7 @@ impl State {
     /// Whether the machine, as it is now, still has the room that a pod was given.
     pub(super) fn still_fits(&self, record: &PodRecord) -> Result<bool, FieldError> {
         let (engine, pod) = (&self.scheduler.engine, record.to_engine()?);
-        Ok(record.binding.as_ref().is_some_and(|Binding { node, gpus }| {
+        Ok(record.binding.as_ref().is_some_and(|Binding { node, gpus, .. }| {
             engine
                 .inventory()
                 .id_of(node)
@@ -211,6 +221,7 @@ impl State {
         change(&mut changed);
         self.store.put(name, &changed)?;
         *record = changed;
+        self.tasks.pod_changed(record);
         Ok(())
     }
 
@@ -237,6 +248,10 @@ impl State {
         self.store.remove(name)?;
         if let Some(record) = self.pods.remove(name) {
             self.scheduler.release(&record.uid);
+            self.tasks.pod_changed(&record);
+            owning_task(&record.admitted).map_or(Ok(()), |(task, _)| {
+                self.finish_deletion(&ObjectName::new(Kind::Task, &name.namespace, task))
+            })?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use berth_engine::{Cause, Decision, Eviction};
 use berth_objects::Kind;
+use berth_objects::task::placement_notes;
 use berth_policy::{Outcome, Work, now, work};
 use berth_server::ObjectName;
 use parking_lot::MutexGuard;
@@ -53,12 +54,19 @@ fn record(state: &mut State, Decision { pod, assignment, explanation, .. }: Deci
     }
     let Some(assignment) = assignment else {
         // Why a pod waits is not stored: a restart tries it again and finds out.
-        state.pods.entry(name).and_modify(|record| record.decision = Some(explanation));
+        if let Some(record) = state.pods.get_mut(&name) {
+            record.decision = Some(explanation);
+            state.tasks.pod_changed(record);
+        }
         return;
     };
     let node =
         state.scheduler.engine.inventory().get(assignment.node).map(|on| on.node.name.clone());
-    let binding = node.map(|node| Binding { node, gpus: assignment.gpus.indices().collect() });
+    let binding = node.map(|node| Binding {
+        node,
+        gpus: assignment.gpus.indices().collect(),
+        annotations: placement_notes(&state.scheduler.engine, &pod),
+    });
     match state.update_pod(&name, |record| {
         (record.binding, record.decision) = (binding, Some(explanation))
     }) {

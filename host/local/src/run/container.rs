@@ -7,6 +7,7 @@ use berth_objects::RestartPolicy;
 use berth_objects::usage::Span;
 use rustix::process::{Pid, Signal};
 
+use super::message::last_words;
 use super::meter::{Meter, Table};
 use super::plan::ContainerPlan;
 use super::processes::{self, group_lives, signal_group};
@@ -36,6 +37,7 @@ pub(super) struct Container {
 /// A command that is running.
 struct Run {
     group: Pid,
+    folder: PodFolder,
     began: Instant,
     /// Known once the first process has ended. During a stop the rest of its group has the
     /// remaining grace, because a wrapping shell dies at once and the program under it may not.
@@ -126,6 +128,7 @@ impl Container {
         if let Some(stale) = self.state.restarts.checked_sub(2) {
             std::fs::remove_file(log(stale)).ok();
         }
+        std::fs::remove_file(folder.termination_log(&self.plan.name)).ok();
         match processes::spawn(
             &self.uid,
             &self.plan,
@@ -140,6 +143,7 @@ impl Container {
                     self.plan.startup_probe.as_ref().map_or(0, |probe| probe.initial_delay_seconds);
                 self.run = Some(Run {
                     group,
+                    folder: folder.clone(),
                     began: Instant::now(),
                     exit_code: None,
                     helper: None,
@@ -277,11 +281,15 @@ impl Container {
     }
 
     fn finish(&mut self, code: i32) {
-        let Some(Run { group, stopping, mut meter, .. }) = self.run.take() else { return };
+        let Some(Run { group, folder, stopping, mut meter, .. }) = self.run.take() else { return };
         signal_group(group, Signal::KILL);
         processes::kill_container(&self.uid, &self.plan.name);
         let failed_probe = stopping.as_ref().is_some_and(|stopping| stopping.failed_probe);
-        let message = failed_probe.then(|| "its startup probe failed".into());
+        let log = (code != 0 && self.plan.falls_back_to_log)
+            .then(|| folder.log(&self.plan.name, self.state.restarts));
+        let message = failed_probe
+            .then(|| "its startup probe failed".into())
+            .or_else(|| last_words(&folder.termination_log(&self.plan.name), log.as_deref()));
         let reading = meter.take(code == KILLED && stopping.is_none());
         if Span::counts(self.is_service(), code.into(), reading.out_of_memory) {
             self.keep(reading);

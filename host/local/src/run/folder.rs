@@ -34,10 +34,16 @@ impl PodFolder {
         self.0.join(format!("logs/{container}.{run}.log"))
     }
 
+    pub fn termination_log(&self, container: &str) -> PathBuf {
+        self.0.join(format!("logs/{container}.termination"))
+    }
+
     pub fn write_plan(&self, plan: &Plan) -> io::Result<()> {
         let volumes = plan.empty_dirs.iter().map(|name| self.volume(name));
         let mut folders = [self.work(), self.0.join("logs")].into_iter().chain(volumes);
         folders.try_for_each(|folder| create_private(&folder))?;
+        // The pod finds out for itself if one cannot be made.
+        plan.host_folders.iter().for_each(|folder| _ = fs::create_dir_all(folder));
         self.write(PLAN, plan)
     }
 

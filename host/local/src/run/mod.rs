@@ -7,6 +7,7 @@
 mod container;
 mod environment;
 mod folder;
+mod message;
 mod meter;
 mod plan;
 mod processes;

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use berth_objects::{ContainerRole, FieldError, GPU_RESOURCE, PodView, RestartPolicy, decode};
+use berth_objects::{
+    ContainerRole, FieldError, GPU_RESOURCE, PodView, RestartPolicy, TERMINATION_LOG_VARIABLE,
+    decode,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,6 +24,8 @@ pub(crate) struct Plan {
     pub grace_seconds: u64,
     pub deadline_seconds: Option<u64>,
     pub empty_dirs: Vec<String>,
+    /// To make if they are missing.
+    pub host_folders: Vec<PathBuf>,
     /// Init containers and sidecars in their order, then app containers.
     pub containers: Vec<ContainerPlan>,
     /// What the pod asks for that processes cannot give.
@@ -37,6 +42,8 @@ pub(crate) struct ContainerPlan {
     pub working_dir: PathBuf,
     pub startup_probe: Option<Probe>,
     pub pre_stop: Option<Vec<String>>,
+    /// Whether the end of its log is its message, if it fails and leaves none.
+    pub falls_back_to_log: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,6 +96,7 @@ struct Container {
     liveness_probe: Option<Value>,
     readiness_probe: Option<Value>,
     lifecycle: Lifecycle,
+    termination_message_policy: String,
     security_context: Value,
 }
 
@@ -117,6 +125,7 @@ struct Volume {
 #[derive(Deserialize)]
 struct HostPath {
     path: String,
+    r#type: Option<String>,
 }
 
 impl Plan {
@@ -145,6 +154,7 @@ impl Plan {
             grace_seconds: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
             deadline_seconds: spec.active_deadline_seconds,
             empty_dirs: Vec::new(),
+            host_folders: Vec::new(),
             containers: Vec::new(),
             warnings: Vec::from_iter(
                 sets_user.then(|| "local mode runs every process as you".into()),
@@ -172,7 +182,10 @@ impl Plan {
     /// Returns its path, if it has one.
     fn add_volume(&mut self, volume: Volume, folder: &PodFolder) -> Option<String> {
         let Volume { name, host_path, other_sources } = volume;
-        if let Some(HostPath { path }) = host_path {
+        if let Some(HostPath { path, r#type }) = host_path {
+            self.host_folders.extend(
+                (r#type.as_deref() == Some("DirectoryOrCreate")).then(|| path.clone().into()),
+            );
             return Some(path);
         }
         if let Some(source) = other_sources.keys().find(|source| *source != "emptyDir") {
@@ -198,7 +211,12 @@ impl Plan {
         if written.env_from.iter().flat_map(BTreeMap::values).any(is_needed) {
             return Err(FieldError::new("envFrom", environment::NO_CONFIG_MAPS));
         }
-        let environment = environment::resolve(shared, &written.env, gpus, sources)?;
+        let mut shared = shared.clone();
+        shared.insert(
+            TERMINATION_LOG_VARIABLE.into(),
+            folder.termination_log(&name).display().to_string(),
+        );
+        let environment = environment::resolve(&shared, &written.env, gpus, sources)?;
         let words = written.command.iter().chain(&written.args);
         let command = environment::bounded(words.map(|word| expand(word, &environment)))?;
         if command.is_empty() {
@@ -228,6 +246,7 @@ impl Plan {
             working_dir: folder.work().join(written.working_dir),
             startup_probe: probe.filter(|probe| !probe.exec.command.is_empty()),
             pre_stop: pre_stop.filter(|command| !command.is_empty()),
+            falls_back_to_log: written.termination_message_policy == "FallbackToLogsOnError",
         });
         Ok(())
     }

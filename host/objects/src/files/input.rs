@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::documents::no_break_space_hint;
 use super::table::Table;
 use super::{Document, InputError, Source, documents, trace};
+use crate::task::{Status, Task, owning_task};
 use crate::usage::{History, UsageProfile};
 use crate::{
     FieldError, Kind, Limits, Metadata, NamespaceLimits, Namespaces, PodGroup, PodGroupApi, Policy,
@@ -149,6 +150,13 @@ impl Input {
         };
         let metadata = Metadata::of(object)?;
         match kind {
+            Kind::ManagerTemplate | Kind::TaskRecord | Kind::PyTorchJob | Kind::TfJob => {
+                self.skip(kind.name(), name, "berth does not read this kind")
+            }
+            Kind::Task if Status::of(object).phase.is_final() => {
+                self.skip("Task", name, "it has finished")
+            }
+            Kind::Task => self.workloads.extend(Workload::ranks(&Task::parse(object)?)),
             Kind::Node => self.add_node(parse_node(object)?)?,
             Kind::Namespace => drop(self.namespaces.0.insert(metadata.name, metadata.labels)),
             Kind::PriorityClass => {
@@ -233,5 +241,8 @@ impl Input {
 }
 
 fn identity(workload: &Workload) -> (String, String) {
-    (workload.namespace().to_owned(), format!("{}/{}", workload.kind.name(), workload.name()))
+    let name = owning_task(&workload.pod)
+        .filter(|_| workload.kind == Kind::Task)
+        .map_or(workload.name(), |(task, _)| task);
+    (workload.namespace().to_owned(), format!("{}/{name}", workload.kind.name()))
 }

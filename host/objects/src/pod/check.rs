@@ -114,7 +114,7 @@ impl PodView {
                 key,
                 &[
                     super::GPUS_ANNOTATION,
-                    "berth.dev/sidecars",
+                    super::SIDECARS_ANNOTATION,
                     super::GANG_ANNOTATION,
                     super::GANG_SIZE_ANNOTATION,
                 ],

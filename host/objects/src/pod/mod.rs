@@ -27,6 +27,20 @@ use crate::{FieldError, Metadata, check_depth, decode};
 
 pub type Quantities = BTreeMap<String, Quantity>;
 
+/// The sidecars that a pod asks the platform for.
+pub const SIDECARS_ANNOTATION: &str = "berth.dev/sidecars";
+
+/// In local mode, the file that stands for a container's `terminationMessagePath`.
+pub const TERMINATION_LOG_VARIABLE: &str = "BERTH_TERMINATION_LOG";
+
+/// Spells a variable's value, or a word of a command, so that nothing in it is expanded.
+pub fn literal(text: &str) -> String {
+    let doubled = |(at, c): (usize, char)| {
+        std::iter::repeat_n(c, 1 + usize::from(c == '$' && text[at + 1..].starts_with(['$', '('])))
+    };
+    text.char_indices().flat_map(doubled).collect()
+}
+
 /// A pod that has passed berth's checks.
 #[derive(Clone, Debug, Deserialize)]
 pub struct PodView {

@@ -19,7 +19,10 @@ pub const ASKED_ANNOTATION: &str = "berth.dev/asked";
 pub const GANG_START_ANNOTATION: &str = "berth.dev/gang-start-id";
 
 /// These are no input to a placement, and a change to them is no change to the pod.
-pub(super) const NOTES: [&str; 6] = [
+pub(super) const NOTES: [&str; 9] = [
+    crate::task::NODES_ANNOTATION,
+    crate::task::ZONES_ANNOTATION,
+    crate::task::FLAGS_ANNOTATION,
     GANG_START_ANNOTATION,
     EXPLANATION_ANNOTATION,
     ABANDONED_ANNOTATION,

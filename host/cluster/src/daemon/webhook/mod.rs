@@ -3,6 +3,7 @@
 mod certificate;
 mod registration;
 mod scope;
+mod tasks;
 mod tls;
 
 use std::path::PathBuf;
@@ -49,7 +50,10 @@ pub(super) async fn serve(
     let (Some(listener), Some(config)) = (listener, &shared.config.webhook) else {
         return std::future::pending().await;
     };
-    let mut router = super::http::api();
+    let mut router = super::http::api().route(
+        &format!("/{}", tasks::PATH),
+        post(tasks::review).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
+    );
     for phase in [Phase::Mutate, Phase::Validate] {
         let handler = post(move |shared, body| review(shared, phase, body));
         router = router.route(

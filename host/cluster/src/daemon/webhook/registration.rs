@@ -144,15 +144,18 @@ fn webhooks(
     scopes: Vec<Scope>,
     phase: Phase,
 ) -> Value {
-    let mut client = match address {
-        WebhookAddress::Url(url) => {
-            json!({"url": format!("{}/{}", url.to_string().trim_end_matches('/'), phase.name())})
-        }
-        WebhookAddress::Service(name) => {
-            json!({"service": {"namespace": config.system_namespace, "name": name, "path": format!("/{}", phase.name())}})
-        }
+    let client = |route: &str| {
+        let mut client = match address {
+            WebhookAddress::Url(url) => {
+                json!({"url": format!("{}/{route}", url.to_string().trim_end_matches('/'))})
+            }
+            WebhookAddress::Service(name) => {
+                json!({"service": {"namespace": config.system_namespace, "name": name, "path": format!("/{route}")}})
+            }
+        };
+        client["caBundle"] = STANDARD.encode(roots).into();
+        client
     };
-    client["caBundle"] = STANDARD.encode(roots).into();
     let rule = |operations: &[&str], resources: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": operations, "resources": resources});
     let webhook = |name: String, scope: &Scope, condition: Option<String>| {
         let exempt = Requirement {
@@ -175,7 +178,7 @@ fn webhooks(
         });
         let mut webhook = json!({
             "name": format!("{name}.berth.dev"),
-            "clientConfig": client,
+            "clientConfig": client(phase.name()),
             "rules": [rule(&["CREATE"], &["pods"])],
             "namespaceSelector": {"matchExpressions": of_namespace},
             "objectSelector": {"matchExpressions": scope.of_pod},
@@ -214,7 +217,19 @@ fn webhooks(
     let asks_for_gpus = format!(
         "has(object.metadata.annotations) && '{GPUS_ANNOTATION}' in object.metadata.annotations"
     );
+    // No namespace is exempt from this one.
+    let for_tasks = (phase == Phase::Validate && config.tasks.is_some()).then(|| json!({
+        "name": "tasks.berth.dev",
+        "clientConfig": client(super::tasks::PATH),
+        "rules": [{"apiGroups": ["berth.dev"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["tasks"]}],
+        "matchConditions": [{"name": "changes-the-spec", "expression": "request.operation == 'CREATE' || object.spec != oldObject.spec"}],
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "timeoutSeconds": TIMEOUT_SECONDS,
+        "admissionReviewVersions": ["v1"],
+    }));
     for_policies
+        .chain(for_tasks)
         .chain(lacks_gpus.then(|| webhook("gpus".into(), &Scope::EVERYTHING, Some(asks_for_gpus))))
         .collect()
 }

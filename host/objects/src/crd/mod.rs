@@ -1,5 +1,7 @@
 //! The CustomResourceDefinitions of berth's own kinds.
 
+mod task;
+
 use serde_json::{Value, json};
 
 use crate::policy::MAX_WEIGHT;
@@ -8,7 +10,15 @@ use crate::usage::{MAX_CONTAINERS, MAX_RUNS};
 use crate::{API_VERSION, Kind};
 
 pub fn crds() -> Vec<Value> {
-    vec![policy(Kind::ClusterPolicy), policy(Kind::Policy), usage_profile(), tenant()]
+    vec![
+        policy(Kind::ClusterPolicy),
+        policy(Kind::Policy),
+        usage_profile(),
+        tenant(),
+        task::task(),
+        task::manager_template(),
+        task::record(),
+    ]
 }
 
 fn object(properties: Value, required: &[&str]) -> Value {

@@ -1,0 +1,53 @@
+//! `berth history`.
+
+use anyhow::Result;
+use berth_objects::task::task_name;
+use berth_objects::{Kind, Time};
+use berth_server::Remote;
+use berth_tasks::history::Record;
+use serde_json::{Value, json};
+
+use crate::cli::{Format, History, Namespace};
+use crate::{output, render};
+
+pub fn run(query: &History, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
+    let stored =
+        client.list(Kind::TaskRecord, Some(namespace.name()).filter(|_| !query.all_namespaces))?;
+    let mut found = Vec::from_iter(stored.into_iter().filter_map(|object| {
+        Some((Record::parse(&object).filter(|record| matches(query, record))?, object))
+    }));
+    found.sort_by_key(|(record, _)| record.job.created_at);
+    let ((records, objects), format): ((Vec<_>, Vec<_>), _) =
+        (found.into_iter().unzip(), query.output.format);
+    if records.is_empty() && matches!(format, Format::Text | Format::Wide) {
+        output::note("No jobs found.");
+    }
+    output::show(format, &berth_server::list(objects), || {
+        render::history(&records, query.all_namespaces, format == Format::Wide)
+    })
+}
+
+fn matches(query: &History, Record { job, status, .. }: &Record) -> bool {
+    let is_somewhere = |word: &String| {
+        let places = json!([job.kind, job.name, job.user, job.workflow, job.spec, status.course]);
+        let labels = status.labels.iter().map(|(key, value)| format!("{key}={value}").into());
+        job.name == task_name(word)
+            || labels.chain([places]).any(|place| holds(&place, &word.to_lowercase()))
+    };
+    query.kind.iter().all(|kind| kind.eq_ignore_ascii_case(&job.kind))
+        && (query.phases.is_empty() || query.phases.contains(&status.course.phase))
+        && query.user.iter().all(|user| *user == job.user)
+        && query.labels.iter().flatten().all(|(key, value)| status.labels.get(key) == Some(value))
+        && query.since.is_none_or(|ms| Time(berth_policy::now()).ms_since(job.created_at) <= ms)
+        && query.words.iter().all(is_somewhere)
+}
+
+/// In a value, since every job has much the same fields.
+fn holds(json: &Value, word: &str) -> bool {
+    match json {
+        Value::String(text) => text.to_lowercase().contains(word),
+        Value::Array(items) => items.iter().any(|each| holds(each, word)),
+        Value::Object(fields) => fields.values().any(|each| holds(each, word)),
+        _ => false,
+    }
+}

@@ -1,0 +1,102 @@
+//! A Task as Kubeflow's PyTorchJob.
+
+use anyhow::{Result, ensure};
+use berth_objects::json::push;
+use berth_objects::task::{Framework, Task, plain_name, role_of};
+use berth_objects::usage::WORKLOAD_LABEL;
+use berth_objects::{GANG_ANNOTATION, GANG_SIZE_ANNOTATION, Kind, SIDECARS_ANNOTATION};
+use berth_tasks::history::USER_ANNOTATION;
+use serde_json::{Value, json};
+
+use crate::cli::SCHEDULER_NAME;
+use crate::commands::follow::KUBEFLOW_JOB_LABEL;
+
+const RUN_POLICY: [&str; 5] = [
+    "backoffLimit",
+    "cleanPodPolicy",
+    "activeDeadlineSeconds",
+    "ttlSecondsAfterFinished",
+    "suspend",
+];
+
+pub(super) fn of(object: &Value) -> Result<Value> {
+    let task = Task::parse(object)?;
+    let spec = &task.spec;
+    for (what, is_used) in [
+        ("files or an entrypoint", spec.has_files()),
+        ("a manager", spec.manager.is_some()),
+        ("a job to follow", spec.after.is_some()),
+        ("slices", spec.slices.is_some()),
+        ("flagLabels", !spec.flag_labels.is_empty()),
+        ("resources for one rank", spec.resources.keys().any(|key| key.parse::<u32>().is_ok())),
+        ("TensorFlow's variables", spec.framework == Some(Framework::TensorFlow)),
+        ("0 ranks", spec.replicas() == 0),
+    ] {
+        ensure!(!is_used, "a PyTorchJob cannot have {what}; submit it as a Task");
+    }
+    // The pods of an earlier run of this name may still be there.
+    let gang = task.name_of(&format!("{:.8}", uuid::Uuid::new_v4().to_string()));
+    let restart = if spec.backoff_limit > 0 { "OnFailure" } else { "Never" };
+    let role = |rank: u32, replicas: u32| json!({"replicas": replicas, "restartPolicy": restart, "template": template(&task, rank, &gang)});
+    let mut roles = json!({"Master": role(0, 1)});
+    if spec.replicas() > 1 {
+        roles["Worker"] = role(1, spec.replicas() - 1);
+    }
+    let given = RUN_POLICY
+        .into_iter()
+        .filter_map(|field| Some((field, object["spec"].get(field)?.clone())));
+    let mut metadata = object["metadata"].clone();
+    metadata["name"] = plain_name(&task.name).into();
+    if !spec.user.is_empty() {
+        metadata["annotations"][USER_ANNOTATION] = spec.user.as_str().into();
+    }
+    let (kind, spec) = (
+        Kind::PyTorchJob,
+        json!({"pytorchReplicaSpecs": roles, "runPolicy": Value::from_iter(given)}),
+    );
+    Ok(
+        json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec}),
+    )
+}
+
+fn template(task: &Task, rank: u32, gang: &str) -> Value {
+    let (spec, name, mut template) =
+        (&task.spec, plain_name(&task.name), task.spec.template.clone());
+    let pod = &mut template["spec"];
+    pod.as_object_mut().map(|fields| fields.remove("restartPolicy"));
+    let apart = json!({"labelSelector": {"matchLabels": {KUBEFLOW_JOB_LABEL: name}}, "topologyKey": "kubernetes.io/hostname"});
+    push(
+        &mut pod["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"],
+        json!({"weight": 100, "podAffinityTerm": apart}),
+    );
+    if pod["schedulerName"].is_null() {
+        pod["schedulerName"] = SCHEDULER_NAME.into();
+    }
+    let container = &mut pod["containers"][0];
+    // Kubeflow looks for this name.
+    container["name"] = "pytorch".into();
+    let resources = spec.resources.get(role_of(rank)).unwrap_or(&container["resources"]);
+    let amounts = Value::from_iter(
+        ["requests", "limits"]
+            .iter()
+            .filter_map(|part| resources[part].as_object())
+            .flatten()
+            .map(|(key, amount)| (key, amount.clone())),
+    );
+    container["resources"] = json!({"requests": amounts, "limits": amounts});
+    spec.port.iter().for_each(|port| {
+        push(&mut container["ports"], json!({"name": "pytorchjob-port", "containerPort": port}))
+    });
+
+    let metadata = &mut template["metadata"];
+    task.labels
+        .get(WORKLOAD_LABEL)
+        .into_iter()
+        .for_each(|workload| metadata["labels"][WORKLOAD_LABEL] = workload.as_str().into());
+    metadata["annotations"][GANG_ANNOTATION] = gang.into();
+    metadata["annotations"][GANG_SIZE_ANNOTATION] = spec.replicas().to_string().into();
+    if !spec.sidecars.is_empty() {
+        metadata["annotations"][SIDECARS_ANNOTATION] = spec.sidecars.join(",").into();
+    }
+    template
+}

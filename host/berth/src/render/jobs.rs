@@ -1,0 +1,104 @@
+//! Tasks and their history as tables.
+
+use berth_objects::task::{RankPhase, Transition};
+use berth_objects::{Kind, Time};
+use berth_tasks::history::{Course, Notice, Record};
+use serde_json::Value;
+
+use super::duration;
+
+/// The last line of a traceback says most.
+fn brief(message: &str) -> String {
+    let (first, last) =
+        (message.lines().next().unwrap_or("-"), message.lines().last().unwrap_or("-"));
+    let text = if message.trim_end().contains('\n') {
+        format!("{first:.40} … {last:.100}")
+    } else {
+        format!("{first:.200}")
+    };
+    text.replace('\t', " ")
+}
+
+fn ago(time: Time) -> String {
+    duration(Time(berth_policy::now()).ms_since(time) / 1000)
+}
+
+/// With the attempt that is under way.
+fn time_run(course: &Course) -> String {
+    let started = course.ranks.iter().filter_map(|each| each.started_at).min();
+    let so_far = started
+        .filter(|_| course.ranks.iter().any(|each| !each.has_ended()))
+        .map_or(0, |at| Time(berth_policy::now()).ms_since(at));
+    duration((course.duration_ms + so_far) / 1000)
+}
+
+fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-".into() } else { brief(text) }
+}
+
+pub(super) fn job(kind: Kind, object: &Value) -> Vec<(&'static str, String)> {
+    let course = Course::of(kind, object);
+    let running = course.ranks.iter().filter(|each| each.phase == RankPhase::Running).count();
+    let mut row = vec![("PHASE", course.phase.to_string()), ("REASON", or_dash(&course.reason))];
+    if kind == Kind::Task {
+        let replicas = object["spec"]["replicas"]
+            .as_u64()
+            .unwrap_or((!object["spec"]["template"].is_null()).into());
+        row.extend([
+            ("RUNNING", format!("{running}/{replicas}")),
+            ("ATTEMPT", object["status"]["attempt"].as_u64().unwrap_or(0).to_string()),
+            ("USER", or_dash(object["spec"]["user"].as_str().unwrap_or_default())),
+        ]);
+    }
+    let age = Time::of(&object["metadata"]["creationTimestamp"]).map_or("-".into(), ago);
+    row.extend([
+        ("DURATION", time_run(&course)),
+        ("AGE", age),
+        ("MESSAGE", or_dash(&course.message)),
+    ]);
+    row
+}
+
+pub fn history(records: &[Record], with_namespace: bool, wide: bool) -> Vec<String> {
+    if wide {
+        return records.iter().map(story).collect::<Vec<_>>().join(&String::new());
+    }
+    let line = |namespace: &str, rest: String| {
+        if with_namespace { format!("{namespace}\t{rest}") } else { rest }
+    };
+    let rows = records.iter().map(|record @ Record { job, status, .. }| {
+        let course = &status.course;
+        let cells = [
+            job.kind.clone(),
+            job.name.clone(),
+            or_dash(&job.user),
+            course.phase.to_string(),
+            time_run(course),
+            ago(job.created_at),
+            or_dash(&course.message),
+        ];
+        line(record.namespace(), cells.join("\t"))
+    });
+    let header = records
+        .first()
+        .map(|_| line("NAMESPACE", "KIND\tNAME\tUSER\tPHASE\tDURATION\tAGE\tMESSAGE".into()));
+    header.into_iter().chain(rows).collect()
+}
+
+fn story(record @ Record { job, status, .. }: &Record) -> Vec<String> {
+    let second = |time: &Time| Time(time.0 / 1000 * 1000);
+    let mut lines = vec![format!("{} {}/{}", job.kind, record.namespace(), job.name)];
+    let phases = status.course.phases.iter();
+    lines.extend(phases.map(|Transition { phase, time, reason, message }| {
+        format!("  {}\t{phase}\t{reason}\t{}", second(time), or_dash(message))
+    }));
+    lines.extend(status.notices.iter().map(|Notice { topic, time, owners, delivery, .. }| {
+        format!(
+            "  {}\t{topic}\tnotice: {delivery:?}\t{}",
+            second(time),
+            or_dash(&owners.join(", "))
+        )
+    }));
+    lines.extend(status.deleted_at.map(|time| format!("  {}\tDeleted", second(&time))));
+    lines
+}

@@ -1,0 +1,64 @@
+//! Tells the controller of Tasks what the watches show.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use berth_objects::Kind;
+use berth_objects::json::text;
+use berth_objects::task::owning_task;
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use super::site::ClusterSite;
+use super::watch::Change;
+use super::{Shared, State};
+
+/// A Task's namespace and name.
+type Owner = (String, String);
+
+/// What is needed to tell what has gone.
+#[derive(Default)]
+pub(super) struct Jobs {
+    keys: BTreeMap<Kind, BTreeSet<String>>,
+    /// By the pod's uid.
+    owners: HashMap<String, Owner>,
+}
+
+/// A clean shutdown waits for it.
+pub(super) fn start(shared: &Arc<Shared>) -> JoinHandle<()> {
+    shared.state.lock().busy += 1;
+    let site = ClusterSite { shared: shared.clone(), runtime: Handle::current() };
+    tokio::task::spawn_blocking(move || {
+        site.shared.tasks.iter().for_each(|controller| controller.run(&site));
+        site.shared.state.lock().busy -= 1;
+    })
+}
+
+pub(super) fn owner(pod: &Value) -> Option<Owner> {
+    owning_task(pod).map(|(name, _)| (text(&pod["metadata"]["namespace"]), name.to_owned()))
+}
+
+pub(super) fn apply_pods(shared: &Shared, state: &mut State, change: Change<Option<Owner>>) {
+    let (Some(controller), owners) = (&shared.tasks, &mut state.jobs.owners) else { return };
+    for (uid, owner) in change.each(owners.keys()) {
+        let (earlier, owner) = (owners.remove(&uid), owner.flatten());
+        earlier
+            .iter()
+            .chain(&owner)
+            .for_each(|(namespace, task)| controller.pod_changed(namespace, task));
+        owners.extend(owner.map(|owner| (uid, owner)));
+    }
+}
+
+pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Change<Value>) {
+    let (Some(controller), keys) = (&shared.tasks, state.jobs.keys.entry(kind).or_default()) else {
+        return;
+    };
+    for (key, object) in change.each(keys.iter()) {
+        let (namespace, name) = key.split_once('/').unwrap_or_default();
+        controller.job_changed(kind, namespace, name, object.as_ref());
+        keys.remove(&key);
+        keys.extend(object.map(|_| key));
+    }
+}

@@ -1,0 +1,54 @@
+//! berth creates a Task's objects with its own rights, so its author must have those rights too.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::extract::rejection::BytesRejection;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use berth_admission::webhook::{read_review, refuse, review_of};
+use berth_objects::task::Task;
+use berth_server::{failure, unread};
+use berth_tasks::{Resource, check_submission};
+use serde_json::{Value, json};
+
+use super::MAX_REVIEW_BYTES;
+use crate::daemon::Shared;
+use crate::daemon::caller::{Caller, Failure};
+
+pub(super) const PATH: &str = "validate-task";
+
+pub(super) async fn review(
+    State(shared): State<Arc<Shared>>,
+    body: Result<Bytes, BytesRejection>,
+) -> Response {
+    let request = match body.map(|body| read_review(&body)) {
+        Ok(Ok(request)) => request,
+        Ok(Err(error)) => return failure(StatusCode::BAD_REQUEST, error),
+        Err(rejection) => return unread(&rejection, MAX_REVIEW_BYTES),
+    };
+    let mut response = json!({"uid": request["uid"], "allowed": true});
+    match judge(&shared, &request).await {
+        Ok(()) => {}
+        Err(Failure(StatusCode::FORBIDDEN, problem)) => refuse(&mut response, &problem),
+        Err(unanswered) => return unanswered.into_response(),
+    }
+    Json(review_of(response)).into_response()
+}
+
+async fn judge(shared: &Shared, request: &Value) -> Result<(), Failure> {
+    let before = Some(&request["oldObject"]).filter(|old| old.is_object());
+    let task: Task = check_submission(&request["object"], before)
+        .map_err(|error| Failure(StatusCode::FORBIDDEN, error.to_string()))?;
+    let caller = Caller { shared, user: request["userInfo"].clone() };
+    for Resource(version, plural) in Resource::launched_by(&task) {
+        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        let asked = caller.may(json!({"verb": "create", "group": group, "resource": plural, "namespace": request["namespace"]})).await;
+        asked.map_err(|Failure(status, problem)| {
+            Failure(status, format!("this Task launches {plural}, and {problem}"))
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! Tasks, their records and manager templates, kept whole as a cluster would keep them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use berth_objects::json::text;
+use berth_objects::task::{Launch, ManagerTemplate, Status, Task, owning_task};
+use berth_objects::{Kind, Time};
+use berth_server::{ApiError, ApplyOutcome, ObjectName};
+use berth_tasks::{Controller, Site, check_submission};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::backend::outcome;
+use super::pods::PodRecord;
+use super::{Config, Shared, State};
+use crate::now;
+use crate::run::Plan;
+
+pub(super) struct Tasks {
+    pub objects: BTreeMap<ObjectName, Value>,
+    pub controller: Arc<Controller>,
+    files: PathBuf,
+}
+
+fn is_being_deleted(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+impl Tasks {
+    pub fn new(config: &Config) -> Self {
+        let controller =
+            Arc::new(Controller::new(config.history.clone(), config.retention.clone()));
+        Self { objects: BTreeMap::new(), controller, files: config.data_dir.task_files() }
+    }
+
+    pub fn pod_changed(&self, PodRecord { admitted, .. }: &PodRecord) {
+        owning_task(admitted).into_iter().for_each(|(task, _)| {
+            self.controller.pod_changed(&text(&admitted["metadata"]["namespace"]), task)
+        });
+    }
+
+    /// False for the pod of a Task that is gone or going.
+    pub fn may_have(&self, PodRecord { admitted, .. }: &PodRecord) -> bool {
+        owning_task(admitted).is_none_or(|(name, uid)| {
+            let task = self.objects.get(&ObjectName::new(
+                Kind::Task,
+                &text(&admitted["metadata"]["namespace"]),
+                name,
+            ));
+            task.is_some_and(|task| task["metadata"]["uid"] == uid && !is_being_deleted(task))
+        })
+    }
+
+    fn set(&mut self, name: &ObjectName, object: Option<Value>) {
+        if name.kind == Kind::Task {
+            self.controller.job_changed(name.kind, &name.namespace, &name.name, object.as_ref());
+        }
+        self.objects.remove(name);
+        self.objects.extend(object.map(|object| (name.clone(), object)));
+    }
+}
+
+impl Shared {
+    pub(super) fn apply_task(
+        &self,
+        name: &ObjectName,
+        mut object: Value,
+    ) -> Result<(ApplyOutcome, Vec<String>), ApiError> {
+        self.change(|state| {
+            let existing = state.tasks.objects.get(name);
+            let warnings = match name.kind {
+                _ if existing.is_some_and(is_being_deleted) => {
+                    return Err(ApiError::Conflict(format!(
+                        "{name} is being deleted; apply it when it is gone"
+                    )));
+                }
+                Kind::Task => self.check_ranks(&check_submission(&object, existing)?)?,
+                _ => ManagerTemplate::parse(&object).map(|_| Vec::new())?,
+            };
+            if let Some(existing) = existing {
+                ["uid", "creationTimestamp", "resourceVersion"].iter().for_each(|field| {
+                    object["metadata"][field] = existing["metadata"][field].clone()
+                });
+                existing
+                    .get("status")
+                    .into_iter()
+                    .for_each(|status| object["status"] = status.clone());
+            }
+            let outcome = outcome(existing, &object);
+            if outcome != ApplyOutcome::Unchanged {
+                state.put_task(name, object)?;
+            }
+            Ok((outcome, warnings))
+        })
+    }
+
+    /// Refuses at once what processes cannot do, and returns what they will skip.
+    fn check_ranks(&self, task: &Task) -> Result<Vec<String>, ApiError> {
+        let launch =
+            Launch { task, status: &Status::default(), ground: &self.ground(), manager: None };
+        let first = (task.spec.replicas() > 0)
+            .then(|| Plan::new(&launch.pod(0), &[], &self.node, &self.folder("")));
+        Ok(first.transpose()?.map(|plan| plan.warnings).unwrap_or_default())
+    }
+}
+
+impl State {
+    pub(super) fn restore_tasks(&mut self) -> Result<(), ApiError> {
+        for kind in [Kind::ManagerTemplate, Kind::TaskRecord, Kind::Task] {
+            self.store
+                .all(kind)?
+                .into_iter()
+                .for_each(|(name, object)| self.tasks.set(&name, Some(object)));
+        }
+        let going = self.tasks.objects.iter().filter(|(_, object)| is_being_deleted(object));
+        Vec::from_iter(going.map(|(name, _)| name.clone()))
+            .iter()
+            .try_for_each(|name| self.delete_task(name, None))
+    }
+
+    /// Gives it a new version, and a new one its uid.
+    pub(super) fn put_task(
+        &mut self,
+        name: &ObjectName,
+        mut object: Value,
+    ) -> Result<Value, ApiError> {
+        let metadata = &mut object["metadata"];
+        if metadata["uid"].is_null() {
+            (metadata["uid"], metadata["creationTimestamp"]) =
+                (Uuid::new_v4().to_string().into(), json!(Time(now())));
+        }
+        metadata["resourceVersion"] =
+            (text(&metadata["resourceVersion"]).parse().unwrap_or(0) + 1u64).to_string().into();
+        self.store.put(name, &object)?;
+        self.tasks.set(name, Some(object.clone()));
+        Ok(object)
+    }
+
+    /// A Task stays until its pods have gone.
+    pub(super) fn delete_task(
+        &mut self,
+        name: &ObjectName,
+        grace_seconds: Option<u64>,
+    ) -> Result<(), ApiError> {
+        let mut object = self.tasks.objects.get(name).cloned().ok_or_else(|| name.not_found())?;
+        let pods = self.pods_of(&object);
+        if pods.is_empty() {
+            return self.forget_task(name, &object);
+        }
+        object["metadata"]["deletionTimestamp"] = json!(Time(now()));
+        self.put_task(name, object)?;
+        pods.iter().try_for_each(|pod| self.delete_pod(pod, grace_seconds))
+    }
+
+    /// After one of its pods has gone.
+    pub(super) fn finish_deletion(&mut self, name: &ObjectName) -> Result<(), ApiError> {
+        let task = self
+            .tasks
+            .objects
+            .get(name)
+            .filter(|task| is_being_deleted(task) && self.pods_of(task).is_empty());
+        task.cloned().map_or(Ok(()), |task| self.forget_task(name, &task))
+    }
+
+    fn forget_task(&mut self, name: &ObjectName, object: &Value) -> Result<(), ApiError> {
+        object["metadata"]["uid"]
+            .as_str()
+            .into_iter()
+            .for_each(|uid| _ = std::fs::remove_dir_all(self.tasks.files.join(uid)));
+        self.store.remove(name)?;
+        self.tasks.set(name, None);
+        Ok(())
+    }
+
+    fn pods_of(&self, task: &Value) -> Vec<ObjectName> {
+        let owned = self.pods.iter().filter(|(_, pod)| {
+            owning_task(&pod.admitted).is_some_and(|(_, uid)| task["metadata"]["uid"] == uid)
+        });
+        owned.map(|(name, _)| name.clone()).collect()
+    }
+}

@@ -1,0 +1,119 @@
+//! Finds at once what would keep a Task from launching.
+
+use serde_json::json;
+
+use super::{Ground, Launch, Spec, Status, Task};
+use crate::meta::is_key;
+use crate::{FieldError, PodView, Requirements, check_label, check_name, decode};
+
+pub const MAX_RANKS: u32 = 1024;
+/// They stand in the Task, in a ConfigMap and in the history.
+const MAX_FILE_BYTES: usize = 512 << 10;
+const MAX_FLAG_LABELS: usize = 16;
+
+fn require(holds: bool, path: &str, problem: impl Into<String>) -> Result<(), FieldError> {
+    if holds { Ok(()) } else { Err(FieldError::new(path, problem)) }
+}
+
+pub(super) fn check_flag_labels(keys: &[String]) -> Result<(), FieldError> {
+    require(
+        keys.len() <= MAX_FLAG_LABELS,
+        "flagLabels",
+        format!("name at most {MAX_FLAG_LABELS}"),
+    )?;
+    keys.iter().try_for_each(|key| {
+        require(is_key(key), "flagLabels", format!("{key:?} is not a label's key"))
+    })
+}
+
+impl Task {
+    pub(super) fn check(&self) -> Result<(), FieldError> {
+        let Spec { template, user, port, sidecars, manager, after, slices, .. } = &self.spec;
+        let replicas = self.spec.replicas();
+        require(replicas <= MAX_RANKS, "replicas", format!("must be at most {MAX_RANKS}"))?;
+        require(
+            user.len() <= 253 && !user.contains(char::is_control),
+            "user",
+            "must be one line of up to 253 bytes",
+        )?;
+        require(*port != Some(0), "port", "must be from 1 to 65535")?;
+        check_flag_labels(&self.spec.flag_labels)?;
+        sidecars.iter().try_for_each(|name| check_label("sidecars", name))?;
+        manager.iter().try_for_each(|name| check_name("manager", name))?;
+        after.iter().try_for_each(|name| check_name("after", name))?;
+        require(after.as_ref() != Some(&self.name), "after", "a Task cannot follow itself")?;
+        require(
+            slices.iter().all(|own| own.epochs > 0 && own.epochs_each > 0),
+            "slices",
+            "epochs and epochsEach must be at least 1",
+        )?;
+        self.check_files()?;
+        if replicas == 0 {
+            return require(
+                manager.is_none() && slices.is_none(),
+                "replicas",
+                "a Task with a manager or slices needs a template and a rank",
+            );
+        }
+        require(!template.is_null(), "template", "is required, unless replicas is 0")?;
+        PodView::parse(template).map_err(|error| error.under("template"))?;
+        self.check_ranks()
+    }
+
+    fn check_files(&self) -> Result<(), FieldError> {
+        let Spec { files, entrypoint, .. } = &self.spec;
+        for name in files.keys() {
+            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let is_valid = is_plain
+                && (1..=253).contains(&name.len())
+                && name != "."
+                && !name.starts_with("..");
+            require(
+                is_valid,
+                "files",
+                format!("{name:?} is not a file's name; use letters, digits, '-', '_' and '.'"),
+            )?;
+            require(
+                entrypoint.is_none() || name != super::launch::ENTRYPOINT,
+                "files",
+                format!("{name} is the name of the entrypoint"),
+            )?;
+        }
+        let bytes: usize =
+            files.keys().chain(files.values()).chain(entrypoint).map(String::len).sum();
+        require(
+            bytes <= MAX_FILE_BYTES,
+            "files",
+            format!(
+                "they hold more than {} KiB; put the large ones on a volume",
+                MAX_FILE_BYTES >> 10
+            ),
+        )
+    }
+
+    fn check_ranks(&self) -> Result<(), FieldError> {
+        let (status, ground) = (Status::default(), Ground::default());
+        let launch = Launch { task: self, status: &status, ground: &ground, manager: None };
+        let mut ranks = vec![0, 1];
+        for (key, resources) in &self.spec.resources {
+            let (path, rank) = (
+                format!("resources.{key}"),
+                key.parse().ok().filter(|rank: &u32| rank.to_string() == *key),
+            );
+            let is_known =
+                rank.map_or(key == "master" || key == "worker", |rank| rank < self.spec.replicas());
+            require(
+                is_known,
+                &path,
+                format!("write master, worker or a rank below {}", self.spec.replicas()),
+            )?;
+            decode::<Requirements>(resources).map_err(|error| error.under(&path))?;
+            let alone = json!({"spec": {"containers": [{"name": "any", "resources": resources}]}});
+            PodView::parse(&alone).map_err(|error| FieldError::new(&path, error.problem))?;
+            ranks.extend(rank);
+        }
+        ranks.into_iter().try_for_each(|rank| {
+            PodView::parse(&launch.pod(rank)).map(drop).map_err(|error| error.under("template"))
+        })
+    }
+}

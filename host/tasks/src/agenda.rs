@@ -1,0 +1,76 @@
+//! Which Tasks are to be looked at, and when. No two workers have one Task.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+/// A namespace and a name.
+pub(crate) type Key = (String, String);
+
+/// So that one team's slow admission leaves workers for the others.
+const WORKERS_IN_A_NAMESPACE: usize = 2;
+
+#[derive(Default)]
+pub(crate) struct Agenda {
+    entries: Mutex<Entries>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Entries {
+    by_time: BTreeSet<(Instant, Key)>,
+    due: HashMap<Key, Instant>,
+    taken: Vec<Key>,
+    is_closed: bool,
+}
+
+impl Agenda {
+    /// An earlier time that it has already stands.
+    pub fn add(&self, key: Key, delay: Duration) {
+        let (Entries { by_time, due, .. }, at) =
+            (&mut *self.entries.lock(), Instant::now() + delay);
+        if due.get(&key).is_none_or(|known| at < *known) {
+            due.insert(key.clone(), at)
+                .into_iter()
+                .for_each(|known| _ = by_time.remove(&(known, key.clone())));
+            by_time.insert((at, key));
+            self.changed.notify_one();
+        }
+    }
+
+    /// Waits for one that is due. `None` once the agenda is closed.
+    pub fn take(&self) -> Option<Key> {
+        let mut entries = self.entries.lock();
+        while !entries.is_closed {
+            let is_free = |key: &Key| {
+                !entries.taken.contains(key)
+                    && entries.taken.iter().filter(|other| other.0 == key.0).count()
+                        < WORKERS_IN_A_NAMESPACE
+            };
+            match entries.by_time.iter().find(|(_, key)| is_free(key)).cloned() {
+                None => self.changed.wait(&mut entries),
+                Some((at, _)) if at > Instant::now() => {
+                    _ = self.changed.wait_until(&mut entries, at)
+                }
+                Some(entry) => {
+                    entries.by_time.remove(&entry);
+                    entries.due.remove(&entry.1);
+                    entries.taken.push(entry.1.clone());
+                    self.changed.notify_one();
+                    return Some(entry.1);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn give_back(&self, key: &Key) {
+        self.entries.lock().taken.retain(|each| each != key);
+    }
+
+    pub fn close(&self) {
+        self.entries.lock().is_closed = true;
+        self.changed.notify_all();
+    }
+}

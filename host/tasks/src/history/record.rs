@@ -1,0 +1,164 @@
+//! The stored form of a `TaskRecord`, which is a public interface.
+
+use berth_engine::{Labels, stable_hash};
+use berth_objects::json::{given, items, text};
+use berth_objects::task::{Phase, Rank, Slice, Status, TASK_LABEL, Transition, plain_name};
+use berth_objects::{API_VERSION, Kind, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Audience;
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub metadata: Value,
+    pub job: Job,
+    pub status: Progress,
+}
+
+/// What was submitted. It is written once.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Job {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    pub user: String,
+    /// The name of the workflow that it is a part of, if any.
+    pub workflow: String,
+    /// That of its usage profile.
+    pub workload: String,
+    pub created_at: Time,
+    pub spec: Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    #[serde(flatten)]
+    pub course: Course,
+    pub labels: Labels,
+    #[serde(flatten)]
+    pub audience: Audience,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted_at: Option<Time>,
+    pub notices: Vec<Notice>,
+}
+
+/// How a job has gone, whatever its kind.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Course {
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+    pub duration_ms: u64,
+    pub ranks: Vec<Rank>,
+    pub slices: Vec<Slice>,
+    pub phases: Vec<Transition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Notice {
+    pub id: String,
+    /// A phase, `PendingTooLong` or `SizingAdvice`.
+    pub topic: String,
+    pub time: Time,
+    pub owners: Vec<String>,
+    pub message: String,
+    pub delivery: Delivery,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Delivery {
+    #[default]
+    Due,
+    Sent,
+    Failed,
+}
+
+pub fn record_name(name: &str, uid: &str) -> String {
+    format!("{}-{:012x}", plain_name(name), stable_hash(0, uid) >> 16)
+}
+
+impl Record {
+    pub(super) fn new(namespace: &str, job: Job) -> Self {
+        let metadata = json!({"name": record_name(&job.name, &job.uid), "namespace": namespace, "labels": {TASK_LABEL: plain_name(&job.name)}});
+        Self { metadata, job, status: Progress::default() }
+    }
+
+    pub fn parse(object: &Value) -> Option<Self> {
+        let (job, status) = (
+            Job::deserialize(&object["spec"]).ok()?,
+            Progress::deserialize(&object["status"]).ok()?,
+        );
+        Some(Self { metadata: object["metadata"].clone(), job, status })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.metadata["namespace"].as_str().unwrap_or_default()
+    }
+
+    pub(super) fn object(&self) -> Value {
+        json!({"apiVersion": API_VERSION, "kind": Kind::TaskRecord.name(), "metadata": self.metadata, "spec": self.job, "status": self.status})
+    }
+}
+
+impl Course {
+    pub fn of(kind: Kind, object: &Value) -> Self {
+        if kind != Kind::Task {
+            return Self::of_kubeflow(object);
+        }
+        let Status { phase, reason, message, duration_ms, ranks, slices, phases, .. } =
+            Status::of(object);
+        Self { phase, reason, message, duration_ms, ranks, slices, phases }
+    }
+
+    /// Kubeflow keeps the last change of each condition.
+    fn of_kubeflow(object: &Value) -> Self {
+        let (status, created_at) = (
+            &object["status"],
+            Time::of(&object["metadata"]["creationTimestamp"]).unwrap_or_default(),
+        );
+        let changes = items(&status["conditions"]).filter_map(|each| {
+            let phase = match (each["type"].as_str()?, each["status"] == "True") {
+                ("Running", true) => Phase::Running,
+                ("Restarting", true) | ("Suspended", false) => Phase::Queued,
+                ("Suspended", true) => Phase::Suspended,
+                ("Succeeded", true) => Phase::Succeeded,
+                ("Failed", true) => Phase::Failed,
+                _ => return None,
+            };
+            let time = Time::of(&each["lastTransitionTime"])
+                .or(Time::of(&each["lastUpdateTime"]))
+                .unwrap_or(created_at);
+            let message = text(&each["message"]);
+            let reason = given(&each["reason"]).unwrap_or(text(&each["type"]));
+            Some(Transition {
+                phase,
+                time,
+                reason: format!("{reason:.100}"),
+                message: format!("{message:.1000}"),
+            })
+        });
+        let submitted = Transition {
+            phase: Phase::Queued,
+            time: created_at,
+            reason: "Submitted".into(),
+            message: String::new(),
+        };
+        let mut phases = Vec::from_iter([submitted].into_iter().chain(changes.take(20)));
+        phases[1..].sort_by_key(|each| (each.phase.is_final(), each.time));
+        let Transition { phase, reason, message, .. } = phases.last().cloned().unwrap_or_default();
+        let span = Time::of(&status["startTime"]).zip(Time::of(&status["completionTime"]));
+        Self {
+            phase,
+            reason,
+            message,
+            duration_ms: span.map_or(0, |(start, end)| end.ms_since(start)),
+            phases,
+            ..Self::default()
+        }
+    }
+}

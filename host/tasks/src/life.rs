@@ -1,0 +1,290 @@
+//! A Task's next status, from its spec, its pods and the time. Nothing is read or written here.
+
+use std::collections::BTreeMap;
+
+use berth_objects::Time;
+use berth_objects::task::{Phase, Rank, RankPhase, Slice, Status, Step, Task, Transition};
+
+use crate::chain::Lead;
+use crate::ranks::RankPod;
+
+const MAX_TRANSITIONS: usize = 100;
+const MAX_SLICES: usize = 32;
+/// Of all ranks' results and messages. An object may have about 1.5 MiB.
+const MAX_REPORTED_BYTES: usize = 256 << 10;
+/// Pods that have ended stay this long at least, so that their logs can be read.
+pub(crate) const LINGER_MS: u64 = 2000;
+const MAX_BACKOFF_MS: u64 = 300_000;
+const TRIES: u32 = 5;
+
+pub(crate) struct Life<'a> {
+    pub task: &'a Task,
+    pub status: Status,
+    pub now: Time,
+}
+
+impl Life<'_> {
+    pub fn advance(&mut self, pods: &[RankPod], lead: &Lead) {
+        if self.status.phases.is_empty() {
+            self.enter(Phase::Queued, "Submitted", String::new());
+        }
+        let own = BTreeMap::from_iter(
+            pods.iter()
+                .filter(|pod| pod.attempt == self.status.attempt)
+                .map(|pod| (pod.rank.rank, pod)),
+        );
+        // A rank that is told where all the others are shows that the launch was whole.
+        if self.status.step == Step::Launching && own.values().any(|pod| pod.told_nodes().is_some())
+        {
+            self.launched();
+        }
+        if self.status.step == Step::Launched {
+            self.watch(&own);
+        }
+        if !self.status.phase.is_final() && self.status.step != Step::RollingBack {
+            self.obey(lead);
+        }
+        if (self.status.step, self.status.phase) == (Step::Waiting, Phase::Queued) {
+            self.consider_launch(pods, lead);
+        }
+    }
+
+    /// When [`Self::advance`] may decide otherwise although nothing has happened.
+    pub fn next_due(&self) -> Option<Time> {
+        self.status.not_before.filter(|at| *at > self.now).into_iter().chain(self.deadline()).min()
+    }
+
+    pub fn launched(&mut self) {
+        let status = &mut self.status;
+        (status.step, status.failed_tries, status.not_before) = (Step::Launched, 0, None);
+        status.message.clear();
+    }
+
+    /// A create has failed.
+    pub fn launch_failed(&mut self, problem: String, is_hopeless: bool) {
+        let status = &mut self.status;
+        status.message = problem[..problem.floor_char_boundary(2048)].into();
+        status.not_before = Some(self.now.plus(1000 << status.failed_tries.min(TRIES)));
+        status.failed_tries += 1;
+        if is_hopeless || status.failed_tries >= TRIES {
+            status.step = Step::RollingBack;
+        }
+    }
+
+    pub fn finish(&mut self, phase: Phase, reason: &str, message: String) {
+        self.leave(phase, reason, message);
+        (self.status.finished_at, self.status.not_before, self.status.step) =
+            (Some(self.now), None, Step::Clearing);
+    }
+
+    fn watch(&mut self, own: &BTreeMap<u32, &RankPod>) {
+        let replicas = self.task.spec.replicas();
+        let known = std::mem::take(&mut self.status.ranks);
+        let mut lost = None;
+        for rank in 0..replicas {
+            let earlier = known.get(rank as usize).cloned().unwrap_or(Rank {
+                rank,
+                pod: self.task.pod_name(rank),
+                ..Rank::default()
+            });
+            // One that is told to go may save a checkpoint and exit with 0, which is no success.
+            let staying = own.get(&rank).filter(|pod| !pod.is_being_deleted && !pod.was_terminated);
+            lost = lost.or((staying.is_none() && !earlier.has_ended()).then_some(rank));
+            self.status.ranks.push(
+                staying.filter(|_| !earlier.has_ended()).map_or(earlier, |pod| pod.rank.clone()),
+            );
+        }
+        let ranks = &self.status.ranks;
+        let failed = ranks
+            .iter()
+            .filter(|each| each.phase == RankPhase::Failed)
+            .min_by_key(|each| each.finished_at)
+            .map(describe_failure);
+        let nodes = ranks
+            .iter()
+            .map(|each| each.node.as_deref())
+            .collect::<Option<Vec<_>>>()
+            .map(|all| all.join(","));
+        let has_started = ranks.iter().all(|each| each.phase > RankPhase::Pending);
+        let has_run = ranks.iter().any(|each| each.has_ended() && each.started_at.is_some());
+        let has_succeeded = ranks.iter().all(|each| each.phase == RankPhase::Succeeded);
+        self.trim_reports();
+        if nodes.is_some() {
+            self.status.placed_at.get_or_insert(self.now);
+        }
+        if self.status.phase == Phase::Queued && ((has_started && failed.is_none()) || has_run) {
+            self.enter(Phase::Running, "Started", String::new());
+        }
+        let is_misinformed = nodes.is_some()
+            && own.values().any(|pod| pod.told_nodes().is_some_and(|told| Some(told) != nodes));
+        // Before failures, since the other ranks fail when they lose one.
+        if let Some(rank) = lost {
+            self.status.preemptions += 1;
+            self.requeue(
+                "Preempted",
+                format!("the pod of rank {rank} was preempted or deleted"),
+                LINGER_MS,
+            );
+        } else if let Some(message) = failed {
+            self.fail(message);
+        } else if has_succeeded {
+            self.succeed();
+        } else if is_misinformed {
+            self.requeue(
+                "Moved",
+                "a rank got another node than the others were told".into(),
+                LINGER_MS,
+            );
+        } else if self.status.failed_tries == 0 {
+            let waiting = own.values().find_map(|pod| {
+                pod.waits_for.clone().filter(|_| pod.rank.phase == RankPhase::Pending)
+            });
+            self.status.message = waiting.unwrap_or_default();
+        }
+    }
+
+    fn trim_reports(&mut self) {
+        let mut bytes = 0;
+        for rank in &mut self.status.ranks {
+            bytes += rank.message.as_ref().map_or(0, String::len)
+                + rank.result.as_ref().map_or(0, |json| json.to_string().len());
+            if bytes > MAX_REPORTED_BYTES && (rank.message.is_some() || rank.result.is_some()) {
+                (rank.result, rank.message) = (
+                    None,
+                    Some("its report is left out, as the ranks' reports are too long".into()),
+                );
+            }
+        }
+    }
+
+    fn fail(&mut self, message: String) {
+        self.status.failures += 1;
+        match self.status.failures {
+            failures if failures > self.task.spec.backoff_limit => {
+                self.finish(Phase::Failed, "RankFailed", message)
+            }
+            failures => self.requeue(
+                "BackOff",
+                message,
+                MAX_BACKOFF_MS.min(LINGER_MS << (failures - 1).min(20)),
+            ),
+        }
+    }
+
+    fn succeed(&mut self) {
+        let status = &mut self.status;
+        if let Some(slices) = &self.task.spec.slices {
+            let (first_epoch, result) =
+                (status.epochs_done, status.ranks.first().and_then(|master| master.result.clone()));
+            status.slices.push(Slice { first_epoch, epochs: slices.length(first_epoch), result });
+            status.slices.drain(..status.slices.len().saturating_sub(MAX_SLICES));
+            status.epochs_done += slices.length(first_epoch);
+            if status.epochs_done < slices.epochs {
+                let message =
+                    format!("{} of {} epochs are done", status.epochs_done, slices.epochs);
+                return self.requeue("NextSlice", message, LINGER_MS);
+            }
+        }
+        self.finish(Phase::Succeeded, "Completed", String::new());
+    }
+
+    fn obey(&mut self, lead: &Lead) {
+        let spec = &self.task.spec;
+        self.status.has_followed |= spec.after.is_some() && *lead == Lead::Clear;
+        match lead {
+            _ if spec.stop => self.finish(Phase::Stopped, "Stopped", String::new()),
+            Lead::Stops(reason, message) => self.finish(Phase::Stopped, reason, message.clone()),
+            Lead::Broken(message) => self.finish(Phase::Failed, "InvalidSpec", message.clone()),
+            _ if self.deadline().is_some_and(|at| at <= self.now) => {
+                let message =
+                    format!("it ran for its {} seconds", spec.active_deadline_seconds.unwrap_or(0));
+                self.finish(Phase::Failed, "DeadlineExceeded", message);
+            }
+            _ if spec.suspend == (self.status.phase == Phase::Suspended) => {}
+            _ if spec.suspend => self.leave(Phase::Suspended, "Suspended", String::new()),
+            _ => self.enter(Phase::Queued, "Resumed", String::new()),
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        let allowed = self.task.spec.active_deadline_seconds?.saturating_mul(1000);
+        Some(self.status.placed_at?.plus(allowed.saturating_sub(self.status.duration_ms)))
+    }
+
+    fn consider_launch(&mut self, pods: &[RankPod], lead: &Lead) {
+        let status = &mut self.status;
+        match (lead, pods.first()) {
+            (Lead::Waits(message) | Lead::Missing(message), _) => {
+                status.message.clone_from(message)
+            }
+            _ if status.not_before.is_some_and(|at| at > self.now) => {}
+            // Two of one rank must never run at once.
+            (_, Some(pod)) if pod.is_being_deleted => {
+                status.message = format!("it waits for its pod {} to go", pod.rank.pod)
+            }
+            (_, Some(_)) => {}
+            _ if self.task.spec.replicas() == 0 => {
+                self.finish(Phase::Succeeded, "NoPods", String::new())
+            }
+            _ => {
+                status.attempt += 1;
+                (status.step, status.queued_at, status.not_before) =
+                    (Step::Launching, Some(self.now), None);
+                (status.ranks, status.message, status.first_port) = Default::default();
+            }
+        }
+    }
+
+    fn requeue(&mut self, reason: &str, message: String, rest_ms: u64) {
+        self.leave(Phase::Queued, reason, message);
+        self.status.not_before = Some(self.now.plus(rest_ms));
+    }
+
+    /// Ends the attempt, if there is one.
+    fn leave(&mut self, phase: Phase, reason: &str, message: String) {
+        let status = &mut self.status;
+        if matches!(status.step, Step::Launching | Step::Launched | Step::RollingBack) {
+            let started = status.ranks.iter().filter_map(|each| each.started_at).min();
+            let ends = status.ranks.iter().filter(|each| each.started_at.is_some());
+            let ended = ends.map(|each| each.finished_at.unwrap_or(self.now)).max();
+            status.duration_ms += started.zip(ended).map_or(0, |(start, end)| end.ms_since(start));
+            status
+                .ranks
+                .iter_mut()
+                .filter(|each| !each.has_ended())
+                .for_each(|each| each.phase = RankPhase::Stopped);
+            (
+                status.queued_at,
+                status.placed_at,
+                status.not_before,
+                status.failed_tries,
+                status.has_manager,
+            ) = Default::default();
+            status.step = Step::Clearing;
+        }
+        self.enter(phase, reason, message);
+    }
+
+    fn enter(&mut self, phase: Phase, reason: &str, message: String) {
+        let status = &mut self.status;
+        // The history tells transitions apart by their times.
+        let time = status.phases.last().map_or(self.now, |last| last.time.plus(1).max(self.now));
+        (status.phase, status.reason) = (phase, reason.into());
+        status.phases.push(Transition {
+            phase,
+            time,
+            reason: reason.into(),
+            message: message.clone(),
+        });
+        status.phases.drain(..status.phases.len().saturating_sub(MAX_TRANSITIONS));
+        status.message = message;
+    }
+}
+
+fn describe_failure(Rank { rank, exit_code, message, .. }: &Rank) -> String {
+    let how = exit_code.map_or("failed".into(), |code| format!("exited with {code}"));
+    format!(
+        "rank {rank} {how}{}",
+        message.as_ref().map_or(String::new(), |text| format!(": {text}"))
+    )
+}

@@ -1,0 +1,333 @@
+//! One look at a Task: decides, stores the decision, and then carries it out.
+//!
+//! Each step can be repeated, so berth may be killed anywhere. Names make a create happen once, and
+//! the stored step keeps a pod that has gone from being made again.
+
+use berth_objects::json::text;
+use berth_objects::task::{
+    ATTEMPT_LABEL, CleanPodPolicy, Launch, ManagerTemplate, Phase, Status, Step, TASK_UID_LABEL,
+    Task, owning_task,
+};
+use berth_objects::{Kind, Time};
+use serde_json::{Value, json};
+
+use crate::chain::{self, Lead};
+use crate::history::{Record, record_name};
+use crate::life::{LINGER_MS, Life};
+use crate::ranks::{RankPod, number};
+use crate::{Resource, Site, SiteError};
+
+/// After this, other Tasks get their turn.
+const TURN_MS: u64 = 2000;
+/// For what no watch tells of.
+const LOOK_AGAIN_MS: u64 = 1000;
+const LOOK_FOR_LEADER_MS: u64 = 3000;
+
+/// Why a launch has not got further.
+enum Halt {
+    /// It goes on at this time, and nothing has failed.
+    Later(Time),
+    Site(SiteError),
+}
+
+impl From<SiteError> for Halt {
+    fn from(error: SiteError) -> Self {
+        Self::Site(error)
+    }
+}
+
+struct Pass<'a> {
+    site: &'a dyn Site,
+    object: Value,
+    stored: Status,
+    life: Life<'a>,
+    pods: Vec<RankPod>,
+}
+
+/// Returns when to look again even if nothing changes.
+pub(crate) fn advance(
+    site: &dyn Site,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Time>, SiteError> {
+    let stored = site.get(Kind::Task.into(), namespace, name)?;
+    let Some(object) = stored.filter(|object| object["metadata"]["deletionTimestamp"].is_null())
+    else {
+        return Ok(None);
+    };
+    let (task, problem) = match Task::parse(&object) {
+        Ok(task) => (task, None),
+        Err(error) => (
+            Task::named_by(&object).map_err(|error| SiteError::Invalid(error.to_string()))?,
+            Some(error),
+        ),
+    };
+    let (status, listed) = (
+        Status::of(&object),
+        site.list(Resource::POD, namespace, Some((TASK_UID_LABEL, &task.uid)))?,
+    );
+    let owned =
+        listed.into_iter().filter(|pod| owning_task(pod).is_some_and(|(_, uid)| uid == task.uid));
+    let lead = chain::lead(site, &task, &status)?;
+    let mut pass = Pass {
+        site,
+        object,
+        pods: owned.filter_map(RankPod::parse).collect(),
+        life: Life { task: &task, status: status.clone(), now: site.now() },
+        stored: status,
+    };
+    match problem.filter(|_| !pass.life.status.phase.is_final()) {
+        Some(error) => pass.life.finish(Phase::Failed, "InvalidSpec", error.to_string()),
+        None => pass.life.advance(&pass.pods, &lead),
+    }
+    if pass.life.status.step == Step::Launching && pass.life.status.first_port.is_none() {
+        pass.life.status.first_port = site.free_ports(task.spec.replicas());
+    }
+    pass.store()?;
+    let again = pass.act()?;
+    pass.store()?;
+    let looks_for_leader =
+        matches!(lead, Lead::Missing(_)).then(|| pass.life.now.plus(LOOK_FOR_LEADER_MS));
+    Ok([again, pass.life.next_due(), looks_for_leader].into_iter().flatten().min())
+}
+
+impl Pass<'_> {
+    fn store(&mut self) -> Result<(), SiteError> {
+        if self.life.status != self.stored {
+            self.object =
+                self.site.write_status(Kind::Task, &self.object, json!(self.life.status))?;
+            self.stored = self.life.status.clone();
+        }
+        Ok(())
+    }
+
+    fn act(&mut self) -> Result<Option<Time>, SiteError> {
+        let (status, now) = (&self.life.status, self.life.now);
+        let is_resting = status.not_before.is_some_and(|at| at > now);
+        let lingers_until = status.finished_at.unwrap_or_default().plus(LINGER_MS);
+        // A leader that was paused may have made some.
+        self.delete_pods(|pod| pod.attempt != status.attempt)?;
+        match status.step {
+            Step::Waiting => self.delete_pods(|pod| {
+                pod.is_at_work() || (status.phase == Phase::Queued && !is_resting)
+            })?,
+            Step::Launching | Step::Launched if is_resting => {}
+            Step::Launching => return self.try_to(Self::launch),
+            Step::Launched => return self.try_to(Self::add_manager),
+            Step::RollingBack => {
+                self.clear(CleanPodPolicy::All)?;
+                self.life.finish(Phase::Failed, "LaunchFailed", status.message.clone());
+                self.life.status.step = Step::Done;
+                return Ok(Some(now));
+            }
+            Step::Clearing if lingers_until > now && self.clean_up() == CleanPodPolicy::All => {
+                return self.clear(CleanPodPolicy::Running).map(|()| Some(lingers_until));
+            }
+            Step::Clearing => {
+                self.clear(self.clean_up())?;
+                self.life.status.step =
+                    if status.phase.is_final() { Step::Done } else { Step::Waiting };
+                return Ok(Some(now));
+            }
+            Step::Done => return self.expire(),
+        }
+        Ok(None)
+    }
+
+    fn try_to(
+        &mut self,
+        work: fn(&mut Self) -> Result<(), Halt>,
+    ) -> Result<Option<Time>, SiteError> {
+        match work(self) {
+            Ok(()) => return Ok((self.life.status != self.stored).then_some(self.life.now)),
+            Err(Halt::Later(at)) => return Ok(Some(at)),
+            Err(Halt::Site(error @ SiteError::Unavailable(_))) => return Err(error),
+            Err(Halt::Site(error)) => {
+                self.life.launch_failed(error.to_string(), matches!(error, SiteError::Invalid(_)))
+            }
+        }
+        Ok((self.life.status.step == Step::RollingBack).then_some(self.life.now))
+    }
+
+    fn manager(&self) -> Result<Option<ManagerTemplate>, SiteError> {
+        let Some(name) = &self.life.task.spec.manager else { return Ok(None) };
+        let stored = self.site.get(Kind::ManagerTemplate.into(), "", name)?;
+        let stored = stored
+            .ok_or_else(|| SiteError::Refused(format!("there is no ManagerTemplate {name}")))?;
+        ManagerTemplate::parse(&stored)
+            .map(Some)
+            .map_err(|error| SiteError::Refused(format!("ManagerTemplate {name}: {error}")))
+    }
+
+    fn launch(&mut self) -> Result<(), Halt> {
+        let (manager, ground, Life { task, status, now }) =
+            (self.manager()?, self.site.ground(), &self.life);
+        let launch = Launch { task, status, ground: &ground, manager: manager.as_ref() };
+        let exists = |rank: &u32| {
+            self.pods.iter().any(|pod| (pod.attempt, pod.rank.rank) == (status.attempt, *rank))
+        };
+        let missing = Vec::from_iter((0..task.spec.replicas()).filter(|rank| !exists(rank)));
+        if missing.first() == Some(&0) {
+            if !task.spec.sidecars.is_empty() {
+                let mut trial = launch.pod(0);
+                trial["metadata"]["name"] = task.name_of("trial").into();
+                if let Some(name) = launch.missing_sidecar(&self.site.rehearse(&trial)?) {
+                    return Err(SiteError::Refused(format!(
+                        "no policy gives its pods the sidecar {name}"
+                    ))
+                    .into());
+                }
+            }
+            for object in launch.supports() {
+                self.ensure(
+                    if object["kind"] == "Service" {
+                        Resource::SERVICE
+                    } else {
+                        Resource::CONFIG_MAP
+                    },
+                    &object,
+                )?;
+            }
+        }
+        for (done, rank) in missing.into_iter().enumerate() {
+            if done > 0 && self.site.now() > now.plus(TURN_MS) {
+                return Err(Halt::Later(*now));
+            }
+            self.ensure(Resource::POD, &launch.pod(rank))?;
+        }
+        self.life.launched();
+        Ok(())
+    }
+
+    /// It is told where the ranks are, so it comes once they are placed.
+    fn add_manager(&mut self) -> Result<(), Halt> {
+        let Life { task, status, .. } = &self.life;
+        let placed = self
+            .pods
+            .iter()
+            .find(|pod| pod.attempt == status.attempt && status.placed_at.is_some());
+        let Some(placed) = placed.filter(|_| !status.has_manager && task.spec.manager.is_some())
+        else {
+            return Ok(());
+        };
+        let (manager, ground) = (self.manager()?, self.site.ground());
+        let wanted = Launch { task, status, ground: &ground, manager: manager.as_ref() }
+            .stateful_set(&placed.object);
+        wanted.iter().try_for_each(|object| self.ensure(Resource::STATEFUL_SET, object))?;
+        self.life.status.has_manager = true;
+        self.life.launched();
+        Ok(())
+    }
+
+    /// That it exists already is success only if it is this Task's, and this attempt's.
+    fn ensure(&self, resource: Resource, wanted: &Value) -> Result<(), Halt> {
+        let (task, name) = (self.life.task, text(&wanted["metadata"]["name"]));
+        let what = format!("{} {name}", text(&wanted["kind"]));
+        let explained = |problem: String| format!("cannot create {what}: {problem}");
+        let existing = match self.site.create(resource, wanted) {
+            Ok(_) => return Ok(()),
+            Err(SiteError::Conflict(_)) => self.site.get(resource, &task.namespace, &name)?,
+            Err(SiteError::Invalid(problem)) => {
+                return Err(SiteError::Invalid(explained(problem)).into());
+            }
+            Err(SiteError::Refused(problem)) => {
+                return Err(SiteError::Refused(explained(problem)).into());
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let later = Halt::Later(self.life.now.plus(LOOK_AGAIN_MS));
+        let Some(existing) =
+            existing.filter(|each| each["metadata"]["deletionTimestamp"].is_null())
+        else {
+            return Err(later);
+        };
+        match owning_task(&existing) {
+            Some((_, uid))
+                if uid == task.uid
+                    && number(&existing, ATTEMPT_LABEL) == number(wanted, ATTEMPT_LABEL) =>
+            {
+                Ok(())
+            }
+            // An earlier attempt, or an earlier Task of this name, has left it.
+            Some((owner, _)) if owner == task.name => {
+                self.site.delete(resource, &existing)?;
+                Err(later)
+            }
+            _ => {
+                Err(SiteError::Refused(explained("it exists, and is not this Task's".into()))
+                    .into())
+            }
+        }
+    }
+
+    fn clean_up(&self) -> CleanPodPolicy {
+        let status = &self.life.status;
+        match self.life.task.spec.clean_pod_policy {
+            _ if status.reason == "LaunchFailed" => CleanPodPolicy::All,
+            _ if !status.phase.is_final() => CleanPodPolicy::Running,
+            CleanPodPolicy::None
+                if status.phase == Phase::Stopped || status.reason == "DeadlineExceeded" =>
+            {
+                CleanPodPolicy::Running
+            }
+            policy => policy,
+        }
+    }
+
+    fn clear(&self, policy: CleanPodPolicy) -> Result<(), SiteError> {
+        let task = self.life.task;
+        self.clear_pods(policy)?;
+        for resource in Resource::launched_by(task) {
+            let name = match (resource, policy) {
+                (Resource::STATEFUL_SET, CleanPodPolicy::Running | CleanPodPolicy::All) => {
+                    task.manager_name()
+                }
+                (Resource::SERVICE, CleanPodPolicy::All) => task.service_name(),
+                (Resource::CONFIG_MAP, CleanPodPolicy::All) => task.files_name(),
+                _ => continue,
+            };
+            let stored = self.site.get(resource, &task.namespace, &name)?;
+            let own =
+                stored.filter(|each| owning_task(each).is_some_and(|(_, uid)| uid == task.uid));
+            own.iter().try_for_each(|each| self.site.delete(resource, each))?;
+        }
+        Ok(())
+    }
+
+    fn clear_pods(&self, policy: CleanPodPolicy) -> Result<(), SiteError> {
+        self.delete_pods(|pod| {
+            policy == CleanPodPolicy::All || (policy == CleanPodPolicy::Running && pod.is_at_work())
+        })
+    }
+
+    fn delete_pods(&self, must_go: impl Fn(&RankPod) -> bool) -> Result<(), SiteError> {
+        let mut doomed = self.pods.iter().filter(|pod| !pod.is_being_deleted && must_go(pod));
+        doomed.try_for_each(|pod| self.site.delete(Resource::POD, &pod.object))
+    }
+
+    /// Deletes the Task after its time to live, once the history knows how it ended.
+    fn expire(&self) -> Result<Option<Time>, SiteError> {
+        let Life { task, status, now } = &self.life;
+        self.clear_pods(self.clean_up())?;
+        let expiry = status
+            .finished_at
+            .zip(task.spec.ttl_seconds_after_finished)
+            .map(|(at, seconds)| at.plus(seconds.saturating_mul(1000).max(LINGER_MS)));
+        if expiry.is_none_or(|at| at > *now) {
+            return Ok(expiry);
+        }
+        let record = self.site.get(
+            Kind::TaskRecord.into(),
+            &task.namespace,
+            &record_name(&task.name, &task.uid),
+        )?;
+        match record
+            .as_ref()
+            .and_then(Record::parse)
+            .is_some_and(|own| own.status.course.phase.is_final())
+        {
+            true => self.site.delete(Kind::Task.into(), &self.object).map(|()| None),
+            false => Ok(Some(now.plus(LOOK_AGAIN_MS))),
+        }
+    }
+}

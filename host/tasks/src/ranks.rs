@@ -1,0 +1,141 @@
+//! What a rank's pod says about it.
+
+use berth_objects::json::{given, items, text};
+use berth_objects::task::{ATTEMPT_LABEL, NODES_ANNOTATION, RANK_LABEL, Rank, RankPhase};
+use berth_objects::{Time, check_depth};
+use serde_json::{Value, json};
+
+/// Of failure text, whose end says most.
+const MAX_MESSAGE_BYTES: usize = 2048;
+/// The ways of waiting that are no trouble.
+const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+pub(crate) struct RankPod {
+    pub object: Value,
+    pub attempt: u32,
+    pub rank: Rank,
+    pub is_being_deleted: bool,
+    /// Whether its machine shut down under it.
+    pub was_terminated: bool,
+    /// Why it has not started, if anything says.
+    pub waits_for: Option<String>,
+}
+
+pub(crate) fn number(object: &Value, label: &str) -> Option<u32> {
+    object["metadata"]["labels"][label].as_str()?.parse().ok()
+}
+
+fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    parts.into_iter().flatten().reduce(|all, next| format!("{all}: {next}"))
+}
+
+fn tail(text: &str) -> String {
+    let text = text.trim();
+    text[text.ceil_char_boundary(text.len().saturating_sub(MAX_MESSAGE_BYTES))..].into()
+}
+
+/// It must stay readable from inside a status and a list.
+fn result(message: &str) -> Option<Value> {
+    let parsed = serde_json::from_str::<Value>(message).ok().filter(|json| !json.is_null());
+    parsed.filter(|json| check_depth(&(0..8).fold(json.clone(), |inner, _| json!([inner]))).is_ok())
+}
+
+impl RankPod {
+    pub fn parse(object: Value) -> Option<Self> {
+        Self::read(&object).map(|read| Self { object, ..read })
+    }
+
+    fn read(object: &Value) -> Option<Self> {
+        let (spec, status) = (&object["spec"], &object["status"]);
+        let is_sidecar = |name: &Value| {
+            items(&spec["initContainers"])
+                .any(|each| each["name"] == *name && each["restartPolicy"] == "Always")
+        };
+        let (init, apps) =
+            (items(&status["initContainerStatuses"]), items(&status["containerStatuses"]));
+        let work = init.clone().filter(|each| !is_sidecar(&each["name"])).chain(apps.clone());
+        let times = |field: &'static str| {
+            work.clone()
+                .flat_map(move |each| {
+                    ["running", "terminated"].map(|state| Time::of(&each["state"][state][field]))
+                })
+                .flatten()
+        };
+        let ends = work.clone().map(|each| &each["state"]["terminated"]);
+        let failed = ends
+            .filter(|end| end["exitCode"].as_i64().is_some_and(|code| code != 0))
+            .min_by_key(|end| Time::of(&end["finishedAt"]));
+        let stuck =
+            init.chain(apps.clone()).map(|each| &each["state"]["waiting"]).find(|waiting| {
+                waiting["reason"].as_str().is_some_and(|reason| !STARTING.contains(&reason))
+            });
+        let waits_for = stuck
+            .and_then(|waiting| joined([given(&waiting["reason"]), given(&waiting["message"])]));
+        let can_never_start = stuck.is_some_and(|waiting| waiting["reason"] == "InvalidImageName");
+
+        let phase = match status["phase"].as_str() {
+            Some("Succeeded") => RankPhase::Succeeded,
+            Some("Failed") => RankPhase::Failed,
+            // The pod's other containers may run on for ever.
+            _ if failed.is_some() || can_never_start => RankPhase::Failed,
+            Some("Running") => RankPhase::Running,
+            _ => RankPhase::Pending,
+        };
+        let first = apps.clone().find(|each| each["name"] == spec["containers"][0]["name"]);
+        let end = failed
+            .or(first.map(|each| &each["state"]["terminated"]))
+            .filter(|_| phase >= RankPhase::Succeeded)
+            .unwrap_or(&Value::Null);
+        let (said, cause) = (
+            given(&end["message"]),
+            given(&end["reason"]).filter(|reason| reason != "Error" && reason != "Completed"),
+        );
+        let result = said.as_deref().and_then(result);
+        let said = said.filter(|_| result.is_none()).map(|text| tail(&text));
+        let of_pod = [
+            given(&status["reason"]),
+            given(&status["message"]).map(|text| tail(&text)),
+            waits_for.clone().filter(|_| can_never_start),
+        ];
+        let unscheduled = items(&status["conditions"])
+            .find(|each| each["type"] == "PodScheduled" && each["status"] == "False");
+        Some(Self {
+            attempt: number(object, ATTEMPT_LABEL)?,
+            rank: Rank {
+                rank: number(object, RANK_LABEL)?,
+                pod: text(&object["metadata"]["name"]),
+                phase,
+                node: given(&spec["nodeName"]),
+                started_at: times("startedAt").min(),
+                finished_at: times("finishedAt").max().filter(|_| phase >= RankPhase::Succeeded),
+                exit_code: end["exitCode"].as_i64(),
+                message: joined(of_pod.into_iter().chain([cause, said]))
+                    .filter(|_| phase >= RankPhase::Succeeded),
+                result,
+            },
+            is_being_deleted: !object["metadata"]["deletionTimestamp"].is_null(),
+            was_terminated: status["reason"] == "Terminated",
+            waits_for: waits_for
+                .or(unscheduled.and_then(|each| given(&each["message"])))
+                .map(|text| tail(&text)),
+            object: Value::Null,
+        })
+    }
+
+    /// Whether it would go on by itself. Its sidecars stop once the rest has.
+    pub fn is_at_work(&self) -> bool {
+        let status = &self.object["status"];
+        let has_stopped = |each: &Value| each["state"]["terminated"].is_object();
+        let has_failed =
+            |each: &Value| has_stopped(each) && each["state"]["terminated"]["exitCode"] != 0;
+        let is_ending = self.rank.has_ended()
+            && (items(&status["containerStatuses"]).all(has_stopped)
+                || items(&status["initContainerStatuses"]).any(has_failed));
+        !is_ending && !matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"))
+    }
+
+    /// Where it was told that the ranks are.
+    pub fn told_nodes(&self) -> Option<String> {
+        given(&self.object["metadata"]["annotations"][NODES_ANNOTATION])
+    }
+}

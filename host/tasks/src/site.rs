@@ -1,0 +1,110 @@
+//! What a back end must do for Tasks.
+
+use berth_objects::task::{Ground, Task};
+use berth_objects::usage::UsageProfile;
+use berth_objects::{Kind, Time};
+use serde_json::Value;
+
+/// A kind of object, by its `apiVersion` and plural.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resource(pub &'static str, pub &'static str);
+
+impl Resource {
+    pub const POD: Self = Self("v1", "pods");
+    pub const SERVICE: Self = Self("v1", "services");
+    pub const CONFIG_MAP: Self = Self("v1", "configmaps");
+    pub const STATEFUL_SET: Self = Self("apps/v1", "statefulsets");
+
+    /// All that a Task may come to create.
+    pub fn launched_by(task: &Task) -> Vec<Self> {
+        let spec = &task.spec;
+        let all = [
+            (Self::POD, true),
+            (Self::SERVICE, true),
+            (Self::CONFIG_MAP, spec.has_files()),
+            (Self::STATEFUL_SET, spec.manager.is_some()),
+        ];
+        all.into_iter()
+            .filter(|(_, is_used)| *is_used && spec.replicas() > 0)
+            .map(|(each, _)| each)
+            .collect()
+    }
+}
+
+impl From<Kind> for Resource {
+    fn from(kind: Kind) -> Self {
+        Self(kind.api_version(), kind.plural())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SiteError {
+    /// It exists already, or has changed or gone since it was read.
+    #[error("{0}")]
+    Conflict(String),
+    /// The same call will never work.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Refused(String),
+    /// No answer came, or this replica no longer leads. The call may have had its effect.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+pub struct Event<'a> {
+    /// Two with one id are one event.
+    pub id: &'a str,
+    /// An object reference. `None` for berth itself, which its administrator watches.
+    pub about: Option<Value>,
+    pub is_warning: bool,
+    pub reason: &'a str,
+    pub note: &'a str,
+}
+
+/// Every call may block. Reads give what is stored now, never an older copy.
+pub trait Site: Sync {
+    fn now(&self) -> Time;
+
+    /// A number that is new each time that this replica begins to lead. `None` while it does not.
+    fn term(&self) -> Option<u64>;
+
+    fn ground(&self) -> Ground;
+
+    fn get(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>, SiteError>;
+
+    /// In all namespaces if that is empty, and only those with the label if one is given.
+    fn list(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        label: Option<(&str, &str)>,
+    ) -> Result<Vec<Value>, SiteError>;
+
+    /// Returns it as it is stored.
+    fn create(&self, resource: Resource, object: &Value) -> Result<Value, SiteError>;
+
+    /// The pod as admission would leave it.
+    fn rehearse(&self, pod: &Value) -> Result<Value, SiteError>;
+
+    /// Gracefully, and only the object of this uid. That it is gone already is no error.
+    fn delete(&self, resource: Resource, object: &Value) -> Result<(), SiteError>;
+
+    /// Only over the version that `object` is. Returns the new one.
+    fn write_status(&self, kind: Kind, object: &Value, status: Value) -> Result<Value, SiteError>;
+
+    /// The first of so many free ports in a row, where ranks share one address.
+    fn free_ports(&self, _count: u32) -> Option<u16> {
+        None
+    }
+
+    fn emit(&self, event: &Event) -> Result<(), SiteError>;
+
+    /// With its advice.
+    fn profile(&self, namespace: &str, workload: &str) -> Option<UsageProfile>;
+}
