@@ -64,12 +64,17 @@ fn a_rank_knows_who_it_is_text_stays_text_and_a_failure_is_a_non_zero_exit() {
         &mut running(
             &daemon,
             "--workers 2 --run-id bad",
-            "[ $RANK = 1 ] && echo oops && exit 7; sleep 600",
+            "[ $RANK = 1 ] && echo oops && exit 7; echo hint; sleep 600",
         ),
         "",
     );
-    assert_eq!(ran.stdout, "[rank 1] oops\n");
+    assert_eq!(sorted(ran.stdout.clone()), ["[rank 0] hint", "[rank 1] oops"]);
     assert_has(ran.error(), "error: task/bad failed: rank 1 exited with 7: oops");
+    eventually("the clean-up", || {
+        daemon.berth("logs task/bad").stderr.contains("1 of its 2 ranks have been deleted")
+    });
+    let ran = run(&mut running(&daemon, "--workers 1", "echo NaN > $BERTH_RESULT_FILE"), "");
+    assert_has(ran.stderr, "warning: rank 0: its result is not JSON of up to 4,096 bytes: NaN");
 }
 
 #[test]
@@ -128,8 +133,7 @@ fn flags_go_before_the_file_and_that_before_the_environment() {
         let file = task(
             "from-file",
             2,
-            json!({"name": "app", "image": "file", "args": ["old"], "resources": {"limits": {"cpu": 1}}}),
-        );
+            json!({"name": "app", "image": "file", "args": ["old"], "resources": {"limits": {"cpu": 1}}})).with("spec.resources.master.requests.cpu", 5);
         let mut command = Command::new(BERTH);
         command
             .args(["--kubeconfig=unread", "run", "--dry-run", "-f", "-", "--user=u"])

@@ -27,7 +27,7 @@ fn a_record_outlives_its_task_can_be_searched_and_goes_in_time() {
     daemon.restart(Signal::KILL);
     for (query, phases) in [
         ("", json!(["Succeeded", "Failed", "Stopped"])),
-        ("Good_One", json!(["Succeeded"])),
+        ("d_One", json!(["Succeeded"])),
         ("resnet", json!(["Failed"])),
         ("-l team=vision", json!(["Succeeded"])),
         ("--user two --phase stopped,running", json!(["Stopped"])),

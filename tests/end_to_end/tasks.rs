@@ -88,6 +88,12 @@ fn a_task_that_could_not_launch_is_refused_with_the_field() {
         ("spec.resources.master", json!({"cpu": 1}), "spec.resources.master"),
         ("spec.files", json!({"../x": ""}), "not a file's name"),
         ("spec.files.big", json!("x".repeat(600_000)), "512 KiB"),
+        (
+            "spec.template.spec.containers",
+            (0..33).map(|at| shell(&format!("c{at}"), "")).collect(),
+            "more than 32 containers",
+        ),
+        ("spec.template.padding", json!("x".repeat(300_000)), "over 256 KiB"),
         ("spec.after", json!("t"), "cannot follow itself"),
         ("metadata.annotations", json!({"berth.dev/notify": "Faild"}), "no topic"),
     ] {
@@ -226,6 +232,8 @@ fn a_stop_reaches_all_that_follow_and_a_failure_stops_them() {
     daemon.wait_for_task("unlucky", "reason", "LeaderFailed");
     ["hen", "egg"].iter().for_each(|name| drop(daemon.wait_for_task(name, "step", "Done")));
     eventually("its time to live", || daemon.berth("get task brief").code == Some(1));
+    daemon.apply(&[following("too-late", "brief", "say too late")]).ok();
+    daemon.wait_for_task("too-late", "message", "it follows brief, which does not exist");
     daemon.berth("resume heir").ok();
     daemon.wait_for_task("heir", "phase", "Succeeded");
     assert_eq!(daemon.file("said"), "");

@@ -887,6 +887,8 @@ spec:
                 type: boolean
               hasManager:
                 type: boolean
+              leaderUid:
+                type: string
               message:
                 type: string
               notBefore:
@@ -1066,6 +1068,10 @@ spec:
         properties:
           spec:
             properties:
+              aliases:
+                items:
+                  type: string
+                type: array
               createdAt:
                 type: string
               kind:

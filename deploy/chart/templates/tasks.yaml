@@ -11,9 +11,8 @@ metadata:
 rules:
   - {apiGroups: [berth.dev], resources: [tasks{{ if eq $role "view" }}, taskrecords{{ end }}], verbs: {{ $verbs }}}
 {{- end }}
-{{- if not .Values.webhook.enabled }}
 ---
-# In place of the webhook, which keeps a Task from lending berth's rights to its author.
+# Keeps a Task from lending berth's rights to its author, also while the webhook is off or not yet registered.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -28,10 +27,18 @@ spec:
     - name: changes-the-spec
       expression: request.operation == 'CREATE' || object.spec != oldObject.spec
   validations:
-    {{- range $resource, $group := dict "pods" "" "services" "" "configmaps" "" "statefulsets" "apps" }}
-    - expression: authorizer.group('{{ $group }}').resource('{{ $resource }}').namespace(request.namespace).check('create').allowed()
-      message: a Task may launch {{ $resource }}, and you may not create them
+    {{- $uses := dict "pods" "template" "services" "template" "configmaps" "files,entrypoint" "statefulsets" "manager" }}
+    {{- range $resource, $fields := $uses }}
+    - expression: >-
+        {{ toJson (splitList "," $fields) }}.all(field, !(field in object.spec)) ||
+        authorizer.group('{{ if eq $resource "statefulsets" }}apps{{ end }}').resource('{{ $resource }}').namespace(request.namespace).check('create').allowed()
+      message: this Task launches {{ $resource }}, and you may not create them
     {{- end }}
+    - expression: >-
+        request.operation == 'CREATE' || [object.spec, oldObject.spec].all(spec, spec.all(field,
+        field in ['suspend', 'stop', 'backoffLimit', 'cleanPodPolicy', 'activeDeadlineSeconds', 'ttlSecondsAfterFinished'] ||
+        (field in object.spec && field in oldObject.spec && object.spec[field] == oldObject.spec[field])))
+      message: that part of a Task cannot be changed; delete the Task first, or give this one another name
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -41,5 +48,4 @@ metadata:
 spec:
   policyName: {{ .Release.Name }}-tasks
   validationActions: [Deny]
-{{- end }}
 {{- end }}

@@ -51,6 +51,9 @@ pub use storage::{
 };
 pub use tenant::{Amounts, DEFAULT_TENANT, Ledger, Tenant};
 
+/// How the reason ends for a pod whose fellows have not all come.
+pub const GANG_IS_INCOMPLETE: &str = "pods for this scheduler that it needs";
+
 /// Milliseconds since the Unix epoch.
 pub type Timestamp = u64;
 

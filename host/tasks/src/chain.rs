@@ -2,9 +2,9 @@
 
 use berth_objects::Kind;
 use berth_objects::json::{given, text};
-use berth_objects::task::{Phase, Status, TASK_LABEL, Task, plain_name};
+use berth_objects::task::{Phase, Status, Task};
 
-use crate::history::Record;
+use crate::history::{Record, record_name};
 use crate::{Site, SiteError};
 
 const MAX_LENGTH: usize = 100;
@@ -34,7 +34,7 @@ fn stopped(name: &str) -> Lead {
 }
 
 /// A stop reaches it from anywhere up the chain, also through Tasks that have succeeded.
-pub(crate) fn lead(site: &dyn Site, task: &Task, status: &Status) -> Result<Lead, SiteError> {
+pub(crate) fn lead(site: &dyn Site, task: &Task, status: &mut Status) -> Result<Lead, SiteError> {
     let Some(first) = task.spec.after.as_ref().filter(|_| !status.phase.is_final()) else {
         return Ok(Lead::Clear);
     };
@@ -52,28 +52,28 @@ pub(crate) fn lead(site: &dyn Site, task: &Task, status: &Status) -> Result<Lead
         if object["spec"]["stop"] == true {
             return Ok(stopped(&text(&object["metadata"]["name"])));
         }
+        if phases.is_empty() && !status.has_followed {
+            status.leader_uid = text(&object["metadata"]["uid"]);
+        }
         phases.push(Status::of(&object).phase);
         next = given(&object["spec"]["after"]);
     }
     match phases.first() {
         _ if status.has_followed => Ok(Lead::Clear),
         Some(phase) => Ok(after(first, *phase)),
-        None => from_history(site, task, first),
+        None => from_history(site, task, first, &status.leader_uid),
     }
 }
 
-/// One that was deleted before this Task was made is an earlier run of that name, and does not count.
-fn from_history(site: &dyn Site, task: &Task, name: &str) -> Result<Lead, SiteError> {
-    let stored =
-        site.list(Kind::TaskRecord.into(), &task.namespace, Some((TASK_LABEL, &plain_name(name))))?;
-    let records = stored
-        .iter()
-        .filter_map(Record::parse)
-        .filter(|each| each.job.kind == Kind::Task.name() && each.job.name == name);
-    let last = records
-        .max_by_key(|each| each.job.created_at)
-        .filter(|each| each.status.deleted_at >= Some(task.created_at));
-    Ok(last.map_or(Lead::Missing(format!("it follows {name}, which does not exist")), |each| {
-        after(name, each.status.course.phase)
+/// Only a Task that this one has seen counts, and no earlier run of that name.
+fn from_history(site: &dyn Site, task: &Task, name: &str, uid: &str) -> Result<Lead, SiteError> {
+    let stored = site.get(Kind::TaskRecord.into(), &task.namespace, &record_name(name, uid))?;
+    let phase = stored
+        .as_ref()
+        .and_then(Record::parse)
+        .map(|record| record.status.course.phase)
+        .filter(|phase| phase.is_final());
+    Ok(phase.map_or(Lead::Missing(format!("it follows {name}, which does not exist")), |phase| {
+        after(name, phase)
     }))
 }

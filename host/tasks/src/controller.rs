@@ -41,6 +41,17 @@ struct Known {
     lead: (Value, Value, Value),
 }
 
+/// Tasks that nobody follows any more would be worse than a restart.
+struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            std::process::abort();
+        }
+    }
+}
+
 impl Controller {
     pub fn new(settings: Settings, retention: Retention) -> Self {
         let (agenda, tasks, inbox, is_stopping) = Default::default();
@@ -60,8 +71,9 @@ impl Controller {
         }
         let now = object.map(|object| Known {
             after: given(&object["spec"]["after"]),
-            is_open: Status::of(object).step != Step::Done
-                || !object["spec"]["ttlSecondsAfterFinished"].is_null(),
+            is_open: object["spec"].is_object()
+                && (Status::of(object).step != Step::Done
+                    || !object["spec"]["ttlSecondsAfterFinished"].is_null()),
             lead: (
                 object["metadata"]["uid"].clone(),
                 object["spec"]["stop"].clone(),
@@ -108,6 +120,7 @@ impl Controller {
     pub fn run(&self, site: &dyn Site) {
         std::thread::scope(|scope| {
             (0..WORKERS).for_each(|_| drop(scope.spawn(|| self.work(site))));
+            let _guard = AbortOnPanic;
             let (mut recorder, mut led) = (Recorder::new(site, &self.settings, &self.inbox), None);
             while !self.is_stopping.load(Ordering::Relaxed) {
                 let term = site.term();
@@ -134,6 +147,7 @@ impl Controller {
     }
 
     fn work(&self, site: &dyn Site) {
+        let _guard = AbortOnPanic;
         while let Some(key) = self.agenda.take() {
             let again = match site.term().map_or(Ok(None), |_| advance(site, &key.0, &key.1)) {
                 Ok(due) => due

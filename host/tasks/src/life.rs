@@ -135,7 +135,11 @@ impl Life<'_> {
                 "a rank got another node than the others were told".into(),
                 LINGER_MS,
             );
-        } else if self.status.failed_tries == 0 {
+        } else if self.status.failed_tries == 0
+            && !(self.task.spec.manager.is_some()
+                && self.status.placed_at.is_some()
+                && !self.status.has_manager)
+        {
             let waiting = own.values().find_map(|pod| {
                 pod.waits_for.clone().filter(|_| pod.rank.phase == RankPhase::Pending)
             });

@@ -21,12 +21,15 @@ use crate::{Resource, Site, SiteError};
 const TURN_MS: u64 = 2000;
 /// For what no watch tells of.
 const LOOK_AGAIN_MS: u64 = 1000;
+/// Somebody may have deleted it.
+const WAIT_FOR_RECORD_MS: u64 = 60_000;
 const LOOK_FOR_LEADER_MS: u64 = 3000;
 
 /// Why a launch has not got further.
 enum Halt {
-    /// It goes on at this time, and nothing has failed.
-    Later(Time),
+    TurnIsOver,
+    /// For this object to go.
+    Waits(String),
     Site(SiteError),
 }
 
@@ -68,12 +71,13 @@ pub(crate) fn advance(
     );
     let owned =
         listed.into_iter().filter(|pod| owning_task(pod).is_some_and(|(_, uid)| uid == task.uid));
-    let lead = chain::lead(site, &task, &status)?;
+    let mut life = Life { task: &task, status: status.clone(), now: site.now() };
+    let lead = chain::lead(site, &task, &mut life.status)?;
     let mut pass = Pass {
         site,
         object,
         pods: owned.filter_map(RankPod::parse).collect(),
-        life: Life { task: &task, status: status.clone(), now: site.now() },
+        life,
         stored: status,
     };
     match problem.filter(|_| !pass.life.status.phase.is_final()) {
@@ -104,7 +108,7 @@ impl Pass<'_> {
     fn act(&mut self) -> Result<Option<Time>, SiteError> {
         let (status, now) = (&self.life.status, self.life.now);
         let is_resting = status.not_before.is_some_and(|at| at > now);
-        let lingers_until = status.finished_at.unwrap_or_default().plus(LINGER_MS);
+        let lingers_until = status.phases.last().map_or(now, |last| last.time.plus(LINGER_MS));
         // A leader that was paused may have made some.
         self.delete_pods(|pod| pod.attempt != status.attempt)?;
         match status.step {
@@ -119,6 +123,13 @@ impl Pass<'_> {
                 self.life.finish(Phase::Failed, "LaunchFailed", status.message.clone());
                 self.life.status.step = Step::Done;
                 return Ok(Some(now));
+            }
+            // The others' last lines may tell why.
+            Step::Clearing
+                if lingers_until > now
+                    && ["RankFailed", "BackOff"].contains(&status.reason.as_str()) =>
+            {
+                return Ok(Some(lingers_until));
             }
             Step::Clearing if lingers_until > now && self.clean_up() == CleanPodPolicy::All => {
                 return self.clear(CleanPodPolicy::Running).map(|()| Some(lingers_until));
@@ -140,7 +151,11 @@ impl Pass<'_> {
     ) -> Result<Option<Time>, SiteError> {
         match work(self) {
             Ok(()) => return Ok((self.life.status != self.stored).then_some(self.life.now)),
-            Err(Halt::Later(at)) => return Ok(Some(at)),
+            Err(Halt::TurnIsOver) => return Ok(Some(self.life.now)),
+            Err(Halt::Waits(what)) => {
+                self.life.status.message = format!("it waits for an earlier {what} to go");
+                return Ok(Some(self.life.now.plus(LOOK_AGAIN_MS)));
+            }
             Err(Halt::Site(error @ SiteError::Unavailable(_))) => return Err(error),
             Err(Halt::Site(error)) => {
                 self.life.launch_failed(error.to_string(), matches!(error, SiteError::Invalid(_)))
@@ -168,16 +183,7 @@ impl Pass<'_> {
         };
         let missing = Vec::from_iter((0..task.spec.replicas()).filter(|rank| !exists(rank)));
         if missing.first() == Some(&0) {
-            if !task.spec.sidecars.is_empty() {
-                let mut trial = launch.pod(0);
-                trial["metadata"]["name"] = task.name_of("trial").into();
-                if let Some(name) = launch.missing_sidecar(&self.site.rehearse(&trial)?) {
-                    return Err(SiteError::Refused(format!(
-                        "no policy gives its pods the sidecar {name}"
-                    ))
-                    .into());
-                }
-            }
+            self.rehearse(&launch)?;
             for object in launch.supports() {
                 self.ensure(
                     if object["kind"] == "Service" {
@@ -191,12 +197,34 @@ impl Pass<'_> {
         }
         for (done, rank) in missing.into_iter().enumerate() {
             if done > 0 && self.site.now() > now.plus(TURN_MS) {
-                return Err(Halt::Later(*now));
+                return Err(Halt::TurnIsOver);
             }
             self.ensure(Resource::POD, &launch.pod(rank))?;
         }
         self.life.launched();
         Ok(())
+    }
+
+    /// Finds what no create would report: a sidecar that nobody adds, or a manager's pod that is refused.
+    fn rehearse(&self, launch: &Launch) -> Result<(), SiteError> {
+        let admitted = |what: &str, mut pod: Value| {
+            (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+            (pod["metadata"]["name"], pod["metadata"]["namespace"]) =
+                (launch.task.name_of("trial").into(), launch.task.namespace.as_str().into());
+            self.site.rehearse(&pod).map_err(|error| error.about(what))
+        };
+        if let Some(mut manager) = launch.stateful_set(&Value::Null) {
+            admitted("the manager's pod", manager["spec"]["template"].take())?;
+        }
+        let first = (!launch.task.spec.sidecars.is_empty())
+            .then(|| admitted("a rank's pod", launch.pod(0)))
+            .transpose()?;
+        match first.and_then(|pod| launch.missing_sidecar(&pod)) {
+            Some(name) => {
+                Err(SiteError::Refused(format!("no policy gives its pods the sidecar {name}")))
+            }
+            None => Ok(()),
+        }
     }
 
     /// It is told where the ranks are, so it comes once they are placed.
@@ -223,19 +251,18 @@ impl Pass<'_> {
     fn ensure(&self, resource: Resource, wanted: &Value) -> Result<(), Halt> {
         let (task, name) = (self.life.task, text(&wanted["metadata"]["name"]));
         let what = format!("{} {name}", text(&wanted["kind"]));
-        let explained = |problem: String| format!("cannot create {what}: {problem}");
         let existing = match self.site.create(resource, wanted) {
             Ok(_) => return Ok(()),
             Err(SiteError::Conflict(_)) => self.site.get(resource, &task.namespace, &name)?,
-            Err(SiteError::Invalid(problem)) => {
-                return Err(SiteError::Invalid(explained(problem)).into());
-            }
-            Err(SiteError::Refused(problem)) => {
-                return Err(SiteError::Refused(explained(problem)).into());
-            }
-            Err(error) => return Err(error.into()),
+            // A quota is checked before the name is, and may be full of this very object.
+            Err(refusal @ SiteError::Refused(_)) => Some(
+                self.site
+                    .get(resource, &task.namespace, &name)?
+                    .ok_or_else(|| refusal.about(&what))?,
+            ),
+            Err(error) => return Err(error.about(&what).into()),
         };
-        let later = Halt::Later(self.life.now.plus(LOOK_AGAIN_MS));
+        let later = Halt::Waits(what.clone());
         let Some(existing) =
             existing.filter(|each| each["metadata"]["deletionTimestamp"].is_null())
         else {
@@ -253,10 +280,9 @@ impl Pass<'_> {
                 self.site.delete(resource, &existing)?;
                 Err(later)
             }
-            _ => {
-                Err(SiteError::Refused(explained("it exists, and is not this Task's".into()))
-                    .into())
-            }
+            _ => Err(SiteError::Refused("it exists, and is not this Task's".into())
+                .about(&what)
+                .into()),
         }
     }
 
@@ -279,9 +305,7 @@ impl Pass<'_> {
         self.clear_pods(policy)?;
         for resource in Resource::launched_by(task) {
             let name = match (resource, policy) {
-                (Resource::STATEFUL_SET, CleanPodPolicy::Running | CleanPodPolicy::All) => {
-                    task.manager_name()
-                }
+                (Resource::STATEFUL_SET, _) => task.manager_name(),
                 (Resource::SERVICE, CleanPodPolicy::All) => task.service_name(),
                 (Resource::CONFIG_MAP, CleanPodPolicy::All) => task.files_name(),
                 _ => continue,
@@ -321,11 +345,11 @@ impl Pass<'_> {
             &task.namespace,
             &record_name(&task.name, &task.uid),
         )?;
-        match record
+        let is_recorded = record
             .as_ref()
             .and_then(Record::parse)
-            .is_some_and(|own| own.status.course.phase.is_final())
-        {
+            .is_some_and(|own| own.status.course.phase.is_final());
+        match is_recorded || expiry.is_some_and(|at| now.ms_since(at) > WAIT_FOR_RECORD_MS) {
             true => self.site.delete(Kind::Task.into(), &self.object).map(|()| None),
             false => Ok(Some(now.plus(LOOK_AGAIN_MS))),
         }

@@ -1,5 +1,6 @@
 //! What a rank's pod says about it.
 
+use berth_engine::GANG_IS_INCOMPLETE;
 use berth_objects::json::{given, items, text};
 use berth_objects::task::{ATTEMPT_LABEL, NODES_ANNOTATION, RANK_LABEL, Rank, RankPhase};
 use berth_objects::{Time, check_depth};
@@ -15,7 +16,7 @@ pub(crate) struct RankPod {
     pub attempt: u32,
     pub rank: Rank,
     pub is_being_deleted: bool,
-    /// Whether its machine shut down under it.
+    /// Whether it was ended for no fault of its own.
     pub was_terminated: bool,
     /// Why it has not started, if anything says.
     pub waits_for: Option<String>,
@@ -38,6 +39,17 @@ fn tail(text: &str) -> String {
 fn result(message: &str) -> Option<Value> {
     let parsed = serde_json::from_str::<Value>(message).ok().filter(|json| !json.is_null());
     parsed.filter(|json| check_depth(&(0..8).fold(json.clone(), |inner, _| json!([inner]))).is_ok())
+}
+
+/// An eviction by its kubelet is not among these: the rank may have caused it, and would again.
+fn is_disrupted(status: &Value) -> bool {
+    let is_target = |each: &Value| {
+        each["type"] == "DisruptionTarget"
+            && each["status"] == "True"
+            && each["reason"] != "TerminationByKubelet"
+    };
+    ["Terminated", "NodeShutdown", "Preempting"].iter().any(|reason| status["reason"] == *reason)
+        || items(&status["conditions"]).any(is_target)
 }
 
 impl RankPod {
@@ -91,7 +103,13 @@ impl RankPod {
             given(&end["reason"]).filter(|reason| reason != "Error" && reason != "Completed"),
         );
         let result = said.as_deref().and_then(result);
-        let said = said.filter(|_| result.is_none()).map(|text| tail(&text));
+        let said = said.filter(|_| result.is_none() || phase == RankPhase::Failed).map(|text| {
+            if phase == RankPhase::Succeeded {
+                format!("its result is not JSON of up to 4,096 bytes: {}", tail(&text))
+            } else {
+                tail(&text)
+            }
+        });
         let of_pod = [
             given(&status["reason"]),
             given(&status["message"]).map(|text| tail(&text)),
@@ -114,9 +132,11 @@ impl RankPod {
                 result,
             },
             is_being_deleted: !object["metadata"]["deletionTimestamp"].is_null(),
-            was_terminated: status["reason"] == "Terminated",
+            was_terminated: status["phase"] == "Failed" && is_disrupted(status),
             waits_for: waits_for
-                .or(unscheduled.and_then(|each| given(&each["message"])))
+                .or(unscheduled
+                    .and_then(|each| given(&each["message"]))
+                    .filter(|text| !text.contains(GANG_IS_INCOMPLETE)))
                 .map(|text| tail(&text)),
             object: Value::Null,
         })

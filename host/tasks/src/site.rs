@@ -52,6 +52,18 @@ pub enum SiteError {
     Unavailable(String),
 }
 
+impl SiteError {
+    /// Says what it kept from being created.
+    pub(crate) fn about(mut self, what: &str) -> Self {
+        let (Self::Conflict(problem)
+        | Self::Invalid(problem)
+        | Self::Refused(problem)
+        | Self::Unavailable(problem)) = &mut self;
+        *problem = format!("cannot create {what}: {problem}");
+        self
+    }
+}
+
 pub struct Event<'a> {
     /// Two with one id are one event.
     pub id: &'a str,

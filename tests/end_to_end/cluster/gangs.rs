@@ -117,19 +117,21 @@ fn a_gang_does_not_stay_below_its_size_after_a_failed_bind_or_a_restart() {
     forbid(&cluster, "CREATE", &["pods/binding"], "object.metadata.name != 'g2'");
     let binding = json!({"metadata": {"name": "g2"}, "target": {"name": "n0"}});
     cluster.post(COSCHEDULING, pod_group(COSCHEDULING, "g", 3));
-    cluster.post(PODS, by_label("g2"));
+    cluster.apply(&[by_label("g2").with("spec.terminationGracePeriodSeconds", 0)]);
     let is_forbidden =
         || cluster.call("POST", &format!("{PODS}/g2/binding?dryRun=All"), &binding).is_err();
     eventually("the fault", is_forbidden);
     let start = |flags: &str| {
         let berth = cluster.berth(flags);
         cluster.apply(
-            &["g0", "g1"].map(|name| by_label(name).with("spec.terminationGracePeriodSeconds", 0)),
+            &["g2", "g0", "g1"]
+                .map(|name| by_label(name).with("spec.terminationGracePeriodSeconds", 0)),
         );
         assert_ne!(cluster.node_of("g0"), cluster.node_of("g1"));
         berth
     };
-    let is_undone = || column(&json!(cluster.items(PODS)), "metadata/name") == json!(["g2"]);
+    // The third goes too if a bind of it is under way just then.
+    let is_undone = || cluster.items(PODS).iter().all(|pod| pod["metadata"]["name"] == "g2");
 
     let berth = start("--gang-timeout=3s");
     eventually("the bound members to go", is_undone);
@@ -144,6 +146,9 @@ fn a_gang_does_not_stay_below_its_size_after_a_failed_bind_or_a_restart() {
     drop(start(""));
     let berth = cluster.berth("--gang-timeout=3s");
     eventually("the next leader to undo it", is_undone);
+    eventually("the last deletion", || {
+        berth.metric(r#"berth_evictions_total{cause="UnfinishedGang"}"#) >= 2.0
+    });
     drop(berth);
 
     drop(start(""));

@@ -42,6 +42,7 @@ fn a_run_is_accepted_as_a_pytorchjob_and_followed_to_its_end() {
         assert_eq!(ran.code, Some(code), "{ran:?}");
     }
     let job = cluster.items(&format!("{JOBS}/pytorchjobs")).remove(0);
+    assert_eq!(job["spec"]["runPolicy"]["cleanPodPolicy"], "Running");
     let roles = json!(["Master", "Worker"].map(|role| &job["spec"]["pytorchReplicaSpecs"][role]));
     assert_eq!(column(&roles, "replicas"), json!([1, 2]));
     let (pod, amounts) = (

@@ -19,7 +19,10 @@ fn relay(
         let text = String::from_utf8_lossy(&chunk[..length]);
         let line = text.lines().next().unwrap_or_default();
         if line.ends_with(" HTTP/1.1") {
-            is_write.store(!line.starts_with("GET") && !line.contains("/leases"), Ordering::SeqCst);
+            is_write.store(
+                !line.starts_with("GET") && !line.contains("/leases") && !line.contains("dryRun"),
+                Ordering::SeqCst,
+            );
         }
         is_cut.fetch_or(
             line.starts_with("HTTP/1.1 2") && is_write.load(Ordering::SeqCst),
@@ -131,7 +134,9 @@ impl Rig {
         let log = self.cluster.read("audit.log");
         let calls = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let made = calls.filter(|call| {
-            call["responseStatus"]["code"] == 201 && call["objectRef"]["subresource"].is_null()
+            call["responseStatus"]["code"] == 201
+                && !call["requestURI"].to_string().contains("dryRun")
+                && call["objectRef"]["subresource"].is_null()
         });
         let mut names = Vec::from_iter(
             made.map(|call| call["objectRef"].clone())

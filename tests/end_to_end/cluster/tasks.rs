@@ -23,7 +23,6 @@ fn allow(cluster: &Cluster, resources: &str) {
 #[test]
 fn whoever_creates_or_changes_a_task_must_be_allowed_what_it_launches() {
     let Some(cluster) = Cluster::start() else { return };
-    let berth = cluster.hooked("");
     allow(&cluster, "tasks");
     let create = |object: Value| cluster.pipe("kubectl --as=nobody create -f -", object);
     let is_refused = |object: Value, words: &str| {
@@ -34,6 +33,18 @@ fn whoever_creates_or_changes_a_task_must_be_allowed_what_it_launches() {
                 .contains(words)
         })
     };
+    is_refused(plain_task("t", 1), "this Task launches pods, and you may not create them");
+    cluster.post(TASKS, plain_task("early", 1).with("spec.suspend", true));
+    assert_has(
+        cluster
+            .call("PATCH", &format!("{TASKS}/early"), &json!({"spec": {"replicas": null}}))
+            .unwrap_err(),
+        "cannot be changed",
+    );
+    cluster.patch(&format!("{TASKS}/early"), json!({"spec": {"stop": true}}));
+
+    cluster.shell("kubectl delete validatingadmissionpolicybinding berth-tasks").ok();
+    let berth = cluster.hooked("");
     is_refused(
         plain_task("t", 1),
         "this Task launches pods, and nobody may not create pods in default",
@@ -60,9 +71,6 @@ fn whoever_creates_or_changes_a_task_must_be_allowed_what_it_launches() {
     drop(berth);
     assert_has(create(plain_task("while-down", 1)).error(), "failed calling webhook");
     cluster.shell("kubectl label task t still=possible").ok();
-    cluster.shell("helm uninstall berth -n berth-system").ok();
-    cluster.install_chart("--set webhook.enabled=false");
-    is_refused(plain_task("other", 1), "a Task may launch configmaps, and you may not create them");
 }
 
 #[test]
@@ -143,4 +151,43 @@ fn a_template_that_the_api_server_refuses_fails_at_once_and_says_why() {
         "spec.template",
     );
     assert_eq!(cluster.launched(), "");
+}
+
+#[test]
+fn an_object_that_is_too_deep_to_read_stops_nothing_else() {
+    let Some(cluster) = Cluster::start() else { return };
+    let deep = (0..200).fold(json!(1), |inner, _| json!({"a": inner}));
+    let create = |name: &str| {
+        cluster.apply(&[
+            plain_task(name, 1).with("spec.template.deep", deep.clone()),
+            team_policy("team", name, "spread", deep.clone()),
+        ])
+    };
+    cluster.apply(&[namespace("team"), cluster_node("n", 1)]);
+    create("listed");
+    let _berth = cluster.berth("");
+    create("watched");
+    cluster.post(TASKS, plain_task("t", 1));
+    cluster.wait_for_task("t", "step", "Launched");
+    assert_eq!(cluster.node_of("t-master-0"), "n");
+}
+
+#[test]
+fn a_next_attempt_needs_no_more_quota_and_a_nodes_shutdown_is_no_failure() {
+    let Some(cluster) = Cluster::start() else { return };
+    let quotas = "/api/v1/namespaces/default/resourcequotas";
+    cluster.post(quotas, json!({"metadata": {"name": "q"}, "spec": {"hard": {"services": 1}}}));
+    cluster.patch(
+        &format!("{quotas}/q/status"),
+        json!({"status": {"hard": {"services": 1}, "used": {"services": 0}}}),
+    );
+    let _berth = cluster.berth("");
+    cluster.post(TASKS, plain_task("t", 1));
+    cluster.wait_for_task("t", "step", "Launched");
+    cluster.patch(
+        &format!("{PODS}/t-master-0/status"),
+        json!({"status": {"phase": "Failed", "reason": "NodeShutdown"}}),
+    );
+    cluster.wait_for_task("t", "attempt", 2);
+    assert_eq!(cluster.wait_for_task("t", "step", "Launched")["status"]["failures"], 0);
 }

@@ -116,6 +116,12 @@ pub struct Job {
     /// How long it may run, such as 12h
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub deadline: Option<u64>,
+    /// Which pods are deleted at the end: None, Running or All [default: Running]
+    #[arg(long, value_name = "PODS", value_parser = one_of(&["None", "Running", "All"]))]
+    pub clean_pod_policy: Option<String>,
+    /// On which the master listens, on a cluster
+    #[arg(long)]
+    pub port: Option<u16>,
     /// Delete it this long after its end
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub ttl: Option<u64>,

@@ -29,7 +29,15 @@ pub fn run(query: &History, namespace: &Namespace, client: &dyn Remote) -> Resul
 
 fn matches(query: &History, Record { job, status, .. }: &Record) -> bool {
     let is_somewhere = |word: &String| {
-        let places = json!([job.kind, job.name, job.user, job.workflow, job.spec, status.course]);
+        let places = json!([
+            job.kind,
+            job.name,
+            job.aliases,
+            job.user,
+            job.workflow,
+            job.spec,
+            status.course
+        ]);
         let labels = status.labels.iter().map(|(key, value)| format!("{key}={value}").into());
         job.name == task_name(word)
             || labels.chain([places]).any(|place| holds(&place, &word.to_lowercase()))

@@ -24,6 +24,7 @@ mod tasks;
 mod tenants;
 mod usage;
 mod watch;
+mod watched;
 mod webhook;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -143,6 +143,7 @@ impl Site for ClusterSite {
             reason,
             note,
         )) {
+            Err(error) if error.is_transient() => Err(SiteError::Unavailable(error.to_string())),
             Err(error) if error.code() != Some(409) => Err(error.into()),
             _ => Ok(()),
         }

@@ -14,11 +14,13 @@ use berth_objects::{
 };
 use berth_policy::now;
 use futures_util::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject};
+use kube::Resource;
+use kube::api::{Api, ApiResource};
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 
 use super::held::Marks;
+use super::watched::Watched;
 use super::{Shared, State, nodes, pod_groups, pods, policies, tasks, tenants};
 use crate::ApiError;
 
@@ -203,20 +205,14 @@ fn start_storage<T: PartialEq + Send + 'static>(
 }
 
 /// A pod goes by its uid, since another may take its name. All else goes by `namespace/name`.
-fn key(plural: &str, object: &DynamicObject) -> String {
-    let metadata = &object.metadata;
+fn key(plural: &str, object: &Watched) -> String {
+    let metadata = object.meta();
     let name = metadata.name.clone().unwrap_or_default();
     match &metadata.namespace {
         _ if plural == "pods" => metadata.uid.clone().unwrap_or_default(),
         Some(namespace) => format!("{namespace}/{name}"),
         None => name,
     }
-}
-
-fn as_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
-    metadata.managed_fields = None;
-    data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
-    data
 }
 
 fn start<T: Send + 'static>(
@@ -236,8 +232,7 @@ fn start<T: Send + 'static>(
         kind: String::new(),
         plural: plural.into(),
     };
-    let (shared, api) =
-        (shared.clone(), Api::<DynamicObject>::all_with(shared.api.0.clone(), &resource));
+    let (shared, api) = (shared.clone(), Api::<Watched>::all_with(shared.api.0.clone(), &resource));
     let watching = tokio::spawn(async move {
         let mut terms = shared.terms.subscribe();
         loop {
@@ -281,12 +276,12 @@ fn start<T: Send + 'static>(
                     }
                     Ok(Event::InitApply(object)) => {
                         let key = key(plural, &object);
-                        listed.extend(parse(&as_json(object)).map(|value| (key, value)));
+                        listed.extend(parse(&object.json).map(|value| (key, value)));
                         continue;
                     }
                     Ok(Event::InitDone) => Change::All(std::mem::take(&mut listed), term),
                     Ok(Event::Apply(object)) => {
-                        Change::One(key(plural, &object), parse(&as_json(object)))
+                        Change::One(key(plural, &object), parse(&object.json))
                     }
                     Ok(Event::Delete(object)) => Change::One(key(plural, &object), None),
                 };

@@ -8,7 +8,7 @@ use super::Engine;
 use crate::gang::{Gang, Progress, digest};
 use crate::holds::Purpose;
 use crate::queue::Group;
-use crate::{Assignment, Cause, Eviction, Pod, Timestamp};
+use crate::{Assignment, Cause, Eviction, GANG_IS_INCOMPLETE, Pod, Timestamp};
 
 impl Engine {
     /// Takes in the time, and what has happened to gangs.
@@ -133,9 +133,9 @@ impl Engine {
         let name = key.split_once('/').map_or(key, |(_, name)| name);
         let obstacle = match size {
             None => Some(format!("its PodGroup {name} does not exist")),
-            Some(size) if waiting.len() < missing => Some(format!(
-                "its gang {name} has fewer than the {size} pods for this scheduler that it needs"
-            )),
+            Some(size) if waiting.len() < missing => {
+                Some(format!("its gang {name} has fewer than the {size} {GANG_IS_INCOMPLETE}"))
+            }
             Some(_) if missing > 0 => {
                 Some(format!("it is beyond the size of its gang {name}, which starts first"))
             }

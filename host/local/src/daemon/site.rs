@@ -49,8 +49,18 @@ fn name_of(kind: Kind, object: &Value) -> ObjectName {
 
 impl Shared {
     fn write_files(&self, config_map: &Value) -> std::io::Result<()> {
-        let folder =
-            self.config.data_dir.task_files().join(owning_task(config_map).unwrap_or_default().1);
+        let (name, uid) = owning_task(config_map).unwrap_or_default();
+        // Held throughout, so that a deletion cannot miss the folder.
+        let state = self.state.lock();
+        let task = state.tasks.objects.get(&ObjectName::new(
+            Kind::Task,
+            &text(&config_map["metadata"]["namespace"]),
+            name,
+        ));
+        if task.is_none_or(|task| task["metadata"]["uid"] != uid) {
+            return Ok(());
+        }
+        let folder = self.config.data_dir.task_files().join(uid);
         create_private(&folder)?;
         for (name, content) in config_map["data"].as_object().into_iter().flatten() {
             write_durably(&folder.join(name), text(content).as_bytes())?;

@@ -75,7 +75,7 @@ pub(super) fn task() -> Value {
     let status = course(json!({
         "step": text(), "attempt": count(), "failures": count(), "preemptions": count(), "epochsDone": count(),
         "finishedAt": text(), "queuedAt": text(), "placedAt": text(), "notBefore": text(), "failedTries": count(),
-        "hasManager": flag, "hasFollowed": flag, "firstPort": count(),
+        "hasManager": flag, "leaderUid": text(), "hasFollowed": flag, "firstPort": count(),
     }));
     let columns = [
         ("Phase", "string", ".status.phase"),
@@ -99,7 +99,7 @@ pub(super) fn manager_template() -> Value {
 pub(super) fn record() -> Value {
     let spec = json!({
         "kind": text(), "name": text(), "uid": text(), "user": text(), "workflow": text(), "workload": text(),
-        "createdAt": text(), "spec": anything(),
+        "aliases": list_of(text()), "createdAt": text(), "spec": anything(),
     });
     let notice = json!({"id": text(), "topic": text(), "time": text(), "owners": list_of(text()), "message": text(), "delivery": text()});
     let status = course(json!({

@@ -9,6 +9,10 @@ use crate::{FieldError, PodView, Requirements, check_label, check_name, decode};
 pub const MAX_RANKS: u32 = 1024;
 /// They stand in the Task, in a ConfigMap and in the history.
 const MAX_FILE_BYTES: usize = 512 << 10;
+/// Each of these three is multiplied, by the ranks or by the containers.
+const MAX_TEMPLATE_BYTES: usize = 256 << 10;
+const MAX_CONTAINERS: usize = 32;
+const MAX_PATH_BYTES: usize = 4096;
 const MAX_FLAG_LABELS: usize = 16;
 
 fn require(holds: bool, path: &str, problem: impl Into<String>) -> Result<(), FieldError> {
@@ -47,6 +51,12 @@ impl Task {
             "slices",
             "epochs and epochsEach must be at least 1",
         )?;
+        let mut paths = slices.iter().flat_map(|own| [&own.checkpoint_path, &own.summary_path]);
+        require(
+            paths.all(|path| path.len() <= MAX_PATH_BYTES),
+            "slices",
+            format!("a path is over {MAX_PATH_BYTES} bytes"),
+        )?;
         self.check_files()?;
         if replicas == 0 {
             return require(
@@ -56,7 +66,17 @@ impl Task {
             );
         }
         require(!template.is_null(), "template", "is required, unless replicas is 0")?;
-        PodView::parse(template).map_err(|error| error.under("template"))?;
+        require(
+            template.to_string().len() <= MAX_TEMPLATE_BYTES,
+            "template",
+            format!("is over {} KiB", MAX_TEMPLATE_BYTES >> 10),
+        )?;
+        let view = PodView::parse(template).map_err(|error| error.under("template"))?;
+        require(
+            view.containers().count() <= MAX_CONTAINERS,
+            "template",
+            format!("has more than {MAX_CONTAINERS} containers"),
+        )?;
         self.check_ranks()
     }
 
@@ -94,7 +114,6 @@ impl Task {
     fn check_ranks(&self) -> Result<(), FieldError> {
         let (status, ground) = (Status::default(), Ground::default());
         let launch = Launch { task: self, status: &status, ground: &ground, manager: None };
-        let mut ranks = vec![0, 1];
         for (key, resources) in &self.spec.resources {
             let (path, rank) = (
                 format!("resources.{key}"),
@@ -110,9 +129,8 @@ impl Task {
             decode::<Requirements>(resources).map_err(|error| error.under(&path))?;
             let alone = json!({"spec": {"containers": [{"name": "any", "resources": resources}]}});
             PodView::parse(&alone).map_err(|error| FieldError::new(&path, error.problem))?;
-            ranks.extend(rank);
         }
-        ranks.into_iter().try_for_each(|rank| {
+        [0, 1].into_iter().try_for_each(|rank| {
             PodView::parse(&launch.pod(rank)).map(drop).map_err(|error| error.under("template"))
         })
     }

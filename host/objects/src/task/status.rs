@@ -78,7 +78,9 @@ pub struct Status {
     pub not_before: Option<Time>,
     pub failed_tries: u32,
     pub has_manager: bool,
-    /// Whether the Task that it follows was seen to succeed.
+    /// Of the Task that it follows, once that has been seen.
+    pub leader_uid: String,
+    /// Whether that was seen to succeed.
     pub has_followed: bool,
     /// Where ranks share an address, each has a port from this one on.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -44,6 +44,8 @@ fn topics(written: &str, slip: &mut Option<String>) -> Vec<String> {
             None if letters == "all" => chosen.extend(&known),
             None if letters == "none" => {}
             None => {
+                // A slip must not hide a failure.
+                chosen.extend(known.iter().find(|topic| *topic == "Failed"));
                 *slip = Some(format!(
                     "there is no topic {word:?}; there are {}, All and None",
                     known.join(", ")
@@ -123,8 +125,8 @@ mod tests {
 
         assert_eq!(read(json!({}), "user").0.of("Failed").unwrap(), ["user"]);
         assert_eq!(read(json!({}), "").0.of("Failed"), None);
-        let (all, slip) = read(json!({"annotations": {NOTIFY_ANNOTATION: "Faild,Running"}}), "");
-        assert_eq!(all.of("Running"), Some(vec![]));
-        assert!(slip.unwrap().problem.contains("no topic \"Faild\""));
+        let (all, slip) = read(json!({"annotations": {NOTIFY_ANNOTATION: "Succeded,Running"}}), "");
+        assert_eq!([all.of("Running"), all.of("Failed")], [Some(vec![]), Some(vec![])]);
+        assert!(slip.unwrap().problem.contains("no topic \"Succeded\""));
     }
 }

@@ -115,7 +115,11 @@ impl<'a> Courier<'a> {
                     None
                 }
             };
-            tries.next = self.site.now().plus(MAX_BACKOFF_MS.min(1000 << tries.count.min(16)));
+            tries.next = self
+                .site
+                .now()
+                .plus(MAX_BACKOFF_MS.min(1000 << tries.count.min(16)))
+                .min(tries.first.plus(self.settings.patience_ms));
             tries.count += 1;
         }
         let outcome = tries.outcome.unwrap_or(Delivery::Due);

@@ -14,7 +14,7 @@ pub(crate) use self::inbox::Inbox;
 pub use self::record::{Course, Delivery, Job, Notice, Progress, Record, record_name};
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::sighting::Sighting;
-pub use self::sighting::USER_ANNOTATION;
+pub use self::sighting::{ALIASES_ANNOTATION, USER_ANNOTATION};
 
 /// The platform's choices.
 #[derive(Clone, Debug)]

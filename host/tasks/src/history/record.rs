@@ -23,6 +23,8 @@ pub struct Job {
     pub kind: String,
     pub name: String,
     pub uid: String,
+    /// Its run id and name as they were typed, where they had to be changed.
+    pub aliases: Vec<String>,
     pub user: String,
     /// The name of the workflow that it is a part of, if any.
     pub workflow: String,

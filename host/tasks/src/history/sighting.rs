@@ -11,10 +11,12 @@ use super::{Audience, Course, Job};
 
 /// For the kinds whose spec has no user.
 pub const USER_ANNOTATION: &str = "berth.dev/user";
+/// One on each line.
+pub const ALIASES_ANNOTATION: &str = "berth.dev/aliases";
 const WORKFLOW_LABELS: [&str; 3] =
     ["berth.dev/workflow", "workflows.argoproj.io/workflow", "tekton.dev/pipelineRun"];
-/// A larger spec would leave its record no room.
-const MAX_SPEC_BYTES: usize = 768 << 10;
+/// Records are many, and outlive what their authors can delete.
+const MAX_SPEC_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Sighting {
@@ -43,19 +45,25 @@ impl Sighting {
             Kind::Task => Status::of(object).queued_at,
             _ => course.phases.last().map(|last| last.time),
         };
-        let fits =
-            check_depth(&json!([[spec]])).is_ok() && spec.to_string().len() <= MAX_SPEC_BYTES;
         Some(Self {
             namespace: metadata.namespace().to_owned(),
             audience: Audience::read(&metadata, user).0,
             pending_since: pending_since.filter(|_| course.phase == Phase::Queued),
             job: Job {
                 kind: kind.name().into(),
+                aliases: metadata
+                    .annotations
+                    .get(ALIASES_ANNOTATION)
+                    .iter()
+                    .flat_map(|all| all.lines())
+                    .take(2)
+                    .map(|each| format!("{each:.1000}"))
+                    .collect(),
                 user: format!("{user:.253}"),
                 workflow: workflow.unwrap_or_default(),
                 workload: workload(kind, object, retention),
                 created_at: Time::of(&object["metadata"]["creationTimestamp"]).unwrap_or_default(),
-                spec: if fits { spec.clone() } else { json!({}) },
+                spec: kept(spec),
                 name: metadata.name,
                 uid: metadata.uid,
             },
@@ -63,6 +71,24 @@ impl Sighting {
             course,
         })
     }
+}
+
+/// The spec, with its long texts cut if need be.
+fn kept(spec: &Value) -> Value {
+    fn cut(json: &Value) -> Value {
+        match json {
+            Value::String(text) if text.len() > 256 => format!("{text:.256}…").into(),
+            Value::Array(items) => items.iter().map(cut).collect(),
+            Value::Object(fields) => fields.iter().map(|(key, value)| (key, cut(value))).collect(),
+            other => other.clone(),
+        }
+    }
+    let fits = |json: &Value| {
+        json.is_object()
+            && json.to_string().len() <= MAX_SPEC_BYTES
+            && check_depth(&json!([[json]])).is_ok()
+    };
+    if fits(spec) { spec.clone() } else { Some(cut(spec)).filter(fits).unwrap_or(json!({})) }
 }
 
 fn workload(kind: Kind, object: &Value, retention: &Retention) -> String {

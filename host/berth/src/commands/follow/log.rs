@@ -13,7 +13,7 @@ use super::Current;
 use crate::output;
 
 /// A longer one is printed in parts.
-const MAX_LINE_BYTES: u64 = 64 << 10;
+const MAX_LINE_BYTES: usize = 64 << 10;
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 const TRIES_AFTER_ITS_END: u32 = 10;
 
@@ -133,9 +133,29 @@ impl RankLog {
 }
 
 fn print(prefix: &str, line: &[u8]) -> io::Result<()> {
-    io::stdout()
-        .lock()
-        .write_all(&[prefix.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat())
+    io::stdout().lock().write_all(
+        &[
+            prefix.as_bytes(),
+            line.strip_suffix(b"\n").or(line.strip_suffix(b"\r")).unwrap_or(line),
+            b"\n",
+        ]
+        .concat(),
+    )
+}
+
+/// A progress bar ends each of its states with a carriage return alone.
+fn is_line_end(byte: &u8) -> bool {
+    b"\r\n".contains(byte)
+}
+
+fn read_line(log: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
+    for byte in log.bytes() {
+        line.push(byte?);
+        if line.last().is_some_and(is_line_end) || line.len() == MAX_LINE_BYTES {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn split_stamp(line: &[u8]) -> Option<(jiff::Timestamp, &[u8])> {
@@ -156,11 +176,11 @@ impl Position {
         loop {
             let begins_a_line = line.last().is_none_or(|byte| *byte == b'\n');
             line.clear();
-            let result = log.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
+            let result = read_line(&mut log, &mut line);
             let stamped =
                 split_stamp(&line).filter(|_| begins_a_line && matches!(self, Self::Time(_)));
             let content = stamped.map_or(&line[..], |(_, content)| content);
-            if !line.ends_with(b"\n") && (line.len() as u64) < MAX_LINE_BYTES {
+            if !line.last().is_some_and(is_line_end) && line.len() < MAX_LINE_BYTES {
                 // A line that a drop has cut is read again whole.
                 *unfinished = if result.is_ok() { content.to_vec() } else { Vec::new() };
                 return result.map(drop);
@@ -175,7 +195,7 @@ impl Position {
                 }
                 (Self::Time(_), None) => {}
             }
-            if is_new {
+            if is_new && content != b"\r" && (begins_a_line || content != b"\n") {
                 each(content);
             }
         }
@@ -201,6 +221,7 @@ mod tests {
     #[test]
     fn each_line_is_printed_once_across_drops_and_rotations() {
         assert_eq!(printed(Position::Lines(0), &["a\na\nb", "", "a\na\nbc\nd"]), "a\na\nbc\nd");
+        assert_eq!(printed(Position::Lines(0), &["\r1%\r2%\r\n\nend\r\n"]), "1%\r2%\r\nend\r");
         let reads =
             ["@1Z a\n@2.5Z a\n@3Z b", "@2.5Z a\n@3Z bc\n@3Z same\n", "@4Z rotated\n@5Z end"];
         assert_eq!(

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use berth_objects::json::{items, text};
-use berth_objects::task::{Phase, RANK_LABEL, TASK_UID_LABEL, Transition};
+use berth_objects::task::{Phase, RANK_LABEL, Rank, RankPhase, TASK_UID_LABEL, Transition};
 use berth_objects::{Kind, Time};
 use berth_server::{ClientError, ObjectName, Remote};
 use berth_tasks::history::{Course, Record, record_name};
@@ -82,7 +82,16 @@ fn pods_of(
 /// What the ranks have written so far, one after the other.
 pub fn print_logs(name: &ObjectName, link: &Link) -> Result<()> {
     let client = link.connect()?;
-    let pods = pods_of(name, &text(&client.get(name)?["metadata"]["uid"]), &*client)?;
+    let job = client.get(name)?;
+    let pods = pods_of(name, &text(&job["metadata"]["uid"]), &*client)?;
+    let ranks = Course::of(name.kind, &job).ranks;
+    let gone = ranks.iter().filter(|each| pods.iter().all(|(rank, _)| *rank != each.rank)).count();
+    if gone > 0 {
+        output::warn(format_args!(
+            "the pods of {gone} of its {} ranks have been deleted, and their logs with them",
+            ranks.len()
+        ));
+    }
     let logs = pods.iter().filter_map(|(rank, pod)| RankLog::of(*rank, pod, link.is_cluster));
     logs.into_iter().try_for_each(|mut log| log.read(&*client, false).map(|()| log.flush()))
 }
@@ -126,11 +135,13 @@ pub fn follow(name: &ObjectName, link: &Link) -> Result<ExitCode> {
     }) {
         sleep(POLL / 10);
     }
-    course.ranks.iter().for_each(|rank| {
-        rank.result
+    for Rank { rank, phase, result, message, .. } in &course.ranks {
+        result.iter().for_each(|result| output::note(format_args!("rank {rank} reports {result}")));
+        message
             .iter()
-            .for_each(|result| output::note(format_args!("rank {} reports {result}", rank.rank)))
-    });
+            .filter(|_| *phase == RankPhase::Succeeded)
+            .for_each(|text| output::warn(format_args!("rank {rank}: {text:.200}")));
+    }
     let seconds = course.duration_ms / 1000;
     match course.phase {
         Phase::Succeeded => {

@@ -7,9 +7,8 @@ use berth_objects::json::{given, items, push};
 use berth_objects::task::{plain_name, task_name};
 use berth_objects::usage::WORKLOAD_LABEL;
 use berth_objects::{API_VERSION, GPU_RESOURCE, GPUS_ANNOTATION, Kind, literal};
-use berth_quantity::Quantity;
 use berth_tasks::check_submission;
-use berth_tasks::history::{NOTIFY_ANNOTATION, OWNERS_KEY};
+use berth_tasks::history::{ALIASES_ANNOTATION, NOTIFY_ANNOTATION, OWNERS_KEY};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -56,7 +55,15 @@ impl Draft {
             uuid::Uuid::new_v4().to_string()
         );
         let name = self.place(&["metadata"], &["name"])?;
-        *name = task_name(&given(name).unwrap_or(random)).into();
+        let id = given(name);
+        *name = task_name(id.as_deref().unwrap_or(&random)).into();
+        let changed =
+            [id.filter(|id| task_name(id) != *id), stem.filter(|name| plain_name(name) != *name)];
+        self.set(
+            ANNOTATIONS,
+            &[ALIASES_ANNOTATION],
+            changed.into_iter().flatten().reduce(|id, name| format!("{id}\n{name}")),
+        )?;
         self.set(&["metadata"], &["namespace"], Some(berth_objects::DEFAULT_NAMESPACE))?;
         self.set(SPEC, &["user"], std::env::var("USER").ok())?;
         self.set(SPEC, &["framework"], (!self.is_from_file).then_some("PyTorch"))?;
@@ -100,6 +107,8 @@ impl Draft {
             ("user", json!(job.user)),
             ("replicas", json!(job.workers)),
             ("framework", json!(job.framework)),
+            ("port", json!(job.port)),
+            ("cleanPodPolicy", json!(job.clean_pod_policy)),
             ("manager", json!(job.manager)),
             ("after", json!(job.after.as_deref().map(task_name))),
             ("sidecars", json!(Some(&job.sidecar).filter(|all| !all.is_empty()))),
@@ -119,6 +128,12 @@ impl Draft {
         }
         job.label.iter().flatten().try_for_each(|(key, value)| self.set(LABELS, &[key], value))?;
         if self.task["spec"]["replicas"] == 0 {
+            let has_work =
+                !job.words.is_empty() || job.command.is_some() || job.entrypoint.is_some();
+            ensure!(
+                !(has_work && self.overwrites),
+                "nothing would run it, as --workers counts the master too"
+            );
             return Ok(());
         }
         self.take_pod(job)?;
@@ -164,7 +179,7 @@ impl Draft {
             return Ok(());
         }
         for (path, field) in [(CONTAINER, "command"), (CONTAINER, "args"), (SPEC, "entrypoint")] {
-            self.place(path, &[])?.as_object_mut().map(|fields| fields.remove(field));
+            self.remove(path, field);
         }
         self.set(SPEC, &["entrypoint"], job.entrypoint.as_deref().map(read_text).transpose()?)?;
         self.set(
@@ -174,33 +189,66 @@ impl Draft {
         )
     }
 
+    /// In the template, and in each of the entries that replace its amounts for some ranks.
     fn take_resources(&mut self, job: &Job) -> Result<()> {
+        let keys = Vec::from_iter(
+            self.task["spec"]["resources"]
+                .as_object()
+                .into_iter()
+                .flat_map(|all| all.keys().cloned()),
+        );
+        let holders = Vec::from_iter(
+            keys.iter().map(|key| vec!["spec", "resources", key]).chain([[
+                CONTAINER,
+                &["resources"],
+            ]
+            .concat()]),
+        );
+        let has_gpus = self.task["spec"].to_string().contains(GPU_RESOURCE)
+            || self.task["spec"]["template"]["metadata"]["annotations"][GPUS_ANNOTATION]
+                .is_string();
+        let gpus = job.gpus.filter(|_| self.overwrites || !has_gpus);
+        if gpus.is_some() {
+            let amounts = holders.iter().flat_map(|holder| {
+                ["requests", "limits"].map(|part| ([holder, &[part][..]].concat(), GPU_RESOURCE))
+            });
+            amounts
+                .chain([([POD_METADATA, &["annotations"]].concat(), GPUS_ANNOTATION)])
+                .for_each(|(holder, key)| self.remove(&holder, key));
+        }
         let (whole, share) =
-            job.gpus.iter().partition::<Vec<&Quantity>, _>(|count| count.is_whole());
+            (gpus.filter(|count| count.is_whole()), gpus.filter(|count| !count.is_whole()));
         self.set(
             POD_METADATA,
             &["annotations", GPUS_ANNOTATION],
-            share.first().map(|part| (part.milli() as f64 / 1000.0).to_string()),
+            share.map(|part| (part.milli() as f64 / 1000.0).to_string()),
         )?;
-        for (name, amount) in [
-            ("cpu", job.cpu.as_ref()),
-            ("memory", job.memory.as_ref()),
-            (GPU_RESOURCE, whole.first().copied()),
-        ] {
-            let Some(amount) = amount else { continue };
-            let resources = &self.place(CONTAINER, &[])?["resources"];
+        let given = [("cpu", job.cpu), ("memory", job.memory), (GPU_RESOURCE, whole)]
+            .into_iter()
+            .filter_map(|(name, amount)| Some((name, amount?)));
+        for ((name, amount), holder) in
+            given.flat_map(|each| holders.iter().map(move |holder| (each, holder)))
+        {
+            let resources = &*self.place(holder, &[])?;
             let [has_request, has_limit] =
                 ["requests", "limits"].map(|part| !resources[part][name].is_null());
             if self.overwrites || !(has_request || has_limit) {
-                self.set(CONTAINER, &["resources", "requests", name], amount)?;
+                self.set(holder, &["requests", name], amount)?;
                 self.set(
-                    CONTAINER,
-                    &["resources", "limits", name],
+                    holder,
+                    &["limits", name],
                     (has_limit || name == GPU_RESOURCE).then_some(amount),
                 )?;
             }
         }
         Ok(())
+    }
+
+    fn remove(&mut self, holder: &[&str], field: &str) {
+        let found = holder.iter().try_fold(&mut self.task, |json, step| {
+            if *step == FIRST { json.get_mut(0) } else { json.get_mut(step) }
+        });
+        found.and_then(Value::as_object_mut).map(|fields| fields.remove(field));
     }
 
     fn add_variable(&mut self, name: &str, value: &str) -> Result<()> {

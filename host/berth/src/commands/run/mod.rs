@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use berth_objects::Kind;
 use berth_objects::files::Document;
+use berth_objects::task::plain_name;
 use berth_server::{ClientError, ObjectName, Remote};
 use berth_tasks::history::USER_ANNOTATION;
 use serde_json::Value;
@@ -55,7 +56,21 @@ pub fn run(arguments: Run, namespace: &Namespace, link: &Link) -> Result<ExitCod
     );
     let (client, name) = (link.connect()?, change::name_of(&object)?);
     replace(&name, &object, &*client)?;
-    client.apply(&object)?.warnings.iter().for_each(output::warn);
+    // Both kinds give their pods the same names. The user need have no right to the other.
+    let twin = if kind == Kind::Task {
+        ObjectName::new(Kind::PyTorchJob, &name.namespace, &plain_name(&name.name))
+    } else {
+        ObjectName { kind: Kind::Task, ..name.clone() }
+    };
+    if link.is_cluster && client.get(&twin).is_ok() {
+        replace(&twin, &object, &*client)?;
+    }
+    client
+        .apply(&object)
+        .with_context(|| format!("cannot submit the {}", kind.name()))?
+        .warnings
+        .iter()
+        .for_each(output::warn);
     if arguments.detach {
         output::print(&[name.to_string()])?;
         return Ok(ExitCode::SUCCESS);

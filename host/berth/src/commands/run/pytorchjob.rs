@@ -45,6 +45,8 @@ pub(super) fn of(object: &Value) -> Result<Value> {
     let given = RUN_POLICY
         .into_iter()
         .filter_map(|field| Some((field, object["spec"].get(field)?.clone())));
+    // Kubeflow's own default would leave the other ranks running after a failure.
+    let given = [("cleanPodPolicy", json!("Running"))].into_iter().chain(given);
     let mut metadata = object["metadata"].clone();
     metadata["name"] = plain_name(&task.name).into();
     if !spec.user.is_empty() {
