@@ -1,7 +1,7 @@
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip2
 GUESTS := $(addprefix -p ,$(filter-out sdk quantity,$(notdir $(wildcard plugins/* tests/plugins/*))))
-PYTHON := $(wildcard tests/*.py deploy/examples/*/*.py)
+PYTHON := $(wildcard tests/*.py deploy/examples/*/*.py plugins/*/*.py plugins/sdk/python/*.py)
 
 # Public traces and manifests for the tests that use them; see docs/testing.md.
 DATA ?= ../shared/data

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 10] = [
+const PLUGINS: [&str; 11] = [
     "binpack",
+    "cel",
     "env",
     "guardrails",
     "peak",
@@ -33,7 +34,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let target_dir = profile_folder.and_then(Path::parent).unwrap_or(&out).join("bundled");
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.current_dir(&root).args(["build", "--profile", "plugin", "--target", TARGET]);
-    cargo.arg("--target-dir").arg(&target_dir).args(PLUGINS.iter().flat_map(|name| ["-p", name]));
+    cargo
+        .arg("--target-dir")
+        .arg(&target_dir)
+        .args(PLUGINS.iter().flat_map(|name| ["-p", package(name)]));
     // A plugin is named by its hash, which must not depend on the host's flags or the builder's home.
     let home = env::var("CARGO_HOME").unwrap_or_else(|_| "/.cargo".into());
     cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("--remap-path-prefix={home}=cargo"));
@@ -43,11 +47,35 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut table = String::new();
     for name in PLUGINS {
-        let file = format!("{name}.wasm");
+        let file = format!("{}.wasm", package(name).replace('-', "_"));
         fs::copy(target_dir.join(TARGET).join("plugin").join(&file), out.join(&file))?;
         table += &format!("({name:?}, include_bytes!({file:?})),");
     }
-    Ok(fs::write(out.join("plugins.rs"), format!("&[{table}]"))?)
+    fs::write(out.join("plugins.rs"), format!("&[{table}]"))?;
+    write_sources(&root, &out)
+}
+
+/// The library that `cel` uses has that name.
+fn package(plugin: &str) -> &str {
+    if plugin == "cel" { "berth-cel" } else { plugin }
+}
+
+/// What a new project is made from.
+fn write_sources(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
+    let mut table = String::new();
+    for folder in ["wit", "plugins/sdk", "plugins/quantity", "plugins/starter"] {
+        for entry in walkdir::WalkDir::new(root.join(folder)).sort_by_file_name() {
+            let path = entry?.into_path();
+            if path.extension().is_some_and(|own| {
+                ["rs", "toml", "wit", "py", "yaml"].iter().any(|each| own == *each)
+            }) {
+                table +=
+                    &format!("({:?}, {:?}),", path.strip_prefix(root)?, fs::read_to_string(&path)?);
+            }
+        }
+    }
+    table += &format!("(\"Cargo.toml\", {:?})", fs::read_to_string(root.join("Cargo.toml"))?);
+    Ok(fs::write(out.join("sources.rs"), format!("&[{table}]"))?)
 }
 
 fn add_target() -> Result<(), Box<dyn Error>> {

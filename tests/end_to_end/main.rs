@@ -3,6 +3,7 @@
 
 mod admit;
 mod api;
+mod authoring;
 mod cluster;
 mod containment;
 mod crash;

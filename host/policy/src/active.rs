@@ -32,6 +32,8 @@ pub struct ActivePolicy {
 
 pub(crate) struct Loaded {
     pub plugin: Arc<Plugin>,
+    /// Without those that are idle.
+    pub hooks: Vec<Hook>,
     pub settings: String,
     pub limits: Limits,
     pub needs: Needs,
@@ -138,7 +140,7 @@ impl ActivePolicy {
     /// A plugin that nothing is known of might have any hook that decides something.
     pub fn has(&self, hook: Hook) -> bool {
         match &self.loaded {
-            Ok(loaded) => loaded.plugin.has(hook),
+            Ok(loaded) => loaded.hooks.contains(&hook),
             Err(Unloaded::Broken(_, Some(hooks))) => hooks.contains(&hook),
             Err(_) => hook < Hook::PlaceGroup,
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use berth_objects::{PluginRef, Policy};
-use berth_sandbox::{Failure, Instance, LoadError, Plugin, PluginStore, Sandbox, sha256_hex};
+use berth_sandbox::{Failure, Hook, Instance, LoadError, Plugin, PluginStore, Sandbox, sha256_hex};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -95,24 +95,27 @@ impl Loader {
             .map_or(Ok(()), |grant| grant.check_policy(&policy))
             .map_err(PolicyError::NotAllowed)?;
         let plugin = self.plugin(&policy.spec.plugin)?;
-        grant
-            .map_or(Ok(()), |grant| grant.check_hooks(plugin.hooks()))
-            .map_err(PolicyError::NotAllowed)?;
         let settings = Value::Object(policy.spec.settings.clone()).to_string();
         let limits =
             grant.map_or_else(|| plugin.limits.clone(), |grant| grant.lower(&plugin.limits));
-        let mut instance = Instance::new(&plugin, &settings, &limits)?;
-        instance.describe()?;
+        let started = Instance::describe(&plugin, &limits)
+            .and_then(|_| Instance::new(&plugin, &settings, &limits));
+        let is_idle = |hook: &Hook| {
+            started.iter().any(|own| own.needs().idle_hooks.iter().any(|name| name == hook.name()))
+        };
+        let hooks = Vec::from_iter(plugin.hooks().iter().copied().filter(|hook| !is_idle(hook)));
+        grant.map_or(Ok(()), |grant| grant.check_hooks(&hooks)).map_err(PolicyError::NotAllowed)?;
+        let instance = started?;
         let needs = instance.needs().clone();
-        let stays_warm = plugin.hooks().iter().any(|hook| hook.reads_nodes());
+        let stays_warm = hooks.iter().any(|hook| hook.reads_nodes());
         let warm = Mutex::new(stays_warm.then(|| Warm::new(instance)));
         Ok(self.with_grant(
-            ActivePolicy::new(policy, Ok(Loaded { plugin, settings, limits, needs, warm })),
+            ActivePolicy::new(policy, Ok(Loaded { plugin, hooks, settings, limits, needs, warm })),
             grant,
         ))
     }
 
-    pub(crate) fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {
+    pub fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {
         let plugin = match reference {
             PluginRef::Bundled(name) => {
                 let unknown = || PolicyError::UnknownBundled(name.clone());

@@ -86,9 +86,9 @@ pub fn status(active: Option<&ActivePolicy>, generation: u64, problem: Option<&N
     if let Some(last) = failures.last {
         status["lastFailure"] = last.into();
     }
-    if let Some(plugin) = active.and_then(ActivePolicy::plugin) {
-        status["activeSha256"] = json!(plugin.sha256());
-        status["hooks"] = plugin.hooks().iter().map(|hook| hook.name()).collect();
+    if let Some(loaded) = active.and_then(|active| active.loaded.as_ref().ok()) {
+        status["activeSha256"] = json!(loaded.plugin.sha256());
+        status["hooks"] = loaded.hooks.iter().map(|hook| hook.name()).collect();
     }
     status
 }

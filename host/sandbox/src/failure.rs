@@ -3,8 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use wasmtime::Trap;
+use wasmtime::{Trap, WasmBacktrace};
 
+const MAX_FRAMES: usize = 12;
 const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +90,16 @@ impl Failure {
             }
         }
     }
+}
+
+/// Lines for the log, from the innermost call, without the machinery of a panic.
+pub(crate) fn backtrace(error: &wasmtime::Error) -> String {
+    let text = error.downcast_ref::<WasmBacktrace>().map(ToString::to_string).unwrap_or_default();
+    let functions = text.lines().filter_map(|line| Some(line.split_once('!')?.1));
+    let own = functions.skip_while(|name| {
+        ["abort", "panic", "__rust", "backtrace"].iter().any(|part| name.contains(part))
+    });
+    own.take(MAX_FRAMES).map(|name| format!("\nat {name}")).collect()
 }
 
 /// A plugin's text as one bounded line that cannot steer a terminal or forge a log entry.

@@ -1,16 +1,18 @@
 //! One running copy of a plugin. Every entry into the guest goes through [`Metered::call`].
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use wasmtime::Store;
 
+use crate::failure::backtrace;
 use crate::limits::Allowance;
 use crate::sandbox::TICK;
 use crate::wasi::World;
 use crate::wit::admission::Review;
 use crate::wit::types::{Assignment, Context, Pod, Refusal, WhatIf};
 use crate::wit::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
-use crate::{Failure, Limits, Plugin, printable};
+use crate::{Cost, Failure, Limits, Plugin, printable};
 
 const MAX_WANTED_LABELS: usize = 256;
 
@@ -20,7 +22,6 @@ const TIMELESS: Context = Context { time: 0, seed: 0 };
 pub struct Instance {
     metered: Metered,
     needs: lifecycle::Needs,
-    lifecycle: lifecycle::Guest,
     inject: Option<inject::Guest>,
     size: Option<size::Guest>,
     validate: Option<validate::Guest>,
@@ -36,9 +37,37 @@ struct Metered {
     limits: Limits,
 }
 
+fn mistyped(error: wasmtime::Error) -> Failure {
+    Failure::bad_answer(format!("its exports differ from the contract: {error:#}"))
+}
+
 impl Metered {
+    fn start(
+        plugin: &Arc<Plugin>,
+        limits: &Limits,
+    ) -> Result<(Self, wasmtime::component::Instance, lifecycle::Guest), Failure> {
+        let world = World {
+            time_ms: 0,
+            random: fastrand::Rng::with_seed(0),
+            output: Default::default(),
+            allowance: Allowance::new(limits),
+        };
+        let mut store = Store::new(plugin.linked.engine(), world);
+        store.limiter(|world| &mut world.allowance);
+        store.set_hostcall_fuel(limits.answer_bytes);
+        store.set_max_component_handles(Limits::HANDLES);
+        let mut metered = Self { plugin: plugin.clone(), store, limits: limits.clone() };
+
+        let instance =
+            metered.call("instantiate", TIMELESS, 0, |store| plugin.linked.instantiate(store))?;
+        let lifecycle =
+            plugin.exports.lifecycle.load(&mut metered.store, &instance).map_err(mistyped)?;
+        Ok((metered, instance, lifecycle))
+    }
+
     fn call<R>(
         &mut self,
+        name: &'static str,
         context: Context,
         nodes: usize,
         call: impl FnOnce(&mut Store<World>) -> wasmtime::Result<R>,
@@ -48,10 +77,22 @@ impl Metered {
         store.data_mut().random.seed(context.seed);
         store.set_epoch_deadline((limits.timeout.as_millis() / TICK.as_millis()) as u64 + 1);
         let fuel = limits.fuel.saturating_add(limits.fuel_per_node.saturating_mul(nodes as u64));
+        let measuring = plugin.costs.get().map(|costs| (costs, Instant::now()));
         let result = store.set_fuel(fuel).and_then(|()| call(store));
+        if let Some((costs, began)) = measuring {
+            let (time, used) = (began.elapsed(), fuel - store.get_fuel().unwrap_or(0));
+            costs.lock().push(Cost {
+                call: name,
+                time,
+                fuel: used,
+                fuel_limit: fuel,
+                memory_bytes: store.data().allowance.memory_bytes,
+            });
+        }
         let output = store.data_mut().output.take();
-        if !output.is_empty() {
-            plugin.log.lock().emit(plugin.sha256(), &output);
+        let shown = output.clone() + &result.as_ref().err().map(backtrace).unwrap_or_default();
+        if !shown.is_empty() {
+            plugin.log.lock().emit(plugin.sha256(), &shown);
         }
         result.map_err(|error| Failure::from_trap(error, &output))
     }
@@ -64,22 +105,8 @@ fn exported<G>(guest: &Option<G>) -> wasmtime::Result<&G> {
 impl Instance {
     /// Instantiates the plugin and gives it its settings, a JSON object.
     pub fn new(plugin: &Arc<Plugin>, settings: &str, limits: &Limits) -> Result<Self, Failure> {
-        let world = World {
-            time_ms: 0,
-            random: fastrand::Rng::with_seed(0),
-            output: Default::default(),
-            allowance: Allowance::new(limits),
-        };
-        let mut store = Store::new(plugin.linked.engine(), world);
-        store.limiter(|world| &mut world.allowance);
-        store.set_hostcall_fuel(limits.answer_bytes);
-        store.set_max_component_handles(Limits::HANDLES);
-        let mut metered = Metered { plugin: plugin.clone(), store, limits: limits.clone() };
-
-        let instance = metered.call(TIMELESS, 0, |store| plugin.linked.instantiate(store))?;
+        let (mut metered, instance, lifecycle) = Metered::start(plugin, limits)?;
         let exports = &plugin.exports;
-        let mistyped =
-            |error| Failure::bad_answer(format!("its exports differ from the contract: {error:#}"));
         macro_rules! load {
             ($interface:ident) => {
                 (exports.$interface.as_ref().map(|found| found.load(&mut metered.store, &instance)))
@@ -87,8 +114,8 @@ impl Instance {
                     .map_err(mistyped)?
             };
         }
-        let lifecycle = exports.lifecycle.load(&mut metered.store, &instance).map_err(mistyped)?;
-        let needs = metered.call(TIMELESS, 0, |store| lifecycle.call_configure(store, settings))?;
+        let needs = metered
+            .call("configure", TIMELESS, 0, |store| lifecycle.call_configure(store, settings))?;
         let needs = needs.map_err(|problem| Failure::Settings(printable(&problem)))?;
         if needs.node_labels.len() > MAX_WANTED_LABELS {
             return Err(Failure::bad_answer(format!(
@@ -103,7 +130,6 @@ impl Instance {
             place: load!(place),
             place_group: load!(place_group),
             observe: load!(observe),
-            lifecycle,
             needs,
             metered,
         })
@@ -113,16 +139,22 @@ impl Instance {
         &self.needs
     }
 
-    pub fn describe(&mut self) -> Result<lifecycle::Description, Failure> {
-        self.metered.call(TIMELESS, 0, |store| self.lifecycle.call_describe(store))
+    /// On an instance of its own, which needs no settings.
+    pub fn describe(
+        plugin: &Arc<Plugin>,
+        limits: &Limits,
+    ) -> Result<lifecycle::Description, Failure> {
+        let (mut metered, _, lifecycle) = Metered::start(plugin, limits)?;
+        metered.call("describe", TIMELESS, 0, |store| lifecycle.call_describe(store))
     }
 
     pub fn inject(
         &mut self,
         review: &Review,
     ) -> Result<Result<Vec<inject::Change>, String>, Failure> {
-        self.metered
-            .call(review.context, 0, |store| exported(&self.inject)?.call_inject(store, review))
+        self.metered.call("inject", review.context, 0, |store| {
+            exported(&self.inject)?.call_inject(store, review)
+        })
     }
 
     pub fn size(
@@ -132,14 +164,16 @@ impl Instance {
         bounds: &size::Bounds,
     ) -> Result<Result<Vec<size::Sizing>, String>, Failure> {
         let guest = &self.size;
-        self.metered.call(review.context, 0, |store| {
+        self.metered.call("size", review.context, 0, |store| {
             exported(guest)?.call_size(store, review, usage, bounds)
         })
     }
 
     pub fn validate(&mut self, review: &Review) -> Result<validate::Verdict, Failure> {
         let guest = &self.validate;
-        self.metered.call(review.context, 0, |store| exported(guest)?.call_validate(store, review))
+        self.metered.call("validate", review.context, 0, |store| {
+            exported(guest)?.call_validate(store, review)
+        })
     }
 
     pub fn update(
@@ -148,7 +182,7 @@ impl Instance {
         shapes: &[nodes::Shape],
         loads: &[nodes::Load],
     ) -> Result<(), Failure> {
-        self.metered.call(TIMELESS, removed.len() + loads.len(), |store| {
+        self.metered.call("update", TIMELESS, removed.len() + loads.len(), |store| {
             exported(&self.nodes)?.call_update(store, removed, shapes, loads)
         })
     }
@@ -161,7 +195,7 @@ impl Instance {
         what_if: &WhatIf,
     ) -> Result<place::Ranking, Failure> {
         let nodes = candidates.len() + what_if.added.len() + what_if.removed.len();
-        self.metered.call(context, nodes, |store| {
+        self.metered.call("place", context, nodes, |store| {
             exported(&self.place)?.call_place(store, context, pod, candidates, what_if)
         })
     }
@@ -175,13 +209,14 @@ impl Instance {
     ) -> Result<Result<Vec<u32>, Refusal>, Failure> {
         let candidates = members.iter().map(|each| each.candidates.len()).max().unwrap_or(0);
         let nodes = members.len() + candidates + what_if.added.len() + what_if.removed.len();
-        self.metered.call(context, nodes, |store| {
+        self.metered.call("place-group", context, nodes, |store| {
             exported(&self.place_group)?.call_place_group(store, context, members, placed, what_if)
         })
     }
 
     pub fn observe(&mut self, context: Context, event: &observe::Event) -> Result<(), Failure> {
-        self.metered
-            .call(context, 0, |store| exported(&self.observe)?.call_observe(store, context, event))
+        self.metered.call("observe", context, 0, |store| {
+            exported(&self.observe)?.call_observe(store, context, event)
+        })
     }
 }

@@ -42,10 +42,21 @@ impl Default for Limits {
     }
 }
 
+/// What one call took.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub call: &'static str,
+    pub time: Duration,
+    pub fuel: u64,
+    pub fuel_limit: u64,
+    /// Of the instance, afterwards.
+    pub memory_bytes: usize,
+}
+
 /// Counts over all memories and tables, where wasmtime's own limiter counts each alone.
 pub(crate) struct Allowance {
     memory_limit: usize,
-    memory_bytes: usize,
+    pub memory_bytes: usize,
     table_elements: usize,
 }
 

@@ -1,7 +1,7 @@
 //! A compiled and linked plugin, and the hooks that it exports.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use wasmtime::component::{Component, InstancePre};
@@ -9,8 +9,9 @@ use wasmtime::component::{Component, InstancePre};
 use crate::log::Log;
 use crate::wasi::{self, World};
 use crate::wit::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
-use crate::{Limits, LoadError, printable};
+use crate::{Cost, Limits, LoadError, printable};
 
+pub const CONTRACT: &str = "berth:plugin@1.0.0";
 const PACKAGE: &str = "berth:plugin/";
 const VERSION: &str = "1.0.0";
 
@@ -60,6 +61,7 @@ pub struct Plugin {
     /// The sandbox's, which a caller may lower for an instance.
     pub limits: Limits,
     pub(crate) log: Mutex<Log>,
+    pub(crate) costs: OnceLock<Mutex<Vec<Cost>>>,
 }
 
 /// Where each interface's functions are, found once.
@@ -120,6 +122,7 @@ impl Plugin {
             exports,
             limits,
             log: Mutex::new(Log::new()),
+            costs: OnceLock::new(),
         })
     }
 
@@ -127,12 +130,23 @@ impl Plugin {
         &self.sha256
     }
 
-    pub fn hooks(&self) -> &[Hook] {
-        &self.hooks
+    /// The interfaces of WASI that it names.
+    pub fn imports(&self) -> Vec<String> {
+        let component = self.linked.component();
+        let kind = component.component_type();
+        kind.imports(component.engine())
+            .map(|(name, _)| printable(name))
+            .filter(|name| !name.starts_with(PACKAGE))
+            .collect()
     }
 
-    pub fn has(&self, hook: Hook) -> bool {
-        self.hooks.contains(&hook)
+    /// Keeps every call's cost from now on, and returns those since it was last called.
+    pub fn take_costs(&self) -> Vec<Cost> {
+        std::mem::take(&mut self.costs.get_or_init(Mutex::default).lock())
+    }
+
+    pub fn hooks(&self) -> &[Hook] {
+        &self.hooks
     }
 }
 

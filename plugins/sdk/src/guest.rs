@@ -42,7 +42,7 @@ impl<C: Component> lifecycle::Guest for Guest<C> {
             name: C::NAME.into(),
             version: C::VERSION.into(),
             summary: C::SUMMARY.into(),
-            settings_schema: None,
+            settings_schema: C::Plugin::settings_schema(),
         }
     }
 

@@ -36,6 +36,7 @@ pub mod guest;
 mod node;
 mod place;
 mod pod;
+mod schema;
 mod sizing;
 
 pub use admission::{Inject, Size, Validate};
@@ -67,7 +68,12 @@ pub trait Plugin: Sized + 'static {
 
     /// What a placement plugin wants to know of nodes beyond their numbers.
     fn needs(&self) -> Needs {
-        Needs { node_labels: Vec::new(), residents: false }
+        Needs::default()
+    }
+
+    /// A JSON Schema of the settings, for `berth plugin inspect`. By default it names their fields.
+    fn settings_schema() -> Option<String> {
+        schema::of::<Self::Settings>()
     }
 
     /// Builds the plugin from JSON settings, as the host does.
@@ -79,6 +85,13 @@ pub trait Plugin: Sized + 'static {
             text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).to_owned()
         })?;
         Self::new(settings)
+    }
+}
+
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
+impl Default for Needs {
+    fn default() -> Self {
+        Self { node_labels: Vec::new(), residents: false, idle_hooks: Vec::new() }
     }
 }
 

@@ -36,7 +36,7 @@ impl Plugin for Topology {
     }
 
     fn needs(&self) -> Needs {
-        Needs { node_labels: [&self.required[..], &self.preferred].concat(), residents: false }
+        Needs { node_labels: [&self.required[..], &self.preferred].concat(), ..Needs::default() }
     }
 }
 

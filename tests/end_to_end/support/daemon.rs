@@ -11,6 +11,22 @@ use tempfile::TempDir;
 
 use super::*;
 
+/// Killed when it is dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
 /// `berth serve` in a folder of its own. Pods see that folder as `$TMPDIR`.
 pub struct Daemon {
     pub folder: TempDir,

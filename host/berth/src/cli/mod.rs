@@ -1,5 +1,6 @@
 //! Every command and flag.
 
+mod plugin;
 mod run;
 mod serve;
 mod sharing;
@@ -13,6 +14,7 @@ use berth_quantity::Quantity;
 use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+pub use plugin::{Bench, Language, Plugin, Subject};
 pub use run::{Job, Mount, Run};
 pub use serve::{Local, Serve, Usage, Webhook};
 pub use sharing::Sharing;
@@ -87,14 +89,6 @@ pub enum Command {
         orphan_seconds: u64,
         usage_period_ms: u64,
     },
-}
-
-#[derive(Subcommand)]
-pub enum Plugin {
-    /// Store a component with the daemon, and print its hash
-    Push { file: PathBuf },
-    /// List the bundled plugins and their hashes
-    Bundled,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -3,8 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_admission::{Admission, Cluster, Notes, Requester, Setting};
+use berth_admission::{Admission, Cluster, Notes, Preview, Requester, Setting};
 use berth_local::DataDir;
+use berth_objects::files::Input;
+use berth_policy::PolicySet;
 
 use crate::cli::{Admit, GPU_VARIABLE, SCHEDULER_NAME};
 use crate::{output, render};
@@ -12,9 +14,16 @@ use crate::{output, render};
 /// Fails if any workload is refused, so that it can guard a pipeline.
 pub fn run(Admit { offline }: &Admit, data_dir: Option<DataDir>) -> Result<ExitCode> {
     let (input, policies) = super::offline::load(offline, data_dir)?;
-    let engine = input.engine(offline.seed);
+    let preview = preview(&input, &policies, offline.seed)?;
+    preview.warnings.iter().for_each(output::warn);
+    output::show(offline.output.format, &preview, || render::preview(&preview))?;
+    Ok(if preview.refused.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn preview(input: &Input, policies: &PolicySet, seed: u64) -> Result<Preview> {
+    let engine = input.engine(seed);
     let admission = Admission {
-        policies: &policies,
+        policies,
         surroundings: &Setting {
             inventory: engine.inventory(),
             tenants: &input.tenants,
@@ -26,10 +35,7 @@ pub fn run(Admit { offline }: &Admit, data_dir: Option<DataDir>) -> Result<ExitC
         notes: Notes::Trusted,
         dry_run: true,
         time: 0,
-        seed: offline.seed,
+        seed,
     };
-    let preview = admission.preview(&input, &[])?;
-    preview.warnings.iter().for_each(output::warn);
-    output::show(offline.output.format, &preview, || render::preview(&preview))?;
-    Ok(if preview.refused.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(admission.preview(input, &[])?)
 }

@@ -25,7 +25,7 @@ use berth_local::DataDir;
 use berth_server::Remote;
 
 pub use self::queue::Queued;
-use crate::cli::{Cli, Command, Plugin};
+use crate::cli::{Cli, Command};
 use crate::output;
 
 pub fn run(
@@ -63,8 +63,7 @@ pub fn run(
         Command::Get(arguments) => inspect::get(&arguments, &namespace, &*client()?)?,
         Command::Logs(arguments) => return inspect::logs(arguments, &namespace, &link),
         Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &*client()?)?,
-        Command::Plugin(Plugin::Push { file }) => plugin::push(&plugin::read(&file)?, &*client()?)?,
-        Command::Plugin(Plugin::Bundled) => plugin::list_bundled()?,
+        Command::Plugin(command) => return plugin::run(command, folder(), &link),
         Command::CompilePlugin { memory_bytes, cpu_seconds } => {
             berth_sandbox::compile_in_this_process(memory_bytes, cpu_seconds)?;
         }

@@ -10,7 +10,7 @@ use berth_policy::{Granter, Loader, PolicySet};
 use berth_sandbox::Sandbox;
 
 use super::plugin;
-use crate::cli::Offline;
+use crate::cli::{Offline, PluginLimits};
 
 pub fn load(arguments: &Offline, data_dir: Option<DataDir>) -> Result<(Input, PolicySet)> {
     let input = Input::read(&sources(&arguments.files)?)?;
@@ -25,13 +25,7 @@ pub fn policies(
     arguments: &Offline,
     data_dir: Option<DataDir>,
 ) -> Result<PolicySet> {
-    // Only what plugins print is logged.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
-    let cache = data_dir.as_ref().map(DataDir::cache);
-    let sandbox =
-        Sandbox::new(std::env::current_exe()?, cache.as_deref(), arguments.limits.limits())?;
-    let mut loader = Loader::new(sandbox, data_dir.as_ref().map(DataDir::plugins));
-
+    let mut loader = loader(&arguments.limits, data_dir.as_ref())?;
     let mut policies = input.policies.clone();
     for given in &arguments.plugins {
         let (name, reference) = resolve(given, &mut loader)?;
@@ -42,6 +36,10 @@ pub fn policies(
             policies.push(Policy::for_plugin(&name.unwrap_or_default(), reference));
         }
     }
+    load_all(&loader, policies, input)
+}
+
+pub fn load_all(loader: &Loader, policies: Vec<Policy>, input: &Input) -> Result<PolicySet> {
     let (mut set, mut granter) = (PolicySet::default(), Granter::new(&input.tenants));
     for policy in policies {
         let (id, grant) = (policy.id(), granter.next(&policy));
@@ -50,6 +48,17 @@ pub fn policies(
         );
     }
     Ok(set)
+}
+
+pub fn loader(limits: &PluginLimits, data_dir: Option<&DataDir>) -> Result<Loader> {
+    // Only what plugins print is logged.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    let sandbox = Sandbox::new(
+        std::env::current_exe()?,
+        data_dir.map(DataDir::cache).as_deref(),
+        limits.limits(),
+    )?;
+    Ok(Loader::new(sandbox, data_dir.map(DataDir::plugins)))
 }
 
 /// A name for its policy, and the plugin.

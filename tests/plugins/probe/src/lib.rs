@@ -30,7 +30,11 @@ impl Plugin for Probe {
     }
 
     fn needs(&self) -> Needs {
-        Needs { node_labels: vec!["zone".into(), "rack/*".into()], residents: true }
+        Needs {
+            node_labels: vec!["zone".into(), "rack/*".into()],
+            residents: true,
+            ..Needs::default()
+        }
     }
 }
 

@@ -1,0 +1,87 @@
+//! The flags of `berth plugin`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum, value_parser};
+
+use super::{Output, PluginLimits};
+
+#[derive(Subcommand)]
+pub enum Plugin {
+    /// Make a project in a new folder
+    New {
+        folder: PathBuf,
+        #[arg(short, long, value_enum, ignore_case = true, default_value = "rust")]
+        language: Language,
+    },
+    /// Build a project into plugin.wasm, and write its hash into policy.yaml
+    Build {
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Show a plugin's hash, hooks, settings, contract and imports
+    Inspect {
+        #[command(flatten)]
+        subject: Subject,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Run cases written as YAML
+    Test {
+        #[command(flatten)]
+        subject: Subject,
+        /// Files of cases [default: the project's cases.yaml]
+        #[arg(short = 'f', long = "filename", num_args = 1.., value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Measure time, fuel and memory against the limits
+    Bench(Bench),
+    /// Build a project and load it into the local daemon, again on each save
+    Dev {
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Store a component with the daemon, and print its hash
+    Push {
+        /// A component, or a project to build
+        #[arg(default_value = ".", value_name = "FILE|DIR")]
+        plugin: String,
+    },
+    /// List the bundled plugins and their hashes
+    Bundled,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Language {
+    Rust,
+    Python,
+}
+
+#[derive(Args)]
+pub struct Subject {
+    /// A project, which is built if it has changed; a component; or a bundled plugin
+    #[arg(default_value = ".", value_name = "DIR|FILE|NAME")]
+    pub plugin: String,
+    #[command(flatten)]
+    pub limits: PluginLimits,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// Nodes and workloads to use in place of made-up ones
+    #[arg(short = 'f', long = "filename", num_args = 1.., value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// How many nodes to make up
+    #[arg(long, value_name = "COUNT", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=100_000), conflicts_with = "files")]
+    pub nodes: u32,
+    /// How many pods to make up
+    #[arg(long, value_name = "COUNT", default_value_t = 200, value_parser = value_parser!(u32).range(1..=100_000), conflicts_with = "files")]
+    pub pods: u32,
+    /// As YAML or JSON [default: those of the project's policy.yaml]
+    #[arg(long, value_name = "TEXT")]
+    pub settings: Option<String>,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub subject: Subject,
+}

@@ -1,0 +1,67 @@
+//! A plugin that is loaded to be looked at, with no daemon.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use berth_local::DataDir;
+use berth_objects::files::{Input, Source, documents, sources};
+use berth_objects::{PluginRef, Policy};
+use berth_policy::{Loader, PolicySet};
+use berth_sandbox::Plugin;
+use serde_json::{Map, Value};
+
+use super::project::{POLICY, Project};
+use crate::cli::Subject;
+use crate::commands::offline;
+
+pub(super) const POLICY_NAME: &str = "under-test";
+
+pub(super) struct Trial {
+    pub plugin: Arc<Plugin>,
+    pub bytes: usize,
+    pub project: Option<Project>,
+    loader: Loader,
+    reference: PluginRef,
+}
+
+pub(super) fn input_of(objects: Vec<Value>) -> Result<Input> {
+    Ok(Input::read(&[Source {
+        name: "its objects".into(),
+        text: Value::from(objects).to_string(),
+        in_folder: false,
+    }])?)
+}
+
+impl Trial {
+    pub fn of(subject: &Subject, data_dir: Option<DataDir>) -> Result<Self> {
+        let ((component, project), mut loader) =
+            (super::find(&subject.plugin)?, offline::loader(&subject.limits, data_dir.as_ref())?);
+        let (bytes, reference) = (component.len(), loader.offer(component));
+        Ok(Self { plugin: loader.plugin(&reference)?, bytes, project, loader, reference })
+    }
+
+    pub fn file(&self, name: &str) -> Option<PathBuf> {
+        Some(self.project.as_ref()?.folder.join(name)).filter(|path| path.is_file())
+    }
+
+    /// Those of the project's policy.
+    pub fn usual_settings(&self) -> Result<Map<String, Value>> {
+        let found = sources(self.file(POLICY).as_slice())?
+            .iter()
+            .map(documents)
+            .collect::<Result<Vec<_>, _>>()?;
+        Ok(found
+            .iter()
+            .flatten()
+            .find_map(|each| each.object["spec"]["settings"].as_object().cloned())
+            .unwrap_or_default())
+    }
+
+    /// The input's own, and one for this plugin.
+    pub fn policies(&self, input: &Input, settings: Map<String, Value>) -> Result<PolicySet> {
+        let mut own = Policy::for_plugin(POLICY_NAME, self.reference.clone());
+        own.spec.settings = settings;
+        offline::load_all(&self.loader, [input.policies.clone(), vec![own]].concat(), input)
+    }
+}

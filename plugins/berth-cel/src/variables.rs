@@ -1,0 +1,113 @@
+//! What expressions can name. Amounts are doubles, since CEL does not mix kinds of number.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use berth_sdk::{Labels, Node, Pod, Quantity, Review};
+use cel::{Context, ExecutionError, Value};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+pub const OF_PLACEMENT: [&str; 2] = ["pod", "node"];
+pub const OF_REVIEW: [&str; 2] = ["object", "request"];
+
+fn map<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    HashMap::from(fields).into()
+}
+
+fn labels(all: &Labels) -> Value {
+    HashMap::<String, String>::from_iter(all.iter().cloned()).into()
+}
+
+fn thousandths(milli: u64) -> Value {
+    Value::Float(milli as f64 / 1000.0)
+}
+
+pub fn pod(pod: &Pod) -> Value {
+    map([
+        ("name", pod.name.as_str().into()),
+        ("namespace", pod.namespace.as_str().into()),
+        ("workload", pod.workload.as_str().into()),
+        ("tenant", pod.tenant.as_str().into()),
+        ("labels", labels(&pod.labels)),
+        ("annotations", labels(&pod.annotations)),
+        ("priority", Value::Int(pod.priority.into())),
+        ("gangSize", Value::Int(pod.group_size.into())),
+        ("cpu", thousandths(pod.requests.cpu_milli)),
+        ("memory", Value::Float(pod.requests.memory_bytes as f64)),
+        ("gpus", thousandths(pod.gpu_milli())),
+    ])
+}
+
+pub fn node(node: &Node) -> Value {
+    map([
+        ("name", node.name.as_str().into()),
+        ("labels", labels(&node.labels)),
+        ("pods", Value::Int(node.pods.into())),
+        ("cpu", thousandths(node.allocatable.cpu_milli)),
+        ("memory", Value::Float(node.allocatable.memory_bytes as f64)),
+        ("gpus", Value::Float(node.gpu_free_milli.len() as f64)),
+        ("freeCpu", thousandths(node.free_cpu_milli())),
+        ("freeMemory", Value::Float(node.free_memory_bytes() as f64)),
+        ("freeGpus", thousandths(node.free_gpu_milli())),
+    ])
+}
+
+pub fn request(review: &Review) -> Value {
+    map([
+        ("namespace", review.namespace.as_str().into()),
+        ("namespaceLabels", labels(&review.namespace_labels)),
+        ("workload", review.workload.as_str().into()),
+        ("user", review.requester.name.as_str().into()),
+        ("groups", review.requester.groups.clone().into()),
+    ])
+}
+
+/// A whole number is an int, as in Kubernetes.
+fn from_json(json: Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(flag) => Value::Bool(flag),
+        Json::Number(number) => number
+            .as_i64()
+            .map_or_else(|| Value::Float(number.as_f64().unwrap_or_default()), Value::Int),
+        Json::String(text) => text.into(),
+        Json::Array(items) => Vec::from_iter(items.into_iter().map(from_json)).into(),
+        Json::Object(fields) => HashMap::<String, Value>::from_iter(
+            fields.into_iter().map(|(key, value)| (key, from_json(value))),
+        )
+        .into(),
+    }
+}
+
+fn quantity(written: Value) -> Result<f64, ExecutionError> {
+    match written {
+        Value::Int(number) => Ok(number as f64),
+        Value::Float(number) => Ok(number),
+        Value::String(text) => Quantity::deserialize(Json::from(Arc::unwrap_or_clone(text)))
+            .map(|amount| {
+                if amount.is_whole() {
+                    amount.units() as f64
+                } else {
+                    amount.milli() as f64 / 1000.0
+                }
+            })
+            .map_err(|error| ExecutionError::function_error("quantity", error)),
+        _ => Err(ExecutionError::function_error("quantity", "it takes text or a number")),
+    }
+}
+
+fn with<const N: usize>(variables: [(&str, Value); N]) -> Context<'static, 'static> {
+    let mut context = Context::default();
+    context.add_function("quantity", quantity).expect("CEL has no such function");
+    variables.into_iter().for_each(|(name, value)| context.add_variable_from_value(name, value));
+    context
+}
+
+pub fn with_pod(own: &Pod) -> Context<'static, 'static> {
+    with([("pod", pod(own))])
+}
+
+pub fn with_review(review: &Review) -> Context<'static, 'static> {
+    with([("object", from_json(review.pod())), ("request", request(review))])
+}
