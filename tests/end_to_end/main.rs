@@ -7,6 +7,7 @@ mod authoring;
 mod cluster;
 mod containment;
 mod crash;
+mod distribution;
 mod loading;
 mod mirror;
 mod processes;

@@ -15,9 +15,11 @@ const RESOURCES: [&str; 3] = ["cpu", "memory", "example.com/widget"];
 
 static PROBE: LazyLock<(Loader, PluginRef)> = LazyLock::new(|| {
     let cache = common_data_dir().join("cache");
-    let mut loader =
-        Loader::new(Sandbox::new(BERTH.into(), Some(&cache), Limits::default()).unwrap(), None);
-    let reference = loader.offer(std::fs::read(test_plugin("probe")).unwrap());
+    let mut loader = Loader::new(
+        Sandbox::new(BERTH.into(), Some(&cache), Limits::default()).unwrap(),
+        Default::default(),
+    );
+    let reference = loader.sources.offer(std::fs::read(test_plugin("probe")).unwrap());
     (loader, reference)
 });
 

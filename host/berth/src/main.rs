@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    berth_cluster::tls_provider().install_default().ok();
     commands::run(cli::Cli::parse()).unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.
         if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)

@@ -11,7 +11,7 @@ mod prometheus;
 mod remote;
 
 pub use api::{Access, ApiError};
-pub use daemon::{Config, WebhookAddress, WebhookConfig, run};
+pub use daemon::{Config, WebhookAddress, WebhookConfig, run, tls_provider};
 pub use journal::{Journal, Observation, Verdict};
 pub use prometheus::PrometheusConfig;
 pub use remote::ClusterRemote;

@@ -1,38 +1,63 @@
-//! Plugins kept in the cluster, one immutable ConfigMap for each hash.
+//! Plugins kept in the cluster, in immutable ConfigMaps that are named for their hash.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_sandbox::sha256_hex;
+use berth_objects::{PluginRef, check_label};
 use serde_json::json;
 
 use crate::api::{Api, ApiError, path};
 
-/// What a ConfigMap holds.
-const MAX_BYTES: usize = 1 << 20;
+/// What a ConfigMap holds. A part that is shorter is the last.
+const PART_BYTES: usize = 1 << 20;
+const MAX_PARTS: usize = 4;
 const KEY: &str = "plugin.wasm";
 
-pub(crate) async fn push(api: &Api, namespace: &str, component: &[u8]) -> Result<String, ApiError> {
+/// Of its first part. `None` for a plugin that is not kept here.
+pub(crate) fn name(reference: &PluginRef) -> Option<String> {
+    match reference {
+        PluginRef::Pushed(sha256) => Some(format!("plugin-{sha256}")),
+        PluginRef::Bundled { name, pin: Some(pin) } => {
+            check_label("", name).ok().map(|()| format!("pinned-{name}-{pin}"))
+        }
+        _ => None,
+    }
+}
+
+fn part(name: &str, index: usize) -> String {
+    if index == 0 { name.into() } else { format!("{name}-{index}") }
+}
+
+pub(crate) async fn push(
+    api: &Api,
+    namespace: &str,
+    name: &str,
+    component: &[u8],
+) -> Result<(), ApiError> {
     let refuse = |message: String| Err(ApiError::Status { code: 400, message });
-    if component.len() > MAX_BYTES {
+    if component.len() >= MAX_PARTS * PART_BYTES {
         return refuse(format!(
-            "the plugin has {} KiB, and a cluster stores up to 1024",
+            "the plugin has {} KiB, and a cluster stores less than {MAX_PARTS} MiB; push it to a registry with --to",
             component.len() >> 10
         ));
     }
-    let sha256 = sha256_hex(component);
-    let config_map = json!({
-        "metadata": {"name": format!("plugin-{sha256}"), "labels": {"berth.dev/plugin": "true"}},
-        "immutable": true,
-        "binaryData": {KEY: STANDARD.encode(component)},
-    });
-    match api.create_in(namespace, &path("v1", namespace, "configmaps"), &config_map).await {
-        Err(error) if error.code() != Some(409) => Err(error),
-        Err(_) if fetch(api, namespace, &sha256).await?.as_deref() != Some(component) => {
-            refuse(format!(
-                "the ConfigMap {namespace}/plugin-{sha256} holds other bytes; delete it and push again"
-            ))
+    // The first part goes last, so that no reader finds only some.
+    for index in (0..=component.len() / PART_BYTES).rev() {
+        let bytes = component.chunks(PART_BYTES).nth(index).unwrap_or_default();
+        let config_map = json!({
+            "metadata": {"name": part(name, index), "labels": {"berth.dev/plugin": "true"}},
+            "immutable": true,
+            "binaryData": {KEY: STANDARD.encode(bytes)},
+        });
+        match api.create_in(namespace, &path("v1", namespace, "configmaps"), &config_map).await {
+            Err(error) if error.code() != Some(409) => return Err(error),
+            _ => {}
         }
-        _ => Ok(sha256),
+    }
+    match fetch(api, namespace, name).await?.as_deref() == Some(component) {
+        true => Ok(()),
+        false => refuse(format!(
+            "the ConfigMap {namespace}/{name} holds other bytes; delete it and push again"
+        )),
     }
 }
 
@@ -40,14 +65,25 @@ pub(crate) async fn push(api: &Api, namespace: &str, component: &[u8]) -> Result
 pub(crate) async fn fetch(
     api: &Api,
     namespace: &str,
-    sha256: &str,
+    name: &str,
 ) -> Result<Option<Vec<u8>>, ApiError> {
-    match api.get(&format!("{}/plugin-{sha256}", path("v1", namespace, "configmaps"))).await {
-        Ok(config_map) => {
-            let encoded = config_map["binaryData"][KEY].as_str().unwrap_or_default();
-            Ok(Some(STANDARD.decode(encoded).unwrap_or_default()))
+    let mut component = Vec::new();
+    for index in 0..MAX_PARTS {
+        let config_map = match api
+            .get(&format!("{}/{}", path("v1", namespace, "configmaps"), part(name, index)))
+            .await
+        {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            other => other?,
+        };
+        component.extend(
+            STANDARD
+                .decode(config_map["binaryData"][KEY].as_str().unwrap_or_default())
+                .unwrap_or_default(),
+        );
+        if component.len() < (index + 1) * PART_BYTES {
+            break;
         }
-        Err(error) if error.code() == Some(404) => Ok(None),
-        Err(error) => Err(error),
     }
+    Ok(Some(component))
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use berth_admission::steps_on;
 use berth_engine::Explanation;
 use berth_objects::{
-    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, Time, check_label, check_name, decode,
+    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, PluginRef, Time, check_label, check_name,
+    decode,
 };
-use berth_sandbox::Sandbox;
+use berth_sandbox::{Sandbox, sha256_hex};
 use berth_server::{
     Applied, ApplyOutcome, ClientError, LogOptions, ObjectName, PodExplanation, Pushed, Remote,
 };
@@ -128,8 +129,14 @@ impl Remote for ClusterRemote {
     }
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError> {
-        let sha256 =
-            self.runtime.block_on(plugins::push(&self.api, &self.system_namespace, component))?;
+        let sha256 = sha256_hex(component);
+        let name = plugins::name(&PluginRef::Pushed(sha256.clone())).unwrap_or_default();
+        self.runtime.block_on(plugins::push(
+            &self.api,
+            &self.system_namespace,
+            &name,
+            component,
+        ))?;
         Ok(Pushed {
             sha256,
             problem: Sandbox::check_header(component).err().map(|error| error.to_string()),

@@ -12,6 +12,7 @@ mod kind;
 mod limits;
 mod meta;
 mod node;
+mod plugin;
 mod pod;
 mod pod_group;
 mod policy;
@@ -31,6 +32,7 @@ pub use kind::Kind;
 pub use limits::{Limits, NamespaceLimits, Range};
 pub use meta::{LabelSelector, Metadata, check_label, check_name};
 pub use node::{GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node};
+pub use plugin::{PluginRef, parse_sha256};
 pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
     ContainerRole, EXPLANATION_ANNOTATION, GANG_ANNOTATION, GANG_SIZE_ANNOTATION,
@@ -39,7 +41,7 @@ pub use pod::{
     literal, membership,
 };
 pub use pod_group::{PodGroup, PodGroupApi};
-pub use policy::{FailurePolicy, PluginRef, Policy, PolicySpec, ValidationAction};
+pub use policy::{FailurePolicy, Policy, PolicySpec, ValidationAction};
 pub use priority::{PriorityClass, PriorityClasses};
 pub use tenant::{PluginRules, Tenant, Tenants, amounts_of, tenant_status};
 pub use time::{Time, duration};

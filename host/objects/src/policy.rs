@@ -4,7 +4,7 @@ use berth_engine::Labels;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{FieldError, Kind, LabelSelector, Metadata, decode};
+use crate::{FieldError, Kind, LabelSelector, Metadata, PluginRef, decode};
 
 pub(crate) const MAX_WEIGHT: f64 = 1e6;
 
@@ -57,42 +57,6 @@ pub enum FailurePolicy {
     #[default]
     Fail,
     Ignore,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "WrittenPluginRef")]
-pub enum PluginRef {
-    Bundled(String),
-    /// Lower-case hex.
-    Sha256(String),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrittenPluginRef {
-    bundled: Option<String>,
-    sha256: Option<String>,
-    from: Option<String>,
-}
-
-impl TryFrom<WrittenPluginRef> for PluginRef {
-    type Error = String;
-
-    fn try_from(written: WrittenPluginRef) -> Result<Self, String> {
-        match (written.bundled, written.sha256, written.from) {
-            (Some(name), None, None) => Ok(Self::Bundled(name)),
-            (None, Some(text), _) => {
-                let hex = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
-                if hex.len() != 64 || !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-                    return Err(format!(
-                        "{text:?} is not the 64 hex digits that `plugin push` prints"
-                    ));
-                }
-                Ok(Self::Sha256(hex))
-            }
-            _ => Err("give either `bundled: NAME` or `sha256: HEX`".into()),
-        }
-    }
 }
 
 impl Policy {

@@ -37,7 +37,7 @@ pub struct Tenant {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PluginRules {
     pub hooks: Vec<String>,
-    /// `bundled`, `pushed`, a bundled plugin's name, or `sha256:HEX`.
+    /// `bundled`, `pushed`, `fetched`, a bundled plugin's name, `sha256:HEX`, or the start of a location.
     pub sources: Vec<String>,
     pub max_count: usize,
     pub max_weight: f64,
@@ -53,7 +53,7 @@ impl Default for PluginRules {
     fn default() -> Self {
         Self {
             hooks: HOOKS.map(String::from).into(),
-            sources: vec!["bundled".into(), "pushed".into()],
+            sources: ["bundled", "pushed", "fetched"].map(String::from).into(),
             max_count: 10,
             max_weight: MAX_WEIGHT,
             memory: None,

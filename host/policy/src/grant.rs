@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use berth_objects::{PluginRef, PluginRules, Policy, Tenants};
+use berth_objects::{PluginRef, PluginRules, Policy, Tenants, parse_sha256};
+use berth_registry::Prefix;
 use berth_sandbox::{Hook, Limits};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
@@ -47,11 +48,25 @@ impl<'a> Granter<'a> {
 }
 
 fn allows_source(rules: &PluginRules, policy: &Policy) -> bool {
-    let (kind, own) = match &policy.spec.plugin {
-        PluginRef::Bundled(name) => ("bundled", name.clone()),
-        PluginRef::Sha256(hash) => ("pushed", format!("sha256:{hash}")),
-    };
-    rules.sources.iter().any(|source| source == kind || source.eq_ignore_ascii_case(&own))
+    let plugin = &policy.spec.plugin;
+    rules.sources.iter().any(|source| {
+        let names_its_hash = parse_sha256(source).is_ok_and(|hash| plugin.sha256() == Some(&hash));
+        names_its_hash
+            || match plugin {
+                PluginRef::Bundled { name, .. } => {
+                    source == "bundled" || source.eq_ignore_ascii_case(name)
+                }
+                PluginRef::Pushed(_) => source == "pushed",
+                PluginRef::Fetched { from, .. } => {
+                    source == "fetched"
+                        || source
+                            .parse()
+                            .ok()
+                            .zip(from.parse().ok())
+                            .is_some_and(|(prefix, from)| Prefix::covers(&prefix, &from))
+                }
+            }
+    })
 }
 
 impl Grant {

@@ -4,21 +4,30 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use berth_objects::{PluginRef, Policy};
-use berth_sandbox::{Failure, Hook, Instance, LoadError, Plugin, PluginStore, Sandbox, sha256_hex};
+use berth_registry::Error as FetchError;
+use berth_sandbox::{Failure, Hook, Instance, LoadError, Plugin, Sandbox};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::ActivePolicy;
 use crate::active::Loaded;
 use crate::grant::{Grant, Pace};
 use crate::mirror::Warm;
+use crate::{ActivePolicy, Sources};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
     #[error("there is no bundled plugin {0:?}; there are {names}", names = bundled_names())]
     UnknownBundled(String),
+    #[error(
+        "this berth has no {0} with the hash {1}, and kept none; `berth plugin bundled` lists its own"
+    )]
+    UnknownPin(String, String),
     #[error("{0}")]
     NotAllowed(String),
+    #[error("{0}")]
+    Location(String),
+    #[error(transparent)]
+    Fetch(#[from] FetchError),
     #[error(transparent)]
     Load(#[from] LoadError),
     #[error(transparent)]
@@ -33,8 +42,16 @@ impl PolicyError {
     /// The `reason` of the policy's `Ready` condition.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::UnknownBundled(_) | Self::Load(LoadError::Missing(_)) => "PluginNotFound",
-            Self::Load(LoadError::WrongBytes { .. }) => "HashMismatch",
+            Self::UnknownBundled(_)
+            | Self::UnknownPin(..)
+            | Self::Load(LoadError::Missing(_))
+            | Self::Fetch(FetchError::Missing(_)) => "PluginNotFound",
+            Self::Load(LoadError::WrongBytes { .. })
+            | Self::Fetch(FetchError::WrongBytes { .. }) => "HashMismatch",
+            Self::Fetch(FetchError::NotAllowed(_)) => "SourceNotAllowed",
+            Self::Fetch(FetchError::Unsigned(_)) => "BadSignature",
+            Self::Fetch(FetchError::Failed(_)) => "FetchFailed",
+            Self::Location(_) => "InvalidSpec",
             Self::Load(LoadError::UnknownContract(_)) => "UnknownContract",
             Self::Start(Failure::Settings(_)) => "InvalidSettings",
             Self::NotAllowed(_) => "NotAllowed",
@@ -46,16 +63,14 @@ impl PolicyError {
 
 pub struct Loader {
     sandbox: Sandbox,
-    store: Option<PluginStore>,
-    /// Plugins that were given as files, by hash.
-    given: HashMap<String, Vec<u8>>,
+    pub sources: Sources,
     /// By team. `None` where time is not real.
     paces: Option<Mutex<HashMap<String, Weak<Pace>>>>,
 }
 
 impl Loader {
-    pub fn new(sandbox: Sandbox, store: Option<PluginStore>) -> Self {
-        Self { sandbox, store, given: HashMap::new(), paces: None }
+    pub fn new(sandbox: Sandbox, sources: Sources) -> Self {
+        Self { sandbox, sources, paces: None }
     }
 
     /// For a daemon: it holds each team's plugins to their share of a core.
@@ -75,13 +90,6 @@ impl Loader {
             pace
         });
         active.granted(grant.cloned(), pace)
-    }
-
-    /// Makes a plugin available without storing it.
-    pub fn offer(&mut self, component: Vec<u8>) -> PluginRef {
-        let sha256 = sha256_hex(&component);
-        self.given.insert(sha256.clone(), component);
-        PluginRef::Sha256(sha256)
     }
 
     /// Compiles a component into the cache, and says if no policy could load it.
@@ -116,24 +124,6 @@ impl Loader {
     }
 
     pub fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {
-        let plugin = match reference {
-            PluginRef::Bundled(name) => {
-                let unknown = || PolicyError::UnknownBundled(name.clone());
-                self.sandbox.load(berth_bundled::component(name).ok_or_else(unknown)?)
-            }
-            PluginRef::Sha256(hash) => {
-                let mut bundled = berth_bundled::PLUGINS.iter().map(|(_, component)| *component);
-                let given = self.given.get(hash).map(Vec::as_slice);
-                match (
-                    given.or_else(|| bundled.find(|bytes| sha256_hex(bytes) == *hash)),
-                    &self.store,
-                ) {
-                    (Some(component), _) => self.sandbox.load(component),
-                    (None, Some(store)) => self.sandbox.load(&store.get(hash)?),
-                    (None, None) => Err(LoadError::Missing(hash.clone())),
-                }
-            }
-        };
-        Ok(plugin?)
+        Ok(self.sandbox.load(&self.sources.component(reference)?)?)
     }
 }

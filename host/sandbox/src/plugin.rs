@@ -140,6 +140,16 @@ impl Plugin {
             .collect()
     }
 
+    /// Every interface that it exports, with its version.
+    pub fn exports(&self) -> Vec<String> {
+        let component = self.linked.component();
+        component
+            .component_type()
+            .exports(component.engine())
+            .map(|(name, _)| printable(name))
+            .collect()
+    }
+
     /// Keeps every call's cost from now on, and returns those since it was last called.
     pub fn take_costs(&self) -> Vec<Cost> {
         std::mem::take(&mut self.costs.get_or_init(Mutex::default).lock())

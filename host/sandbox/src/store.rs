@@ -1,8 +1,10 @@
 //! Plugins on disk, each named by its SHA-256.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
@@ -42,6 +44,26 @@ impl PluginStore {
             actual if actual == sha256 => Ok(bytes),
             actual => Err(LoadError::WrongBytes { expected: sha256.to_owned(), actual }),
         }
+    }
+
+    pub fn within(&self, folder: &str) -> Self {
+        Self::new(self.folder.join(folder))
+    }
+
+    /// Deletes, here and below, those that no call for `patience` has listed as `in_use`.
+    pub fn collect(&self, in_use: &HashSet<String>, patience: Duration) -> io::Result<()> {
+        for entry in fs::read_dir(&self.folder).into_iter().flatten() {
+            let path = entry?.path();
+            if path.is_dir() {
+                Self::new(path).collect(in_use, patience)?;
+            } else if path.file_stem().is_some_and(|stem| in_use.contains(&*stem.to_string_lossy()))
+            {
+                File::open(path)?.set_modified(SystemTime::now())?;
+            } else if path.metadata()?.modified()?.elapsed().is_ok_and(|age| age > patience) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
     }
 
     fn path(&self, sha256: &str) -> PathBuf {

@@ -1,8 +1,6 @@
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tempfile::TempDir;
@@ -16,14 +14,6 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const ACCOUNT: &str = "system:serviceaccount:berth-system:berth";
 /// In system:masters, as is `peer`, which is kube-scheduler's. `nobody` has no rights.
 pub const ADMIN: &str = "admin-token";
-
-/// Below the range that the system hands out, so that no connection takes it before it is used.
-pub fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(0);
-    let first = 20_000 + (std::process::id() % 20) as u16 * 500;
-    let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::SeqCst));
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
-}
 
 pub struct Cluster {
     api_server: Option<Process>,

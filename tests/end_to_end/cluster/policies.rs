@@ -23,7 +23,7 @@ fn the_charts_crds_are_the_ones_that_the_code_prints() {
 fn a_policy_waits_for_its_plugin_and_its_last_good_spec_survives_a_restart() {
     let Some(cluster) = Cluster::start() else { return };
     for (path, value, error) in [
-        ("spec.plugin.sha256", json!("ab".repeat(32)), "give either bundled or sha256"),
+        ("spec.plugin.from", json!("oci://r.example/a"), "give bundled, or sha256"),
         ("spec.weight", json!(-1), "spec.weight"),
         ("spec.failurePolicy", json!("Maybe"), "Unsupported value"),
         (
@@ -76,8 +76,7 @@ fn a_policy_waits_for_its_plugin_and_its_last_good_spec_survives_a_restart() {
     assert_eq!(cluster.node_of("refused"), "a");
 
     // A good spec that is overtaken while it compiles still serves, and must be the one on record.
-    let edition = [&std::fs::read(&plugin).unwrap()[..], &[0, 2, 1, b'n']].concat();
-    std::fs::write(cluster.path("edition.wasm"), edition).unwrap();
+    std::fs::write(cluster.path("edition.wasm"), edition("probe", b'n')).unwrap();
     let hash = cluster.shell("berth plugin push edition.wasm").ok().trim().replace("sha256:", "");
     cluster.pipe("berth apply -f -", policy("place", &hash, json!({"gpu": 2}))).ok();
     eventually("the load to begin", || cluster.path(&format!("data/plugins/{hash}.wasm")).exists());

@@ -1,16 +1,20 @@
 mod daemon;
 mod receiver;
+mod site;
 
 use std::io::Write;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use berth_server::Remote;
 pub use daemon::*;
 pub use receiver::Receiver;
 pub use serde_json::{Value, json};
+pub use site::Site;
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
 
@@ -38,8 +42,21 @@ pub fn test_plugin(name: &str) -> String {
     BUILT.join(format!("{name}.wasm")).display().to_string()
 }
 
+/// Below the range that the system hands out, so that no connection takes it before it is used.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 20) as u16 * 500;
+    let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::SeqCst));
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
 pub fn hash_of(path: &str) -> String {
     berth_sandbox::sha256_hex(&std::fs::read(path).unwrap())
+}
+
+/// The same plugin under another hash, by a custom section with this one letter as its name.
+pub fn edition(plugin: &str, letter: u8) -> Vec<u8> {
+    [&std::fs::read(test_plugin(plugin)).unwrap()[..], &[0, 2, 1, letter]].concat()
 }
 
 /// Outside CI, a test that cannot run says so and passes.

@@ -1,6 +1,7 @@
 //! Every command and flag.
 
 mod plugin;
+mod registry;
 mod run;
 mod serve;
 mod sharing;
@@ -15,6 +16,7 @@ use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 pub use plugin::{Bench, Language, Plugin, Subject};
+pub use registry::{Fetching, Registry};
 pub use run::{Job, Mount, Run};
 pub use serve::{Local, Serve, Usage, Webhook};
 pub use sharing::Sharing;
@@ -134,7 +136,7 @@ pub struct Offline {
     #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
-    pub limits: PluginLimits,
+    pub loading: Loading,
 }
 
 #[derive(Args)]
@@ -169,6 +171,15 @@ pub struct PluginLimits {
     /// Real time for one call
     #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().timeout.as_secs() as u32)]
     plugin_timeout: u32,
+}
+
+/// How plugins are found and run.
+#[derive(Args)]
+pub struct Loading {
+    #[command(flatten)]
+    pub limits: PluginLimits,
+    #[command(flatten)]
+    pub fetching: Fetching,
 }
 
 impl PluginLimits {

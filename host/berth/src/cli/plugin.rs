@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use berth_registry::Location;
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 
-use super::{Output, PluginLimits};
+use super::{Loading, Output, Registry};
 
 #[derive(Subcommand)]
 pub enum Plugin {
@@ -41,11 +42,26 @@ pub enum Plugin {
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
-    /// Store a component with the daemon, and print its hash
+    /// Store a component with the daemon or in a registry, and print its hash
     Push {
-        /// A component, or a project to build
-        #[arg(default_value = ".", value_name = "FILE|DIR")]
-        plugin: String,
+        #[command(flatten)]
+        subject: Subject,
+        /// A registry's repository and tag
+        #[arg(long, value_name = "oci://HOST/NAME:TAG", help_heading = None)]
+        to: Option<Location>,
+    },
+    /// Fetch a component, and print its hash
+    Pull {
+        /// oci://HOST/NAME:TAG, or an https:// URL
+        from: Location,
+        /// Where to write it
+        #[arg(short, long, value_name = "FILE", default_value = "plugin.wasm")]
+        output: PathBuf,
+        /// Refuse any other bytes
+        #[arg(long, value_name = "HEX", value_parser = berth_objects::parse_sha256)]
+        sha256: Option<String>,
+        #[command(flatten)]
+        registry: Registry,
     },
     /// List the bundled plugins and their hashes
     Bundled,
@@ -63,7 +79,7 @@ pub struct Subject {
     #[arg(default_value = ".", value_name = "DIR|FILE|NAME")]
     pub plugin: String,
     #[command(flatten)]
-    pub limits: PluginLimits,
+    pub loading: Loading,
 }
 
 #[derive(Args)]

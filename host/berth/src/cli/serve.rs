@@ -8,7 +8,7 @@ use berth_quantity::Quantity;
 use clap::{Args, value_parser};
 use http::Uri;
 
-use super::PluginLimits;
+use super::Loading;
 
 #[derive(Args)]
 pub struct Serve {
@@ -31,7 +31,7 @@ pub struct Serve {
     #[command(flatten)]
     pub sharing: super::Sharing,
     #[command(flatten)]
-    pub limits: PluginLimits,
+    pub loading: Loading,
 }
 
 #[derive(Args)]

@@ -10,7 +10,7 @@ use berth_policy::{Granter, Loader, PolicySet};
 use berth_sandbox::Sandbox;
 
 use super::plugin;
-use crate::cli::{Offline, PluginLimits};
+use crate::cli::{Loading, Offline};
 
 pub fn load(arguments: &Offline, data_dir: Option<DataDir>) -> Result<(Input, PolicySet)> {
     let input = Input::read(&sources(&arguments.files)?)?;
@@ -25,7 +25,7 @@ pub fn policies(
     arguments: &Offline,
     data_dir: Option<DataDir>,
 ) -> Result<PolicySet> {
-    let mut loader = loader(&arguments.limits, data_dir.as_ref())?;
+    let mut loader = loader(&arguments.loading, data_dir.as_ref())?;
     let mut policies = input.policies.clone();
     for given in &arguments.plugins {
         let (name, reference) = resolve(given, &mut loader)?;
@@ -50,15 +50,20 @@ pub fn load_all(loader: &Loader, policies: Vec<Policy>, input: &Input) -> Result
     Ok(set)
 }
 
-pub fn loader(limits: &PluginLimits, data_dir: Option<&DataDir>) -> Result<Loader> {
-    // Only what plugins print is logged.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+pub fn loader(flags: &Loading, data_dir: Option<&DataDir>) -> Result<Loader> {
+    // Only what plugins print is logged, unless a daemon has set up its own log.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .without_time()
+        .with_target(false)
+        .try_init()
+        .ok();
     let sandbox = Sandbox::new(
         std::env::current_exe()?,
         data_dir.map(DataDir::cache).as_deref(),
-        limits.limits(),
+        flags.limits.limits(),
     )?;
-    Ok(Loader::new(sandbox, data_dir.map(DataDir::plugins)))
+    Ok(Loader::new(sandbox, flags.fetching.sources(data_dir.map(DataDir::plugins))))
 }
 
 /// A name for its policy, and the plugin.
@@ -66,8 +71,8 @@ fn resolve(given: &str, loader: &mut Loader) -> Result<(String, PluginRef)> {
     let path = Path::new(given);
     let looks_like_a_file = given.contains(['/', '.']) || path.is_file();
     if berth_bundled::component(given).is_some() || !looks_like_a_file {
-        return Ok((given.to_owned(), PluginRef::Bundled(given.to_owned())));
+        return Ok((given.to_owned(), PluginRef::bundled(given)));
     }
     let Some(stem) = path.file_stem() else { bail!("{given} is not a file") };
-    Ok((stem.to_string_lossy().into_owned(), loader.offer(plugin::read(path)?)))
+    Ok((stem.to_string_lossy().into_owned(), loader.sources.offer(plugin::read(path)?)))
 }

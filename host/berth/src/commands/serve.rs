@@ -8,7 +8,7 @@ use berth_cluster::{Access, PrometheusConfig, WebhookAddress, WebhookConfig};
 use berth_local::{Daemon, DataDir, Machine};
 use berth_objects::check_label;
 use berth_objects::usage::Retention;
-use berth_sandbox::Sandbox;
+use berth_policy::Loader;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -34,7 +34,7 @@ pub fn run(
     access: Option<Access>,
     system_namespace: String,
 ) -> Result<()> {
-    let Serve { listen, log_json, local, cluster, webhook, usage, tasks, sharing, limits } =
+    let Serve { listen, log_json, local, cluster, webhook, usage, tasks, sharing, loading } =
         arguments;
     ensure!(!(cluster.in_cluster && access.is_some()), "give either --kubeconfig or --in-cluster");
     let access = access.or(cluster.in_cluster.then_some(Access::InCluster));
@@ -84,25 +84,23 @@ pub fn run(
     let result = runtime.block_on(async {
         let mut stop =
             StopSignals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
-        let listener = bind(listen).await?;
+        let (listener, loader) =
+            (bind(listen).await?, super::offline::loader(&loading, Some(&data_dir))?);
         let Some(access) = access else {
             let Local { cpus, memory, gpus, node_name, node_labels, orphan_timeout } = local;
             let config = berth_local::Config {
                 data_dir,
                 machine: Machine { name: node_name, cpus, memory, gpus, labels: node_labels },
-                limits: limits.limits(),
                 program: std::env::current_exe()?,
                 orphan_seconds: orphan_timeout,
                 retention,
                 settings: sharing.settings(),
                 history: tasks.settings(),
             };
-            return serve_machine(config, listener, stop).await;
+            return serve_machine(config, loader, listener, stop).await;
         };
         std::fs::create_dir_all(data_dir.path())
             .with_context(|| format!("cannot make {}", data_dir.path().display()))?;
-        let sandbox =
-            Sandbox::new(std::env::current_exe()?, Some(&data_dir.cache()), limits.limits())?;
         let config = berth_cluster::Config {
             access,
             scheduler_name: cluster.scheduler_name,
@@ -110,7 +108,6 @@ pub fn run(
             lease_duration: Duration::from_secs(cluster.lease_duration.into()),
             observe: cluster.observe,
             data_dir: data_dir.path().to_owned(),
-            plugins: data_dir.plugins(),
             webhook: webhook_config(&webhook),
             exempt_namespaces,
             gpu_variable: webhook.gpu_variable,
@@ -124,7 +121,7 @@ pub fn run(
             Some(address) => Some(bind(address).await?),
             None => None,
         };
-        Ok(berth_cluster::run(config, sandbox, listener, webhook_listener, stop.next()).await?)
+        Ok(berth_cluster::run(config, loader, listener, webhook_listener, stop.next()).await?)
     });
     runtime.shutdown_background();
     result
@@ -154,11 +151,12 @@ fn prometheus_config(flags: Usage) -> Option<PrometheusConfig> {
 
 async fn serve_machine(
     config: berth_local::Config,
+    loader: Loader,
     listener: TcpListener,
     mut stop: StopSignals,
 ) -> Result<()> {
     let (address, data_dir) = (listener.local_addr()?, config.data_dir.clone());
-    let daemon = Daemon::start(config)
+    let daemon = Daemon::start(config, loader)
         .with_context(|| format!("cannot serve from {}", data_dir.path().display()))?;
 
     // The API goes on answering while the pods stop.

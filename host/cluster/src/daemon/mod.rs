@@ -36,7 +36,6 @@ use std::time::{Duration, Instant};
 use berth_objects::Limits;
 use berth_objects::usage::{History, Retention};
 use berth_policy::{Loader, Scheduler};
-use berth_sandbox::{PluginStore, Sandbox};
 use berth_tasks::Controller;
 use parking_lot::{Condvar, Mutex};
 use tokio::net::TcpListener;
@@ -44,7 +43,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use self::lease::Term;
 use self::metrics::Metrics;
-pub use self::webhook::{WebhookAddress, WebhookConfig};
+pub use self::webhook::{WebhookAddress, WebhookConfig, tls_provider};
 use crate::api::Api;
 use crate::prometheus::Prometheus;
 use crate::{Access, Journal, PrometheusConfig};
@@ -65,8 +64,6 @@ pub struct Config {
     pub observe: bool,
     /// For the journal. It may be lost.
     pub data_dir: PathBuf,
-    /// Holds copies of the cluster's plugins.
-    pub plugins: PluginStore,
     pub webhook: Option<WebhookConfig>,
     /// Admission leaves their pods alone.
     pub exempt_namespaces: Vec<String>,
@@ -178,7 +175,7 @@ impl Shared {
 /// Serves until `stop` completes, then finishes its binds and hands the Lease on.
 pub async fn run(
     config: Config,
-    sandbox: Sandbox,
+    loader: Loader,
     listener: TcpListener,
     webhook_listener: Option<TcpListener>,
     stop: impl Future<Output = ()>,
@@ -224,7 +221,7 @@ pub async fn run(
     let shared = Arc::new(Shared {
         api: Api::connect(&config.access).await.map_err(io::Error::other)?,
         identity: format!("{host}_{}", uuid::Uuid::new_v4()),
-        loader: Loader::new(sandbox, Some(config.plugins.clone())).pacing_teams(),
+        loader: loader.pacing_teams(),
         metrics: Metrics::new(),
         state: Mutex::new(state),
         changed: Condvar::new(),

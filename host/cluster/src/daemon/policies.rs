@@ -105,10 +105,7 @@ pub(super) fn stamp(condition: &mut Value, was: &Value) {
 fn parse(kind: Kind, object: &Value) -> (Policy, Option<NotReady>) {
     Policy::parse(kind, object).map(|policy| (policy, None)).unwrap_or_else(|error| {
         let text = |field: &str| object["metadata"][field].as_str().map(String::from);
-        let policy = Policy::for_plugin(
-            &text("name").unwrap_or_default(),
-            PluginRef::Bundled(String::new()),
-        );
+        let policy = Policy::for_plugin(&text("name").unwrap_or_default(), PluginRef::bundled(""));
         (
             Policy { namespace: text("namespace"), ..policy },
             Some(NotReady { reason: "InvalidSpec", message: error.to_string() }),
@@ -272,27 +269,43 @@ async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value, grant:
     });
 }
 
-/// Copies a pushed plugin into the local store. One that is absent is left for the loader to report.
+/// Copies a pushed or a pinned plugin from the cluster, and a pinned one that it lacks to it, for the
+/// next version of berth. One that is absent is left for the loader to report.
 async fn fetch(shared: &Shared, policy: &Policy) -> Result<(), NotReady> {
-    let (PluginRef::Sha256(hash), store) = (&policy.spec.plugin, &shared.config.plugins) else {
+    let (plugin, namespace) = (&policy.spec.plugin, &shared.config.system_namespace);
+    let (Some(hash), Some(name), Some(store)) =
+        (plugin.sha256(), plugins::name(plugin), shared.loader.sources.store_for(plugin))
+    else {
         return Ok(());
     };
-    if store.get(hash).is_ok() {
+    let own = if let PluginRef::Bundled { name, .. } = plugin {
+        berth_bundled::component(name)
+    } else {
+        None
+    };
+    let own = own.filter(|own| !shared.config.observe && sha256_hex(own) == hash);
+    if own.is_none() && store.get(hash).is_ok() {
         return Ok(());
     }
     let missing = |error: &dyn std::fmt::Display| NotReady {
         reason: "PluginNotFound",
         message: format!("cannot fetch the plugin: {error}"),
     };
-    match plugins::fetch(&shared.api, &shared.config.system_namespace, hash)
-        .await
-        .map_err(|error| missing(&error))?
-    {
-        Some(bytes) if sha256_hex(&bytes) != *hash => Err(NotReady {
+    match (
+        plugins::fetch(&shared.api, namespace, &name).await.map_err(|error| missing(&error))?,
+        own,
+    ) {
+        (Some(bytes), _) if sha256_hex(&bytes) != hash => Err(NotReady {
             reason: "HashMismatch",
-            message: format!("the ConfigMap plugin-{hash} holds other bytes"),
+            message: format!("the ConfigMap {name} holds other bytes"),
         }),
-        Some(bytes) => store.put(&bytes).map(drop).map_err(|error| missing(&error)),
-        None => Ok(()),
+        (Some(bytes), _) => store.put(&bytes).map(drop).map_err(|error| missing(&error)),
+        (None, Some(own)) => {
+            plugins::push(&shared.api, namespace, &name, own).await.map_err(|error| {
+                tracing::warn!("cannot keep {name} for after an upgrade: {error}");
+                missing(&error)
+            })
+        }
+        (None, None) => Ok(()),
     }
 }

@@ -25,7 +25,6 @@ use berth_admission::{Admission, Notes, Requester, Setting, Surroundings};
 use berth_objects::usage::{History, Retention};
 use berth_objects::{Kind, Metadata, PriorityClasses, Tenant, Tenants, decode, parse_node};
 use berth_policy::{Loader, Scheduler};
-use berth_sandbox::{Limits, Sandbox};
 use berth_server::{ApiError, Backend, ObjectName};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
@@ -41,8 +40,7 @@ use crate::{DataDir, Machine};
 pub struct Config {
     pub data_dir: DataDir,
     pub machine: Machine,
-    pub limits: Limits,
-    /// The berth binary, which also compiles plugins and supervises pods.
+    /// The berth binary, which also supervises pods.
     pub program: PathBuf,
     /// How long pods outlive a daemon that was killed.
     pub orphan_seconds: u64,
@@ -81,11 +79,9 @@ struct State {
 
 impl Daemon {
     /// Returns with every stored policy loaded and every running pod counted.
-    pub fn start(config: Config) -> io::Result<Self> {
+    pub fn start(config: Config, loader: Loader) -> io::Result<Self> {
         let data_dir = &config.data_dir;
         let claim = data_dir.claim()?;
-        let sandbox =
-            Sandbox::new(config.program.clone(), Some(&data_dir.cache()), config.limits.clone())?;
         let node = config.machine.node();
         let mut scheduler = Scheduler::new(0, Default::default());
         scheduler.engine.settings = config.settings.clone();
@@ -105,7 +101,7 @@ impl Daemon {
         };
         state.restore(data_dir).map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
-            loader: Loader::new(sandbox, Some(data_dir.plugins())).pacing_teams(),
+            loader: loader.pacing_teams(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             config,

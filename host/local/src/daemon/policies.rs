@@ -82,7 +82,7 @@ impl Shared {
 
     /// Tries the policies that may have been waiting for this plugin.
     pub(super) fn retry_policies(&self, sha256: &str) -> Result<(), ApiError> {
-        let pushed = PluginRef::Sha256(sha256.to_owned());
+        let pushed = PluginRef::Pushed(sha256.to_owned());
         let records = self.state.lock().policies.clone();
         for (name, record) in records {
             if record.policy()?.spec.plugin == pushed {

@@ -60,14 +60,14 @@ fn spec() -> Value {
     let mut plugin = object(
         json!({
             "bundled": {"type": "string", "description": "A plugin inside berth, by name."},
-            "sha256": {"type": "string", "pattern": "^(sha256:)?[0-9a-fA-F]{64}$", "description": "A pushed plugin."},
-            "from": {"type": "string", "description": "Has no effect."},
+            "sha256": {"type": "string", "pattern": "^(sha256:)?[0-9a-fA-F]{64}$", "description": "The plugin's hash. Beside `bundled`, it pins that plugin across upgrades."},
+            "from": {"type": "string", "pattern": "^(oci|https)://", "description": "Where to fetch it, unless it was pushed."},
         }),
         &[],
     );
     plugin["x-kubernetes-validations"] = json!([{
-        "rule": "has(self.bundled) ? !has(self.sha256) && !has(self.from) : has(self.sha256)",
-        "message": "give either bundled or sha256",
+        "rule": "has(self.bundled) ? !has(self.from) : has(self.sha256)",
+        "message": "give bundled, or sha256 with or without from",
     }]);
     let selectors =
         object(json!({"namespaceSelector": selector(), "podSelector": selector()}), &[]);
@@ -158,7 +158,7 @@ fn tenant() -> Value {
     let (text, count) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 0}));
     let policies = json!({
         "hooks": {"type": "array", "items": {"type": "string", "enum": HOOKS}, "description": "All by default."},
-        "sources": {"type": "array", "items": text, "description": "bundled, pushed, a bundled plugin's name, or sha256:HEX."},
+        "sources": {"type": "array", "items": text, "description": "bundled, pushed, fetched, a bundled plugin's name, sha256:HEX, or the start of a location."},
         "maxCount": count,
         "maxWeight": {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT as u64},
         "memory": described("For each instance.", quantity()),

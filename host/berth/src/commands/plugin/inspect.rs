@@ -8,7 +8,7 @@ use super::Trial;
 use crate::cli::Format;
 use crate::output;
 
-pub(super) fn run(Trial { plugin, bytes, .. }: &Trial, format: Format) -> Result<()> {
+pub(super) fn run(Trial { plugin, component, .. }: &Trial, format: Format) -> Result<()> {
     let described = Instance::describe(plugin, &plugin.limits)?;
     let schema: Value = described
         .settings_schema
@@ -19,7 +19,7 @@ pub(super) fn run(Trial { plugin, bytes, .. }: &Trial, format: Format) -> Result
     let (hooks, imports) =
         (Vec::from_iter(plugin.hooks().iter().map(|hook| hook.name())), plugin.imports());
     let shown = json!({
-        "sha256": plugin.sha256(), "bytes": bytes, "name": name, "version": version, "summary": summary,
+        "sha256": plugin.sha256(), "bytes": component.len(), "name": name, "version": version, "summary": summary,
         "contract": CONTRACT, "hooks": hooks, "settings_schema": schema, "imports": imports,
     });
     let settings = match schema["properties"].as_object() {
@@ -35,7 +35,7 @@ pub(super) fn run(Trial { plugin, bytes, .. }: &Trial, format: Format) -> Result
             format!("Name\t{name} {version}"),
             format!("Summary\t{summary}"),
             format!("Hash\tsha256:{}", plugin.sha256()),
-            format!("Size\t{} KiB", bytes.div_ceil(1024)),
+            format!("Size\t{} KiB", component.len().div_ceil(1024)),
             format!("Contract\t{CONTRACT}"),
             format!("Hooks\t{}", hooks.join(", ")),
             format!("Settings\t{settings}"),

@@ -38,7 +38,20 @@ pub fn run(command: Plugin, data_dir: Option<DataDir>, link: &Link) -> Result<Ex
             bench::run(&Trial::of(&arguments.subject, data_dir)?, &arguments)?
         }
         Plugin::Dev { folder } => dev::run(&Project::at(&folder)?, link)?,
-        Plugin::Push { plugin } => push(&find(&plugin)?.0, &*link.connect()?)?,
+        Plugin::Push { subject, to: None } => push(&find(&subject.plugin)?.0, &*link.connect()?)?,
+        Plugin::Push { subject, to: Some(location) } => {
+            let (Trial { plugin, component, .. }, client) =
+                (Trial::of(&subject, data_dir)?, subject.loading.fetching.registry.client());
+            let pushed =
+                client.push(&location, &component, &plugin.exports(), &plugin.imports())?;
+            output::note(format_args!("Pushed {pushed}"));
+            print_hash(plugin.sha256())?;
+        }
+        Plugin::Pull { from, output, sha256, registry } => {
+            let component = registry.client().pull(&from, sha256.as_deref())?.component;
+            std::fs::write(&output, &component).with_context(|| output.display().to_string())?;
+            print_hash(&sha256_hex(&component))?;
+        }
         Plugin::Bundled => list_bundled()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -19,7 +19,7 @@ pub(super) const POLICY_NAME: &str = "under-test";
 
 pub(super) struct Trial {
     pub plugin: Arc<Plugin>,
-    pub bytes: usize,
+    pub component: Vec<u8>,
     pub project: Option<Project>,
     loader: Loader,
     reference: PluginRef,
@@ -36,9 +36,9 @@ pub(super) fn input_of(objects: Vec<Value>) -> Result<Input> {
 impl Trial {
     pub fn of(subject: &Subject, data_dir: Option<DataDir>) -> Result<Self> {
         let ((component, project), mut loader) =
-            (super::find(&subject.plugin)?, offline::loader(&subject.limits, data_dir.as_ref())?);
-        let (bytes, reference) = (component.len(), loader.offer(component));
-        Ok(Self { plugin: loader.plugin(&reference)?, bytes, project, loader, reference })
+            (super::find(&subject.plugin)?, offline::loader(&subject.loading, data_dir.as_ref())?);
+        let reference = loader.sources.offer(component.clone());
+        Ok(Self { plugin: loader.plugin(&reference)?, component, project, loader, reference })
     }
 
     pub fn file(&self, name: &str) -> Option<PathBuf> {

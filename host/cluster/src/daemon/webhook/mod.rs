@@ -23,6 +23,7 @@ use tokio::net::TcpListener;
 
 pub(super) use self::certificate::FIRST_CERTIFICATE;
 pub(super) use self::registration::{Registered, Registrar};
+pub use self::tls::provider as tls_provider;
 use super::Shared;
 
 /// The API server takes 3 MiB in a request, and an update's review has the pod twice.

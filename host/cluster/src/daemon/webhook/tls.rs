@@ -25,7 +25,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
     deprecated,
     reason = "ring lacks post-quantum key exchange, but the API client uses it too"
 )]
-fn provider() -> rustls::crypto::CryptoProvider {
+pub fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
