@@ -21,7 +21,16 @@ webhook:
   # A Secret with tls.crt, tls.key and ca.crt, such as cert-manager's. berth makes its own if empty.
   certSecret: ""
 
-# Where to read what pods used, such as http://prometheus.monitoring:9090. No history is kept if empty.
+plugins:
+  # Where policies may fetch from, such as oci://registry.example/berth.
+  sources: []
+  # A Secret of the type kubernetes.io/dockerconfigjson, in berth's namespace.
+  pullSecret: ""
+  # In PEM: a private CA, and cosign's public keys. With any key, every plugin but the bundled ones must be signed.
+  ca: ""
+  keys: []
+
+# Where to read facts and what pods used, such as http://prometheus.monitoring:9090.
 prometheusUrl: ""
 
 tasks:

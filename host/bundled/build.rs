@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 11] = [
+const PLUGINS: [&str; 14] = [
     "binpack",
     "cel",
+    "data-locality",
     "env",
     "guardrails",
+    "load-aware",
+    "maintenance",
     "peak",
     "resources",
     "rightsize",

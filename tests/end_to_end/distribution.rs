@@ -277,7 +277,10 @@ fn a_notice_goes_to_a_webhook_over_tls() {
     let site = Site::start();
     let line = format!("berth serve --data-dir data --gpus=0 --notify-url {}/hook", site.url);
     let _daemon = Process(command(&site, &line).stderr(Stdio::null()).spawn().unwrap());
-    site.write("task.json", task("t", 1, shell("app", "exit 1")).to_string());
+    site.write(
+        "task.json",
+        task("t", 1, shell("app", "exit 1")).annotated("berth.dev/owners", "ops").to_string(),
+    );
     eventually("the daemon", || {
         shell_in(&site, "berth apply -f task.json --data-dir data").code == Some(0)
     });

@@ -25,6 +25,9 @@ spec:
     - jsonPath: .status.failures
       name: Failures
       type: integer
+    - jsonPath: .status.candidate.phase
+      name: Candidate
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -38,9 +41,134 @@ spec:
           spec:
             properties:
               candidate:
-                description: Has no effect.
+                description: What may serve next. What it leaves out is as in the policy.
+                properties:
+                  facts:
+                    items:
+                      properties:
+                        configMap:
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        interval:
+                          description: How often it is read; 15s by default.
+                          type: string
+                        name:
+                          type: string
+                        nodeAnnotation:
+                          type: string
+                        prometheus:
+                          properties:
+                            gpuLabel:
+                              type: string
+                            nodeLabel:
+                              type: string
+                            query:
+                              type: string
+                          required:
+                          - query
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give one of prometheus, configMap and nodeAnnotation
+                        rule: "[has(self.prometheus), has(self.configMap), has(self.nodeAnnotation)].exists_one(is, is)"
+                    maxItems: 16
+                    type: array
+                  maxFailurePercent:
+                    description: Of its last 100 calls, above which a canary is withdrawn; 1 by default.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  maxRefusalPercent:
+                    description: The same, for refusals that the policy itself would not give; 10 by default.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  mode:
+                    description: Shadow by default.
+                    enum:
+                    - Shadow
+                    - Canary
+                    type: string
+                  percent:
+                    description: The workloads that a canary serves.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  plugin:
+                    properties:
+                      bundled:
+                        description: A plugin inside berth, by name.
+                        type: string
+                      from:
+                        description: Where to fetch it, unless it was pushed.
+                        pattern: ^(oci|https)://
+                        type: string
+                      sha256:
+                        description: The plugin's hash. Beside `bundled`, it pins that plugin across upgrades.
+                        pattern: ^(sha256:)?[0-9a-fA-F]{64}$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give bundled, or sha256 with or without from
+                      rule: "has(self.bundled) ? !has(self.from) : has(self.sha256)"
+                  settings:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  weight:
+                    maximum: 1000000
+                    minimum: 0
+                    type: number
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: a Canary needs a percent
+                  rule: "!has(self.mode) || self.mode != 'Canary' || has(self.percent)"
+              facts:
+                description: Outside knowledge for the plugin.
+                items:
+                  properties:
+                    configMap:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    interval:
+                      description: How often it is read; 15s by default.
+                      type: string
+                    name:
+                      type: string
+                    nodeAnnotation:
+                      type: string
+                    prometheus:
+                      properties:
+                        gpuLabel:
+                          type: string
+                        nodeLabel:
+                          type: string
+                        query:
+                          type: string
+                      required:
+                      - query
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give one of prometheus, configMap and nodeAnnotation
+                    rule: "[has(self.prometheus), has(self.configMap), has(self.nodeAnnotation)].exists_one(is, is)"
+                maxItems: 16
+                type: array
               failurePolicy:
                 description: What a failure does to a pod; Fail by default.
                 enum:
@@ -125,16 +253,17 @@ spec:
                     description: A plugin inside berth, by name.
                     type: string
                   from:
-                    description: Has no effect.
+                    description: Where to fetch it, unless it was pushed.
+                    pattern: ^(oci|https)://
                     type: string
                   sha256:
-                    description: A pushed plugin.
+                    description: The plugin's hash. Beside `bundled`, it pins that plugin across upgrades.
                     pattern: ^(sha256:)?[0-9a-fA-F]{64}$
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: give either bundled or sha256
-                  rule: "has(self.bundled) ? !has(self.sha256) && !has(self.from) : has(self.sha256)"
+                - message: give bundled, or sha256 with or without from
+                  rule: "has(self.bundled) ? !has(self.from) : has(self.sha256)"
               settings:
                 description: The plugin's own settings, which it checks at load.
                 type: object
@@ -150,9 +279,10 @@ spec:
                 maximum: 1000000
                 minimum: 0
                 type: number
-            required:
-            - plugin
             type: object
+            x-kubernetes-validations:
+            - message: give a plugin, or a candidate with one
+              rule: has(self.plugin) || has(self.candidate) && has(self.candidate.plugin)
           status:
             properties:
               activeSha256:
@@ -160,6 +290,9 @@ spec:
                 type: string
               activeSpec:
                 description: The last spec that loaded, which serves until another does.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              candidate:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               conditions:
@@ -180,16 +313,36 @@ spec:
                   - status
                   type: object
                 type: array
+              facts:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               failures:
                 type: integer
+              history:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               hooks:
                 items:
                   type: string
                 type: array
               lastFailure:
                 type: string
+              learned:
+                description: What the plugin has saved.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
                 type: integer
+              override:
+                description: The promotion or undo that holds.
+                type: string
+              withdrawn:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
         required:
         - spec
@@ -226,6 +379,9 @@ spec:
     - jsonPath: .status.failures
       name: Failures
       type: integer
+    - jsonPath: .status.candidate.phase
+      name: Candidate
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -239,9 +395,134 @@ spec:
           spec:
             properties:
               candidate:
-                description: Has no effect.
+                description: What may serve next. What it leaves out is as in the policy.
+                properties:
+                  facts:
+                    items:
+                      properties:
+                        configMap:
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        interval:
+                          description: How often it is read; 15s by default.
+                          type: string
+                        name:
+                          type: string
+                        nodeAnnotation:
+                          type: string
+                        prometheus:
+                          properties:
+                            gpuLabel:
+                              type: string
+                            nodeLabel:
+                              type: string
+                            query:
+                              type: string
+                          required:
+                          - query
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give one of prometheus, configMap and nodeAnnotation
+                        rule: "[has(self.prometheus), has(self.configMap), has(self.nodeAnnotation)].exists_one(is, is)"
+                    maxItems: 16
+                    type: array
+                  maxFailurePercent:
+                    description: Of its last 100 calls, above which a canary is withdrawn; 1 by default.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  maxRefusalPercent:
+                    description: The same, for refusals that the policy itself would not give; 10 by default.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  mode:
+                    description: Shadow by default.
+                    enum:
+                    - Shadow
+                    - Canary
+                    type: string
+                  percent:
+                    description: The workloads that a canary serves.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  plugin:
+                    properties:
+                      bundled:
+                        description: A plugin inside berth, by name.
+                        type: string
+                      from:
+                        description: Where to fetch it, unless it was pushed.
+                        pattern: ^(oci|https)://
+                        type: string
+                      sha256:
+                        description: The plugin's hash. Beside `bundled`, it pins that plugin across upgrades.
+                        pattern: ^(sha256:)?[0-9a-fA-F]{64}$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give bundled, or sha256 with or without from
+                      rule: "has(self.bundled) ? !has(self.from) : has(self.sha256)"
+                  settings:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  weight:
+                    maximum: 1000000
+                    minimum: 0
+                    type: number
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: a Canary needs a percent
+                  rule: "!has(self.mode) || self.mode != 'Canary' || has(self.percent)"
+              facts:
+                description: Outside knowledge for the plugin.
+                items:
+                  properties:
+                    configMap:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    interval:
+                      description: How often it is read; 15s by default.
+                      type: string
+                    name:
+                      type: string
+                    nodeAnnotation:
+                      type: string
+                    prometheus:
+                      properties:
+                        gpuLabel:
+                          type: string
+                        nodeLabel:
+                          type: string
+                        query:
+                          type: string
+                      required:
+                      - query
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give one of prometheus, configMap and nodeAnnotation
+                    rule: "[has(self.prometheus), has(self.configMap), has(self.nodeAnnotation)].exists_one(is, is)"
+                maxItems: 16
+                type: array
               failurePolicy:
                 description: What a failure does to a pod; Fail by default.
                 enum:
@@ -326,16 +607,17 @@ spec:
                     description: A plugin inside berth, by name.
                     type: string
                   from:
-                    description: Has no effect.
+                    description: Where to fetch it, unless it was pushed.
+                    pattern: ^(oci|https)://
                     type: string
                   sha256:
-                    description: A pushed plugin.
+                    description: The plugin's hash. Beside `bundled`, it pins that plugin across upgrades.
                     pattern: ^(sha256:)?[0-9a-fA-F]{64}$
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: give either bundled or sha256
-                  rule: "has(self.bundled) ? !has(self.sha256) && !has(self.from) : has(self.sha256)"
+                - message: give bundled, or sha256 with or without from
+                  rule: "has(self.bundled) ? !has(self.from) : has(self.sha256)"
               settings:
                 description: The plugin's own settings, which it checks at load.
                 type: object
@@ -351,9 +633,10 @@ spec:
                 maximum: 1000000
                 minimum: 0
                 type: number
-            required:
-            - plugin
             type: object
+            x-kubernetes-validations:
+            - message: give a plugin, or a candidate with one
+              rule: has(self.plugin) || has(self.candidate) && has(self.candidate.plugin)
           status:
             properties:
               activeSha256:
@@ -361,6 +644,9 @@ spec:
                 type: string
               activeSpec:
                 description: The last spec that loaded, which serves until another does.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              candidate:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               conditions:
@@ -381,16 +667,108 @@ spec:
                   - status
                   type: object
                 type: array
+              facts:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               failures:
                 type: integer
+              history:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               hooks:
                 items:
                   type: string
                 type: array
               lastFailure:
                 type: string
+              learned:
+                description: What the plugin has saved.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
                 type: integer
+              override:
+                description: The promotion or undo that holds.
+                type: string
+              withdrawn:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: overrides.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Override
+    plural: overrides
+    singular: override
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.action
+      name: Action
+      type: string
+    - jsonPath: .spec.by
+      name: By
+      type: string
+    - jsonPath: .spec.at
+      name: Since
+      type: date
+    - jsonPath: .spec.reason
+      name: Reason
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              action:
+                enum:
+                - Disable
+                - Promote
+                - Undo
+                - Pause
+                - PausePreemption
+                type: string
+              at:
+                format: date-time
+                type: string
+              by:
+                type: string
+              reason:
+                maxLength: 1024
+                type: string
+              serve:
+                description: What serves, for as long as the policy's own plugin and candidate stay the same.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              target:
+                description: clusterpolicy/NAME or policy/NAME.
+                type: string
+            required:
+            - action
+            - by
+            - at
+            type: object
+          status:
+            properties: {}
             type: object
         required:
         - spec
@@ -615,6 +993,15 @@ spec:
                     minimum: 0
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                     x-kubernetes-int-or-string: true
+                  facts:
+                    description: Only configMap by default.
+                    items:
+                      enum:
+                      - prometheus
+                      - configMap
+                      - nodeAnnotation
+                      type: string
+                    type: array
                   fuel:
                     description: For each call.
                     minimum: 0
@@ -644,7 +1031,9 @@ spec:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
                     x-kubernetes-int-or-string: true
                   sources:
-                    description: bundled, pushed, a bundled plugin's name, or sha256:HEX.
+                    description: >-
+                      bundled, pushed, fetched, a bundled plugin's name, sha256:HEX, or the start of
+                      a location.
                     items:
                       type: string
                     type: array

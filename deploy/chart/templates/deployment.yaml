@@ -9,6 +9,8 @@ spec:
       {{- include "berth.selector" . | nindent 6 }}
   template:
     metadata:
+      # Keys are read at the start.
+      annotations: {berth.dev/keys: {{ toJson .Values.plugins.keys | sha256sum | quote }}}
       labels:
         {{- include "berth.selector" . | nindent 8 }}
     spec:
@@ -55,6 +57,18 @@ spec:
             - --webhook-cert-dir=/tls
             {{- end }}
             {{- end }}
+            {{- range .Values.plugins.sources }}
+            - {{ printf "--plugin-source=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.plugins.pullSecret }}
+            - --registry-config=/registry/.dockerconfigjson
+            {{- end }}
+            {{- if .Values.plugins.ca }}
+            - --registry-ca-file=/trust/ca.crt
+            {{- end }}
+            {{- range $number, $_ := .Values.plugins.keys }}
+            - --plugin-key=/trust/{{ $number }}.pub
+            {{- end }}
             - --tasks={{ .Values.tasks.enabled }}
             - --notify-format={{ .Values.tasks.notifyFormat }}
             {{- range .Values.extraArgs }}
@@ -86,11 +100,19 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: trust, mountPath: /trust, readOnly: true}
+            {{- if .Values.plugins.pullSecret }}
+            - {name: registry, mountPath: /registry, readOnly: true}
+            {{- end }}
             {{- if .Values.webhook.certSecret }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
       volumes:
         - {name: data, emptyDir: {}}
+        - {name: trust, configMap: {name: {{ .Release.Name }}-trust}}
+        {{- with .Values.plugins.pullSecret }}
+        - {name: registry, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- with .Values.webhook.certSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
@@ -115,3 +137,12 @@ spec:
   selector:
     matchLabels:
       {{- include "berth.selector" . | nindent 6 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Release.Name }}-trust, namespace: {{ .Release.Namespace }}}
+data:
+  ca.crt: {{ quote .Values.plugins.ca }}
+  {{- range $number, $key := .Values.plugins.keys }}
+  {{ $number }}.pub: {{ quote $key }}
+  {{- end }}

@@ -15,8 +15,10 @@ rules:
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
   - apiGroups: [berth.dev]
-    resources: [clusterpolicies, policies, tenants]
+    resources: [clusterpolicies, overrides, policies, tenants]
     verbs: [list, watch]
+  # For the facts that policies declare, and for pushed plugins.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   {{- if not .Values.observe }}
   - {apiGroups: [""], resources: [namespaces, pods], verbs: [get]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
@@ -33,6 +35,7 @@ rules:
   - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, patch]}
+  - {apiGroups: [berth.dev], resources: [overrides], verbs: [get, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [berth.dev], resources: [clusterpolicies/status, policies/status, tenants/status], verbs: [patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -61,8 +64,9 @@ kind: Role
 metadata:
   {{- include "berth.namespacedMetadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   {{- if not .Values.observe }}
+  # To keep pinned plugins for the next version.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

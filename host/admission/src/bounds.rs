@@ -63,9 +63,11 @@ pub(crate) struct Bounds {
 impl Bounds {
     pub fn of(surroundings: &dyn Surroundings, view: &PodView, qos: Qos) -> Self {
         let pod = view.to_engine(String::new(), 0);
-        let (limits, rooms) = surroundings
-            .read(|now| (now.limits.of(&pod.namespace), now.inventory.largest_rooms(&pod)));
-        Self { limits, rooms, qos }
+        Self {
+            limits: surroundings.namespace(&pod.namespace).limits.clone(),
+            rooms: surroundings.rooms(&pod),
+            qos,
+        }
     }
 
     /// The nearest to `wanted` that the container may have, and what kept it from being that.

@@ -68,7 +68,7 @@ pub(crate) fn sidecars(
         return;
     }
     let limits =
-        admission.surroundings.read(|now| now.limits.of(admitted.view.metadata.namespace()));
+        admission.surroundings.namespace(admitted.view.metadata.namespace()).limits.clone();
     take_step(admitted, "size", |pod, view, step| {
         let (originals, added): (Vec<_>, Vec<_>) =
             view.containers().map(|(_, each)| each).partition(|each| own.contains(&each.name));

@@ -6,7 +6,10 @@
 mod admitted;
 mod advice;
 mod bounds;
+mod candidates;
+mod case;
 mod complete;
+mod difference;
 mod inject;
 mod json;
 mod pipeline;
@@ -20,7 +23,9 @@ mod trust;
 pub mod webhook;
 
 pub use admitted::{Admitted, HOST, Step};
-pub use pipeline::{Admission, Cluster, Requester};
+pub use case::Case;
+pub use difference::Difference;
+pub use pipeline::{Admission, Cluster, Requester, Stage};
 pub use preview::Preview;
 pub use record::{Notes, steps_on};
-pub use surroundings::{Setting, Surroundings};
+pub use surroundings::{Daemon, Setting, Surroundings};

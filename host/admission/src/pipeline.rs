@@ -9,10 +9,12 @@ use berth_policy::{ActivePolicy, PolicySet, Subject};
 use berth_sandbox::wit::admission::Review;
 use berth_sandbox::wit::validate::Verdict;
 use berth_sandbox::{Failure, Hook, Instance, printable};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bounds::Bounds;
 use crate::record::Record;
+use crate::surroundings::Usage;
 use crate::{Admitted, Notes, Step, Surroundings, complete, inject, review, size, tenancy, trust};
 
 /// Everything but the pod that admission depends on.
@@ -36,7 +38,25 @@ pub struct Cluster<'a> {
     pub gpu_variable: &'a str,
 }
 
-#[derive(Clone, Debug, Default)]
+/// Which of the hooks to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Stage {
+    Mutate,
+    Validate,
+    Both,
+}
+
+impl Stage {
+    pub fn hooks(self) -> &'static [Hook] {
+        match self {
+            Self::Mutate => &[Hook::Inject, Hook::Size],
+            Self::Validate => &[Hook::Validate],
+            Self::Both => &[Hook::Inject, Hook::Size, Hook::Validate],
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Requester {
     pub name: String,
     pub groups: Vec<String>,
@@ -71,15 +91,23 @@ impl Admission<'_> {
     /// A refusal is an ordinary result. An error means that the pod was not valid to begin with.
     pub fn admit(&self, pod: Value) -> Result<Admitted, FieldError> {
         let mut admitted = Admitted::checked(pod)?;
-        self.mutate(&mut admitted);
+        self.run(Stage::Both, &mut admitted);
         if admitted.refusal().is_none() {
-            self.validate(&mut admitted);
             tenancy::require_berth(self, &mut admitted, None);
         }
         Ok(admitted)
     }
 
-    pub fn mutate(&self, admitted: &mut Admitted) {
+    pub(crate) fn pass(&self, stage: Stage, admitted: &mut Admitted) {
+        if stage != Stage::Validate {
+            self.mutate(admitted);
+        }
+        if stage != Stage::Mutate && admitted.refusal().is_none() {
+            Pass::new(self, admitted).run(Hook::Validate);
+        }
+    }
+
+    fn mutate(&self, admitted: &mut Admitted) {
         let own: Vec<String> =
             admitted.view.containers().map(|(_, each)| each.name.clone()).collect();
         let record = Record::take(admitted, self.notes);
@@ -96,17 +124,12 @@ impl Admission<'_> {
             pass.record.into_iter().for_each(|record| record.write(pass.admitted));
         }
     }
-
-    pub fn validate(&self, admitted: &mut Admitted) {
-        Pass::new(self, admitted).run(Hook::Validate);
-    }
 }
 
 impl<'a> Pass<'a> {
     fn new(admission: &'a Admission<'a>, admitted: &'a mut Admitted) -> Self {
         let namespace = admitted.view.metadata.namespace();
-        let namespace_labels =
-            admission.surroundings.read(|now| now.inventory.namespaces().labels(namespace));
+        let namespace_labels = admission.surroundings.namespace(namespace).labels.clone();
         Self {
             admission,
             qos: admitted.view.qos(),
@@ -170,22 +193,28 @@ impl<'a> Pass<'a> {
             &self.admitted.view,
         );
         let subject = Subject { hook, namespace: &review.namespace, workload: &review.workload };
-        let answer = active.call_fresh(subject, admission.time, admission.dry_run, |instance| {
-            let answer = self.ask(hook, &active.reference.policy, instance, &review)?;
-            if let (Answer::Edited(Some(changed), lines), Some(_)) =
-                (&answer, &active.policy.namespace)
-            {
-                let change = trust::TeamChange {
-                    hook,
-                    before: self.admitted,
-                    pod: &changed.0,
-                    view: &changed.1,
-                    lines: &lines.changes,
-                };
-                change.check(admission, &self.namespace_labels).map_err(Failure::bad_answer)?;
-            }
-            Ok(answer)
-        });
+        let answer = active.call_fresh(
+            admission.policies,
+            subject,
+            admission.time,
+            admission.dry_run,
+            |instance| {
+                let answer = self.ask(hook, &active.reference.policy, instance, &review)?;
+                if let (Answer::Edited(Some(changed), lines), Some(_)) =
+                    (&answer, &active.policy.namespace)
+                {
+                    let change = trust::TeamChange {
+                        hook,
+                        before: self.admitted,
+                        pod: &changed.0,
+                        view: &changed.1,
+                        lines: &lines.changes,
+                    };
+                    change.check(admission, &self.namespace_labels).map_err(Failure::bad_answer)?;
+                }
+                Ok(answer)
+            },
+        );
         let mut step = Step::new(active.reference.clone(), hook.name());
         // A plugin that never loaded fails at the first hook, whichever it has.
         let only_warns = spec.validation_action == ValidationAction::Warn
@@ -247,7 +276,11 @@ impl<'a> Pass<'a> {
                             .iter_mut()
                             .for_each(|each| each.advice_only &= self.trial.is_none());
                         let is_blind = self.trial.is_none()
-                            && self.admission.surroundings.read(|now| now.usage.is_suspended);
+                            && self
+                                .admission
+                                .surroundings
+                                .usage(&now.view.metadata, self.admission.time)
+                                .is_suspended;
                         size::apply(&mut pod, &now.view, sizings, &bounds).map(|mut lines| {
                             lines.advice.extend(
                                 is_blind
@@ -274,14 +307,8 @@ impl<'a> Pass<'a> {
 
     fn usage(&self) -> Vec<berth_sandbox::wit::size::History> {
         let metadata = &self.admitted.view.metadata;
-        let (profile, oldest) =
-            self.admission.surroundings.read(|crate::Setting { usage, .. }| {
-                let own = usage.find(metadata.namespace(), &usage.retention.workload(metadata));
-                (
-                    own.filter(|_| !usage.is_suspended).cloned(),
-                    usage.retention.oldest_kept(self.admission.time),
-                )
-            });
+        let Usage { profile, oldest_kept: oldest, .. } =
+            self.admission.surroundings.usage(metadata, self.admission.time);
         self.trial
             .as_ref()
             .or(profile.as_ref())

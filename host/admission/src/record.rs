@@ -9,6 +9,7 @@ use berth_objects::{
     ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, PodView, Requirements,
 };
 use berth_sandbox::Hook;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::map_at;
@@ -20,7 +21,7 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 const MAX_STEPS_BYTES: usize = 16 << 10;
 
 /// Whether the notes that a pod arrives with are berth's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Notes {
     Trusted,
     /// They are kept, and nothing is left out on their word.
@@ -161,7 +162,7 @@ impl Record {
     }
 }
 
-fn remove(pod: &mut Value) {
+pub(crate) fn remove(pod: &mut Value) {
     if let Some(annotations) =
         pod.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
     {

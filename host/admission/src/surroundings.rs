@@ -1,8 +1,40 @@
 //! What admission knows besides the pod and the policies.
 
-use berth_engine::Inventory;
-use berth_objects::usage::History;
-use berth_objects::{Limits, Tenants};
+use std::sync::Arc;
+
+use berth_engine::{Amounts, Inventory, Labels, Pod, Resources, Timestamp};
+use berth_objects::usage::{History, UsageProfile};
+use berth_objects::{Limits, Metadata, NamespaceLimits, Tenant, Tenants};
+use berth_policy::PolicySet;
+use serde::{Deserialize, Serialize};
+
+pub trait Surroundings {
+    fn namespace(&self, name: &str) -> Arc<Namespace>;
+    /// As in [`Inventory::largest_rooms`].
+    fn rooms(&self, pod: &Pod) -> Vec<Resources>;
+    fn usage(&self, pod: &Metadata, now: Timestamp) -> Usage;
+
+    fn daemon(&self) -> Option<&dyn Daemon> {
+        None
+    }
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Namespace {
+    pub(crate) labels: Labels,
+    pub(crate) limits: NamespaceLimits,
+    pub(crate) tenant: Tenant,
+    pub(crate) tenant_name: String,
+    /// By its whole tenant.
+    pub(crate) used: Amounts,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Usage {
+    pub(crate) profile: Option<Arc<UsageProfile>>,
+    pub(crate) oldest_kept: Timestamp,
+    pub(crate) is_suspended: bool,
+}
 
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
@@ -12,21 +44,62 @@ pub struct Setting<'a> {
     pub usage: &'a History,
 }
 
-/// A daemon holds its lock for each look, and so never while a plugin runs.
-pub trait Surroundings {
-    fn show(&self, look: &mut dyn FnMut(Setting));
-}
-
 impl Surroundings for Setting<'_> {
-    fn show(&self, look: &mut dyn FnMut(Setting)) {
-        look(*self);
+    fn namespace(&self, name: &str) -> Arc<Namespace> {
+        let (tenant, used) =
+            (self.tenants.of(name).clone(), self.inventory.ledger().used_with(name).clone());
+        Arc::new(Namespace {
+            labels: self.inventory.namespaces().labels(name),
+            limits: self.limits.of(name),
+            tenant_name: tenant.name.clone(),
+            tenant,
+            used,
+        })
+    }
+
+    fn rooms(&self, pod: &Pod) -> Vec<Resources> {
+        self.inventory.largest_rooms(pod)
+    }
+
+    fn usage(&self, pod: &Metadata, now: Timestamp) -> Usage {
+        let History { retention, is_suspended, .. } = self.usage;
+        let profile = self
+            .usage
+            .find(pod.namespace(), &retention.workload(pod))
+            .filter(|_| !is_suspended)
+            .cloned();
+        Usage { profile, oldest_kept: retention.oldest_kept(now), is_suspended: *is_suspended }
     }
 }
 
-impl dyn Surroundings + '_ {
-    pub(crate) fn read<T: Default>(&self, read: impl Fn(Setting) -> T) -> T {
-        let mut result = T::default();
-        self.show(&mut |setting| result = read(setting));
-        result
+/// It holds its lock for each look, and so never while a plugin runs.
+pub trait Daemon {
+    fn show(&self, look: &mut dyn FnMut(Setting));
+    fn keeps_a_journal(&self) -> bool;
+    /// For [`berth_policy::Scheduler::admitted`].
+    fn admitted(&self, policies: &PolicySet, case: Option<Vec<u8>>);
+}
+
+fn read<T: Default>(daemon: &impl Daemon, read: impl Fn(Setting) -> T) -> T {
+    let mut result = T::default();
+    daemon.show(&mut |setting| result = read(setting));
+    result
+}
+
+impl<D: Daemon> Surroundings for D {
+    fn namespace(&self, name: &str) -> Arc<Namespace> {
+        read(self, |now| now.namespace(name))
+    }
+
+    fn rooms(&self, pod: &Pod) -> Vec<Resources> {
+        read(self, |now| now.rooms(pod))
+    }
+
+    fn usage(&self, pod: &Metadata, time: Timestamp) -> Usage {
+        read(self, |now| now.usage(pod, time))
+    }
+
+    fn daemon(&self) -> Option<&dyn Daemon> {
+        Some(self)
     }
 }

@@ -1,6 +1,7 @@
 //! Holds a pod to its tenant's pool, and to berth where the tenant requires that.
 
 use berth_engine::Amounts;
+use berth_objects::amounts_of;
 use berth_objects::{PodView, Tenant};
 use serde_json::json;
 
@@ -9,7 +10,8 @@ use crate::json::map_at;
 use crate::{Admission, Admitted, Cluster, inject};
 
 fn tenant(admission: &Admission, view: &PodView) -> Tenant {
-    admission.surroundings.read(|now| now.tenants.of(view.metadata.namespace()).clone())
+    let own = admission.surroundings.namespace(view.metadata.namespace());
+    own.tenant.clone().named(&own.tenant_name)
 }
 
 /// As node affinity, the pool binds other schedulers too, and tells autoscalers which nodes to add.
@@ -52,14 +54,9 @@ pub(crate) fn require_berth(admission: &Admission, admitted: &mut Admitted, old:
             let [mut growth, had] =
                 [view, old].map(|each| Amounts::of([&each.to_engine(String::new(), 0)]));
             growth.subtract(had.iter());
-            let passed = admission.surroundings.read(|now| {
-                let (ledger, namespace) = (now.inventory.ledger(), view.metadata.namespace());
-                ledger
-                    .tenant_of(namespace)
-                    .limit
-                    .first_passed(ledger.used_with(namespace), &growth)
-                    .map(String::from)
-            });
+            let own = admission.surroundings.namespace(view.metadata.namespace());
+            let passed =
+                amounts_of(&own.tenant.limit).first_passed(&own.used, &growth).map(String::from);
             match passed {
                 Some(resource) => format!("cannot grow past its limit of {resource}"),
                 None if view.gpu_demand() != old.gpu_demand() => {

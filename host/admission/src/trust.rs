@@ -34,10 +34,17 @@ impl TeamChange<'_> {
             let injected = |pod: &Value, view: &PodView| {
                 let review = review::review(admission, namespace_labels, pod, view);
                 let subject = Subject { hook: Hook::Inject, namespace, workload: &review.workload };
-                let lines = active.call_fresh(subject, admission.time, true, |instance| {
-                    let changes = instance.inject(&review)?.unwrap_or_default();
-                    inject::apply(&mut pod.clone(), changes, |_| false).map_err(Failure::bad_answer)
-                });
+                let lines = active.call_fresh(
+                    admission.policies,
+                    subject,
+                    admission.time,
+                    true,
+                    |instance| {
+                        let changes = instance.inject(&review)?.unwrap_or_default();
+                        inject::apply(&mut pod.clone(), changes, |_| false)
+                            .map_err(Failure::bad_answer)
+                    },
+                );
                 BTreeSet::from_iter(lines.unwrap_or_default())
             };
             if matches && active.has(Hook::Inject) {
@@ -54,9 +61,7 @@ impl TeamChange<'_> {
         let scheduler = &self.view.spec.scheduler_name;
         let leaves_berth = *scheduler != before.spec.scheduler_name
             && admission.cluster.is_some_and(|own| own.scheduler_name != scheduler);
-        match leaves_berth
-            && admission.surroundings.read(|now| !now.tenants.of(namespace).limit.is_empty())
-        {
+        match leaves_berth && !admission.surroundings.namespace(namespace).tenant.limit.is_empty() {
             true => Err("another scheduler would not hold the pod to its tenant's limit".into()),
             false => Ok(()),
         }

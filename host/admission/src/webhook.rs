@@ -6,7 +6,7 @@ use berth_objects::json::{given, items, text};
 use berth_objects::{DEFAULT_NAMESPACE, FieldError};
 use serde_json::{Value, json};
 
-use crate::{Admission, Admitted, Notes, Requester, tenancy};
+use crate::{Admission, Admitted, Notes, Requester, Stage, tenancy};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 /// A kubelet creates only mirrors of static pods, which run whatever the API server says.
@@ -19,6 +19,10 @@ pub enum Phase {
 }
 
 impl Phase {
+    pub fn stage(self) -> Stage {
+        if self == Self::Mutate { Stage::Mutate } else { Stage::Validate }
+    }
+
     pub fn name(self) -> &'static str {
         if self == Self::Mutate { "mutate" } else { "validate" }
     }
@@ -113,13 +117,14 @@ impl Review {
                 ..admission.clone()
             };
             let before = admitted.pod.clone();
-            match self.phase {
-                Phase::Mutate => admission.mutate(&mut admitted),
-                Phase::Validate => admission.validate(&mut admitted),
-            }
             let mut old = self.old;
+            match old {
+                None => admission.run(self.phase.stage(), &mut admitted),
+                // An update is no new pod, for a tally or a replay.
+                Some(_) => admitted = admission.with_canaries(Stage::Validate, &admitted, false),
+            }
             if let Some(old) = old.as_mut().filter(|_| admitted.refusal().is_some()) {
-                admission.validate(old);
+                *old = admission.with_canaries(Stage::Validate, old, false);
                 excuse(&mut admitted, old);
             }
             if self.phase == Phase::Validate {

@@ -5,16 +5,13 @@
 
 mod api;
 mod daemon;
-mod journal;
+mod observations;
 mod plugins;
 mod prometheus;
 mod remote;
 
 pub use api::{Access, ApiError};
 pub use daemon::{Config, WebhookAddress, WebhookConfig, run, tls_provider};
-pub use journal::{Journal, Observation, Verdict};
+pub use observations::{Observation, Observations, Verdict};
 pub use prometheus::PrometheusConfig;
 pub use remote::ClusterRemote;
-
-/// Where the Lease and pushed plugins are, unless a flag says otherwise.
-pub const DEFAULT_SYSTEM_NAMESPACE: &str = "berth-system";

@@ -1,4 +1,4 @@
-//! Reads a container's peaks from the kubelet's series in Prometheus.
+//! Queries Prometheus: for facts, and for a container's peaks in the kubelet's series.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -57,6 +57,11 @@ impl Prometheus {
 
     pub async fn probe(&self) -> Result<(), String> {
         self.query("vector(1)", None, PROBE_TIMEOUT).await.map(drop)
+    }
+
+    /// The `result` of a query at this moment.
+    pub async fn instant(&self, query: &str) -> Result<Value, String> {
+        self.query(query, None, 2 * PROBE_TIMEOUT).await
     }
 
     pub async fn peaks(

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use berth_admission::steps_on;
 use berth_engine::Explanation;
+use berth_objects::json::text;
 use berth_objects::{
-    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, PluginRef, Time, check_label, check_name,
-    decode,
+    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, PluginRef, PodGroupApi, Time, check_label,
+    check_name, decode,
 };
 use berth_sandbox::{Sandbox, sha256_hex};
 use berth_server::{
@@ -97,6 +98,26 @@ impl ClusterRemote {
 }
 
 impl Remote for ClusterRemote {
+    fn user(&self) -> Result<String, ClientError> {
+        let reviews = path("authentication.k8s.io/v1", "", "selfsubjectreviews");
+        Ok(text(
+            &self.runtime.block_on(self.api.send(Method::POST, &reviews, &json!({})))?["status"]["userInfo"]
+                ["username"],
+        ))
+    }
+
+    fn pod_groups(&self) -> Result<Vec<Value>, ClientError> {
+        let mut all = Vec::new();
+        for api in PodGroupApi::ALL {
+            match self.runtime.block_on(self.api.list(&path(api.version(), "", "podgroups"), None))
+            {
+                Err(error) if error.code() == Some(404) => {}
+                listed => all.extend(listed?),
+            }
+        }
+        Ok(all)
+    }
+
     fn apply(&self, object: &Value) -> Result<Applied, ClientError> {
         let kind = Kind::of(object).map_err(rejected)?;
         let kind =

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Pod, Selector};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Eviction {
     pub pod: Arc<Pod>,
     pub cause: Cause,
@@ -12,7 +14,7 @@ pub struct Eviction {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Cause {
     Preempted,
     /// Only to be reported.
@@ -32,14 +34,14 @@ impl Cause {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct DisruptionBudget {
     pub namespace: String,
     pub selector: Selector,
     pub rule: DisruptionRule,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub enum DisruptionRule {
     /// As a cluster's controller has worked it out.
     Allowed(u32),
@@ -47,7 +49,7 @@ pub enum DisruptionRule {
     MaxUnavailable(Share),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub enum Share {
     Pods(u32),
     Percent(u32),

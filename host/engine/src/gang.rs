@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Assignment, Pod, Timestamp};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Membership {
     /// Within the pod's namespace.
     pub name: String,
@@ -22,7 +24,7 @@ pub(crate) fn digest<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>) -> u64 {
     pods.map(|pod| crate::stable_hash(0, &pod.uid)).fold(0, u64::wrapping_add)
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Gang {
     /// By uid, each with the order of its arrival and a time before which it is not tried.
     pub waiting: BTreeMap<String, (Arc<Pod>, u64, Option<Timestamp>)>,
@@ -38,7 +40,7 @@ pub(crate) struct Gang {
     pub timer: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) enum Progress {
     /// Not started, or found like this after a restart.
     #[default]
@@ -103,7 +105,7 @@ impl Gang {
 }
 
 /// Keys are `namespace/name`.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Gangs {
     pub all: HashMap<String, Gang>,
     /// The sizes that PodGroups give.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The extended resource whose devices are told apart by index.
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 
@@ -10,7 +12,7 @@ pub const WHOLE_GPU_MILLI: u16 = 1000;
 /// The most devices of one node that are told apart.
 pub const MAX_GPUS: usize = 64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct GpuDemand {
     /// How many distinct devices.
     pub count: u32,
@@ -26,7 +28,7 @@ impl GpuDemand {
 }
 
 /// Some of one node's devices: bit `i` is index `i`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct GpuSet(pub u64);
 
 impl GpuSet {

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Amounts, NodeId, Pod};
 
 /// From here on a pod is the cluster's own, and no tenant's claim comes before it.
 pub(crate) const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) enum Purpose {
     /// It has waited too long. A tenant has one such hold at most.
     Starving,
@@ -20,7 +22,7 @@ pub(crate) enum Purpose {
     Mending,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Hold {
     pub purpose: Purpose,
     /// Lower for one that has stood longer.
@@ -72,7 +74,7 @@ impl Hold {
 }
 
 /// By the key of the group.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Holds {
     all: BTreeMap<String, Hold>,
     by_node: HashMap<NodeId, Vec<(String, Arc<Pod>)>>,

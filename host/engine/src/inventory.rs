@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     GpuSet, HostPort, Ledger, MAX_GPUS, Namespaces, Node, Pod, Resources, Storage, Tenant,
     Timestamp, WHOLE_GPU_MILLI, stable_hash, tolerates_and_matches,
@@ -18,14 +20,14 @@ pub type NodeId = u32;
 /// Counts changes to the inventory. Version 0 is the empty one.
 pub type Version = u64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Assignment {
     pub pod: Arc<Pod>,
     pub node: NodeId,
     pub gpus: GpuSet,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Load {
     pub requested: Resources,
     pub pods: u32,
@@ -92,7 +94,7 @@ impl Load {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct NodeState {
     pub node: Node,
     pub load: Load,
@@ -115,7 +117,7 @@ impl NodeState {
 }
 
 /// Where a pod is, and since when.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(crate) struct Standing {
     node: NodeId,
     pub since: Timestamp,
@@ -123,12 +125,14 @@ pub(crate) struct Standing {
     pub is_bound: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Inventory {
     seed: u64,
     slots: Vec<Option<NodeState>>,
     vacant: Vec<NodeId>,
     by_name: HashMap<String, NodeId>,
+    /// By id, in a form that another thread can hold on to.
+    names: Arc<Vec<Arc<str>>>,
     standings: HashMap<String, Standing>,
     ledger: Ledger,
     version: Version,
@@ -141,7 +145,7 @@ pub struct Inventory {
 }
 
 /// What the rules depend on besides nodes and their pods.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Surroundings {
     pub namespaces: Namespaces,
     pub storage: Storage,
@@ -181,6 +185,11 @@ impl Inventory {
         self.standings.get(uid).copied()
     }
 
+    /// When the pod got its node.
+    pub fn placed_at(&self, uid: &str) -> Option<Timestamp> {
+        self.standing(uid).map(|standing| standing.since)
+    }
+
     pub(crate) fn confirm(&mut self, uid: &str) {
         self.standings.get_mut(uid).into_iter().for_each(|standing| standing.is_bound = true);
     }
@@ -216,6 +225,10 @@ impl Inventory {
 
     pub fn id_of(&self, name: &str) -> Option<NodeId> {
         self.by_name.get(name).copied()
+    }
+
+    pub fn names(&self) -> Arc<Vec<Arc<str>>> {
+        self.names.clone()
     }
 
     /// In order of id.
@@ -268,7 +281,11 @@ impl Inventory {
             }),
         };
         self.touch(id);
-        self.by_name.insert(node.name.clone(), id);
+        if self.by_name.insert(node.name.clone(), id).is_none() {
+            let names = Arc::make_mut(&mut self.names);
+            names.resize_with(self.slots.len(), Arc::default);
+            names[id as usize] = node.name.as_str().into();
+        }
         let slot = &mut self.slots[id as usize];
         self.ledger.replace_node(slot.as_ref().map(|old| &old.node), Some(&node));
         let residents = slot.take().map(|old| old.residents).unwrap_or_default();

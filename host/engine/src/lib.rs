@@ -29,7 +29,7 @@ mod volumes;
 use std::collections::BTreeMap;
 
 pub use disruption::{Cause, DisruptionBudget, DisruptionRule, Eviction, Share};
-pub use engine::{Decision, Engine, Step, TenantReport};
+pub use engine::{Ballot, Change, Decision, Dissent, Engine, Step, TenantReport};
 pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, ScorePart};
 pub use filter::tolerates_and_matches;
 pub use gang::Membership;
@@ -46,8 +46,8 @@ pub use resources::Resources;
 pub use selector::{Namespaces, NodeAffinity, NodeTerm, Operator, Requirement, Selector};
 pub use settings::{Preemption, Settings};
 pub use storage::{
-    Attachment, Capacity, Claim, ClaimBinding, ClaimRef, Disk, Storage, StorageClass, Traits,
-    Volume,
+    Attachment, Capacity, Claim, ClaimBinding, ClaimRef, Disk, Storage, StorageChange,
+    StorageClass, Traits, Volume,
 };
 pub use tenant::{Amounts, DEFAULT_TENANT, Ledger, Tenant};
 

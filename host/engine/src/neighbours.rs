@@ -4,11 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use crate::filter::Rule;
 use crate::view::View;
 use crate::{Effect, Namespaces, Node, Pod, Selector};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct PodAffinity {
     pub required: Vec<PodTerm>,
     pub forbidden: Vec<PodTerm>,
@@ -16,7 +18,7 @@ pub struct PodAffinity {
     pub preferred: Vec<(i32, PodTerm)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct PodTerm {
     /// `None` matches no pod.
     pub selector: Option<Selector>,
@@ -26,7 +28,7 @@ pub struct PodTerm {
     pub topology_key: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Spread {
     /// `None` matches no pod.
     pub selector: Option<Selector>,

@@ -1,10 +1,10 @@
 //! A node as its owner describes it.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{GpuSet, Labels, Resources};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Node {
     pub name: String,
     pub labels: Labels,
@@ -21,14 +21,14 @@ pub struct Node {
     pub unhealthy_gpus: GpuSet,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: Effect,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,

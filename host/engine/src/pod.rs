@@ -1,11 +1,13 @@
 //! An admitted pod, reduced to what scheduling needs.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     ClaimRef, Disk, Effect, GpuDemand, Labels, Membership, NodeAffinity, PodAffinity, Resources,
     Spread, Taint, Timestamp,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Pod {
     pub uid: String,
     pub namespace: String,
@@ -98,14 +100,14 @@ impl Pod {
 }
 
 /// A part that is `None` matches anything.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Toleration {
     pub key: Option<String>,
     pub value: Option<String>,
     pub effect: Option<Effect>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct HostPort {
     /// `None` for every address.
     pub address: Option<String>,

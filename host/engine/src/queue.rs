@@ -8,17 +8,19 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Amounts, Pod, Timestamp, Version};
 
 /// Names a group and is its place among those of its tenant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub(crate) struct Ticket {
     priority: Reverse<i32>,
     mends: Reverse<bool>,
     turn: (Timestamp, u64),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Group {
     /// Its gang's, or its only pod's uid.
     pub key: String,
@@ -52,7 +54,7 @@ impl Group {
 }
 
 /// What could help a parked group.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct WaitsFor {
     pub room: bool,
     pub quota: bool,
@@ -64,7 +66,7 @@ pub(crate) struct WaitsFor {
     pub starves_at: Option<Timestamp>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 struct Parked {
     group: Arc<Group>,
     waits_for: WaitsFor,
@@ -72,7 +74,7 @@ struct Parked {
     offered_after: Option<Version>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Queue {
     arrivals: u64,
     groups: HashMap<Ticket, Arc<Group>>,
@@ -92,6 +94,10 @@ fn make_ready(ready: &mut BTreeMap<String, BTreeSet<Ticket>>, ticket: Ticket, gr
 }
 
 impl Queue {
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.groups.values().flat_map(|group| &group.pods)
+    }
+
     /// Breaks up the groups that its pods were in. One that is queued just like this stays as it is.
     pub fn put(&mut self, group: Group, not_before: Option<Timestamp>) {
         if self

@@ -155,31 +155,55 @@ impl Request {
     }
 
     pub fn check(&self, ranking: Ranking) -> Result<CheckedRanking, BadRanking> {
-        let candidates = self.candidates().len();
-        let length = |what, given| Err(BadRanking::Length { what, given, candidates });
-        if ranking.scores.len() != candidates {
-            return length("scores", ranking.scores.len());
-        }
-        if ![0, candidates].contains(&ranking.gpus.len()) {
-            return length("choices of GPUs", ranking.gpus.len());
-        }
-        if let Some(score) = ranking.scores.iter().find(|score| !(0.0..=100.0).contains(*score)) {
-            return Err(BadRanking::Score(*score));
-        }
-        let mut refused = ranking.refusals.iter().flat_map(|refusal| &refusal.nodes);
-        if let Some(node) = refused.find(|node| self.position(**node).is_none()) {
-            return Err(BadRanking::Node(*node));
-        }
-        let needed = self.pod().gpus.count;
-        for (&chosen, &offered) in ranking.gpus.iter().zip(&self.feasible.gpus) {
-            if !chosen.is_empty() && (chosen.len() != needed || !chosen.is_subset(offered)) {
-                return Err(BadRanking::Gpus { chosen, needed, offered });
-            }
-        }
-        Ok(CheckedRanking(ranking))
+        check(&ranking, self.candidates(), &self.feasible.gpus, self.pod().gpus.count)
+            .map(|()| CheckedRanking(ranking))
+    }
+
+    /// One of its reasons, if the ranking leaves the pod no node, in a try that no victims depend on.
+    pub fn refusal_of_all<'a>(
+        &self,
+        CheckedRanking(ranking): &'a CheckedRanking,
+    ) -> Option<&'a str> {
+        let refused = std::collections::BTreeSet::from_iter(
+            ranking.refusals.iter().flat_map(|each| &each.nodes),
+        );
+        ranking
+            .refusals
+            .first()
+            .map(|first| &*first.reason)
+            .filter(|_| self.removed.is_empty() && refused.len() == self.candidates().len())
     }
 
     pub(crate) fn position(&self, node: NodeId) -> Option<usize> {
         self.candidates().binary_search(&node).ok()
     }
+}
+
+pub(crate) fn check(
+    ranking: &Ranking,
+    nodes: &[NodeId],
+    gpus: &[GpuSet],
+    needed: u32,
+) -> Result<(), BadRanking> {
+    let candidates = nodes.len();
+    let length = |what, given| Err(BadRanking::Length { what, given, candidates });
+    if ranking.scores.len() != candidates {
+        return length("scores", ranking.scores.len());
+    }
+    if ![0, candidates].contains(&ranking.gpus.len()) {
+        return length("choices of GPUs", ranking.gpus.len());
+    }
+    if let Some(score) = ranking.scores.iter().find(|score| !(0.0..=100.0).contains(*score)) {
+        return Err(BadRanking::Score(*score));
+    }
+    let mut refused = ranking.refusals.iter().flat_map(|refusal| &refusal.nodes);
+    if let Some(node) = refused.find(|node| nodes.binary_search(node).is_err()) {
+        return Err(BadRanking::Node(*node));
+    }
+    for (&chosen, &offered) in ranking.gpus.iter().zip(gpus) {
+        if !chosen.is_empty() && (chosen.len() != needed || !chosen.is_subset(offered)) {
+            return Err(BadRanking::Gpus { chosen, needed, offered });
+        }
+    }
+    Ok(())
 }

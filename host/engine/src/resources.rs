@@ -1,7 +1,9 @@
 //! Amounts of resources, in the whole numbers that kube-scheduler compares.
 
+use serde::{Deserialize, Serialize};
+
 /// Millicores for `cpu`; bytes or whole units for everything else.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Resources {
     pub cpu_milli: u64,
     pub memory_bytes: u64,

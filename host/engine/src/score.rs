@@ -40,6 +40,16 @@ struct Column<'a> {
     scores: Cow<'a, [f64]>,
 }
 
+impl<'a> Column<'a> {
+    fn of(opinion: &Opinion, ranking: &'a Ranking) -> Self {
+        Self {
+            by: opinion.by.policy.clone(),
+            weight: opinion.weight,
+            scores: Cow::Borrowed(&ranking.scores),
+        }
+    }
+}
+
 /// `narrow` may close more of the candidates that the policies have left open.
 pub(crate) fn choose(
     view: &View,
@@ -99,14 +109,8 @@ pub(crate) fn choose(
         }
     }
 
-    let mut columns: Vec<Column> = rankings
-        .iter()
-        .map(|(opinion, ranking)| Column {
-            by: opinion.by.policy.clone(),
-            weight: opinion.weight,
-            scores: Cow::Borrowed(&ranking.scores),
-        })
-        .collect();
+    let mut columns: Vec<Column> =
+        rankings.iter().map(|(opinion, ranking)| Column::of(opinion, ranking)).collect();
     add_host_scores(view, request, &mut columns);
     let best = best_nodes(view, request, &columns, &open);
     explanation.best = best.iter().map(|ranked| ranked.explain(&columns)).collect();
@@ -118,6 +122,33 @@ pub(crate) fn choose(
         Some(Choice::Node(Assignment { pod: pod.clone(), node, gpus }))
     });
     (choice.unwrap_or(Choice::Stale), explanation)
+}
+
+/// Each candidate's total, or `None` if it is refused. `absent` is a policy whose part is added later.
+pub(crate) fn totals(
+    view: &View,
+    request: &Request,
+    opinions: &[Opinion],
+    absent: Option<&str>,
+) -> Vec<Option<f64>> {
+    let mut open = vec![true; request.candidates().len()];
+    let mut columns = Vec::from_iter(absent.map(|by| Column {
+        by: by.into(),
+        weight: 0.0,
+        scores: vec![0.0; open.len()].into(),
+    }));
+    for opinion in opinions.iter().filter(|each| absent != Some(&each.by.policy)) {
+        if let Verdict::Ranked(checked) = &opinion.verdict {
+            strike_refused(request, opinion, &checked.0, &mut open);
+            columns.push(Column::of(opinion, &checked.0));
+        }
+    }
+    add_host_scores(view, request, &mut columns);
+    (0..open.len()).map(|at| open[at].then(|| total(&columns, at))).collect()
+}
+
+fn total(columns: &[Column], at: usize) -> f64 {
+    columns.iter().map(|column| column.weight * column.scores[at]).sum()
 }
 
 fn consulted(opinion: &Opinion) -> Consulted {
@@ -229,7 +260,7 @@ fn best_nodes<'a>(
 ) -> Vec<Ranked<'a>> {
     let mut best: Vec<Ranked> = Vec::with_capacity(NODES_EXPLAINED + 1);
     for (at, id) in request.candidates().iter().enumerate().filter(|(at, _)| open[*at]) {
-        let total: f64 = columns.iter().map(|column| column.weight * column.scores[at]).sum();
+        let total = total(columns, at);
         if best.get(NODES_EXPLAINED - 1).is_some_and(|last| total < last.total) {
             continue;
         }

@@ -51,7 +51,7 @@ impl Requirement {
 }
 
 /// Every requirement must hold, so an empty one matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Selector(pub Vec<Requirement>);
 
 impl Selector {
@@ -61,7 +61,7 @@ impl Selector {
 }
 
 /// The labels of the namespaces that have any.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Namespaces(pub BTreeMap<String, Labels>);
 
 impl Namespaces {
@@ -73,7 +73,7 @@ impl Namespaces {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     pub match_expressions: Vec<Requirement>,
@@ -90,7 +90,7 @@ impl NodeTerm {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct NodeAffinity {
     /// All must hold.
     pub selector: Vec<Requirement>,

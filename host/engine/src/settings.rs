@@ -1,6 +1,8 @@
 //! The platform's choices on waiting and preemption.
 
-#[derive(Clone, Debug)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Settings {
     /// How long a group waits before nodes are held for it.
     pub hold_after_ms: u64,
@@ -13,9 +15,11 @@ pub struct Settings {
     pub min_run_ms: u64,
     pub max_evictions_a_minute: usize,
     pub preempts_other_schedulers: bool,
+    /// Why nothing is placed, while that is so.
+    pub pause: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Preemption {
     On,
     /// Say whom it would evict.
@@ -33,6 +37,7 @@ impl Default for Settings {
             min_run_ms: 0,
             max_evictions_a_minute: 100,
             preempts_other_schedulers: false,
+            pause: None,
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Labels, NodeTerm, Selector};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Storage {
     /// By `namespace/name`.
     pub claims: BTreeMap<String, Claim>,
@@ -20,8 +22,62 @@ pub struct Storage {
     pub(crate) planned: BTreeMap<String, Vec<ClaimBinding>>,
 }
 
+/// One object by its key, or `None` once it is gone.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum StorageChange {
+    Claim(String, Option<Claim>),
+    Volume(String, Option<Volume>),
+    Class(String, Option<StorageClass>),
+    Capacity(String, Option<Capacity>),
+    Driver(String, Option<bool>),
+    AttachLimits(String, Option<BTreeMap<String, u32>>),
+    Attachment(String, Option<Attachment>),
+}
+
+/// Returns whether it made a difference.
+pub(crate) fn set<T: PartialEq>(
+    table: &mut BTreeMap<String, T>,
+    key: String,
+    value: Option<T>,
+) -> bool {
+    let differs = table.remove(&key) != value;
+    table.extend(value.map(|value| (key, value)));
+    differs
+}
+
+pub(crate) fn each<T: Clone, C>(
+    table: &BTreeMap<String, T>,
+    change: fn(String, Option<T>) -> C,
+) -> impl Iterator<Item = C> {
+    table.iter().map(move |(key, value)| change(key.clone(), Some(value.clone())))
+}
+
+impl Storage {
+    pub(crate) fn apply(&mut self, change: StorageChange) -> bool {
+        match change {
+            StorageChange::Claim(key, value) => set(&mut self.claims, key, value),
+            StorageChange::Volume(key, value) => set(&mut self.volumes, key, value),
+            StorageChange::Class(key, value) => set(&mut self.classes, key, value),
+            StorageChange::Capacity(key, value) => set(&mut self.capacities, key, value),
+            StorageChange::Driver(key, value) => set(&mut self.drivers, key, value),
+            StorageChange::AttachLimits(key, value) => set(&mut self.attach_limits, key, value),
+            StorageChange::Attachment(key, value) => set(&mut self.attachments, key, value),
+        }
+    }
+
+    pub(crate) fn describe(&self) -> impl Iterator<Item = StorageChange> {
+        each(&self.claims, StorageChange::Claim)
+            .chain(each(&self.volumes, StorageChange::Volume))
+            .chain(each(&self.classes, StorageChange::Class))
+            .chain(each(&self.capacities, StorageChange::Capacity))
+            .chain(each(&self.drivers, StorageChange::Driver))
+            .chain(each(&self.attach_limits, StorageChange::AttachLimits))
+            .chain(each(&self.attachments, StorageChange::Attachment))
+    }
+}
+
 /// What a claim asks of a volume, and what a volume offers.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Traits {
     pub class: String,
     pub attributes_class: String,
@@ -30,7 +86,7 @@ pub struct Traits {
     pub block: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Claim {
     pub uid: String,
     pub traits: Traits,
@@ -45,7 +101,7 @@ pub struct Claim {
     pub controller_uid: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Volume {
     pub labels: Labels,
     pub traits: Traits,
@@ -58,7 +114,7 @@ pub struct Volume {
     pub csi: Option<(String, String)>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct StorageClass {
     pub provisioner: String,
     pub waits_for_consumer: bool,
@@ -66,7 +122,7 @@ pub struct StorageClass {
     pub allowed_topologies: Vec<NodeTerm>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Capacity {
     pub class: String,
     /// `None` for no node.
@@ -74,7 +130,7 @@ pub struct Capacity {
     pub largest_volume_bytes: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Attachment {
     pub node: String,
     pub driver: String,
@@ -82,7 +138,7 @@ pub struct Attachment {
 }
 
 /// One of a pod's claims.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct ClaimRef {
     /// `namespace/name`.
     pub key: String,
@@ -91,14 +147,14 @@ pub struct ClaimRef {
 }
 
 /// A disk that a pod names itself, and that two pods on a node can share only to read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Disk {
     pub id: String,
     pub shareable: bool,
 }
 
 /// What must be done for a claim before its pod is bound.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct ClaimBinding {
     pub claim: String,
     pub claim_uid: String,

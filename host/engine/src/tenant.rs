@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{GPU_RESOURCE, Node, Pod, Selector, WHOLE_GPU_MILLI};
 
 /// Has the namespaces that no other tenant lists.
@@ -9,7 +11,7 @@ pub const DEFAULT_TENANT: &str = "default";
 
 /// Like [`crate::Resources`], with `pods`, and with GPUs in thousandths, whoever hands them out.
 /// The numbers are so wide that sums are exact, and taking a pod out undoes putting it in.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Amounts(pub BTreeMap<String, u128>);
 
 impl Amounts {
@@ -71,7 +73,7 @@ fn offer(node: &Node) -> impl Iterator<Item = (&str, u128)> {
         .chain([(GPU_RESOURCE, u128::from(gpus) * u128::from(WHOLE_GPU_MILLI))])
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Tenant {
     pub name: String,
     pub namespaces: Vec<String>,
@@ -104,7 +106,7 @@ impl Tenant {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Ledger {
     /// The default tenant is the first.
     accounts: Vec<(Tenant, Amounts)>,

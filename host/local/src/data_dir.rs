@@ -37,6 +37,10 @@ impl DataDir {
         self.0.join("cache")
     }
 
+    pub fn journal(&self) -> PathBuf {
+        self.0.join(berth_journal::FILE)
+    }
+
     pub(crate) fn database(&self) -> PathBuf {
         self.0.join("berth.db")
     }

@@ -12,6 +12,8 @@ pub enum Kind {
     PriorityClass,
     Tenant,
     DisruptionBudget,
+    ConfigMap,
+    Override,
     ClusterPolicy,
     Policy,
     LimitRange,
@@ -32,11 +34,13 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 21] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 23] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
     (Kind::DisruptionBudget, "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", "pdb"),
+    (Kind::ConfigMap, "ConfigMap", "v1", "configmaps", "cm"),
+    (Kind::Override, "Override", API_VERSION, "overrides", "override"),
     (Kind::ClusterPolicy, "ClusterPolicy", API_VERSION, "clusterpolicies", "cpol"),
     (Kind::Policy, "Policy", API_VERSION, "policies", "pol"),
     (Kind::LimitRange, "LimitRange", "v1", "limitranges", "limits"),

@@ -6,17 +6,20 @@
 mod budget;
 mod crd;
 mod decode;
+pub mod facts;
 pub mod files;
 pub mod json;
 mod kind;
 mod limits;
 mod meta;
 mod node;
+mod overrides;
 mod plugin;
 mod pod;
 mod pod_group;
 mod policy;
 mod priority;
+mod rollout;
 pub mod storage;
 pub mod task;
 mod tenant;
@@ -32,6 +35,7 @@ pub use kind::Kind;
 pub use limits::{Limits, NamespaceLimits, Range};
 pub use meta::{LabelSelector, Metadata, check_label, check_name};
 pub use node::{GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node};
+pub use overrides::{Action, Override, Overrides, Substitute};
 pub use plugin::{PluginRef, parse_sha256};
 pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
@@ -43,11 +47,15 @@ pub use pod::{
 pub use pod_group::{PodGroup, PodGroupApi};
 pub use policy::{FailurePolicy, Policy, PolicySpec, ValidationAction};
 pub use priority::{PriorityClass, PriorityClasses};
+pub use rollout::{CandidateSpec, Mode, Release, Revision, digest};
 pub use tenant::{PluginRules, Tenant, Tenants, amounts_of, tenant_status};
 pub use time::{Time, duration};
 pub use workload::{Replicas, Workload};
 
 /// The group and version of berth's own resources.
 pub const API_VERSION: &str = "berth.dev/v1";
+
+/// Where berth keeps its own objects, unless a flag says otherwise.
+pub const DEFAULT_SYSTEM_NAMESPACE: &str = "berth-system";
 
 pub const DEFAULT_NAMESPACE: &str = "default";

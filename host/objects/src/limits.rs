@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_quantity::Quantity;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::json::items;
@@ -16,7 +16,7 @@ pub struct Limits {
     pub quotas: BTreeMap<String, NamespaceLimits>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct NamespaceLimits {
     pub container: Range,
     pub pod: Range,
@@ -26,7 +26,7 @@ pub struct NamespaceLimits {
     pub counts_all_but_best_effort: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Range {
     #[serde(rename = "type")]

@@ -1,7 +1,7 @@
 //! Object metadata, the rules for names, and label selectors.
 
 use berth_engine::{Labels, Operator, Requirement, Selector};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{DEFAULT_NAMESPACE, FieldError, decode};
@@ -166,7 +166,7 @@ pub(crate) fn check_requirement(path: &str, requirement: &Requirement) -> Result
 }
 
 /// An empty selector matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LabelSelector {
     match_labels: Labels,

@@ -1,14 +1,15 @@
 //! `ClusterPolicy` and `Policy`: which plugin runs, with what settings, for which pods.
 
 use berth_engine::Labels;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{FieldError, Kind, LabelSelector, Metadata, PluginRef, decode};
+use crate::facts::{Declared, Source};
+use crate::{CandidateSpec, FieldError, Kind, LabelSelector, Metadata, PluginRef, decode};
 
 pub(crate) const MAX_WEIGHT: f64 = 1e6;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Policy {
     pub name: String,
     /// `None` for a `ClusterPolicy`.
@@ -16,28 +17,45 @@ pub struct Policy {
     pub spec: PolicySpec,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PolicySpec {
-    pub plugin: PluginRef,
+    /// `None` for a policy that has only a candidate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<PluginRef>,
     #[serde(default)]
     pub settings: Map<String, Value>,
     #[serde(default, rename = "match")]
     pub selectors: Selectors,
-    #[serde(default = "default_weight")]
+    #[serde(default = "default_weight", serialize_with = "plain_number")]
     pub weight: f64,
     #[serde(default)]
     pub failure_policy: FailurePolicy,
     #[serde(default)]
     pub validation_action: ValidationAction,
-    candidate: Option<Value>,
+    #[serde(default)]
+    pub facts: Vec<Declared>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub candidate: Option<CandidateSpec>,
+}
+
+/// As an API server would give it back.
+pub(crate) fn plain_number<S: serde::Serializer>(
+    number: &f64,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    if number.fract() == 0.0 {
+        serializer.serialize_i64(*number as i64)
+    } else {
+        serializer.serialize_f64(*number)
+    }
 }
 
 fn default_weight() -> f64 {
     1.0
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Selectors {
     pub namespace_selector: LabelSelector,
@@ -45,14 +63,14 @@ pub struct Selectors {
 }
 
 /// What becomes of a pod that the `validate` hook refuses or fails on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum ValidationAction {
     #[default]
     Refuse,
     Warn,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum FailurePolicy {
     #[default]
     Fail,
@@ -68,19 +86,28 @@ impl Policy {
 
         let metadata = Metadata::of(object)?;
         let Object { spec } = decode(object)?;
-        if !(0.0..=MAX_WEIGHT).contains(&spec.weight) {
-            return Err(FieldError::new("spec.weight", format!("must be from 0 to {MAX_WEIGHT}")));
-        }
         spec.selectors.namespace_selector.check("spec.match.namespaceSelector")?;
         spec.selectors.pod_selector.check("spec.match.podSelector")?;
         let namespace = (kind == Kind::Policy).then(|| metadata.namespace().to_owned());
+        spec.release().check("spec", namespace.as_deref())?;
+        spec.candidate_release()
+            .iter()
+            .try_for_each(|release| release.check("spec.candidate", namespace.as_deref()))?;
+        match &spec.candidate {
+            Some(candidate) => candidate.check(spec.plugin.is_some())?,
+            None if spec.plugin.is_none() => {
+                return Err(FieldError::new("spec.plugin", "is required"));
+            }
+            None => {}
+        }
         Ok(Self { name: metadata.name, namespace, spec })
     }
 
     /// A cluster-wide policy with every default.
     pub fn for_plugin(name: &str, plugin: PluginRef) -> Self {
         let spec = PolicySpec {
-            plugin,
+            plugin: Some(plugin),
+            facts: Vec::new(),
             settings: Map::new(),
             selectors: Selectors::default(),
             weight: default_weight(),
@@ -96,14 +123,39 @@ impl Policy {
         self.namespace.as_ref().map_or(self.name.clone(), |space| format!("{space}/{}", self.name))
     }
 
-    pub fn matches(&self, namespace: &str, namespace_labels: &Labels, pod_labels: &Labels) -> bool {
+    pub fn reaches(&self, namespace: &str) -> bool {
         self.namespace.as_ref().is_none_or(|own| own == namespace)
+    }
+
+    pub fn matches(&self, namespace: &str, namespace_labels: &Labels, pod_labels: &Labels) -> bool {
+        self.reaches(namespace)
             && self.spec.selectors.namespace_selector.matches(namespace_labels)
             && self.spec.selectors.pod_selector.matches(pod_labels)
     }
 
-    /// Says so if part of the spec has no effect.
-    pub fn warning(&self) -> Option<&'static str> {
-        self.spec.candidate.as_ref().map(|_| "spec.candidate is not run; only spec.plugin is")
+    pub fn facts(&self) -> impl Iterator<Item = (&Declared, Source)> {
+        self.spec.facts.iter().map(|fact| (fact, fact.source(self.namespace.as_deref())))
+    }
+
+    /// As it would be with its candidate promoted, if it has one.
+    pub fn promoted(&self) -> Option<Self> {
+        self.spec
+            .candidate_release()
+            .map(|release| Self { spec: self.spec.serving(release), ..self.clone() })
+    }
+
+    /// Its own and its candidate's.
+    pub fn all_sources(&self) -> Vec<Source> {
+        [self]
+            .into_iter()
+            .chain(&self.promoted())
+            .flat_map(Self::facts)
+            .map(|(_, source)| source)
+            .collect()
+    }
+
+    /// Its own plugin and its candidate's.
+    pub fn plugins(&self) -> impl Iterator<Item = &PluginRef> {
+        self.spec.plugin.iter().chain(self.spec.candidate.iter().flat_map(|each| &each.plugin))
     }
 }

@@ -6,17 +6,18 @@ use berth_engine::{
     Amounts, DEFAULT_TENANT, GPU_RESOURCE, Labels, Requirement, Selector, TenantReport,
 };
 use berth_quantity::Quantity;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::decode::misspelling_of;
+use crate::facts::FactKind;
 use crate::policy::MAX_WEIGHT;
 use crate::{FieldError, Metadata, Quantities, check_label, decode};
 
 pub(crate) const HOOKS: [&str; 6] =
     ["inject", "size", "validate", "place", "place-group", "observe"];
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Tenant {
     #[serde(skip)]
@@ -33,12 +34,14 @@ pub struct Tenant {
     pub policies: PluginRules,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PluginRules {
     pub hooks: Vec<String>,
     /// `bundled`, `pushed`, `fetched`, a bundled plugin's name, `sha256:HEX`, or the start of a location.
     pub sources: Vec<String>,
+    /// The kinds of source that they may declare.
+    pub facts: Vec<FactKind>,
     pub max_count: usize,
     pub max_weight: f64,
     /// For each instance. These two can only lower the daemon's own limits.
@@ -54,6 +57,7 @@ impl Default for PluginRules {
         Self {
             hooks: HOOKS.map(String::from).into(),
             sources: ["bundled", "pushed", "fetched"].map(String::from).into(),
+            facts: vec![FactKind::ConfigMap],
             max_count: 10,
             max_weight: MAX_WEIGHT,
             memory: None,
@@ -168,6 +172,10 @@ impl Tenant {
         }
     }
 
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
     pub fn pool(&self) -> Vec<Requirement> {
         self.node_selector
             .iter()
@@ -176,12 +184,32 @@ impl Tenant {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(from = "Listed", into = "Listed")]
 pub struct Tenants {
     /// Oldest first, with a default one.
     all: Vec<Tenant>,
     by_namespace: HashMap<String, usize>,
     default: usize,
+}
+
+/// Each with its name and age, which are not in its spec.
+type Listed = Vec<(String, u64, Tenant)>;
+
+impl From<Listed> for Tenants {
+    fn from(all: Listed) -> Self {
+        Self::new(
+            all.into_iter()
+                .map(|(name, created_at, spec)| Tenant { name, created_at, ..spec })
+                .collect(),
+        )
+    }
+}
+
+impl From<Tenants> for Listed {
+    fn from(tenants: Tenants) -> Self {
+        tenants.all.into_iter().map(|each| (each.name.clone(), each.created_at, each)).collect()
+    }
 }
 
 impl Default for Tenants {

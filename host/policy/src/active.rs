@@ -8,30 +8,38 @@ use berth_objects::Policy;
 use berth_sandbox::wit::lifecycle::Needs;
 use berth_sandbox::{Failure, Hook, Instance, Limits, Plugin};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::backoff::Backoff;
 use crate::grant::{Grant, Pace, thread_time};
 use crate::mirror::Warm;
+use crate::{PolicySet, facts};
 
 /// An admission call waits this long at most for its team's CPU time.
 pub(crate) const LONGEST_REST: Duration = Duration::from_secs(2);
+
+/// Ends the name of a candidate's slot.
+pub(crate) const CANDIDATE: &str = " (candidate)";
 
 /// Never changes once it is built: a swap replaces it whole.
 pub struct ActivePolicy {
     pub policy: Policy,
     pub reference: PolicyRef,
     /// Why there is no plugin, if there is none. Every call then fails.
-    pub(crate) loaded: Result<Loaded, Unloaded>,
+    pub(crate) loaded: Result<Arc<Loaded>, Unloaded>,
+    pub is_candidate: bool,
     /// For a team's policy, once it is past loading.
     pub grant: Option<Grant>,
     /// `None` where time is not real, too.
     pub(crate) pace: Option<Arc<Pace>>,
-    backoff: Mutex<Backoff>,
+    pub(crate) backoff: Mutex<Backoff>,
     failures: Mutex<Failures>,
 }
 
 pub(crate) struct Loaded {
     pub plugin: Arc<Plugin>,
+    /// As it describes itself.
+    pub name: String,
     /// Without those that are idle.
     pub hooks: Vec<Hook>,
     pub settings: String,
@@ -41,13 +49,15 @@ pub(crate) struct Loaded {
     pub warm: Mutex<Option<Warm>>,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
 pub(crate) enum Unloaded {
+    #[error("the policy has only a candidate")]
+    Absent,
     #[error("it is being loaded")]
     Loading,
     /// With its hooks, if it got far enough to show them.
     #[error("{0}")]
-    Broken(String, Option<Vec<Hook>>),
+    Broken(String, Option<Vec<String>>),
 }
 
 impl Loaded {
@@ -80,13 +90,14 @@ pub struct Unanswered {
 }
 
 impl ActivePolicy {
-    pub(crate) fn new(policy: Policy, loaded: Result<Loaded, Unloaded>) -> Self {
+    pub(crate) fn new(policy: Policy, loaded: Result<Arc<Loaded>, Unloaded>) -> Self {
         let sha256 = loaded.as_ref().map_or("".into(), |loaded| loaded.plugin.sha256().clone());
         let reference = PolicyRef { policy: policy.id().into(), sha256 };
         Self {
             policy,
             reference,
             loaded,
+            is_candidate: false,
             grant: None,
             pace: None,
             backoff: Mutex::default(),
@@ -96,6 +107,20 @@ impl ActivePolicy {
 
     pub(crate) fn granted(self, grant: Option<Grant>, pace: Option<Arc<Pace>>) -> Self {
         Self { grant, pace, ..self }
+    }
+
+    /// The same plugin, whose calls count against nobody.
+    pub(crate) fn twin(&self) -> Self {
+        Self { grant: self.grant.clone(), ..Self::new(self.policy.clone(), self.loaded.clone()) }
+    }
+
+    /// Tells it apart from its policy's other plugin.
+    pub(crate) fn slot(&self) -> String {
+        format!("{}{}", self.reference.policy, if self.is_candidate { CANDIDATE } else { "" })
+    }
+
+    pub(crate) fn reads_nodes(&self) -> bool {
+        Hook::ALL.iter().any(|hook| hook.reads_nodes() && self.has(*hook))
     }
 
     pub(crate) fn weight(&self) -> f64 {
@@ -126,7 +151,8 @@ impl ActivePolicy {
 
     /// Stands in for a policy until it has loaded, so that it is not silently skipped.
     pub fn loading(policy: Policy) -> Self {
-        Self::new(policy, Err(Unloaded::Loading))
+        let state = if policy.spec.plugin.is_some() { Unloaded::Loading } else { Unloaded::Absent };
+        Self::new(policy, Err(state))
     }
 
     pub fn is_loading(&self) -> bool {
@@ -141,7 +167,8 @@ impl ActivePolicy {
     pub fn has(&self, hook: Hook) -> bool {
         match &self.loaded {
             Ok(loaded) => loaded.hooks.contains(&hook),
-            Err(Unloaded::Broken(_, Some(hooks))) => hooks.contains(&hook),
+            Err(Unloaded::Absent) => false,
+            Err(Unloaded::Broken(_, Some(hooks))) => hooks.iter().any(|name| name == hook.name()),
             Err(_) => hook < Hook::PlaceGroup,
         }
     }
@@ -154,6 +181,7 @@ impl ActivePolicy {
     /// A dry run leaves no trace: it neither counts a failure nor ends a back-off.
     pub fn call_fresh<T>(
         &self,
+        set: &PolicySet,
         subject: Subject,
         now: Timestamp,
         dry_run: bool,
@@ -169,8 +197,13 @@ impl ActivePolicy {
                 });
             }
         }
-        let result =
-            self.charging(|| loaded.fresh_instance().and_then(|mut fresh| call(&mut fresh)));
+        let result = self.charging(|| {
+            let mut fresh = loaded.fresh_instance()?;
+            fresh.refresh(&Vec::from_iter(
+                set.facts_of(&self.policy).map(|(name, fact)| facts::to_wit(name, &fact, |_| None)),
+            ))?;
+            call(&mut fresh)
+        });
         if dry_run {
             return result
                 .map_err(|failure| Unanswered { cause: failure.to_string(), retry_at: None });
@@ -183,7 +216,7 @@ impl ActivePolicy {
             let cause = format!("backing off after repeated failures; the last: {cause}");
             return Err(Unanswered { cause, retry_at: Some(until) });
         }
-        self.loaded.as_ref().map_err(|cause| Unanswered {
+        self.loaded.as_deref().map_err(|cause| Unanswered {
             cause: format!("its plugin is not loaded: {cause}"),
             retry_at: None,
         })

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use berth_engine::Timestamp;
-use berth_sandbox::Hook;
+use serde::{Deserialize, Serialize};
 
 use crate::Subject;
 
@@ -17,21 +17,21 @@ const WORKLOADS_TO_PAUSE_A_NAMESPACE: u32 = 5;
 const MAX_REMEMBERED: usize = 4096;
 
 /// A hook and a namespace, with a workload or as a whole.
-type Key = (Hook, String, Option<String>);
+type Key = (String, String, Option<String>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct Strikes {
     count: u32,
     paused_until: Timestamp,
     cause: String,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Backoff(BTreeMap<Key, Strikes>);
 
 fn keys(subject: &Subject) -> [Key; 2] {
     [Some(subject.workload.to_owned()), None]
-        .map(|key| (subject.hook, subject.namespace.to_owned(), key))
+        .map(|key| (subject.hook.name().to_owned(), subject.namespace.to_owned(), key))
 }
 
 fn after(now: Timestamp, doublings: u32) -> Timestamp {
@@ -80,6 +80,8 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
+    use berth_sandbox::Hook;
+
     use super::*;
 
     fn subject<'a>(namespace: &'a str, workload: &'a str) -> Subject<'a> {

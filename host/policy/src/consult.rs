@@ -8,10 +8,11 @@ use berth_engine::{
     Refusal, Request, Verdict,
 };
 use berth_objects::{FailurePolicy, Tenants};
-use berth_sandbox::wit::{observe, place, place_group, types};
+use berth_sandbox::wit::{observe, place, types};
 use berth_sandbox::{Failure, Hook, Instance, printable};
 
-use crate::{ActivePolicy, Mirrored, Subject, Unanswered, to_wit};
+use crate::scheduler::Shadowing;
+use crate::{ActivePolicy, Call, Candidate, Mirrored, Subject, Unanswered, to_wit};
 
 /// Each pod that a failure holds back costs a write, even if no plugin ran.
 const COST_OF_A_FAILURE: Duration = Duration::from_millis(20);
@@ -23,8 +24,17 @@ pub(crate) struct Calls {
     pub context: types::Context,
     pub tenants: Arc<Tenants>,
     /// A team's come first.
-    pub each: Vec<(Arc<ActivePolicy>, Result<Mirrored, Unanswered>)>,
+    pub each: Vec<Prepared>,
 }
+
+pub(crate) struct Prepared {
+    pub active: Arc<ActivePolicy>,
+    pub mirrored: Result<Mirrored, Unanswered>,
+    /// For a canary: its tally, and the policy's own plugin if that has the hook too.
+    pub canary: Option<(Arc<Candidate>, Option<Box<Prepared>>)>,
+}
+
+type Answer<T> = (Arc<ActivePolicy>, Result<T, Unanswered>);
 
 pub(crate) fn subject(hook: Hook, pod: &Pod) -> Subject<'_> {
     Subject { hook, namespace: &pod.namespace, workload: &pod.workload }
@@ -32,32 +42,73 @@ pub(crate) fn subject(hook: Hook, pod: &Pod) -> Subject<'_> {
 
 impl Calls {
     fn teams(&self) -> usize {
-        self.each.iter().take_while(|(active, _)| active.policy.namespace.is_some()).count()
+        self.each.iter().take_while(|each| each.active.policy.namespace.is_some()).count()
     }
 
-    /// Runs those from `first` on.
+    /// Runs those from `first` on. `refusal` gives the reason of an answer that leaves the pod no node.
     fn run<T>(
         &mut self,
         first: usize,
         call: impl Fn(&ActivePolicy, &mut Instance) -> Result<T, Failure>,
-    ) -> Vec<(Arc<ActivePolicy>, Result<T, Unanswered>)> {
-        let run = |(active, prepared): (Arc<ActivePolicy>, Result<Mirrored, Unanswered>)| {
-            let answer = prepared.and_then(|mirrored| {
-                let result = active.charging(|| mirrored.call(|instance| call(&active, instance)));
-                active.record(subject(self.hook, &self.pod), self.context.time, result)
+        refusal: impl Fn(&T) -> Option<String>,
+    ) -> Vec<Answer<T>> {
+        let Self { hook, pod, context, each, .. } = self;
+        let ask = |active: Arc<ActivePolicy>, mirrored: Result<Mirrored, Unanswered>| {
+            let answer = mirrored.and_then(|mirrored| {
+                let result = active.charging(|| {
+                    mirrored.call(*hook == Hook::Observe, |instance| call(&active, instance))
+                });
+                active.record(subject(*hook, pod), context.time, result)
             });
             if answer.is_err() && active.policy.spec.failure_policy == FailurePolicy::Fail {
                 active.charge(COST_OF_A_FAILURE);
             }
             (active, answer)
         };
-        self.each.drain(first..).map(run).collect()
+        let run = |Prepared { active, mirrored, canary }| {
+            let own = ask(active, mirrored);
+            let Some((canary, stable)) = canary else { return Some(own) };
+            let count = |call| canary.count(&pod.namespace, &pod.name, call);
+            match own.1.as_ref().map(&refusal) {
+                Err(Unanswered { cause, .. }) => {
+                    count(Call::Failed(cause.clone()));
+                    return stable.map(|stable| ask(stable.active, stable.mirrored));
+                }
+                Ok(Some(reason)) => {
+                    let other =
+                        stable.and_then(|stable| ask(stable.active, stable.mirrored).1.ok());
+                    count(if other.as_ref().and_then(&refusal).is_some() {
+                        Call::Agreed
+                    } else {
+                        Call::Refused(reason)
+                    });
+                }
+                Ok(None) => {
+                    stable.map(|own| *own).and_then(|Prepared { active, mirrored, .. }| {
+                        active.charging(|| mirrored.ok()?.catch_up().ok())
+                    });
+                    // Outcomes would thin out its share of bad calls.
+                    (*hook != Hook::Observe).then(|| count(Call::Agreed));
+                }
+            }
+            Some(own)
+        };
+        each.drain(first..).filter_map(run).collect()
     }
 }
 
 pub struct Consultation {
     pub(crate) question: Question,
     pub(crate) calls: Calls,
+    pub(crate) trail: Trail,
+}
+
+/// What the scheduler keeps with a question until its answer.
+#[derive(Default)]
+pub(crate) struct Trail {
+    /// Names it in the journal.
+    pub number: u64,
+    pub shadows: Vec<Shadowing>,
 }
 
 pub(crate) enum Question {
@@ -69,7 +120,7 @@ pub(crate) enum Question {
 }
 
 /// Give it to [`crate::Scheduler::resume`].
-pub struct Answered(pub(crate) Question);
+pub struct Answered(pub(crate) Question, pub(crate) Trail);
 
 impl Consultation {
     pub fn candidates(&self) -> &[NodeId] {
@@ -78,7 +129,7 @@ impl Consultation {
 
     /// The first of a team's policies that are yet to be called.
     pub(crate) fn team_policy(&self) -> Option<&Arc<ActivePolicy>> {
-        self.calls.each[..self.calls.teams()].first().map(|(active, _)| active)
+        self.calls.each[..self.calls.teams()].first().map(|each| &each.active)
     }
 
     pub(crate) fn run_platform(&mut self) {
@@ -88,7 +139,7 @@ impl Consultation {
     /// Calls each plugin that is left once, and checks its answer.
     pub fn run(mut self) -> Answered {
         self.run_from(0);
-        Answered(self.question)
+        Answered(self.question, self.trail)
     }
 
     fn run_from(&mut self, first: usize) {
@@ -99,40 +150,42 @@ impl Consultation {
         }
         let what_if =
             |active: &ActivePolicy, removed: &[Assignment], added: &[Assignment], size| {
-                let own = active.policy.namespace.as_deref();
-                types::WhatIf {
-                    removed: to_wit::visible(removed, &tenants, 1, own),
-                    added: to_wit::visible(added, &tenants, size, own),
-                }
+                to_wit::what_if(removed, added, size, &tenants, active.policy.namespace.as_deref())
             };
         match &mut self.question {
             // A failure is recorded against the plugin, and changes nothing for the pod.
             Question::None(event) => {
-                drop(calls.run(first, |_, instance| instance.observe(context, event)))
+                drop(calls.run(first, |_, instance| instance.observe(context, event), |()| None))
             }
             Question::Pod(request, opinions) => {
                 let pod = to_wit::pod(request.pod(), &tenants, request.group_size());
-                let answers = calls.run(first, |active, instance| {
-                    let what_if =
-                        what_if(active, &request.removed, request.assumed(), request.group_size());
-                    let answer = instance.place(context, &pod, request.candidates(), &what_if)?;
-                    request.check(ranking(answer)).map(Verdict::Ranked).map_err(Failure::bad_answer)
-                });
+                let answers = calls.run(
+                    first,
+                    |active, instance| {
+                        let what_if = what_if(
+                            active,
+                            &request.removed,
+                            request.assumed(),
+                            request.group_size(),
+                        );
+                        let answer =
+                            instance.place(context, &pod, request.candidates(), &what_if)?;
+                        request.check(ranking(answer)).map_err(Failure::bad_answer)
+                    },
+                    |ranking| request.refusal_of_all(ranking).map(String::from),
+                );
                 opinions.splice(
                     ..0,
-                    answers.into_iter().map(|(active, answer)| opinion(&active, answer)),
+                    answers
+                        .into_iter()
+                        .map(|(active, answer)| opinion(&active, answer.map(Verdict::Ranked))),
                 );
             }
             Question::Gang(request, planners, opinion) => {
-                let members = request.members.iter().map(|each| place_group::Member {
-                    pod: to_wit::pod(&each.pod, &tenants, request.members.len()),
-                    candidates: each.candidates.to_vec(),
-                    stays_apart: each.stays_apart,
-                });
-                let (members, placed) =
-                    (Vec::from_iter(members), to_wit::visible(&request.placed, &tenants, 1, None));
-                let mut answers = calls.run(first, |active, instance| {
-                    match instance.place_group(
+                let (members, placed) = to_wit::gang_of(request, &tenants);
+                let mut answers = calls.run(
+                    first,
+                    |active, instance| match instance.place_group(
                         context,
                         &members,
                         &placed,
@@ -142,8 +195,15 @@ impl Consultation {
                         Err(types::Refusal { reason, retry_at }) => {
                             Ok(GangVerdict::Refused { reason: printable(&reason), retry_at })
                         }
-                    }
-                });
+                    },
+                    |verdict| {
+                        if let GangVerdict::Refused { reason, .. } = verdict {
+                            Some(reason.clone())
+                        } else {
+                            None
+                        }
+                    },
+                );
                 *opinion = answers.pop().map(|(active, answer)| GangOpinion {
                     by: active.reference.clone(),
                     is_optional: active.policy.spec.failure_policy == FailurePolicy::Ignore,
@@ -167,7 +227,7 @@ fn opinion(active: &ActivePolicy, answer: Result<Verdict, Unanswered>) -> Opinio
     Opinion { by: active.reference.clone(), weight: active.weight(), verdict }
 }
 
-fn ranking(place::Ranking { scores, gpus, refused }: place::Ranking) -> Ranking {
+pub(crate) fn ranking(place::Ranking { scores, gpus, refused }: place::Ranking) -> Ranking {
     let refusal = |place::Refused { refusal, nodes }| Refusal {
         reason: printable(&refusal.reason),
         retry_at: refusal.retry_at,

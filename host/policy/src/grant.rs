@@ -8,11 +8,12 @@ use berth_registry::Prefix;
 use berth_sandbox::{Hook, Limits};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 /// The CPU time that a team that has been idle may use at once.
 const BURST: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Grant {
     pub(crate) team: String,
     tenant: String,
@@ -48,7 +49,7 @@ impl<'a> Granter<'a> {
 }
 
 fn allows_source(rules: &PluginRules, policy: &Policy) -> bool {
-    let plugin = &policy.spec.plugin;
+    let Some(plugin) = &policy.spec.plugin else { return true };
     rules.sources.iter().any(|source| {
         let names_its_hash = parse_sha256(source).is_ok_and(|hash| plugin.sha256() == Some(&hash));
         names_its_hash
@@ -75,6 +76,13 @@ impl Grant {
         let Self { tenant, rules, .. } = self;
         if !allows_source(rules, policy) {
             Err(format!("tenant {tenant} allows plugins only from [{}]", rules.sources.join(", ")))
+        } else if let Some((fact, _)) =
+            policy.facts().find(|(_, source)| !rules.facts.contains(&source.kind()))
+        {
+            Err(format!(
+                "fact {} is of a kind that tenant {tenant} does not allow in policies.facts",
+                fact.name
+            ))
         } else if self.is_surplus {
             Err(format!(
                 "tenant {tenant} allows {} policies, and has that many older ones",
@@ -83,6 +91,11 @@ impl Grant {
         } else {
             Ok(())
         }
+    }
+
+    /// With CPU time of its own, so that it holds up nothing that serves.
+    pub(crate) fn for_shadow(&self) -> Self {
+        Self { team: format!("{} (shadow)", self.team), ..self.clone() }
     }
 
     pub(crate) fn check_hooks(&self, hooks: &[Hook]) -> Result<(), String> {

@@ -1,28 +1,35 @@
-//! Policies at work: loaded, matched to pods, consulted, backed off and swapped.
+//! Policies at work: loaded, matched to pods, consulted, backed off, swapped, tried out and recorded.
 //!
 //! Whatever needs the engine is quick, and whatever runs a plugin needs no engine, so a caller can
 //! hold its lock for the first and release it for the second.
 
 mod active;
 mod backoff;
+mod candidate;
 mod consult;
+mod facts;
 mod grant;
+mod learned;
 mod loader;
 mod mirror;
 mod scheduler;
 mod set;
 mod sources;
+mod status;
 mod swap;
 mod to_wit;
-mod unlocked;
 
 pub use active::{ActivePolicy, Failures, Subject, Unanswered};
+pub use candidate::{Call, Candidate};
 pub use consult::{Answered, Consultation};
+pub use facts::{Fact, FactTimers};
 pub use grant::{Grant, Granter};
 pub use loader::{Loader, PolicyError};
 pub use mirror::Mirrored;
-pub use scheduler::{Outcome, Scheduler, Turn};
+pub use scheduler::{
+    Decided, Entry, Opening, Outcome, Replayed, Replayer, Scheduler, Turn, Work, now, work,
+};
 pub use set::PolicySet;
 pub use sources::Sources;
-pub use swap::{Fallbacks, NotReady, status};
-pub use unlocked::{Work, now, work};
+pub use status::{Kept, Standing};
+pub use swap::{Fallbacks, Load, NotReady, Problems, Swap};

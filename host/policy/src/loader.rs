@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 
 use berth_objects::{PluginRef, Policy};
 use berth_registry::Error as FetchError;
-use berth_sandbox::{Failure, Hook, Instance, LoadError, Plugin, Sandbox};
+use berth_sandbox::{Failure, Hook, Instance, Limits, LoadError, Plugin, Sandbox, printable};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::active::Loaded;
+use crate::active::{Loaded, Unloaded};
 use crate::grant::{Grant, Pace};
 use crate::mirror::Warm;
 use crate::{ActivePolicy, Sources};
@@ -93,8 +93,8 @@ impl Loader {
     }
 
     /// Compiles a component into the cache, and says if no policy could load it.
-    pub fn check(&self, component: &[u8]) -> Result<(), LoadError> {
-        self.sandbox.load(component).map(drop)
+    pub fn compile(&self, component: &[u8]) -> Result<Arc<Plugin>, LoadError> {
+        self.sandbox.load(component)
     }
 
     /// Slow the first time a hash is seen. It touches nothing that is serving.
@@ -102,25 +102,47 @@ impl Loader {
         grant
             .map_or(Ok(()), |grant| grant.check_policy(&policy))
             .map_err(PolicyError::NotAllowed)?;
-        let plugin = self.plugin(&policy.spec.plugin)?;
-        let settings = Value::Object(policy.spec.settings.clone()).to_string();
+        let Some(reference) = &policy.spec.plugin else {
+            return Ok(self.with_grant(ActivePolicy::new(policy, Err(Unloaded::Absent)), grant));
+        };
+        let plugin = self.plugin(reference)?;
         let limits =
             grant.map_or_else(|| plugin.limits.clone(), |grant| grant.lower(&plugin.limits));
-        let started = Instance::describe(&plugin, &limits)
-            .and_then(|_| Instance::new(&plugin, &settings, &limits));
+        self.start(policy, grant, plugin, limits)
+    }
+
+    pub(crate) fn start(
+        &self,
+        policy: Policy,
+        grant: Option<&Grant>,
+        plugin: Arc<Plugin>,
+        limits: Limits,
+    ) -> Result<ActivePolicy, PolicyError> {
+        let settings = Value::Object(policy.spec.settings.clone()).to_string();
+        let started = Instance::describe(&plugin, &limits).and_then(|own| {
+            Ok((printable(&own.name), Instance::new(&plugin, &settings, &limits)?))
+        });
         let is_idle = |hook: &Hook| {
-            started.iter().any(|own| own.needs().idle_hooks.iter().any(|name| name == hook.name()))
+            started
+                .iter()
+                .any(|(_, own)| own.needs().idle_hooks.iter().any(|name| name == hook.name()))
         };
         let hooks = Vec::from_iter(plugin.hooks().iter().copied().filter(|hook| !is_idle(hook)));
         grant.map_or(Ok(()), |grant| grant.check_hooks(&hooks)).map_err(PolicyError::NotAllowed)?;
-        let instance = started?;
+        let (name, instance) = started?;
         let needs = instance.needs().clone();
+        if let Some(lacking) =
+            needs.facts.iter().find(|name| policy.spec.facts.iter().all(|fact| fact.name != **name))
+        {
+            return Err(Failure::Settings(printable(&format!(
+                "it needs a fact named {lacking} in spec.facts"
+            )))
+            .into());
+        }
         let stays_warm = hooks.iter().any(|hook| hook.reads_nodes());
         let warm = Mutex::new(stays_warm.then(|| Warm::new(instance)));
-        Ok(self.with_grant(
-            ActivePolicy::new(policy, Ok(Loaded { plugin, hooks, settings, limits, needs, warm })),
-            grant,
-        ))
+        let loaded = Loaded { plugin, name, hooks, settings, limits, needs, warm };
+        Ok(self.with_grant(ActivePolicy::new(policy, Ok(loaded.into())), grant))
     }
 
     pub fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {

@@ -1,4 +1,4 @@
-//! Keeps a warm instance's copy of the nodes equal to the inventory.
+//! Keeps a warm instance equal to the inventory, the facts, and what its policy has learned.
 //!
 //! A call takes the instance out of its policy together with the changes that it has missed, and
 //! puts it back only after a good answer. So an instance always holds exactly one version of the
@@ -7,25 +7,35 @@
 use std::sync::Arc;
 
 use berth_engine::{Inventory, NodeId, NodeState, Selector, Version};
+use berth_sandbox::wit::facts::Fact as WitFact;
 use berth_sandbox::wit::nodes::{Load, Shape};
-use berth_sandbox::{Failure, Instance};
+use berth_sandbox::{Failure, Instance, printable};
 
 use crate::active::Loaded;
-use crate::{ActivePolicy, to_wit};
+use crate::learned::{Learned, Memory};
+use crate::{ActivePolicy, Fact, PolicySet, facts, to_wit};
 
 /// Sending a large cluster in parts keeps the guest's passing buffers small.
 const NODES_A_CALL: usize = 256;
 
-pub(crate) struct Warm {
-    instance: Instance,
+/// What an instance has been told.
+#[derive(Clone, Default)]
+pub(crate) struct Known {
     version: Version,
     /// The nodes that it was shown.
     pool: Selector,
+    facts: Vec<Fact>,
+}
+
+pub(crate) struct Warm {
+    instance: Instance,
+    pub known: Known,
+    learned: Option<Arc<Learned>>,
 }
 
 impl Warm {
     pub fn new(instance: Instance) -> Self {
-        Self { instance, version: 0, pool: Selector::default() }
+        Self { instance, known: Known::default(), learned: None }
     }
 }
 
@@ -36,68 +46,147 @@ struct Update {
     loads: Vec<Load>,
 }
 
+/// What an instance is to be brought level with.
+pub(crate) struct World<'a> {
+    pub inventory: &'a Inventory,
+    /// `None` before its policy is in force.
+    pub rest: Option<(&'a PolicySet, Memory)>,
+}
+
 /// A policy's instance and all that it needs to catch up, free of the inventory.
 pub struct Mirrored {
     active: Arc<ActivePolicy>,
-    instance: Option<Instance>,
+    warm: Option<Warm>,
+    /// The version that the updates lead on from; 0 if they are whole.
+    since: Version,
     updates: Vec<Update>,
-    pool: Selector,
-    version: Version,
+    facts: Vec<WitFact>,
+    memory: Option<Memory>,
+    pub(crate) known: Known,
 }
 
 impl Mirrored {
     /// `None` for a policy that keeps no copy of the nodes.
     pub fn warm_up(active: &Arc<ActivePolicy>, inventory: &Inventory) -> Option<Self> {
         let loaded = active.loaded.as_ref().ok().filter(|loaded| loaded.warm.lock().is_some())?;
-        Some(Self::take(active, loaded, inventory))
+        Some(Self::take(active, loaded, World { inventory, rest: None }))
     }
 
-    pub(crate) fn take(active: &Arc<ActivePolicy>, loaded: &Loaded, inventory: &Inventory) -> Self {
+    pub(crate) fn take(active: &Arc<ActivePolicy>, loaded: &Loaded, world: World) -> Self {
+        let warm = loaded.warm.lock().take();
+        let own = Self::after(
+            warm.as_ref().map_or(&Known::default(), |warm| &warm.known),
+            active,
+            loaded,
+            world,
+        );
+        Self { warm: warm.filter(|warm| warm.known.version == own.since), ..own }
+    }
+
+    /// Without the instance, which may still be busy; see [`Self::rejoin`].
+    pub(crate) fn after(
+        earlier: &Known,
+        active: &Arc<ActivePolicy>,
+        loaded: &Loaded,
+        World { inventory, rest }: World,
+    ) -> Self {
         let own = active.policy.namespace.as_ref();
         let pool =
             own.map(|own| inventory.ledger().tenant_of(own).pool.clone()).unwrap_or_default();
-        let warm = loaded.warm.lock().take().filter(|warm| warm.version == 0 || warm.pool == pool);
-        let known = warm.as_ref().map_or(0, |warm| warm.version);
+        let since = if earlier.pool == pool { earlier.version } else { 0 };
         let residents = |state: &NodeState| {
             let all = state.residents.values().take_while(|_| loaded.needs.residents);
             let visible = all.filter(|on| own.is_none_or(|own| *own == on.pod.namespace));
-            visible.map(to_wit::resident).collect()
+            visible.map(|on| to_wit::resident(on, inventory)).collect()
         };
         let mut updates: Vec<Update> = Vec::new();
-        for (index, (id, state)) in inventory.changes_since(known).enumerate() {
+        for (index, (id, state)) in inventory.changes_since(since).enumerate() {
             updates.resize_with(index / NODES_A_CALL + 1, Update::default);
             let update = &mut updates[index / NODES_A_CALL];
             let Some(state) = state.filter(|state| pool.matches(&state.node.labels)) else {
                 update
                     .removed
-                    .extend(state.is_none_or(|state| state.shape_version > known).then_some(id));
+                    .extend(state.is_none_or(|state| state.shape_version > since).then_some(id));
                 continue;
             };
-            if state.shape_version > known {
+            if state.shape_version > since {
                 update.shapes.push(to_wit::shape(id, state, &loaded.needs.node_labels));
             }
             update.loads.push(to_wit::load(id, state, residents(state)));
         }
-        let instance = warm.map(|warm| warm.instance);
-        Self { active: active.clone(), instance, updates, pool, version: inventory.version() }
+        let ids_stand = since > 0
+            && updates.iter().all(|each| each.removed.is_empty() && each.shapes.is_empty());
+        let id_of = |name: &str| {
+            inventory.id_of(name).filter(|id| {
+                inventory.get(*id).is_some_and(|state| pool.matches(&state.node.labels))
+            })
+        };
+        let (policies, memory) = rest.unzip();
+        let all = Vec::from_iter(policies.into_iter().flat_map(|set| set.facts_of(&active.policy)));
+        let changed = all.iter().enumerate().filter(|(at, (_, fact))| {
+            !(ids_stand && earlier.facts.get(*at).is_some_and(|old| old.is_same(fact)))
+        });
+        let facts = changed.map(|(_, (name, fact))| facts::to_wit(name, fact, id_of)).collect();
+        let known = Known {
+            version: inventory.version(),
+            pool,
+            facts: all.into_iter().map(|(_, fact)| fact).collect(),
+        };
+        Self { active: active.clone(), warm: None, since, updates, facts, memory, known }
+    }
+
+    /// `None` if the instance that the updates were for has failed since.
+    pub(crate) fn rejoin(self) -> Option<Self> {
+        let warm = self
+            .active
+            .loaded
+            .as_ref()
+            .ok()?
+            .warm
+            .lock()
+            .take_if(|warm| warm.known.version == self.since);
+        (warm.is_some() || self.since == 0).then_some(Self { warm, ..self })
     }
 
     /// Sends the changes and nothing else.
     pub fn catch_up(self) -> Result<(), Failure> {
-        self.call(|_| Ok(()))
+        self.call(false, |_| Ok(()))
     }
 
     pub(crate) fn call<T>(
         self,
+        learns: bool,
         call: impl FnOnce(&mut Instance) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let loaded = self.active.loaded.as_ref().map_err(Failure::bad_answer)?;
-        let mut instance = self.instance.map_or_else(|| loaded.fresh_instance(), Ok)?;
+        let Warm { mut instance, mut learned, .. } =
+            self.warm.map_or_else(|| loaded.fresh_instance().map(Warm::new), Ok)?;
+        let saved = self.memory.as_ref().and_then(|memory| memory.lock().clone());
+        if let Some(saved) = saved.filter(|saved| {
+            saved.plugin == loaded.name
+                && learned.as_ref().is_none_or(|own| !Arc::ptr_eq(own, saved))
+        }) {
+            // Bytes that trap one instance would trap them all.
+            let restored = instance
+                .restore(&saved.bytes)
+                .inspect_err(|_| self.memory.iter().for_each(|memory| *memory.lock() = None))?;
+            if let Err(problem) = restored {
+                tracing::warn!(policy = %self.active.reference.policy, "it cannot use what was learned: {}", printable(&problem));
+            }
+            learned = Some(saved);
+        }
         for Update { removed, shapes, loads } in &self.updates {
             instance.update(removed, shapes, loads)?;
         }
+        instance.refresh(&self.facts)?;
         let answer = call(&mut instance)?;
-        *loaded.warm.lock() = Some(Warm { instance, version: self.version, pool: self.pool });
+        if let Some(memory) = self.memory.filter(|_| learns)
+            && let Some(bytes) = instance.save()?
+        {
+            learned = Some(Arc::new(Learned { plugin: loaded.name.clone(), bytes }));
+            memory.lock().clone_from(&learned);
+        }
+        *loaded.warm.lock() = Some(Warm { instance, known: self.known, learned });
         Ok(answer)
     }
 }

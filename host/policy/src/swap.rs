@@ -1,12 +1,13 @@
-//! What serves after a policy's spec changes, and how its status says so.
+//! What serves after a policy's spec changes.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use berth_objects::{Policy, ValidationAction};
-use serde_json::{Value, json};
+use berth_objects::facts::Source;
+use berth_objects::{Mode, Policy, ValidationAction};
 
 use crate::active::Unloaded;
-use crate::{ActivePolicy, Grant, Loader, Mirrored, PolicyError};
+use crate::{ActivePolicy, Candidate, Fact, Grant, Loader, Mirrored, PolicyError, PolicySet};
 
 /// Why a spec does not serve.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,9 +16,98 @@ pub struct NotReady {
     pub message: String,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Problems {
+    pub own: Option<NotReady>,
+    pub candidate: Option<NotReady>,
+}
+
+impl Problems {
+    pub fn iter(&self) -> impl Iterator<Item = &NotReady> {
+        self.own.iter().chain(&self.candidate)
+    }
+}
+
+/// What was last tried for a policy, and how it went.
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub wanted: Policy,
+    pub grant: Option<Grant>,
+    pub problems: Problems,
+    first_at: Instant,
+    at: Instant,
+}
+
+impl Load {
+    pub fn after(
+        earlier: Option<&Self>,
+        wanted: Policy,
+        grant: Option<Grant>,
+        problems: Problems,
+    ) -> Self {
+        let first_at = earlier
+            .filter(|old| old.is_for(&wanted, &grant))
+            .map_or_else(Instant::now, |old| old.first_at);
+        Self { wanted, grant, problems, first_at, at: Instant::now() }
+    }
+
+    pub fn is_for(&self, wanted: &Policy, grant: &Option<Grant>) -> bool {
+        (&self.wanted, &self.grant) == (wanted, grant)
+    }
+
+    /// A push, a signature or a registry may have come since.
+    pub fn is_due_again(&self) -> bool {
+        let may_pass = self.problems.iter().any(|each| {
+            ["PluginNotFound", "HashMismatch", "FetchFailed", "BadSignature"].contains(&each.reason)
+        });
+        may_pass
+            && self.at.elapsed()
+                > (self.first_at.elapsed() / 10)
+                    .clamp(Duration::from_secs(2), Duration::from_secs(60))
+    }
+
+    /// Whether it is to be swapped in. Says so in the log.
+    pub fn announce(&self, earlier: Option<&Self>, swap: &Swap) -> bool {
+        let is_news = earlier.is_none_or(|old| {
+            !old.is_for(&self.wanted, &self.grant) || old.problems != self.problems
+        });
+        let policy = &*swap.active.reference.policy;
+        match &self.problems.own {
+            _ if !is_news => return false,
+            None => tracing::info!(policy, sha256 = %swap.active.reference.sha256, "serving"),
+            Some(problem) => tracing::warn!(policy, "not ready: {}", problem.message),
+        }
+        self.problems.candidate.iter().for_each(|problem| {
+            tracing::warn!(policy, "its candidate is not ready: {}", problem.message)
+        });
+        true
+    }
+}
+
+/// Give it to [`crate::Scheduler::swap`].
+pub struct Swap {
+    pub active: Arc<ActivePolicy>,
+    pub(crate) candidate: Option<Arc<Candidate>>,
+    pub problems: Problems,
+    /// The first readings of the sources that are new.
+    pub facts: Vec<(Source, Fact)>,
+}
+
+impl Swap {
+    pub fn unread(&self, serving: &PolicySet) -> Vec<Source> {
+        let mut own = PolicySet::default();
+        own.insert(self.active.clone());
+        own.set_candidate("", self.candidate.clone());
+        own.wanted_facts()
+            .into_keys()
+            .filter(|source| !serving.facts.contains_key(source))
+            .collect()
+    }
+}
+
 /// What may serve in place of a spec that does not load.
 pub struct Fallbacks {
-    pub serving: Option<Arc<ActivePolicy>>,
+    pub serving: PolicySet,
     /// The last spec that ever loaded, for after a restart.
     pub last_loaded: Option<Policy>,
 }
@@ -31,21 +121,72 @@ impl Loader {
         grant: Option<&Grant>,
         fallbacks: Fallbacks,
         warm_up: impl Fn(&Arc<ActivePolicy>) -> Option<Mirrored>,
-    ) -> (Arc<ActivePolicy>, Option<NotReady>) {
-        let load = |policy: Policy| -> Result<Arc<ActivePolicy>, PolicyError> {
-            let active = Arc::new(self.load(policy, grant)?);
+    ) -> Swap {
+        let load = |policy: Policy, grant: Option<&Grant>, is_candidate: bool| {
+            let mut active = self.load(policy, grant)?;
+            active.is_candidate = is_candidate;
+            let active = Arc::new(active);
             warm_up(&active).map(Mirrored::catch_up).transpose()?;
-            Ok(active)
+            Ok::<_, PolicyError>(active)
         };
-        let error = match load(policy.clone()) {
+        let candidate =
+            policy.promoted().zip(policy.spec.candidate.clone()).map(|(promoted, rules)| {
+                let grant = grant.map(|own| {
+                    if rules.mode == Mode::Shadow { own.for_shadow() } else { own.clone() }
+                });
+                let is_same = |each: &&Arc<Candidate>| {
+                    (&each.active.policy, &each.rules, &each.active.grant)
+                        == (&promoted, &rules, &grant)
+                };
+                let running = fallbacks.serving.candidate(&policy.id()).filter(is_same).cloned();
+                running.map_or_else(
+                    || {
+                        load(promoted, grant.as_ref(), true)
+                            .map(|active| Candidate::new(active, rules).into())
+                    },
+                    Ok,
+                )
+            });
+        let failure = candidate
+            .iter()
+            .find_map(|each| each.as_ref().err())
+            .map(|error| NotReady { reason: error.reason(), message: error.to_string() });
+        let alone =
+            |policy: Policy| Policy { spec: policy.spec.serving(policy.spec.release()), ..policy };
+        let (active, own) = self.load_or_fall_back(alone(policy), grant, fallbacks, |policy| {
+            load(alone(policy), grant, false)
+        });
+        Swap {
+            active,
+            candidate: candidate.and_then(Result::ok),
+            problems: Problems { own, candidate: failure },
+            facts: Vec::new(),
+        }
+    }
+
+    fn load_or_fall_back(
+        &self,
+        policy: Policy,
+        grant: Option<&Grant>,
+        fallbacks: Fallbacks,
+        load: impl Fn(Policy) -> Result<Arc<ActivePolicy>, PolicyError>,
+    ) -> (Arc<ActivePolicy>, Option<NotReady>) {
+        let serving = fallbacks
+            .serving
+            .get(&policy.id())
+            .cloned()
+            .filter(|active| active.plugin().is_some() && active.grant.as_ref() == grant);
+        let error = match serving
+            .clone()
+            .filter(|active| active.policy == policy)
+            .map_or_else(|| load(policy.clone()), Ok)
+        {
             Ok(active) => return (active, None),
             Err(error) => error,
         };
-        let serving = fallbacks
-            .serving
-            .filter(|active| active.plugin().is_some() && active.grant.as_ref() == grant);
         let working = serving.or_else(|| load(fallbacks.last_loaded?).ok());
         let effect = match &working {
+            Some(active) if active.plugin().is_none() => "nothing serves".into(),
             Some(active) => format!("sha256:{} still serves", active.reference.sha256),
             None if matches!(error, PolicyError::NotAllowed(_)) => "it does not run".into(),
             None if policy.spec.validation_action == ValidationAction::Warn => {
@@ -59,9 +200,13 @@ impl Loader {
         let active = working.unwrap_or_else(|| {
             let hooks = match error {
                 PolicyError::NotAllowed(_) => Some(Vec::new()),
-                PolicyError::Start(_) => {
-                    self.plugin(&policy.spec.plugin).ok().map(|each| each.hooks().to_vec())
-                }
+                PolicyError::Start(_) => policy
+                    .spec
+                    .plugin
+                    .iter()
+                    .flat_map(|own| self.plugin(own))
+                    .next()
+                    .map(|own| own.hooks().iter().map(ToString::to_string).collect()),
                 _ => None,
             };
             Arc::new(self.with_grant(
@@ -71,24 +216,4 @@ impl Loader {
         });
         (active, Some(NotReady { reason: error.reason(), message: format!("{error}; {effect}") }))
     }
-}
-
-/// A policy's `status`, given what serves and how loading `generation` went.
-pub fn status(active: Option<&ActivePolicy>, generation: u64, problem: Option<&NotReady>) -> Value {
-    let ready = match problem {
-        None => json!({"type": "Ready", "status": "True", "reason": "Loaded"}),
-        Some(NotReady { reason, message }) => {
-            json!({"type": "Ready", "status": "False", "reason": reason, "message": message})
-        }
-    };
-    let failures = active.map(ActivePolicy::failures).unwrap_or_default();
-    let mut status = json!({"observedGeneration": generation, "conditions": [ready], "failures": failures.count});
-    if let Some(last) = failures.last {
-        status["lastFailure"] = last.into();
-    }
-    if let Some(loaded) = active.and_then(|active| active.loaded.as_ref().ok()) {
-        status["activeSha256"] = json!(loaded.plugin.sha256());
-        status["hooks"] = loaded.hooks.iter().map(|hook| hook.name()).collect();
-    }
-    status
 }

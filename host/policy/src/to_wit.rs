@@ -1,11 +1,13 @@
 //! The engine's types as the contract's.
 
 use berth_engine::{
-    Assignment, GpuDemand, Labels, NodeAffinity, NodeId, NodeState, Operator, Pod, Requirement,
-    Resources,
+    Assignment, GangRequest, GpuDemand, Inventory, Labels, NodeAffinity, NodeId, NodeState,
+    Operator, Pod, Requirement, Resources,
 };
 use berth_objects::Tenants;
-use berth_sandbox::wit::{nodes, types};
+use berth_sandbox::wit::{nodes, observe, place_group, types};
+
+use crate::Outcome;
 
 fn labels<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> types::Labels {
     labels.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect()
@@ -140,7 +142,10 @@ pub(crate) fn load(id: NodeId, state: &NodeState, residents: Vec<nodes::Resident
     }
 }
 
-pub(crate) fn resident(Assignment { pod, gpus, .. }: &Assignment) -> nodes::Resident {
+pub(crate) fn resident(
+    Assignment { pod, gpus, .. }: &Assignment,
+    inventory: &Inventory,
+) -> nodes::Resident {
     nodes::Resident {
         uid: pod.uid.clone(),
         namespace: pod.namespace.clone(),
@@ -150,6 +155,40 @@ pub(crate) fn resident(Assignment { pod, gpus, .. }: &Assignment) -> nodes::Resi
         priority: pod.priority,
         requests: resources(&pod.requests),
         demand: demand(pod.gpus),
+        since: inventory.placed_at(&pod.uid).unwrap_or(0),
         gpus: gpus.0,
+    }
+}
+
+pub(crate) fn what_if(
+    removed: &[Assignment],
+    added: &[Assignment],
+    group_size: usize,
+    tenants: &Tenants,
+    namespace: Option<&str>,
+) -> types::WhatIf {
+    types::WhatIf {
+        removed: visible(removed, tenants, 1, namespace),
+        added: visible(added, tenants, group_size, namespace),
+    }
+}
+
+/// A gang's members, and those that already have a node.
+pub(crate) fn gang_of(
+    request: &GangRequest,
+    tenants: &Tenants,
+) -> (Vec<place_group::Member>, Vec<types::Assignment>) {
+    let members = request.members.iter().map(|each| place_group::Member {
+        pod: pod(&each.pod, tenants, request.members.len()),
+        candidates: each.candidates.to_vec(),
+        stays_apart: each.stays_apart,
+    });
+    (members.collect(), visible(&request.placed, tenants, 1, None))
+}
+
+pub(crate) fn event(outcome: Outcome, about: &Assignment, tenants: &Tenants) -> observe::Event {
+    match outcome {
+        Outcome::Placed => observe::Event::Placed(assignment(about, tenants, 1)),
+        Outcome::Released => observe::Event::Released(assignment(about, tenants, 1)),
     }
 }

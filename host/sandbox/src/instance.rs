@@ -11,10 +11,13 @@ use crate::sandbox::TICK;
 use crate::wasi::World;
 use crate::wit::admission::Review;
 use crate::wit::types::{Assignment, Context, Pod, Refusal, WhatIf};
-use crate::wit::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
+use crate::wit::{
+    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
+};
 use crate::{Cost, Failure, Limits, Plugin, printable};
 
 const MAX_WANTED_LABELS: usize = 256;
+const MAX_SAVED_BYTES: usize = 128 << 10;
 
 /// For calls that belong to no decision.
 const TIMELESS: Context = Context { time: 0, seed: 0 };
@@ -22,6 +25,8 @@ const TIMELESS: Context = Context { time: 0, seed: 0 };
 pub struct Instance {
     metered: Metered,
     needs: lifecycle::Needs,
+    facts: Option<facts::Guest>,
+    checkpoint: Option<checkpoint::Guest>,
     inject: Option<inject::Guest>,
     size: Option<size::Guest>,
     validate: Option<validate::Guest>,
@@ -123,6 +128,8 @@ impl Instance {
             )));
         }
         Ok(Self {
+            facts: load!(facts),
+            checkpoint: load!(checkpoint),
             inject: load!(inject),
             size: load!(size),
             validate: load!(validate),
@@ -146,6 +153,28 @@ impl Instance {
     ) -> Result<lifecycle::Description, Failure> {
         let (mut metered, _, lifecycle) = Metered::start(plugin, limits)?;
         metered.call("describe", TIMELESS, 0, |store| lifecycle.call_describe(store))
+    }
+
+    /// Like the next two, it does nothing for a plugin that does not export it.
+    pub fn refresh(&mut self, changed: &[facts::Fact]) -> Result<(), Failure> {
+        let Some(guest) = self.facts.as_ref().filter(|_| !changed.is_empty()) else {
+            return Ok(());
+        };
+        let readings = changed.iter().map(|fact| fact.readings.len()).sum();
+        self.metered.call("refresh", TIMELESS, readings, |store| guest.call_refresh(store, changed))
+    }
+
+    pub fn save(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        let Some(guest) = &self.checkpoint else { return Ok(None) };
+        match self.metered.call("save", TIMELESS, 0, |store| guest.call_save(store))? {
+            saved if saved.len() <= MAX_SAVED_BYTES => Ok(Some(saved)),
+            _ => Err(Failure::bad_answer(format!("it saves over {} KiB", MAX_SAVED_BYTES >> 10))),
+        }
+    }
+
+    pub fn restore(&mut self, saved: &[u8]) -> Result<Result<(), String>, Failure> {
+        let Some(guest) = &self.checkpoint else { return Ok(Ok(())) };
+        self.metered.call("restore", TIMELESS, 0, |store| guest.call_restore(store, saved))
     }
 
     pub fn inject(

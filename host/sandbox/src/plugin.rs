@@ -8,7 +8,9 @@ use wasmtime::component::{Component, InstancePre};
 
 use crate::log::Log;
 use crate::wasi::{self, World};
-use crate::wit::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
+use crate::wit::{
+    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
+};
 use crate::{Cost, Limits, LoadError, printable};
 
 pub const CONTRACT: &str = "berth:plugin@1.0.0";
@@ -55,6 +57,7 @@ impl fmt::Display for Hook {
 
 pub struct Plugin {
     sha256: Arc<str>,
+    pub bytes: Arc<[u8]>,
     hooks: Vec<Hook>,
     pub(crate) linked: InstancePre<World>,
     pub(crate) exports: Exports,
@@ -67,6 +70,8 @@ pub struct Plugin {
 /// Where each interface's functions are, found once.
 pub(crate) struct Exports {
     pub lifecycle: lifecycle::GuestIndices,
+    pub facts: Option<facts::GuestIndices>,
+    pub checkpoint: Option<checkpoint::GuestIndices>,
     pub inject: Option<inject::GuestIndices>,
     pub size: Option<size::GuestIndices>,
     pub validate: Option<validate::GuestIndices>,
@@ -79,6 +84,7 @@ pub(crate) struct Exports {
 impl Plugin {
     pub(crate) fn new(
         sha256: &str,
+        bytes: &[u8],
         component: &Component,
         limits: Limits,
     ) -> Result<Self, LoadError> {
@@ -107,6 +113,8 @@ impl Plugin {
         }
         let exports = Exports {
             lifecycle: lifecycle::GuestIndices::new(&linked).map_err(LoadError::contract)?,
+            facts: find!(facts),
+            checkpoint: find!(checkpoint),
             inject: find!(inject),
             size: find!(size),
             validate: find!(validate),
@@ -117,6 +125,7 @@ impl Plugin {
         };
         Ok(Self {
             sha256: sha256.into(),
+            bytes: bytes.into(),
             hooks,
             linked,
             exports,

@@ -65,7 +65,7 @@ impl Sandbox {
             return Ok(plugin);
         }
         let component = self.component(&sha256, bytes)?;
-        let plugin = Arc::new(Plugin::new(&sha256, &component, self.limits.clone())?);
+        let plugin = Arc::new(Plugin::new(&sha256, bytes, &component, self.limits.clone())?);
         let mut loaded = self.loaded.lock();
         loaded.retain(|_, plugin| plugin.strong_count() > 0);
         loaded.insert(sha256, Arc::downgrade(&plugin));

@@ -4,5 +4,5 @@ wasmtime::component::bindgen!({ path: "../../wit", world: "everything" });
 
 pub use berth::plugin::{admission, types};
 pub use exports::berth::plugin::{
-    inject, lifecycle, nodes, observe, place, place_group, size, validate,
+    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
 };

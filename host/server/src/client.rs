@@ -24,6 +24,10 @@ pub enum ClientError {
     Answer(#[from] serde_json::Error),
 }
 
+pub fn local_user() -> String {
+    std::env::var("USER").unwrap_or_else(|_| "local".into())
+}
+
 /// What the command line works against: a local daemon or a cluster. See [`crate::Backend`].
 pub trait Remote: Send + Sync {
     fn apply(&self, object: &Value) -> Result<Applied, ClientError>;
@@ -34,6 +38,15 @@ pub trait Remote: Send + Sync {
     fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError>;
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError>;
     fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError>;
+
+    /// Whom the other side takes the caller for.
+    fn user(&self) -> Result<String, ClientError> {
+        Ok(local_user())
+    }
+
+    fn pod_groups(&self) -> Result<Vec<Value>, ClientError> {
+        Ok(Vec::new())
+    }
 
     fn labelled(
         &self,

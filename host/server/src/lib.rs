@@ -8,5 +8,5 @@ pub use api::{
     ApiError, Applied, ApplyOutcome, Backend, LogChunk, LogOptions, LogStream, MAX_MANIFEST_BYTES,
     ObjectName, PodExplanation, Pushed, list, manifests,
 };
-pub use client::{Client, ClientError, Remote};
+pub use client::{Client, ClientError, Remote, local_user};
 pub use routes::{failure, serve, unread};

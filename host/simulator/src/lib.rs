@@ -4,13 +4,21 @@
 
 mod arrivals;
 mod backtest;
+mod clock;
+mod compare;
+mod facts;
+mod replay;
 mod report;
 mod run;
 mod shares;
 
 pub use backtest::{Backtest, Waste, backtest};
+pub use clock::Progress;
+pub use compare::{Alteration, Changed, Comparison, FIGURES, Figure, figures};
+pub use facts::with_facts;
+pub use replay::{Recording, Reproduction};
 pub use report::{PodRecord, PolicySummary, Report, Summary, Usage};
-pub use run::{Options, Progress, simulate};
+pub use run::{Options, simulate};
 pub use shares::{Moment, TenantSummary};
 
 const MAX_PODS: usize = 1_000_000;
@@ -23,6 +31,10 @@ pub enum Error {
     NoGpus,
     #[error("run {number} of the table: {problem}")]
     Sizing { number: usize, problem: String },
+    #[error("the journal cannot be read: {0}")]
+    Journal(#[from] std::io::Error),
+    #[error("a recorded policy does not load: {0}")]
+    Recorded(#[from] berth_policy::PolicyError),
     #[error("{name}: {source}")]
     Pod { name: String, source: berth_objects::FieldError },
 }

@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_admission::{Admitted, Step};
 use berth_engine::{Explanation, Node, Pod, PolicyRef, Timestamp, WHOLE_GPU_MILLI};
 use berth_objects::GPU_RESOURCE;
-use berth_objects::files::{Input, Skipped};
-use berth_policy::PolicySet;
+use berth_objects::files::Skipped;
 use serde::{Serialize, Serializer};
 
+use crate::clock::Simulation;
 use crate::shares::{self, Moment, Tally, TenantSummary};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub pods: Vec<PodRecord>,
     pub summary: Summary,
+    #[serde(skip)]
+    pub(crate) admissions: Vec<Admitted>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +60,8 @@ pub struct Summary {
     pub pending: usize,
     pub refused: usize,
     pub preemptions: usize,
+    /// Calls to plugins that gave no answer.
+    pub failures: usize,
     pub cpu_milli: Usage,
     pub memory_bytes: Usage,
     pub gpu_milli: Usage,
@@ -115,7 +119,13 @@ fn optional_seconds<S: Serializer>(ms: &Option<u64>, serializer: S) -> Result<S:
 }
 
 impl PodRecord {
-    pub(crate) fn new(pod: &Pod, tenant: &str, group: &str, admitted: Admitted) -> Self {
+    pub(crate) fn new(
+        pod: &Pod,
+        tenant: &str,
+        group: &str,
+        refusal: Option<String>,
+        admission: Vec<Step>,
+    ) -> Self {
         Self {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
@@ -129,10 +139,10 @@ impl PodRecord {
             amounts: amounts(pod),
             start: None,
             end: None,
-            reason: admitted.refusal(),
+            reason: refusal,
             requests: pod.requests.iter().map(|(name, amount)| (name.to_owned(), amount)).collect(),
             gpu_milli: pod.gpus.milli_each,
-            admission: admitted.steps,
+            admission,
             decision: None,
         }
     }
@@ -157,18 +167,16 @@ impl PodRecord {
 }
 
 /// Follows the cluster's CPU, memory and GPU, in that order.
+#[derive(Default)]
 pub(crate) struct Meter([Usage; 3]);
 
 impl Meter {
-    pub fn new<'a>(nodes: impl Iterator<Item = &'a Node>) -> Self {
-        let mut meter = Self(Default::default());
-        for Node { allocatable, gpus, .. } in nodes {
-            let gpus = allocatable.get(GPU_RESOURCE).max(u64::from(*gpus));
-            let gpu_milli = gpus.saturating_mul(WHOLE_GPU_MILLI.into());
-            let amounts = [allocatable.cpu_milli, allocatable.memory_bytes, gpu_milli];
-            meter.each(amounts, |usage, amount| usage.capacity += amount);
-        }
-        meter
+    fn add_node(&mut self, Node { allocatable, gpus, .. }: &Node) {
+        let gpus = allocatable.get(GPU_RESOURCE).max(u64::from(*gpus));
+        let gpu_milli = gpus.saturating_mul(WHOLE_GPU_MILLI.into());
+        self.each([allocatable.cpu_milli, allocatable.memory_bytes, gpu_milli], |usage, amount| {
+            usage.capacity += amount
+        });
     }
 
     pub fn place(&mut self, pod: &Pod) {
@@ -192,17 +200,48 @@ fn amounts(pod: &Pod) -> [u64; 3] {
 }
 
 impl Report {
-    pub(crate) fn new(
-        input: &Input,
-        pods: Vec<PodRecord>,
-        Meter([cpu_milli, memory_bytes, gpu_milli]): Meter,
-        policies: &PolicySet,
-        mut warnings: BTreeSet<String>,
-        seed: u64,
+    /// With a `horizon`, the run is cut off there.
+    pub(crate) fn new<'a>(
+        simulation: Simulation,
+        nodes: impl ExactSizeIterator<Item = &'a Node>,
+        horizon: Option<Timestamp>,
     ) -> Self {
+        let Simulation {
+            records: mut pods,
+            mut meter,
+            scheduler,
+            warnings,
+            start,
+            failures,
+            admissions,
+            ..
+        } = simulation;
+        let (node_count, policies) = (nodes.len(), scheduler.policies());
+        nodes.for_each(|node| meter.add_node(node));
+        let Meter([cpu_milli, memory_bytes, gpu_milli]) = meter;
+        for pod in &mut pods {
+            pod.end.take_if(|end| horizon.is_some_and(|last| *end > last));
+            [&mut pod.submit]
+                .into_iter()
+                .chain(&mut pod.start)
+                .chain(&mut pod.end)
+                .for_each(|time| *time = time.saturating_sub(start));
+        }
+        let failures = failures
+            + pods
+                .iter()
+                .filter(|pod| pod.attempt == 1)
+                .flat_map(|pod| &pod.admission)
+                .filter(|step| step.failure.is_some())
+                .count();
         let Tally { pods: count, placed, pending, refused, preemptions, mean_wait, longest_wait } =
             Tally::of(pods.iter());
-        let end = pods.iter().filter_map(|pod| pod.end.or(pod.start)).max().unwrap_or(0);
+        let end = pods
+            .iter()
+            .filter_map(|pod| pod.end.or(pod.start))
+            .chain(horizon.map(|last| last.saturating_sub(start)))
+            .max()
+            .unwrap_or(0);
         let (tenants, timeline) = shares::over_time(
             &pods,
             [cpu_milli, memory_bytes, gpu_milli].map(|each| each.capacity),
@@ -213,10 +252,10 @@ impl Report {
             let reference = active.reference.clone();
             PolicySummary { reference, failures: failures.count, last_failure: failures.last }
         });
-        warnings.extend(input.warnings.iter().cloned().chain(input.notes()));
         let summary = Summary {
-            seed,
-            nodes: input.nodes.len(),
+            seed: 0,
+            failures,
+            nodes: node_count,
             nodes_used: pods
                 .iter()
                 .filter_map(|pod| pod.node.as_ref())
@@ -237,9 +276,9 @@ impl Report {
             tenants,
             timeline,
             policies: policies.collect(),
-            skipped: input.skipped.clone(),
+            skipped: Vec::new(),
             warnings: Vec::from_iter(warnings),
         };
-        Self { pods, summary }
+        Self { pods, summary, admissions }
     }
 }

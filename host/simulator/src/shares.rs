@@ -64,6 +64,8 @@ pub struct Moment {
     pub cpu_percent: f64,
     pub memory_percent: f64,
     pub gpu_percent: f64,
+    /// How many pods wait.
+    pub waiting: f64,
     /// By tenant.
     pub share_percent: BTreeMap<String, f64>,
 }
@@ -109,7 +111,12 @@ pub(crate) fn over_time(
         let [cpu_percent, memory_percent, gpu_percent] =
             [0, 1, 2].map(|at| rounded(each.iter().fold(0.0, |sum, (_, own)| sum + own[at])));
         let share_percent = each.into_iter().map(|(name, own)| (name, dominant(own))).collect();
-        Moment { time: stretch.0, cpu_percent, memory_percent, gpu_percent, share_percent }
+        let (from, to) = stretch;
+        let waits = records.iter().filter(|pod| pod.decision.is_some()).map(|pod| {
+            pod.start.or(pod.end).unwrap_or(to).min(to).saturating_sub(pod.submit.max(from)) as f64
+        });
+        let waiting = rounded(waits.fold(0.0, |sum, wait| sum + wait) / (to - from).max(1) as f64);
+        Moment { waiting, time: stretch.0, cpu_percent, memory_percent, gpu_percent, share_percent }
     };
     let summary = |(name, pods): (&&str, &Vec<&PodRecord>)| TenantSummary {
         name: name.to_string(),

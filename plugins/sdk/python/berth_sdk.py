@@ -115,7 +115,7 @@ class _Guest:
             for hook, method in [("place", "score"), ("validate", "validate")]
             if getattr(self.kind, method) is getattr(Plugin, method)
         ]
-        return lifecycle.Needs(list(self.plugin.node_labels), False, idle)
+        return lifecycle.Needs(list(self.plugin.node_labels), False, idle, [])
 
     def update(self, removed: list[int], shapes: list[Any], loads: list[Any]) -> None:
         for gone in removed:

@@ -94,3 +94,18 @@ hook!(
     "export_place_group",
     "berth:plugin/types@1.0.0" => types
 );
+
+hook!(
+    facts,
+    "package berth:sdk; world facts-hook { export berth:plugin/facts@1.0.0; }",
+    "berth_sdk::bindings::facts",
+    "export_facts",
+    "berth:plugin/types@1.0.0" => types
+);
+
+hook!(
+    checkpoint,
+    "package berth:sdk; world checkpoint-hook { export berth:plugin/checkpoint@1.0.0; }",
+    "berth_sdk::bindings::checkpoint",
+    "export_checkpoint"
+);

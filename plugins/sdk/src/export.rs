@@ -1,7 +1,8 @@
 /// Makes a type the component's plugin, with the hooks named after the colon.
 ///
-/// The hooks are `Inject`, `Size`, `Validate`, `Place`, `PlaceGroup` and `Observe`. The plugin's name, version
-/// and summary come from its `Cargo.toml`. Outside WebAssembly this expands to nothing, so tests
+/// The hooks are `Inject`, `Size`, `Validate`, `Place`, `PlaceGroup` and `Observe`, beside which
+/// `Facts` and `Checkpoint` may stand. The plugin's name, version and summary
+/// come from its `Cargo.toml`. Outside WebAssembly this expands to nothing, so tests
 /// run natively.
 #[macro_export]
 macro_rules! export {
@@ -56,6 +57,12 @@ macro_rules! __export_hook {
     };
     ($guest:ident, Observe) => {
         $crate::__export_hook!($guest, observe::export_observe);
+    };
+    ($guest:ident, Facts) => {
+        $crate::__export_hook!($guest, facts::export_facts);
+    };
+    ($guest:ident, Checkpoint) => {
+        $crate::__export_hook!($guest, checkpoint::export_checkpoint);
     };
     ($guest:ident, $hook:ident::$export:ident) => {
         const _: () = {

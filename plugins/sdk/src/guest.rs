@@ -5,10 +5,13 @@ use std::marker::PhantomData;
 use std::thread::LocalKey;
 
 use crate::bindings::types::WhatIf;
-use crate::bindings::{inject, lifecycle, nodes, observe, place, place_group, size, validate};
+use crate::bindings::{
+    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
+};
 use crate::{
-    Assignment, Bounds, Change, Context, Event, History, Inject, Member, Needs, Nodes, Observe,
-    Place, PlaceGroup, Plugin, Pod, Refusal, Review, Size, Sizing, Validate, Verdict,
+    Assignment, Bounds, Change, Checkpoint, Context, Event, Fact, Facts, History, Inject, Member,
+    Needs, Nodes, Observe, Place, PlaceGroup, Plugin, Pod, Refusal, Review, Size, Sizing, Validate,
+    Verdict,
 };
 
 /// Holds the plugin and its copy of the nodes from `configure` on.
@@ -107,5 +110,21 @@ impl<C: Component<Plugin: PlaceGroup>> place_group::Guest for Guest<C> {
 impl<C: Component<Plugin: Observe>> observe::Guest for Guest<C> {
     fn observe(context: Context, event: Event) {
         Self::with(|plugin, nodes| plugin.observe(&context, &event, nodes));
+    }
+}
+
+impl<C: Component<Plugin: Facts>> facts::Guest for Guest<C> {
+    fn refresh(changed: Vec<Fact>) {
+        Self::with(|plugin, _| changed.into_iter().for_each(|fact| plugin.refresh(fact)));
+    }
+}
+
+impl<C: Component<Plugin: Checkpoint>> checkpoint::Guest for Guest<C> {
+    fn save() -> Vec<u8> {
+        Self::with(|plugin, _| plugin.save())
+    }
+
+    fn restore(saved: Vec<u8>) -> Result<(), String> {
+        Self::with(|plugin, _| plugin.restore(&saved))
     }
 }

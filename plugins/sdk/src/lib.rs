@@ -33,6 +33,7 @@ pub mod bindings;
 mod export;
 #[doc(hidden)]
 pub mod guest;
+mod knowledge;
 mod node;
 mod place;
 mod pod;
@@ -42,6 +43,7 @@ mod sizing;
 pub use admission::{Inject, Size, Validate};
 pub use berth_quantity::Quantity;
 pub use bindings::admission::{Container, ContainerRole, Requester, Requirements, Review};
+pub use bindings::facts::{Fact, Subject, Value as Reading};
 pub use bindings::inject::{Change, ContainerItem, Entry, NewContainer, Preference};
 pub use bindings::lifecycle::Needs;
 pub use bindings::nodes::Resident;
@@ -52,6 +54,7 @@ pub use bindings::types::{
     Amount, Assignment, Context, GpuDemand, Labels, Operator, Pod, Refusal, Requirement, Resources,
 };
 pub use bindings::validate::Verdict;
+pub use knowledge::{Checkpoint, Facts};
 pub use node::{GpuSet, Node, Nodes};
 pub use place::{Observe, Place, PlaceGroup, Score};
 use serde::Deserialize;
@@ -91,7 +94,12 @@ pub trait Plugin: Sized + 'static {
 #[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Needs {
     fn default() -> Self {
-        Self { node_labels: Vec::new(), residents: false, idle_hooks: Vec::new() }
+        Self {
+            node_labels: Vec::new(),
+            residents: false,
+            idle_hooks: Vec::new(),
+            facts: Vec::new(),
+        }
     }
 }
 

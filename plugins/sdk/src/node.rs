@@ -84,6 +84,8 @@ impl Node {
                 requests: pod.requests.clone(),
                 demand: pod.gpus,
                 gpus: *gpus,
+                // Later than anything that was measured.
+                since: u64::MAX,
             });
         }
     }

@@ -231,6 +231,38 @@ impl Cluster {
         self.call("DELETE", path, &json!({"gracePeriodSeconds": 0})).unwrap();
     }
 
+    /// From several clients at once. Every one must be admitted.
+    pub fn post_all(&self, pods: &[Value]) {
+        std::thread::scope(|scope| {
+            for part in pods.chunks(pods.len().div_ceil(6)) {
+                scope.spawn(|| {
+                    part.iter().for_each(|pod| {
+                        drop(self.post(
+                            &format!(
+                                "/api/v1/namespaces/{}/pods",
+                                pod["metadata"]["namespace"].as_str().unwrap_or("default")
+                            ),
+                            pod.clone(),
+                        ))
+                    })
+                });
+            }
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_until_all_are_bound(&self) {
+        eventually("every pod to be bound", || {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            self.items("/api/v1/pods?fieldSelector=spec.nodeName%3D&resourceVersion=0").is_empty()
+        });
+    }
+
+    pub fn push(&self, component: Vec<u8>) -> String {
+        fs::write(self.path("pushed.wasm"), component).unwrap();
+        self.shell("berth plugin push pushed.wasm").ok().trim().replace("sha256:", "")
+    }
+
     pub fn pod(&self, name: &str) -> Value {
         self.get(&format!("{PODS}/{name}"))
     }
@@ -324,6 +356,11 @@ impl Replica {
     pub fn metric(&self, series: &str) -> f64 {
         let (_, text) = self.fetch("/metrics", "");
         text.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok()).unwrap_or(0.0)
+    }
+
+    pub fn stop(mut self) {
+        self.process.signal(rustix::process::Signal::TERM);
+        assert!(self.process.0.wait().unwrap().success());
     }
 
     pub fn wait_to_lead(&self) {

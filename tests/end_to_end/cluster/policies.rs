@@ -76,8 +76,7 @@ fn a_policy_waits_for_its_plugin_and_its_last_good_spec_survives_a_restart() {
     assert_eq!(cluster.node_of("refused"), "a");
 
     // A good spec that is overtaken while it compiles still serves, and must be the one on record.
-    std::fs::write(cluster.path("edition.wasm"), edition("probe", b'n')).unwrap();
-    let hash = cluster.shell("berth plugin push edition.wasm").ok().trim().replace("sha256:", "");
+    let hash = cluster.push(edition("probe", b'n'));
     cluster.pipe("berth apply -f -", policy("place", &hash, json!({"gpu": 2}))).ok();
     eventually("the load to begin", || cluster.path(&format!("data/plugins/{hash}.wasm")).exists());
     cluster.pipe("berth apply -f -", policy("place", &hash, json!({"gpu": "last"}))).ok();
@@ -88,4 +87,29 @@ fn a_policy_waits_for_its_plugin_and_its_last_good_spec_survives_a_restart() {
     cluster.post(PODS, sharing("late"));
     assert_eq!(gpu_of("late"), "2");
     assert_has(cluster.shell("berth get policies").ok(), "still serves");
+}
+
+#[test]
+fn a_pinned_plugin_is_kept_in_the_cluster_and_serves_on_under_a_berth_that_has_another() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (replica, own) =
+        (cluster.berth(""), berth_sandbox::sha256_hex(berth_bundled::component("cel").unwrap()));
+    let pinned = |name: &str, hash: &str, settings| {
+        policy("place", name, settings).with("spec.plugin.sha256", hash)
+    };
+    cluster.apply(&[pinned("cel", &own, json!({"score": "1"}))]);
+    status(&cluster, "Loaded");
+    assert_has(
+        cluster.shell("kubectl get configmaps -n berth-system").ok(),
+        &format!("pinned-cel-{own}-1"),
+    );
+
+    // As an earlier berth would have left it. Being pushed is not enough.
+    let older = cluster.push(edition("rota", b'o'));
+    cluster.apply(&[pinned("binpack", &older, json!({}))]);
+    assert_eq!(status(&cluster, "PluginNotFound")["activeSha256"], own);
+    drop(replica);
+    cluster.shell(&format!("kubectl create configmap -n berth-system pinned-binpack-{older} --from-file=plugin.wasm=pushed.wasm")).ok();
+    let _replica = cluster.berth("");
+    assert_eq!(status(&cluster, "NoWebhook")["activeSha256"], older);
 }

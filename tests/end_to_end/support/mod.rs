@@ -33,7 +33,7 @@ pub fn test_plugin(name: &str) -> String {
         let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugins");
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(
-            "build --quiet --profile plugin --target wasm32-wasip2 -p misbehave -p probe"
+            "build --quiet --profile plugin --target wasm32-wasip2 -p misbehave -p probe -p rota"
                 .split(' '),
         );
         assert!(cargo.arg("--target-dir").arg(&target_dir).status().unwrap().success());
@@ -228,4 +228,12 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(90), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+pub fn config_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+}
+
+pub fn config_map_fact(name: &str) -> Value {
+    json!([{"name": name, "configMap": {"namespace": "default", "name": name}}])
 }

@@ -1,7 +1,9 @@
 //! Every command and flag.
 
 mod plugin;
+mod proof;
 mod registry;
+mod rollout;
 mod run;
 mod serve;
 mod sharing;
@@ -16,7 +18,9 @@ use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 pub use plugin::{Bench, Language, Plugin, Subject};
+pub use proof::{Comparing, Replay};
 pub use registry::{Fetching, Registry};
+pub use rollout::{Order, Pause, PolicyName, Rollout, Switch};
 pub use run::{Job, Mount, Run};
 pub use serve::{Local, Serve, Usage, Webhook};
 pub use sharing::Sharing;
@@ -39,7 +43,7 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// The cluster's namespace for berth's Lease and pushed plugins
-    #[arg(long, global = true, value_name = "NAME", default_value = berth_cluster::DEFAULT_SYSTEM_NAMESPACE)]
+    #[arg(long, global = true, value_name = "NAME", default_value = berth_objects::DEFAULT_SYSTEM_NAMESPACE)]
     pub system_namespace: String,
     #[command(flatten)]
     pub namespace: Namespace,
@@ -53,6 +57,29 @@ pub enum Command {
     Admit(Admit),
     /// Size each run of a usage table from the runs before it, and count the waste
     Size(Offline),
+    /// Run a journal's decisions again, as they were or under other policies
+    Replay(Replay),
+    /// Write the daemon's journal to standard output, as one file
+    Journal,
+    /// Write the cluster as files that `simulate` reads
+    Snapshot {
+        /// The folder to write them to [default: standard output]
+        folder: Option<PathBuf>,
+    },
+    /// Follow, promote or undo a policy's candidate
+    #[command(subcommand)]
+    Rollout(Rollout),
+    /// Switch a policy off or on
+    #[command(subcommand)]
+    Policy(Switch),
+    /// Stop placing pods, or only stop preempting them
+    Pause(Pause),
+    /// End a pause
+    Unpause {
+        /// Only the pause of preemption
+        #[arg(long)]
+        preemption: bool,
+    },
     /// Run the daemon, for a cluster or with this machine as the node
     Serve(Box<Serve>),
     /// Print the CustomResourceDefinitions
@@ -141,14 +168,19 @@ pub struct Offline {
 
 #[derive(Args)]
 pub struct Simulate {
-    #[command(flatten)]
-    pub offline: Offline,
+    /// The moment that plugins take the input's times to count from [default: 1970]
+    #[arg(long, value_name = "TIME", value_parser = proof::moment)]
+    pub start: Option<u64>,
     /// Ignore times; shuffle the pods and add random copies up to this share of the GPUs
     #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u32).range(1..=1000))]
     pub fill_gpus: Option<u32>,
     /// Explain one pod in place of the summary
-    #[arg(long, value_name = "[NAMESPACE/]POD")]
+    #[arg(long, value_name = "[NAMESPACE/]POD", conflicts_with_all = ["against", "without"])]
     pub explain: Option<String>,
+    #[command(flatten)]
+    pub offline: Offline,
+    #[command(flatten)]
+    pub comparing: Comparing,
     #[command(flatten)]
     pub sharing: Sharing,
 }
@@ -205,7 +237,7 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Get {
-    /// pods, tasks, queue, tenants, clusterpolicies, policies, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
+    /// pods, tasks, queue, tenants, clusterpolicies, policies, overrides, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
     #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
     pub targets: Vec<String>,
     /// List across all namespaces

@@ -18,6 +18,9 @@ pub struct Serve {
     /// Write the log as JSON, one object a line
     #[arg(long)]
     pub log_json: bool,
+    /// How much of its past the daemon keeps for `berth replay`; 0 for none
+    #[arg(long, value_name = "BYTES", default_value = "256Mi")]
+    pub journal_size: Quantity,
     #[command(flatten)]
     pub local: Local,
     #[command(flatten)]
@@ -80,7 +83,7 @@ pub struct Webhook {
 #[derive(Args)]
 #[command(next_help_heading = "Usage history")]
 pub struct Usage {
-    /// On a cluster, record what pods used from this Prometheus
+    /// On a cluster, read facts and what pods used from this Prometheus
     #[arg(long, value_name = "URL", value_parser = url, conflicts_with = "observe")]
     pub prometheus_url: Option<Uri>,
     /// A bearer token for it

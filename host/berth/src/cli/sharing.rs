@@ -57,6 +57,7 @@ impl Sharing {
             min_run_ms: self.min_run_time.unwrap_or(default.min_run_ms),
             max_evictions_a_minute: self.max_evictions as usize,
             preempts_other_schedulers: self.preempt_other_schedulers,
+            pause: None,
         }
     }
 }

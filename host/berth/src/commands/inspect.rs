@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use berth_cluster::Journal;
+use berth_cluster::Observations;
 use berth_local::DataDir;
 use berth_objects::Kind;
 use berth_server::{LogOptions, Remote};
@@ -15,7 +15,8 @@ use crate::cli::{Explain, Format, Get, Logs, Namespace};
 use crate::{output, render};
 
 pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
-    let (namespace, format) = (namespace.name(), arguments.output.format);
+    let (named, namespace, format) =
+        (&namespace.namespace, namespace.name(), arguments.output.format);
     let scope = Some(namespace).filter(|_| !arguments.all_namespaces);
     if let [kind, names @ ..] = &arguments.targets[..]
         && ["recommendation", "recommendations"].contains(&kind.to_lowercase().as_str())
@@ -35,6 +36,7 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
             [client.list(Kind::ClusterPolicy, None)?, client.list(Kind::Policy, scope)?].concat(),
             false,
         ),
+        Targets::Every(Kind::Override) => (client.list(Kind::Override, named.as_deref())?, false),
         Targets::Every(kind) => (client.list(kind, scope)?, false),
     };
     if objects.is_empty() && matches!(format, Format::Text | Format::Wide) {
@@ -80,9 +82,9 @@ pub fn explain(arguments: &Explain, namespace: &Namespace, client: &dyn Remote) 
 }
 
 pub fn observations(format: Format, data_dir: &DataDir) -> Result<()> {
-    let journal =
-        Journal::open(data_dir.path()).context("name the --data-dir of `berth serve --observe`")?;
-    let observations = journal.observations()?;
+    let journal = Observations::open(data_dir.path())
+        .context("name the --data-dir of `berth serve --observe`")?;
+    let observations = journal.all()?;
     output::show(format, &observations, || {
         render::observations(&observations, format == Format::Wide)
     })

@@ -2,6 +2,7 @@
 
 mod admit;
 mod change;
+mod compare;
 mod follow;
 mod history;
 mod inspect;
@@ -9,24 +10,30 @@ mod offline;
 mod plugin;
 mod queue;
 mod recommendations;
+mod replay;
+mod rollout;
 mod run;
 mod serve;
 mod simulate;
 mod size;
+mod snapshot;
 mod steer;
 mod targets;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_cluster::{Access, ClusterRemote};
 use berth_local::DataDir;
+use berth_objects::DEFAULT_SYSTEM_NAMESPACE;
 use berth_server::Remote;
 
 pub use self::queue::Queued;
 use crate::cli::{Cli, Command};
 use crate::output;
+
+const OF_A_REPLICA: &str = "each replica has a journal of its own; fetch the leader's with `kubectl exec POD -- berth journal > journal.db`, and name that file";
 
 pub fn run(
     Cli { command, data_dir, namespace, kubeconfig, system_namespace }: Cli,
@@ -42,6 +49,15 @@ pub fn run(
         })
     };
     let link = follow::Link { client: &client, is_cluster: access.is_some() };
+    let desk = || -> Result<rollout::Desk> {
+        let system_namespace =
+            if access.is_some() { &system_namespace } else { DEFAULT_SYSTEM_NAMESPACE };
+        Ok(rollout::Desk {
+            client: client()?,
+            system_namespace: system_namespace.into(),
+            namespace: namespace.namespace.clone(),
+        })
+    };
     match command {
         Command::Run(arguments) => return run::run(*arguments, &namespace, &link),
         Command::Stop(tasks) => return steer::set(&tasks, steer::STOP, &namespace, &*client()?),
@@ -55,7 +71,20 @@ pub fn run(
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
         Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),
         Command::Delete(arguments) => return change::delete(&arguments, &namespace, &*client()?),
-        Command::Simulate(arguments) => simulate::run(&arguments, folder())?,
+        Command::Simulate(arguments) => return simulate::run(&arguments, folder()),
+        Command::Replay(arguments) => {
+            ensure!(access.is_none() || arguments.journal.is_some(), "{OF_A_REPLICA}");
+            return replay::run(&arguments, folder());
+        }
+        Command::Journal => {
+            ensure!(access.is_none(), "{OF_A_REPLICA}");
+            replay::export(&required()?)?;
+        }
+        Command::Snapshot { folder } => snapshot::run(folder.as_deref(), &desk()?)?,
+        Command::Rollout(command) => desk()?.rollout(command)?,
+        Command::Policy(command) => desk()?.switch(command)?,
+        Command::Pause(arguments) => desk()?.pause(arguments)?,
+        Command::Unpause { preemption } => desk()?.unpause(preemption)?,
         Command::Serve(arguments) => serve::run(*arguments, required()?, access, system_namespace)?,
         Command::Size(arguments) => size::run(&arguments, folder())?,
         Command::Crds => output::write(&serde_saphyr::to_string_multiple(&berth_objects::crds())?)?,

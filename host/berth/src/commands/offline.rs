@@ -26,17 +26,29 @@ pub fn policies(
     data_dir: Option<DataDir>,
 ) -> Result<PolicySet> {
     let mut loader = loader(&arguments.loading, data_dir.as_ref())?;
-    let mut policies = input.policies.clone();
-    for given in &arguments.plugins {
-        let (name, reference) = resolve(given, &mut loader)?;
-        if policies.iter().all(|policy| policy.spec.plugin != reference) {
+    let policies = with_plugins(input.policies.clone(), &arguments.plugins, &mut loader)?;
+    load_all(&loader, policies, input)
+}
+
+/// Adds a policy for each plugin that none of them names.
+pub fn with_plugins(
+    mut policies: Vec<Policy>,
+    plugins: &[String],
+    loader: &mut Loader,
+) -> Result<Vec<Policy>> {
+    for given in plugins {
+        let (name, reference) = resolve(given, loader)?;
+        let is_it = |own: &PluginRef| {
+            *own == reference || own.sha256().is_some_and(|hash| reference.sha256() == Some(hash))
+        };
+        if !policies.iter().flat_map(Policy::plugins).any(is_it) {
             let name = std::iter::once(name.clone())
                 .chain((2..).map(|number| format!("{name}-{number}")))
                 .find(|name| policies.iter().all(|policy| policy.id() != *name));
             policies.push(Policy::for_plugin(&name.unwrap_or_default(), reference));
         }
     }
-    load_all(&loader, policies, input)
+    Ok(policies)
 }
 
 pub fn load_all(loader: &Loader, policies: Vec<Policy>, input: &Input) -> Result<PolicySet> {

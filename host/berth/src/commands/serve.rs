@@ -34,8 +34,18 @@ pub fn run(
     access: Option<Access>,
     system_namespace: String,
 ) -> Result<()> {
-    let Serve { listen, log_json, local, cluster, webhook, usage, tasks, sharing, loading } =
-        arguments;
+    let Serve {
+        listen,
+        log_json,
+        journal_size,
+        local,
+        cluster,
+        webhook,
+        usage,
+        tasks,
+        sharing,
+        loading,
+    } = arguments;
     ensure!(!(cluster.in_cluster && access.is_some()), "give either --kubeconfig or --in-cluster");
     let access = access.or(cluster.in_cluster.then_some(Access::InCluster));
     for (flag, is_given) in [
@@ -93,6 +103,7 @@ pub fn run(
                 machine: Machine { name: node_name, cpus, memory, gpus, labels: node_labels },
                 program: std::env::current_exe()?,
                 orphan_seconds: orphan_timeout,
+                journal_bytes: journal_size.units() as usize,
                 retention,
                 settings: sharing.settings(),
                 history: tasks.settings(),
@@ -107,6 +118,7 @@ pub fn run(
             system_namespace,
             lease_duration: Duration::from_secs(cluster.lease_duration.into()),
             observe: cluster.observe,
+            journal_bytes: if cluster.observe { 0 } else { journal_size.units() as usize },
             data_dir: data_dir.path().to_owned(),
             webhook: webhook_config(&webhook),
             exempt_namespaces,

@@ -2,14 +2,18 @@
 
 use std::cell::Cell;
 use std::io::{IsTerminal, stderr};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use berth_local::DataDir;
+use berth_objects::Policy;
+use berth_objects::files::{Input, sources};
 use berth_server::PodExplanation;
-use berth_simulator::{Options, Progress, simulate};
+use berth_simulator::{Alteration, Comparison, Options, Progress, Report, figures, simulate};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::{compare, offline};
 use crate::cli::{Format, Simulate};
 use crate::{output, render};
 
@@ -17,16 +21,48 @@ const QUIET_START: Duration = Duration::from_secs(1);
 /// Where there is no terminal to redraw, as in CI.
 const BETWEEN_LINES: Duration = Duration::from_secs(5);
 
-pub fn run(arguments: &Simulate, data_dir: Option<DataDir>) -> Result<()> {
-    let (input, policies) = super::offline::load(&arguments.offline, data_dir)?;
+pub fn run(arguments: &Simulate, data_dir: Option<DataDir>) -> Result<ExitCode> {
+    let Simulate { offline, comparing, .. } = arguments;
+    compare::check(comparing)?;
+    let (mut input, mut loader) = (
+        Input::read(&sources(&offline.files)?)?,
+        offline::loader(&offline.loading, data_dir.as_ref())?,
+    );
+    let first = offline::with_plugins(input.policies.clone(), &offline.plugins, &mut loader)?;
     let options = Options {
-        seed: arguments.offline.seed,
+        seed: offline.seed,
         fill_gpus: arguments.fill_gpus,
         settings: arguments.sharing.settings(),
+        start: arguments.start.unwrap_or(0),
+        is_compared: comparing.has_two_sides(),
+        is_instant: false,
     };
-    let report = simulate(&input, policies, options, &progress_display("pods")?)?;
-    let format = arguments.offline.output.format;
-    let Some(wanted) = &arguments.explain else {
+    let (alteration, files) = compare::alteration(comparing, &mut loader, &input.tenants)?;
+    compare::check_without(comparing, first.iter().map(Policy::id))?;
+    input.add_facts(files);
+    let run = |alteration: &Alteration| -> Result<Report> {
+        let policies = alteration.applied_to(&offline::load_all(&loader, first.clone(), &input)?);
+        Ok(simulate(&input, policies, options.clone(), &progress_display("pods")?)?)
+    };
+    let (mut report, format) = (run(&Alteration::default())?, offline.output.format);
+    if comparing.has_two_sides() {
+        return compare::conclude(comparing, &Comparison::of(report, run(&alteration)?), format);
+    }
+    let untried = first.iter().filter(|policy| policy.spec.candidate.is_some());
+    report.summary.warnings.extend(untried.map(|policy| {
+        format!("{}: its candidate did not run; name its file with --against too", policy.id())
+    }));
+    let code = compare::judge(
+        comparing,
+        &figures(&report.summary, &report.summary, 0),
+        &[&report.summary],
+        &[],
+    )?;
+    show(report, arguments.explain.as_ref(), format).map(|()| code)
+}
+
+fn show(report: Report, explain: Option<&String>, format: Format) -> Result<()> {
+    let Some(wanted) = explain else {
         return output::show(format, &report, || render::report(&report, format == Format::Wide));
     };
     let mut pods = report.pods.into_iter().filter(|pod| !pod.preempted);

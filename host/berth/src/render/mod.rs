@@ -1,19 +1,25 @@
 //! Results as lines for people to read. Tabs separate the cells of a table.
 
+mod comparison;
 mod explanation;
 mod jobs;
 mod objects;
 mod observations;
+mod page;
 mod report;
+mod rollout;
 mod sizing;
 
 use berth_engine::{GpuSet, PolicyRef};
 
+pub use comparison::{comparison, reproduction};
 pub use explanation::{explanation, preview};
 pub use jobs::history;
 pub use objects::{objects, queue};
 pub use observations::observations;
+pub use page::page;
 pub use report::report;
+pub use rollout::{revisions, rollout};
 pub use sizing::{backtest, recommendations};
 
 /// As much of a hash as people compare.

@@ -86,7 +86,10 @@ fn joined(json: &Value) -> String {
 fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
     let (metadata, kind) = (&object["metadata"], text(&object["kind"]));
     let mut row = Row::new();
-    if kind == "Policy" || (with_namespace && !metadata["namespace"].is_null()) {
+    if kind == "Policy"
+        || kind == "Override"
+        || (with_namespace && !metadata["namespace"].is_null())
+    {
         row.push(("NAMESPACE", text(&metadata["namespace"])));
     }
     row.push(("NAME", text(&metadata["name"])));
@@ -105,6 +108,10 @@ fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
                 ("RUNS", runs.max().unwrap_or(0).to_string()),
             ]);
         }
+        "Override" => row.extend(
+            [("BY", "by"), ("AT", "at"), ("REASON", "reason")]
+                .map(|(title, field)| (title, text(&object["spec"][field]))),
+        ),
         "PriorityClass" => row.push(("VALUE", text(&object["value"]))),
         _ => row.push(("LABELS", text(&metadata["labels"]))),
     }
@@ -173,11 +180,17 @@ fn policy(policy: &Value, wide: bool) -> Row {
     let wanted = plugin["sha256"].as_str().map(|hash| short(hash.trim_start_matches("sha256:")));
     let ready = &status["conditions"][0];
     let mut row = vec![
-        ("PLUGIN", wanted.unwrap_or_else(|| text(&plugin["bundled"]))),
+        (
+            "PLUGIN",
+            wanted
+                .filter(|_| plugin["bundled"].is_null())
+                .unwrap_or_else(|| text(&plugin["bundled"])),
+        ),
         ("ACTIVE", short(status["activeSha256"].as_str().unwrap_or_default())),
         ("HOOKS", joined(&status["hooks"])),
         ("READY", text(&ready["status"])),
         ("FAILURES", text(&status["failures"])),
+        ("CANDIDATE", text(&status["candidate"]["phase"])),
         ("AGE", age(policy)),
         ("MESSAGE", text(&ready["message"])),
     ];

@@ -13,7 +13,7 @@ const WARNINGS_SHOWN: usize = 20;
 /// A run this small lists its pods unasked.
 const FEW_PODS: usize = 20;
 
-pub fn report(Report { pods, summary }: &Report, wide: bool) -> Vec<String> {
+pub fn report(Report { pods, summary, .. }: &Report, wide: bool) -> Vec<String> {
     let lists_pods = wide || pods.len() <= FEW_PODS;
     let sections = [
         vec![headline(summary)],

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use berth_admission::{Admission, Cluster, Notes, Requester, Setting, Surroundings};
-use berth_engine::Labels;
+use berth_admission::{Admission, Cluster, Daemon, Notes, Requester, Setting};
+use berth_engine::{Change, Labels};
 use berth_objects::{check_label, decode};
-use berth_policy::now;
+use berth_policy::{PolicySet, now};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -47,11 +47,19 @@ impl Turns {
     }
 }
 
-impl Surroundings for Shared {
+impl Daemon for Shared {
+    fn keeps_a_journal(&self) -> bool {
+        self.config.journal_bytes > 0
+    }
+
+    fn admitted(&self, policies: &PolicySet, case: Option<Vec<u8>>) {
+        self.change(|state| state.scheduler.admitted(policies, case));
+    }
+
     fn show(&self, look: &mut dyn FnMut(Setting)) {
         let state = self.state.lock();
         look(Setting {
-            inventory: state.scheduler.engine.inventory(),
+            inventory: state.scheduler.engine().inventory(),
             tenants: state.scheduler.tenants(),
             limits: &state.limits,
             usage: &state.usage,
@@ -123,10 +131,10 @@ impl Shared {
         match self.api.get(&format!("{}/{name}", path("v1", "", "namespaces"))).await {
             Ok(object) => self.change(|state| {
                 if !is_known(state) {
-                    state
-                        .scheduler
-                        .engine
-                        .set_namespace(name, decode(&object["metadata"]["labels"]).ok());
+                    state.scheduler.tell(Change::Namespace(
+                        name.into(),
+                        decode(&object["metadata"]["labels"]).ok(),
+                    ));
                 }
             }),
             Err(error) if error.code() == Some(404) => {}

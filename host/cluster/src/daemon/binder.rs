@@ -7,7 +7,7 @@ use berth_engine::{Assignment, ClaimBinding, Explanation, Labels};
 use berth_objects::{
     ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION,
 };
-use berth_policy::{Outcome, now};
+use berth_policy::now;
 use futures_util::future::{join_all, try_join_all};
 use http::Method;
 use serde_json::json;
@@ -78,7 +78,7 @@ async fn finish(shared: Arc<Shared>, bind: Bind, volumes: Result<(), String>) {
         return requeue(&shared, &bind, &problem);
     }
     let message = format!("Successfully assigned {}/{} to {}", pod.namespace, pod.name, bind.node);
-    shared.change(|state| state.scheduler.report(Outcome::Placed, bind.assignment));
+    shared.change(|state| state.scheduler.confirm(bind.assignment));
     events::emit(&shared, &pod, "Normal", "Scheduled", &message).await;
 }
 
@@ -135,7 +135,7 @@ impl Shared {
     /// Returns the pod's version.
     pub(super) fn may_start(&self, bind: &Bind) -> Result<String, String> {
         let state = self.state.lock();
-        let (inventory, pod) = (state.scheduler.engine.inventory(), &bind.assignment.pod);
+        let (inventory, pod) = (state.scheduler.engine().inventory(), &bind.assignment.pod);
         // The API server would accept a binding to a node that is gone.
         let on = inventory.id_of(&bind.node).and_then(|id| inventory.get(id));
         let tracked = state.pods.get(&pod.uid).filter(|tracked| tracked.assumed.is_some());

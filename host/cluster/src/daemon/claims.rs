@@ -113,7 +113,7 @@ async fn ask_for(shared: &Shared, bind: &Bind, binding: &ClaimBinding) -> Result
 
 fn are_bound(shared: &Shared, bind: &Bind, was_selected: &mut [bool]) -> Result<bool, String> {
     let state = shared.state.lock();
-    let inventory = state.scheduler.engine.inventory();
+    let inventory = state.scheduler.engine().inventory();
     let (storage, node) =
         (inventory.storage(), inventory.id_of(&bind.node).and_then(|id| inventory.get(id)));
     let mut are_all_bound = true;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_engine::Change;
 use berth_engine::{Cause, Eviction};
 use berth_policy::now;
 use futures_util::future::join_all;
@@ -39,9 +40,9 @@ pub(super) async fn run(shared: Arc<Shared>, batch: Vec<Eviction>, term: u64) {
                         ?cause,
                         "cannot evict it: {problem}"
                     );
-                    state.scheduler.engine.spare(&pod.uid, now() + SPARED_MS);
+                    state.scheduler.tell(Change::Spare(pod.uid.clone(), now() + SPARED_MS));
                 }
-                Ok(()) if is_called_off => state.scheduler.engine.spare(&pod.uid, 0),
+                Ok(()) if is_called_off => state.scheduler.tell(Change::Spare(pod.uid.clone(), 0)),
                 Ok(()) => {}
             }
         }

@@ -23,7 +23,7 @@ use super::Shared;
 use super::caller::{Caller, Failure};
 use crate::api::pod_path;
 use crate::remote::explanation;
-use crate::{Journal, Verdict};
+use crate::{Observations, Verdict};
 
 type Answer = Result<Json<Value>, Failure>;
 
@@ -151,7 +151,7 @@ async fn inventory(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Ans
     Ok(Json(
         state
             .scheduler
-            .engine
+            .engine()
             .inventory()
             .nodes()
             .map(|(_, each)| describe(each))
@@ -166,7 +166,7 @@ async fn differences(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> A
         return Err(failure(StatusCode::NOT_FOUND, "this berth does not run with --observe"));
     }
     let reading =
-        tokio::task::spawn_blocking(move || Journal::open(&shared.config.data_dir)?.observations());
+        tokio::task::spawn_blocking(move || Observations::open(&shared.config.data_dir)?.all());
     let all = reading.await.map_err(io::Error::from).flatten();
     let mut observations =
         all.map_err(|error| failure(StatusCode::INTERNAL_SERVER_ERROR, error))?;

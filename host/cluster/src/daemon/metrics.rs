@@ -115,7 +115,7 @@ impl Metrics {
         );
         registry.register("reviews", "Calls to the webhooks", self.reviews.clone());
         registry.register("review_seconds", "Time to answer one", self.review_seconds.clone());
-        let engine = &state.scheduler.engine;
+        let engine = state.scheduler.engine();
         for (name, help, value) in [
             (
                 "leader",

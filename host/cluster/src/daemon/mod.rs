@@ -8,15 +8,18 @@ mod caller;
 mod claims;
 mod events;
 mod evictor;
+mod facts;
 mod held;
 mod http;
 mod lease;
 mod metrics;
 mod nodes;
 mod observer;
+mod overrides;
 mod pod_groups;
 mod pods;
 mod policies;
+mod policy_status;
 mod reporter;
 mod scheduling;
 mod site;
@@ -33,8 +36,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_objects::Limits;
+use berth_engine::{Change, Preemption, Settings};
 use berth_objects::usage::{History, Retention};
+use berth_objects::{Limits, Overrides};
 use berth_policy::{Loader, Scheduler};
 use berth_tasks::Controller;
 use parking_lot::{Condvar, Mutex};
@@ -46,7 +50,7 @@ use self::metrics::Metrics;
 pub use self::webhook::{WebhookAddress, WebhookConfig, tls_provider};
 use crate::api::Api;
 use crate::prometheus::Prometheus;
-use crate::{Access, Journal, PrometheusConfig};
+use crate::{Access, Observations, PrometheusConfig};
 
 const CONCURRENT_BINDS: usize = 32;
 /// For pods whose bind has failed, which must not hold up the others.
@@ -64,6 +68,8 @@ pub struct Config {
     pub observe: bool,
     /// For the journal. It may be lost.
     pub data_dir: PathBuf,
+    /// 0 for none.
+    pub journal_bytes: usize,
     pub webhook: Option<WebhookConfig>,
     /// Admission leaves their pods alone.
     pub exempt_namespaces: Vec<String>,
@@ -71,7 +77,7 @@ pub struct Config {
     pub gpu_variable: String,
     pub prometheus: Option<PrometheusConfig>,
     pub retention: Retention,
-    pub settings: berth_engine::Settings,
+    pub settings: Settings,
     /// Take every PodGroup without pods as berth's.
     pub owns_pod_groups: bool,
     /// `None` if it neither launches Tasks nor keeps a history.
@@ -108,6 +114,7 @@ struct State {
     /// The uids of the bound and assumed pods by node, whether or not that node is known.
     bound: HashMap<String, BTreeSet<String>>,
     policies: BTreeMap<String, policies::Record>,
+    overrides: Overrides,
     /// By name, as they are stored.
     tenants: BTreeMap<String, serde_json::Value>,
     /// Those that the API server was last told of. `None` where berth registers no webhook.
@@ -127,7 +134,7 @@ struct State {
     term: Option<Term>,
     /// The term in which the pods were last listed.
     listed_in_term: u64,
-    journal: Option<Journal>,
+    observations: Option<Observations>,
     /// Binds and reports that are under way.
     busy: usize,
     stopping: bool,
@@ -186,17 +193,21 @@ pub async fn run(
     ];
     let delay_ms = config.prometheus.as_ref().map_or(0, |each| each.delay.as_millis() as u64);
     let mut scheduler = Scheduler::new(0, Default::default());
-    scheduler.engine.settings = config.settings.clone();
-    if config.observe {
-        (scheduler.engine.settings.preemption, scheduler.engine.settings.hold_after_ms) =
-            (berth_engine::Preemption::Off, u64::MAX);
-    }
+    scheduler.tell(Change::Settings(match config.observe {
+        true => Settings {
+            preemption: Preemption::Off,
+            hold_after_ms: u64::MAX,
+            ..config.settings.clone()
+        },
+        false => config.settings.clone(),
+    }));
     let state = State {
         scheduler,
         nodes: BTreeMap::new(),
         pods: HashMap::new(),
         bound: HashMap::new(),
         policies: BTreeMap::new(),
+        overrides: Overrides::new(&config.system_namespace),
         tenants: BTreeMap::new(),
         tenants_in_force: config
             .webhook
@@ -213,7 +224,7 @@ pub async fn run(
         ready: false,
         term: None,
         listed_in_term: 0,
-        journal: config.observe.then(|| Journal::create(&config.data_dir)).transpose()?,
+        observations: config.observe.then(|| Observations::create(&config.data_dir)).transpose()?,
         busy: 0,
         stopping: false,
     };
@@ -255,6 +266,9 @@ pub async fn run(
         while shared.state.lock().busy > 0 && began.elapsed() < SHUTDOWN_PATIENCE {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+        tokio::time::timeout(SHUTDOWN_PATIENCE / 5, policy_status::write_learned(&shared))
+            .await
+            .ok();
     };
     tokio::select! {
         () = work => {}
@@ -269,9 +283,11 @@ pub async fn run(
         () = pod_groups::write_statuses(&shared) => {}
         () = held::mark_nodes(&shared) => {}
         () = policies::run(&shared) => {}
+        () = facts::keep_fresh(&shared) => {}
         () = nodes::end_backoffs(&shared) => {}
         () = lease::hold(&shared), if !shared.config.observe => {}
     }
+    shared.state.lock().scheduler.record_in(None);
     lease::release(&shared).await;
     Ok(())
 }

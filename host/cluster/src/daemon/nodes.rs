@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use berth_engine::Node;
+use berth_engine::{Change, Labels, Node};
 use berth_objects::live_node;
 use serde_json::Value;
 
 use super::held::Marks;
-use super::watch::Change;
+use super::watch::Update;
 use super::{Shared, State};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
@@ -18,6 +18,7 @@ const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 pub(super) struct KnownNode {
     node: Node,
     pub marks: Marks,
+    pub annotations: Labels,
     /// When the last back-off ends or ended, and its length.
     backoff: Option<(Instant, Duration)>,
 }
@@ -31,16 +32,16 @@ pub(super) fn parse(object: &Value) -> Option<Node> {
     node
 }
 
-pub(super) fn apply(state: &mut State, change: Change<(Node, Marks)>) {
+pub(super) fn apply(state: &mut State, change: Update<(Node, Marks, Labels)>) {
     for (name, node) in change.each(state.nodes.keys()) {
         let earlier = state.nodes.remove(&name);
-        let Some((node, marks)) = node else {
+        let Some((node, marks, annotations)) = node else {
             // A bind that is under way ends as it will, and its pod is counted if it lands.
-            state.scheduler.engine.remove_node(&name);
+            state.scheduler.tell(Change::NodeGone(name));
             continue;
         };
         let backoff = earlier.as_ref().and_then(|earlier| earlier.backoff);
-        state.nodes.insert(name.clone(), KnownNode { node, marks, backoff });
+        state.nodes.insert(name.clone(), KnownNode { node, marks, annotations, backoff });
         state.publish_node(&name);
         if earlier.is_none() {
             state.count_pods_on(&name);
@@ -52,7 +53,7 @@ pub(super) async fn end_backoffs(shared: &Shared) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         shared.change(|state| {
-            let nodes = state.scheduler.engine.inventory().nodes().map(|(_, each)| &each.node);
+            let nodes = state.scheduler.engine().inventory().nodes().map(|(_, each)| &each.node);
             let names: Vec<String> =
                 nodes.filter(|node| node.backed_off).map(|node| node.name.clone()).collect();
             names.iter().for_each(|name| state.publish_node(name));
@@ -77,7 +78,7 @@ impl State {
     fn publish_node(&mut self, name: &str) {
         if let Some(KnownNode { node, backoff, .. }) = self.nodes.get(name) {
             let backed_off = backoff.is_some_and(|(until, _)| Instant::now() < until);
-            self.scheduler.engine.set_node(Node { backed_off, ..node.clone() });
+            self.scheduler.tell(Change::Node(Node { backed_off, ..node.clone() }));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `--observe`: decides for each pod just as another scheduler has, and records the difference.
 
+use berth_engine::Change;
 use berth_engine::{Decision, NodeScore, Pod};
 use berth_policy::{Turn, now};
 
@@ -25,15 +26,16 @@ pub(super) fn compare(
     if !state.ready || !is_news {
         return false;
     }
-    let theirs = seen.node.as_ref().and_then(|name| state.scheduler.engine.inventory().id_of(name));
+    let theirs =
+        seen.node.as_ref().and_then(|name| state.scheduler.engine().inventory().id_of(name));
     // The other scheduler has decided on this one pod.
-    state.scheduler.engine.submit(Pod { gang: None, ..Pod::clone(&seen.pod) }.into(), None);
+    state.scheduler.tell(Change::Submit(Pod { gang: None, ..Pod::clone(&seen.pod) }.into(), None));
     let (mut turn, mut theirs_passes) = (state.scheduler.begin(now()), false);
     while let Some(Turn::Consult(consultation)) = turn {
         theirs_passes = theirs.is_some_and(|id| consultation.candidates().contains(&id));
         turn = state.scheduler.resume(consultation.run(), now());
     }
-    state.scheduler.engine.remove_pod(&seen.pod.uid);
+    state.scheduler.tell(Change::Remove(seen.pod.uid.clone()));
     let Some(Turn::Decided(mut decisions)) = turn else { return true };
     let Some(Decision { explanation: decision, .. }) = decisions.pop() else { return true };
 
@@ -60,7 +62,7 @@ pub(super) fn compare(
         decision,
     };
     shared.metrics.observed(verdict);
-    if let Some(Err(error)) = state.journal.as_ref().map(|journal| journal.append(&observation)) {
+    if let Some(Err(error)) = state.observations.as_ref().map(|file| file.append(&observation)) {
         tracing::warn!("{error}");
     }
     true

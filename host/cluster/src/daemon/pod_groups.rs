@@ -10,7 +10,7 @@ use berth_objects::json::{items, text};
 use berth_objects::{PodGroup, PodGroupApi, check_name};
 use serde_json::{Value, json};
 
-use super::watch::Change;
+use super::watch::Update;
 use super::{Shared, State};
 use crate::api::path;
 
@@ -23,7 +23,7 @@ const ASK_OWNER_AGAIN: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct PodGroups(BTreeMap<PodGroupApi, BTreeMap<String, (PodGroup, Value)>>);
 
-pub(super) fn apply(state: &mut State, api: PodGroupApi, change: Change<(PodGroup, Value)>) {
+pub(super) fn apply(state: &mut State, api: PodGroupApi, change: Update<(PodGroup, Value)>) {
     let table = state.pod_groups.0.entry(api).or_default();
     for (key, group) in change.each(table.keys()) {
         let table = state.pod_groups.0.entry(api).or_default();
@@ -31,7 +31,7 @@ pub(super) fn apply(state: &mut State, api: PodGroupApi, change: Change<(PodGrou
         table.extend(group.map(|group| (key.clone(), group)));
         let size =
             state.pod_groups.0.values().filter_map(|table| Some(table.get(&key)?.0.size)).max();
-        state.scheduler.engine.declare_gang(&key, size);
+        state.scheduler.tell(berth_engine::Change::Gang(key.clone(), size));
     }
 }
 
@@ -125,7 +125,7 @@ fn outdated(shared: &Shared, state: &State, had_our_pods: &mut HashSet<String>) 
     if state.acting_term().is_none() || all.clone().next().is_none() {
         return Vec::new();
     }
-    let (members, ledger) = (members(state), state.scheduler.engine.inventory().ledger());
+    let (members, ledger) = (members(state), state.scheduler.engine().inventory().ledger());
     let earlier = std::mem::take(had_our_pods);
     let writes = all.filter_map(|(api, (group, object))| {
         let (metadata, count) =

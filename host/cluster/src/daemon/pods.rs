@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use berth_engine::{GpuSet, Membership, Pod, Timestamp};
+use berth_engine::{Change, GpuSet, Membership, Pod, Timestamp};
 use berth_objects::json::text;
 use berth_objects::{LivePod, decode, membership};
 use serde_json::Value;
 
 use super::reporter::Report;
-use super::watch::Change;
+use super::watch::Update;
 use super::{Shared, State, observer, reporter};
 
 /// How the reasons begin with which a kubelet rejects a pod that the node seemed able to take.
@@ -95,8 +95,8 @@ pub(super) fn parse(object: &Value, own_name: &str) -> Option<Sighting> {
     })))
 }
 
-pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Change<Sighting>) {
-    if let Change::All(_, term) = change {
+pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Update<Sighting>) {
+    if let Update::All(_, term) = change {
         state.listed_in_term = term;
     }
     let mut sightings = change.each(state.pods.keys().chain(state.ended.keys()));
@@ -118,7 +118,11 @@ pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Change<Sigh
                     .for_each(|node| state.back_off_node(&node));
                 if let Some((namespace, gang, has_succeeded)) = member {
                     if has_succeeded {
-                        state.scheduler.engine.note_success(&uid, &namespace, &gang);
+                        state.scheduler.tell(Change::Success {
+                            uid: uid.clone(),
+                            namespace: namespace.clone(),
+                            gang: gang.clone(),
+                        });
                     }
                     state.ended.insert(uid, (format!("{namespace}/{}", gang.name), has_succeeded));
                 }
@@ -169,34 +173,35 @@ impl State {
         uid: &str,
         not_before: Option<Timestamp>,
     ) {
-        let (Some(Tracked { seen, .. }), engine) = (self.pods.get(uid), &mut self.scheduler.engine)
+        let (Some(Tracked { seen, .. }), scheduler) = (self.pods.get(uid), &mut self.scheduler)
         else {
             return;
         };
         let pod = seen.pod.clone();
-        match seen.node.as_ref().map(|name| engine.inventory().id_of(name)) {
-            Some(Some(id)) => engine.restore(pod, id, seen.gpus),
+        match &seen.node {
+            Some(node) if scheduler.engine().inventory().id_of(node).is_some() => {
+                scheduler.tell(Change::Restore(pod, node.clone(), seen.gpus))
+            }
             None if !pod.terminating && !pod.is_foreign && !shared.config.observe => {
-                engine.submit(pod, not_before)
+                scheduler.tell(Change::Submit(pod, not_before))
             }
             unplaced => {
-                engine.remove_pod(uid);
+                scheduler.tell(Change::Remove(uid.into()));
                 let nominated =
                     seen.nominated_node.iter().filter(|_| unplaced.is_none() && !pod.terminating);
-                nominated.for_each(|node| engine.nominate(pod.clone(), node.clone()));
+                nominated
+                    .for_each(|node| scheduler.tell(Change::Nominate(pod.clone(), node.clone())));
             }
         }
     }
 
     /// A node can appear after its pods, or come back while binds to it are under way.
     pub(super) fn count_pods_on(&mut self, node: &str) {
-        let engine = &mut self.scheduler.engine;
-        let Some(id) = engine.inventory().id_of(node) else { return };
         for tracked in
             self.bound.get(node).into_iter().flatten().filter_map(|uid| self.pods.get(uid))
         {
             let gpus = tracked.assumed.as_ref().map(|(_, gpus)| *gpus).or(tracked.seen.gpus);
-            engine.restore(tracked.seen.pod.clone(), id, gpus);
+            self.scheduler.tell(Change::Restore(tracked.seen.pod.clone(), node.into(), gpus));
         }
     }
 

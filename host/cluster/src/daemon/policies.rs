@@ -1,152 +1,125 @@
-//! Every replica loads the policies, so that a standby is warm. The leader writes their status.
+//! Every replica loads the policies, so that a standby is warm.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use berth_journal::Writer;
 use berth_objects::json::time;
-use berth_objects::{Kind, PluginRef, Policy};
-use berth_policy::{ActivePolicy, Fallbacks, Grant, Granter, Mirrored, NotReady};
-use berth_sandbox::{Hook, sha256_hex};
+use berth_objects::{Action, Kind, PluginRef, Policy, decode};
+use berth_policy::{
+    ActivePolicy, Fact, Fallbacks, Grant, Granter, Kept, Load, Mirrored, NotReady, now,
+};
+use berth_sandbox::sha256_hex;
 use serde_json::{Value, json};
 
-use super::watch::Change;
-use super::webhook::{Registered, Registrar};
-use super::{Shared, State};
-use crate::api::path;
+use super::watch::Update;
+use super::webhook::Registrar;
+use super::{Shared, State, facts, overrides, policy_status};
 use crate::plugins;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Keeps a climbing count of failures from becoming a flood of writes.
 const REST: Duration = Duration::from_millis(100);
-const FETCH_RETRY: Duration = Duration::from_secs(2);
 
-fn stand_in(id: &str) -> String {
+pub(super) fn stand_in(id: &str) -> String {
     format!("{id} (new spec)")
 }
 
 pub(super) struct Record {
-    kind: Kind,
-    object: Value,
+    pub kind: Kind,
+    pub object: Value,
+    /// These three are read from the object.
+    pub written: Policy,
+    pub invalid: Option<NotReady>,
+    pub kept: Kept,
     is_loading: bool,
-    load: Option<Load>,
+    pub load: Option<Load>,
     /// The last spec that this replica loaded, which may never have reached the status.
-    loaded_spec: Option<Value>,
-}
-
-struct Load {
-    generation: u64,
-    grant: Option<Grant>,
-    problem: Option<NotReady>,
-    at: Instant,
+    pub loaded_spec: Option<Value>,
+    pub written_at: Instant,
 }
 
 impl Record {
-    fn generation(&self) -> u64 {
+    /// A spec that passed the schema but cannot be read matches every pod in its reach.
+    fn new(kind: Kind, object: Value) -> Self {
+        let (written, invalid) =
+            Policy::parse(kind, &object).map(|policy| (policy, None)).unwrap_or_else(|error| {
+                let text = |field: &str| object["metadata"][field].as_str().map(String::from);
+                let mut policy =
+                    Policy::for_plugin(&text("name").unwrap_or_default(), PluginRef::bundled(""));
+                policy.spec.plugin.take_if(|_| {
+                    object["spec"]["plugin"].is_null() && object["spec"]["candidate"].is_object()
+                });
+                (
+                    Policy { namespace: text("namespace"), ..policy },
+                    Some(NotReady { reason: "InvalidSpec", message: error.to_string() }),
+                )
+            });
+        let kept = decode(&object["status"]).unwrap_or_default();
+        Self {
+            kind,
+            object,
+            written,
+            invalid,
+            kept,
+            is_loading: false,
+            load: None,
+            loaded_spec: None,
+            written_at: Instant::now(),
+        }
+    }
+
+    pub fn generation(&self) -> u64 {
         self.object["metadata"]["generation"].as_u64().unwrap_or(0)
     }
 
-    fn needs_loading(&self, grant: &Option<Grant>) -> bool {
-        let awaits_a_push =
-            |problem: &NotReady| ["PluginNotFound", "HashMismatch"].contains(&problem.reason);
-        !self.is_loading
-            && self.load.as_ref().is_none_or(|load| {
-                load.generation != self.generation()
-                    || load.grant != *grant
-                    || (load.problem.as_ref().is_some_and(awaits_a_push)
-                        && load.at.elapsed() > FETCH_RETRY)
-            })
-    }
-
-    /// The status to write, if it differs from the one stored.
-    fn new_status(
-        &self,
-        active: Option<&ActivePolicy>,
-        registered: Option<&Registered>,
-    ) -> Option<Value> {
-        let load = self.load.as_ref().filter(|load| load.generation == self.generation())?;
-        let (mut status, stored) = (
-            berth_policy::status(active, load.generation, load.problem.as_ref()),
-            &self.object["status"],
-        );
-        let serving = self.loaded_spec.as_ref().unwrap_or(&stored["activeSpec"]);
-        if !serving.is_null() {
-            status["activeSpec"] = serving.clone();
-        }
-        let (ready, was) = (&mut status["conditions"][0], &stored["conditions"][0]);
-        let admits = |active: &ActivePolicy| {
-            [Hook::Inject, Hook::Size, Hook::Validate].iter().any(|hook| active.has(*hook))
-        };
-        if load.problem.is_none() && active.is_some_and(admits) {
-            match registered {
-                None => {
-                    ready["reason"] = "NoWebhook".into();
-                    ready["message"] = "berth registers no webhook, so its inject, size and validate hooks may not run".into();
-                }
-                Some(Registered { problem: None, .. }) => {}
-                Some(Registered { problem: Some(problem), .. }) => {
-                    *ready = json!({"type": "Ready", "status": "False", "reason": "NotRegistered", "message": problem});
-                }
-            }
-        }
-        stamp(ready, was);
-        (status != *stored).then_some(status)
+    fn last_loaded(&self) -> Option<Policy> {
+        let spec = self.loaded_spec.as_ref().unwrap_or(&self.object["status"]["activeSpec"]);
+        Some(Policy { spec: decode(spec).ok()?, ..self.written.clone() })
     }
 }
 
-/// Gives a condition the time at which its status last changed.
-pub(super) fn stamp(condition: &mut Value, was: &Value) {
-    condition["lastTransitionTime"] = match &was["lastTransitionTime"] {
-        Value::String(time) if was["status"] == condition["status"] => time.as_str().into(),
-        _ => format!("{:.0}", jiff::Timestamp::now()).into(),
-    };
-}
-
-/// A spec that passed the schema but cannot be read matches every pod in its reach.
-fn parse(kind: Kind, object: &Value) -> (Policy, Option<NotReady>) {
-    Policy::parse(kind, object).map(|policy| (policy, None)).unwrap_or_else(|error| {
-        let text = |field: &str| object["metadata"][field].as_str().map(String::from);
-        let policy = Policy::for_plugin(&text("name").unwrap_or_default(), PluginRef::bundled(""));
-        (
-            Policy { namespace: text("namespace"), ..policy },
-            Some(NotReady { reason: "InvalidSpec", message: error.to_string() }),
-        )
-    })
-}
-
-pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Change<Value>) {
+pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, update: Update<Value>) {
     let known = state.policies.iter().filter(|(_, record)| record.kind == kind).map(|(id, _)| id);
-    for (id, object) in change.each(known) {
-        match (state.policies.get_mut(&id), object) {
-            (Some(record), Some(object))
-                if record.object["metadata"]["uid"] == object["metadata"]["uid"] =>
-            {
-                let [old, new] = [&record.object, &object].map(|each| &each["spec"]["match"]);
-                if old != new {
-                    // What serves meanwhile may not match the pods that the new spec does.
-                    let mut policy = parse(kind, &object).0;
-                    policy.name = stand_in(&policy.name);
-                    let waiting = ActivePolicy::loading(policy);
-                    state.scheduler.change_policies(|policies| policies.insert(waiting.into()));
-                }
-                record.object = object;
-            }
-            (_, Some(object)) => {
-                // Until it has loaded, the pods that it matches follow its failurePolicy.
-                let waiting = ActivePolicy::loading(parse(kind, &object).0);
-                state.scheduler.change_policies(|policies| policies.insert(waiting.into()));
-                state.policies.insert(
-                    id,
-                    Record { kind, object, is_loading: false, load: None, loaded_spec: None },
-                );
-            }
-            (_, None) => {
-                state.policies.remove(&id);
-                state.scheduler.change_policies(|policies| {
-                    [stand_in(&id), id].iter().for_each(|id| policies.remove(id))
-                });
-            }
+    for (id, object) in update.each(known) {
+        let new = object.map(|object| Record::new(kind, object));
+        let old = state.policies.remove(&id);
+        let is_same = old
+            .iter()
+            .zip(&new)
+            .any(|(old, new)| old.object["metadata"]["uid"] == new.object["metadata"]["uid"]);
+        if old.is_some() && !is_same {
+            state.scheduler.change_policies(|policies| policies.remove(&stand_in(&id)));
+            state.scheduler.delete_policy(&id);
         }
+        let Some(mut record) = new else { continue };
+        // Until it has loaded, the pods that it matches follow its failurePolicy.
+        let mut waiting = Some(state.overrides.applied_to(record.written.clone()));
+        if let Some(old) = old.filter(|_| is_same) {
+            // What serves meanwhile may not match the pods that the new spec does.
+            waiting = waiting
+                .filter(|own| own.spec.selectors != old.written.spec.selectors)
+                .map(|own| Policy { name: stand_in(&own.name), ..own });
+            (record.is_loading, record.load, record.loaded_spec, record.written_at) =
+                (old.is_loading, old.load, old.loaded_spec, old.written_at);
+            record.load.take_if(|_| waiting.is_some());
+        }
+        if let Some(policy) = waiting {
+            state
+                .scheduler
+                .change_policies(|policies| policies.insert(ActivePolicy::loading(policy).into()));
+        }
+        record
+            .kept
+            .withdrawn
+            .iter()
+            .for_each(|withdrawal| state.scheduler.withdraw(&id, withdrawal));
+        if state.acting_term().is_none() {
+            state.scheduler.teach(&id, record.kept.learned.clone());
+        }
+        state.policies.insert(id, record);
     }
+    overrides::take_out_disabled(state);
     shared.policies_changed.notify_one();
 }
 
@@ -157,9 +130,21 @@ pub(super) async fn run(shared: &Arc<Shared>) {
         shared.change(|state| start_loads(shared, state));
         let registered = registrar.sync(shared).await;
         shared.state.lock().tenants_in_force = registered.as_ref().map(|each| each.tenants.clone());
-        let writes = statuses(&shared.state.lock(), registered.as_ref());
-        for (path, version, status) in writes {
-            shared.api.replace_status(&path, &version, &status).await;
+        policy_status::write(shared, registered.as_ref()).await;
+        overrides::delete_lapsed(shared).await;
+        if shared.state.lock().ready {
+            shared.loader.sources.collect(true, || {
+                let state = shared.state.lock();
+                state
+                    .policies
+                    .values()
+                    .flat_map(|record| {
+                        record
+                            .kept
+                            .hashes([&record.written].into_iter().chain(&record.last_loaded()))
+                    })
+                    .collect()
+            });
         }
         tokio::time::sleep(REST).await;
     }
@@ -167,103 +152,103 @@ pub(super) async fn run(shared: &Arc<Shared>) {
 
 fn start_loads(shared: &Arc<Shared>, state: &mut State) {
     // What a team's policy may do is known only once the tenants are.
-    let mut oldest_first =
-        Vec::from_iter(state.policies.iter_mut().filter(|_| state.unsynced.is_empty()));
-    oldest_first
-        .sort_by_cached_key(|(_, record)| time(&record.object["metadata"]["creationTimestamp"]));
-    let mut granter = Granter::new(state.scheduler.tenants());
-    for (id, record) in oldest_first {
-        let grant = granter.next(&parse(record.kind, &record.object).0);
-        if record.needs_loading(&grant) {
+    if !state.unsynced.is_empty() {
+        return;
+    }
+    let mut enabled =
+        Vec::from_iter(state.policies.values_mut().filter(|record| {
+            state.overrides.find(Action::Disable, Some(&record.written)).is_none()
+        }));
+    enabled.sort_by_cached_key(|record| time(&record.object["metadata"]["creationTimestamp"]));
+    let (mut granter, are_loaded) = (
+        Granter::new(state.scheduler.tenants()),
+        enabled.iter().all(|record| record.load.is_some()),
+    );
+    for record in enabled {
+        let wanted = state.overrides.applied_to(record.written.clone());
+        let grant = granter.next(&wanted);
+        if !record.is_loading
+            && record
+                .load
+                .as_ref()
+                .is_none_or(|load| !load.is_for(&wanted, &grant) || load.is_due_again())
+        {
             record.is_loading = true;
             tokio::spawn(load(
                 shared.clone(),
-                id.clone(),
-                record.kind,
-                record.object.clone(),
+                record.object["metadata"]["uid"].clone(),
+                wanted,
                 grant,
+                record.last_loaded(),
             ));
         }
     }
-    if !state.ready
-        && state.unsynced.is_empty()
-        && state.policies.values().all(|record| record.load.is_some())
-    {
+    if !state.ready && are_loaded {
         tracing::info!("ready");
         state.ready = true;
+        let config = &shared.config;
+        state.scheduler.record_in((config.journal_bytes > 0).then(|| {
+            Writer::start(config.data_dir.join(berth_journal::FILE), config.journal_bytes)
+        }));
     }
 }
 
-/// The paths, versions and statuses of those that are out of date.
-fn statuses(state: &State, registered: Option<&Registered>) -> Vec<(String, Value, Value)> {
-    let records = state.policies.iter().filter(|_| state.acting_term().is_some());
-    let writes = records.filter_map(|(id, record)| {
-        let active = state.scheduler.policies().get(id);
-        // A status that says Ready must mean that the next pod meets the policy.
-        if registered
-            .is_some_and(|each| each.policies.get(id).map(Arc::as_ptr) != active.map(Arc::as_ptr))
-        {
-            return None;
-        }
-        let status = record.new_status(active.map(AsRef::as_ref), registered)?;
-        let (namespace, name) = id.split_once('/').unwrap_or(("", id));
-        let path =
-            format!("{}/{name}", path(record.kind.api_version(), namespace, record.kind.plural()));
-        Some((path, record.object["metadata"]["resourceVersion"].clone(), status))
-    });
-    writes.collect()
-}
-
-async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value, grant: Option<Grant>) {
-    let (policy, invalid) = parse(kind, &object);
-    let last_loaded = Policy::parse(
-        kind,
-        &json!({"metadata": object["metadata"], "spec": object["status"]["activeSpec"]}),
-    )
-    .ok();
-    let unfetched = fetch(&shared, &policy).await.err();
-    if let Some(earlier) = &last_loaded {
-        fetch(&shared, earlier).await.ok();
+async fn load(
+    shared: Arc<Shared>,
+    uid: Value,
+    wanted: Policy,
+    grant: Option<Grant>,
+    last_loaded: Option<Policy>,
+) {
+    let mut unfetched = None;
+    for plugin in wanted.plugins().chain(last_loaded.iter().flat_map(Policy::plugins)) {
+        let problem = fetch(&shared, plugin).await.err();
+        unfetched = unfetched.or(problem.filter(|_| Some(plugin) == wanted.spec.plugin.as_ref()));
     }
+    let runtime = tokio::runtime::Handle::current();
     tokio::task::spawn_blocking(move || {
-        let serving = shared.state.lock().scheduler.policies().get(&id).cloned();
-        let (active, problem) = shared.loader.prepare_swap(
-            policy,
+        let (id, serving) = (wanted.id(), shared.state.lock().scheduler.policies().clone());
+        let mut swap = shared.loader.prepare_swap(
+            wanted.clone(),
             grant.as_ref(),
-            Fallbacks { serving, last_loaded },
-            |active| Mirrored::warm_up(active, shared.state.lock().scheduler.engine.inventory()),
+            Fallbacks { serving: serving.clone(), last_loaded },
+            |active| Mirrored::warm_up(active, shared.state.lock().scheduler.engine().inventory()),
         );
-        let problem = problem.map(|problem| {
-            invalid.or(unfetched.filter(|_| problem.reason != "NotAllowed")).unwrap_or(problem)
-        });
+        for source in swap.unread(&serving) {
+            let fact =
+                Fact::default().after(runtime.block_on(facts::read(&shared, &source)), now());
+            swap.facts.push((source, fact));
+        }
+        swap.problems.own = swap
+            .problems
+            .own
+            .take()
+            .map(|own| unfetched.filter(|_| own.reason == "PluginNotFound").unwrap_or(own));
         shared.change(|state| {
-            let is_same = |record: &&mut Record| {
-                record.object["metadata"]["uid"] == object["metadata"]["uid"]
+            let Some(record) = state
+                .policies
+                .get_mut(&id)
+                .filter(|record| record.object["metadata"]["uid"] == uid)
+            else {
+                return;
             };
-            let Some(record) = state.policies.get_mut(&id).filter(is_same) else { return };
-            let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
-            let is_news = record.load.as_ref().is_none_or(|old| {
-                (old.generation, &old.problem, &old.grant) != (generation, &problem, &grant)
-            });
-            if problem.is_none() {
-                record.loaded_spec = Some(object["spec"].clone());
+            record.is_loading = false;
+            if state.overrides.find(Action::Disable, Some(&wanted)).is_some() {
+                return;
             }
-            if is_news {
-                match &problem {
-                    None => {
-                        tracing::info!(policy = id, sha256 = %active.reference.sha256, "serving")
-                    }
-                    Some(problem) => tracing::warn!(policy = id, "not ready: {}", problem.message),
-                }
-                state.scheduler.change_policies(|policies| {
-                    policies.insert(active);
-                    if generation == record.generation() {
-                        policies.remove(&stand_in(&id));
-                    }
-                });
+            if swap.problems.own.is_none() {
+                record.loaded_spec = Some(json!(swap.active.policy.spec));
             }
-            (record.is_loading, record.load) =
-                (false, Some(Load { generation, grant, problem, at: Instant::now() }));
+            let load = Load::after(record.load.as_ref(), wanted, grant, swap.problems.clone());
+            if load.announce(record.load.as_ref(), &swap) {
+                state.scheduler.swap(swap, &record.kept);
+            }
+            if load.wanted.spec.selectors == record.written.spec.selectors
+                && state.scheduler.policies().get(&stand_in(&id)).is_some()
+            {
+                state.scheduler.change_policies(|policies| policies.remove(&stand_in(&id)));
+            }
+            record.load = Some(load);
         });
         shared.policies_changed.notify_one();
     });
@@ -271,8 +256,8 @@ async fn load(shared: Arc<Shared>, id: String, kind: Kind, object: Value, grant:
 
 /// Copies a pushed or a pinned plugin from the cluster, and a pinned one that it lacks to it, for the
 /// next version of berth. One that is absent is left for the loader to report.
-async fn fetch(shared: &Shared, policy: &Policy) -> Result<(), NotReady> {
-    let (plugin, namespace) = (&policy.spec.plugin, &shared.config.system_namespace);
+async fn fetch(shared: &Shared, plugin: &PluginRef) -> Result<(), NotReady> {
+    let namespace = &shared.config.system_namespace;
     let (Some(hash), Some(name), Some(store)) =
         (plugin.sha256(), plugins::name(plugin), shared.loader.sources.store_for(plugin))
     else {

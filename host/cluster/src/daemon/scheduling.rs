@@ -22,7 +22,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
             };
             let began = Instant::now();
             let done = work(&mut state, &shared.changed, scope);
-            for batch in state.scheduler.engine.take_evictions() {
+            for batch in state.scheduler.take_evictions() {
                 shared.spawn_write(&mut state, evictor::run(shared.clone(), batch, term));
             }
             match done {
@@ -55,7 +55,7 @@ fn take_in(
 ) -> Option<binder::Bind> {
     let uid = decision.pod.uid.clone();
     let tracked = state.pods.get_mut(&uid)?;
-    let inventory = state.scheduler.engine.inventory();
+    let inventory = state.scheduler.engine().inventory();
     let placed =
         decision.assignment.clone().and_then(|on| Some((&inventory.get(on.node)?.node, on)));
     let Some((node, assignment)) = placed else {
@@ -75,7 +75,7 @@ fn take_in(
         node_manages_gpus,
         claims: decision.claims,
         gang_start: decision.gang_start,
-        notes: placement_notes(&state.scheduler.engine, &decision.pod),
+        notes: placement_notes(state.scheduler.engine(), &decision.pod),
         explanation: decision.explanation,
         term,
     })

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::site::ClusterSite;
-use super::watch::Change;
+use super::watch::Update;
 use super::{Shared, State};
 
 /// A Task's namespace and name.
@@ -39,7 +39,7 @@ pub(super) fn owner(pod: &Value) -> Option<Owner> {
     owning_task(pod).map(|(name, _)| (text(&pod["metadata"]["namespace"]), name.to_owned()))
 }
 
-pub(super) fn apply_pods(shared: &Shared, state: &mut State, change: Change<Option<Owner>>) {
+pub(super) fn apply_pods(shared: &Shared, state: &mut State, change: Update<Option<Owner>>) {
     let (Some(controller), owners) = (&shared.tasks, &mut state.jobs.owners) else { return };
     for (uid, owner) in change.each(owners.keys()) {
         let (earlier, owner) = (owners.remove(&uid), owner.flatten());
@@ -51,7 +51,7 @@ pub(super) fn apply_pods(shared: &Shared, state: &mut State, change: Change<Opti
     }
 }
 
-pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Change<Value>) {
+pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Update<Value>) {
     let (Some(controller), keys) = (&shared.tasks, state.jobs.keys.entry(kind).or_default()) else {
         return;
     };

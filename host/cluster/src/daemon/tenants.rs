@@ -6,14 +6,14 @@ use std::time::Duration;
 use berth_objects::{API_VERSION, Kind, Tenant, Tenants, tenant_status};
 use serde_json::{Value, json};
 
-use super::policies::stamp;
-use super::watch::Change;
+use super::policy_status::stamp;
+use super::watch::Update;
 use super::{Shared, State};
 use crate::api::path;
 
 const TICK: Duration = Duration::from_secs(1);
 
-pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Change<Value>) {
+pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Update<Value>) {
     change.apply_to(&mut state.tenants);
     // One that cannot be read keeps what it last had in force.
     let read = |(name, object): (&String, &Value)| {
@@ -52,7 +52,7 @@ fn outdated(state: &State) -> Vec<(String, Value, Value)> {
     {
         return Vec::new();
     }
-    let statuses = tenant_status(tenants, &state.scheduler.engine.tenant_reports()).into_iter();
+    let statuses = tenant_status(tenants, &state.scheduler.engine().tenant_reports()).into_iter();
     let writes = statuses.filter_map(|(name, mut status)| {
         let stored = state.tenants.get(&name)?;
         let lacks_webhook =

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_engine::Storage;
+use berth_engine::{Change, Storage, StorageChange};
 use berth_objects::usage::{PodRuns, UsageProfile};
 use berth_objects::{
     API_VERSION, FieldError, Kind, NamespaceLimits, PodGroup, PodGroupApi, decode,
@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use super::held::Marks;
 use super::watched::Watched;
-use super::{Shared, State, nodes, pod_groups, pods, policies, tasks, tenants};
+use super::{Shared, State, nodes, overrides, pod_groups, pods, policies, tasks, tenants};
 use crate::ApiError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
@@ -33,30 +33,30 @@ const OPTIONAL: [&str; 4] = [POD_GROUPS, "tasks", "pytorchjobs", "tfjobs"];
 const POD_GROUPS: &str = "podgroups";
 const STORAGE: &str = "storage.k8s.io/v1";
 
-pub(super) enum Change<T> {
+pub(super) enum Update<T> {
     /// `None` for an object that is gone.
     One(String, Option<T>),
     /// Everything that exists, and the term in which the list was asked for.
     All(BTreeMap<String, T>, u64),
 }
 
-impl<A, B> Change<(A, B)> {
-    fn unzip(self) -> (Change<A>, Change<B>) {
+impl<A, B> Update<(A, B)> {
+    fn unzip(self) -> (Update<A>, Update<B>) {
         match self {
             Self::One(key, both) => {
                 let (a, b) = both.unzip();
-                (Change::One(key.clone(), a), Change::One(key, b))
+                (Update::One(key.clone(), a), Update::One(key, b))
             }
             Self::All(all, term) => {
                 let (a, b) =
                     all.into_iter().map(|(key, (a, b))| ((key.clone(), a), (key, b))).unzip();
-                (Change::All(a, term), Change::All(b, term))
+                (Update::All(a, term), Update::All(b, term))
             }
         }
     }
 }
 
-impl<T: PartialEq> Change<T> {
+impl<T: PartialEq> Update<T> {
     /// Returns whether anything differs.
     pub fn apply_to(self, table: &mut BTreeMap<String, T>) -> bool {
         self.each(table.keys()).into_iter().fold(false, |differs, (key, value)| {
@@ -67,7 +67,7 @@ impl<T: PartialEq> Change<T> {
     }
 }
 
-impl<T> Change<T> {
+impl<T> Update<T> {
     /// As changes to single objects, given the keys that were known: first those that are gone.
     pub fn each<'a>(self, known: impl Iterator<Item = &'a String>) -> Vec<(String, Option<T>)> {
         match self {
@@ -115,14 +115,21 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
         tenants::apply,
     );
     let own_name = shared.config.scheduler_name.clone();
-    let parse = move |object: &Value| Some((nodes::parse(object)?, Marks::of(object, &own_name)));
+    let parse = move |object: &Value| {
+        Some((
+            nodes::parse(object)?,
+            Marks::of(object, &own_name),
+            decode(&object["metadata"]["annotations"]).unwrap_or_default(),
+        ))
+    };
     start(shared, "v1", "nodes", parse, |_, state, change| nodes::apply(state, change));
     let labels = |object: &Value| decode(&object["metadata"]["labels"]).ok();
     start(shared, "v1", "namespaces", labels, |_, state, change| {
         for (name, labels) in change.each(state.scheduler.namespaces().0.keys()) {
-            state.scheduler.engine.set_namespace(&name, labels);
+            state.scheduler.tell(Change::Namespace(name, labels));
         }
     });
+    start(shared, API_VERSION, Kind::Override.plural(), overrides::parse, overrides::apply);
     for kind in [Kind::ClusterPolicy, Kind::Policy] {
         let apply = move |shared: &Arc<Shared>, state: &mut State, change| {
             policies::apply(shared, state, kind, change)
@@ -141,19 +148,62 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
         };
         start(shared, kind.api_version(), kind.plural(), |object| Some(object.clone()), apply);
     }
-    start_storage(shared, "v1", "persistentvolumeclaims", storage::claim, |all| &mut all.claims);
-    start_storage(shared, "v1", "persistentvolumes", storage::volume, |all| &mut all.volumes);
-    start_storage(shared, STORAGE, "storageclasses", storage::class, |all| &mut all.classes);
-    start_storage(shared, STORAGE, "csidrivers", storage::reports_capacity, |all| &mut all.drivers);
-    start_storage(shared, STORAGE, "csinodes", storage::attach_limits, |all| {
-        &mut all.attach_limits
-    });
-    start_storage(shared, STORAGE, "csistoragecapacities", storage::capacity, |all| {
-        &mut all.capacities
-    });
-    start_storage(shared, STORAGE, "volumeattachments", storage::attachment, |all| {
-        &mut all.attachments
-    });
+    start_storage(
+        shared,
+        "v1",
+        "persistentvolumeclaims",
+        storage::claim,
+        |all| &all.claims,
+        StorageChange::Claim,
+    );
+    start_storage(
+        shared,
+        "v1",
+        "persistentvolumes",
+        storage::volume,
+        |all| &all.volumes,
+        StorageChange::Volume,
+    );
+    start_storage(
+        shared,
+        STORAGE,
+        "storageclasses",
+        storage::class,
+        |all| &all.classes,
+        StorageChange::Class,
+    );
+    start_storage(
+        shared,
+        STORAGE,
+        "csidrivers",
+        storage::reports_capacity,
+        |all| &all.drivers,
+        StorageChange::Driver,
+    );
+    start_storage(
+        shared,
+        STORAGE,
+        "csinodes",
+        storage::attach_limits,
+        |all| &all.attach_limits,
+        StorageChange::AttachLimits,
+    );
+    start_storage(
+        shared,
+        STORAGE,
+        "csistoragecapacities",
+        storage::capacity,
+        |all| &all.capacities,
+        StorageChange::Capacity,
+    );
+    start_storage(
+        shared,
+        STORAGE,
+        "volumeattachments",
+        storage::attachment,
+        |all| &all.attachments,
+        StorageChange::Attachment,
+    );
 }
 
 fn start_for_admission(shared: &Arc<Shared>) {
@@ -176,7 +226,8 @@ fn start_for_sharing(shared: &Arc<Shared>) {
     let (kind, parse) =
         (Kind::DisruptionBudget, |object: &Value| disruption_budget(object, true).ok());
     start(shared, kind.api_version(), kind.plural(), parse, |_, state, change| {
-        state.scheduler.engine.change_budgets(|budgets| change.apply_to(budgets));
+        let changes = change.each(state.scheduler.engine().budgets());
+        state.scheduler.tell(Change::Budgets(changes));
     });
     for api in PodGroupApi::ALL {
         let parse = |object: &Value| Some((PodGroup::parse(object).ok()?, object.clone()));
@@ -191,7 +242,8 @@ fn start_storage<T: PartialEq + Send + 'static>(
     api_version: &'static str,
     plural: &'static str,
     parse: fn(&Value) -> T,
-    table: fn(&mut Storage) -> &mut BTreeMap<String, T>,
+    table: fn(&Storage) -> &BTreeMap<String, T>,
+    as_change: fn(String, Option<T>) -> StorageChange,
 ) {
     start(
         shared,
@@ -199,7 +251,13 @@ fn start_storage<T: PartialEq + Send + 'static>(
         plural,
         move |object| Some(parse(object)),
         move |_, state, change| {
-            state.scheduler.engine.change_storage(|storage| change.apply_to(table(storage)));
+            let known = table(state.scheduler.engine().inventory().storage());
+            let news = change
+                .each(known.keys())
+                .into_iter()
+                .filter(|(key, value)| known.get(key) != value.as_ref());
+            let changes = Vec::from_iter(news.map(|(key, value)| as_change(key, value)));
+            state.scheduler.tell(Change::Storage(changes));
         },
     );
 }
@@ -220,7 +278,7 @@ fn start<T: Send + 'static>(
     api_version: &'static str,
     plural: &'static str,
     parse: impl Fn(&Value) -> Option<T> + Send + 'static,
-    apply: impl Fn(&Arc<Shared>, &mut State, Change<T>) + Send + 'static,
+    apply: impl Fn(&Arc<Shared>, &mut State, Update<T>) + Send + 'static,
 ) {
     let label = if plural == POD_GROUPS { api_version } else { plural };
     shared.state.lock().unsynced.insert(label);
@@ -251,7 +309,7 @@ fn start<T: Send + 'static>(
                         | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
                     ) if OPTIONAL.contains(&plural) && status.code == 404 => {
                         shared.change(|state| {
-                            apply(&shared, state, Change::All(BTreeMap::new(), term));
+                            apply(&shared, state, Update::All(BTreeMap::new(), term));
                             state.unsynced.remove(label);
                         });
                         tokio::time::sleep(MAX_DELAY).await;
@@ -279,14 +337,14 @@ fn start<T: Send + 'static>(
                         listed.extend(parse(&object.json).map(|value| (key, value)));
                         continue;
                     }
-                    Ok(Event::InitDone) => Change::All(std::mem::take(&mut listed), term),
+                    Ok(Event::InitDone) => Update::All(std::mem::take(&mut listed), term),
                     Ok(Event::Apply(object)) => {
-                        Change::One(key(plural, &object), parse(&object.json))
+                        Update::One(key(plural, &object), parse(&object.json))
                     }
-                    Ok(Event::Delete(object)) => Change::One(key(plural, &object), None),
+                    Ok(Event::Delete(object)) => Update::One(key(plural, &object), None),
                 };
                 (delay, is_listing) = (FIRST_DELAY, false);
-                let is_list = matches!(change, Change::All(..));
+                let is_list = matches!(change, Update::All(..));
                 shared.change(|state| {
                     apply(&shared, state, change);
                     state.unsynced.remove(label);

@@ -109,6 +109,10 @@ impl Engine {
 
     pub(super) fn begin(&mut self, attempt: Attempt) -> Step {
         let group = &attempt.group;
+        if let Some(pause) = &self.settings.pause {
+            let setback = self.setback(pause.clone(), WaitsFor::default());
+            return self.wait(attempt, setback);
+        }
         if let Some(obstacle) = &group.obstacle {
             let setback = self.setback(obstacle.clone(), WaitsFor::default());
             return self.park(attempt, setback);
@@ -193,6 +197,9 @@ impl Engine {
         self.catch_up(now);
         if !self.queue.holds(request.attempt.ticket) {
             return None;
+        }
+        if self.settings.pause.is_some() {
+            return self.start_over(&request.attempt);
         }
         let view = request
             .attempt

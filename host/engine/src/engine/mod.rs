@@ -1,6 +1,8 @@
 //! Joins the inventory and the queue: takes events, asks for opinions, and reserves room.
 
 mod attempt;
+mod ballot;
+mod change;
 mod claims;
 mod gangs;
 mod plan;
@@ -12,7 +14,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use self::attempt::Attempt;
+pub use self::ballot::{Ballot, Dissent};
+pub use self::change::Change;
 pub use self::claims::TenantReport;
+use serde::{Deserialize, Serialize};
+
 use self::preempt::Evictions;
 use crate::gang::{Gangs, key_of};
 use crate::holds::Holds;
@@ -46,7 +52,7 @@ pub struct Decision {
     pub explanation: Explanation,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Engine {
     pub settings: Settings,
     inventory: Inventory,
@@ -68,6 +74,11 @@ impl Engine {
 
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
+    }
+
+    /// As last told.
+    pub fn now(&self) -> Timestamp {
+        self.now
     }
 
     /// How many pods wait, as of the last turn.

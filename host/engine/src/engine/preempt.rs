@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use serde::{Deserialize, Serialize};
+
 use super::attempt::{Attempt, Setback};
 use super::room::{Search, Way};
 use super::{Engine, Step};
@@ -22,7 +24,7 @@ const BETWEEN_REVIEWS_MS: u64 = 1000;
 /// Each group that a review wakes may look at every pod.
 const REST_FOR_EACH_GROUP_MS: u64 = 20;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(super) struct Evictions {
     /// When each pod was told to go, by uid.
     ordered: HashMap<String, Timestamp>,

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_admission::Preview;
+use berth_objects::facts::of_config_map;
 use berth_objects::files::Input;
 use berth_objects::{
-    Kind, Metadata, PriorityClass, Tenant, check_depth, check_label, decode, tenant_status,
+    Kind, Metadata, Override, PriorityClass, Tenant, check_depth, check_label, decode,
+    tenant_status,
 };
 use berth_server::{
     ApiError, Applied, ApplyOutcome, Backend, LogOptions, LogStream, ObjectName, PodExplanation,
@@ -15,7 +17,7 @@ use berth_server::{
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Shared, logs, status};
+use super::{SETTINGS, Shared, logs, status};
 
 /// Metadata that berth or Kubernetes writes, which an object from `get` carries back.
 const ASSIGNED_METADATA: [&str; 7] = [
@@ -29,7 +31,7 @@ const ASSIGNED_METADATA: [&str; 7] = [
 ];
 
 fn unsupported(kind: &str) -> ApiError {
-    let kinds = "Pod, Task, ManagerTemplate, ClusterPolicy, Policy, Tenant, Namespace, PriorityClass and UsageProfile";
+    let kinds = "Pod, Task, ManagerTemplate, ClusterPolicy, Policy, Tenant, Override, Namespace, PriorityClass, ConfigMap and UsageProfile";
     ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
 }
 
@@ -71,6 +73,8 @@ impl Shared {
         match name.kind {
             Kind::Namespace => check_label("metadata.name", &name.name)?,
             Kind::Tenant => drop(Tenant::parse(&object)?),
+            Kind::Override => drop(Override::parse(&object)?),
+            Kind::ConfigMap => drop(of_config_map(&object)?),
             _ => drop(decode::<PriorityClass>(&object)?),
         }
         self.change(|state| {
@@ -104,17 +108,19 @@ impl Shared {
         let wanted = |name: &ObjectName| name.kind == kind && wanted(name);
         Ok(match kind {
             Kind::Pod => show(&state.pods, wanted, status::pod),
-            Kind::ClusterPolicy | Kind::Policy => show(&state.policies, wanted, |record| {
-                status::policy(record, state.scheduler.policies())
-            }),
-            Kind::Namespace | Kind::PriorityClass => show(&state.settings, wanted, Value::clone),
+            Kind::ClusterPolicy | Kind::Policy => {
+                show(&state.policies, wanted, |record| status::policy(record, &state))
+            }
+            Kind::Namespace | Kind::PriorityClass | Kind::ConfigMap | Kind::Override => {
+                show(&state.settings, wanted, Value::clone)
+            }
             Kind::Task | Kind::TaskRecord | Kind::ManagerTemplate => {
                 show(&state.tasks.objects, wanted, Value::clone)
             }
             Kind::Tenant => {
                 let statuses = tenant_status(
                     state.scheduler.tenants(),
-                    &state.scheduler.engine.tenant_reports(),
+                    &state.scheduler.engine().tenant_reports(),
                 );
                 show(&state.settings, wanted, |object| {
                     let mut object = object.clone();
@@ -126,7 +132,7 @@ impl Shared {
                 })
             }
             Kind::Node => {
-                let nodes = state.scheduler.engine.inventory().nodes().map(|(_, node)| node);
+                let nodes = state.scheduler.engine().inventory().nodes().map(|(_, node)| node);
                 let named =
                     nodes.filter(|each| wanted(&ObjectName::new(kind, "", &each.node.name)));
                 named.map(|each| status::node(&self.node, &each.load)).collect()
@@ -145,9 +151,7 @@ impl Backend for Shared {
             Kind::Task | Kind::ManagerTemplate => self.apply_task(&name, object)?,
             Kind::UsageProfile => (self.state.lock().apply_profile(&object)?, Vec::new()),
             Kind::ClusterPolicy | Kind::Policy => self.apply_policy(&name, object)?,
-            Kind::Namespace | Kind::PriorityClass | Kind::Tenant => {
-                (self.apply_setting(&name, object)?, Vec::new())
-            }
+            kind if SETTINGS.contains(&kind) => (self.apply_setting(&name, object)?, Vec::new()),
             _ => return Err(unsupported(kind.name())),
         };
         Ok(Applied { name: name.to_string(), outcome, warnings })
@@ -181,16 +185,18 @@ impl Backend for Shared {
                 state.delete_task(name, grace_seconds)
             }
             Kind::ClusterPolicy | Kind::Policy => state.delete_policy(name),
-            Kind::Namespace | Kind::PriorityClass | Kind::Tenant
-                if state.settings.contains_key(name) =>
-            {
+            kind if SETTINGS.contains(&kind) && state.settings.contains_key(name) => {
                 state.store.remove(name)?;
                 state.set_setting(name.clone(), None)
             }
-            Kind::Namespace | Kind::PriorityClass | Kind::Tenant => Err(name.not_found()),
+            kind if SETTINGS.contains(&kind) => Err(name.not_found()),
             kind => Err(unsupported(kind.name())),
         })?;
-        if matches!(name.kind, Kind::Tenant | Kind::Policy) { self.reconcile_all() } else { Ok(()) }
+        if matches!(name.kind, Kind::Tenant | Kind::Policy | Kind::Override) {
+            self.reconcile_all()
+        } else {
+            Ok(())
+        }
     }
 
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError> {
@@ -219,7 +225,7 @@ impl Backend for Shared {
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError> {
         let sha256 = self.config.data_dir.plugins().put(component)?;
-        let problem = self.loader.check(component).err().map(|error| error.to_string());
+        let problem = self.loader.compile(component).err().map(|error| error.to_string());
         self.retry_policies(&sha256)?;
         Ok(Pushed { sha256, problem })
     }

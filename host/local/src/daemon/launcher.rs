@@ -133,8 +133,10 @@ impl Launcher<'_> {
                 state.update_pod(&duty.name, |record| record.run = reported.clone())?;
                 if has_ended {
                     state.scheduler.release(&duty.uid);
-                    let engine = &mut state.scheduler.engine;
-                    state.pods.get(&duty.name).map_or(Ok(()), |record| record.note_end(engine))?;
+                    state
+                        .pods
+                        .get(&duty.name)
+                        .map_or(Ok(()), |record| record.note_end(&mut state.scheduler))?;
                 }
                 Ok::<_, ApiError>(())
             })?;

@@ -4,6 +4,7 @@
 //! made in memory, so nothing is acknowledged or launched that a restart would not find.
 
 mod backend;
+mod knowledge;
 mod launcher;
 mod logs;
 mod pods;
@@ -21,11 +22,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use berth_admission::{Admission, Notes, Requester, Setting, Surroundings};
+use berth_admission::{Admission, Notes, Requester, Setting};
+use berth_engine::Change;
+use berth_journal::Writer;
 use berth_objects::usage::{History, Retention};
-use berth_objects::{Kind, Metadata, PriorityClasses, Tenant, Tenants, decode, parse_node};
-use berth_policy::{Loader, Scheduler};
-use berth_server::{ApiError, Backend, ObjectName};
+use berth_objects::{
+    DEFAULT_SYSTEM_NAMESPACE, Kind, Metadata, Override, Overrides, PriorityClasses, Tenant,
+    Tenants, decode, parse_node,
+};
+use berth_policy::{Loader, PolicySet, Scheduler};
+use berth_server::{ApiError, Backend, ObjectName, local_user};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
@@ -37,6 +43,9 @@ use crate::run::PodFolder;
 use crate::store::Store;
 use crate::{DataDir, Machine};
 
+const SETTINGS: [Kind; 5] =
+    [Kind::Namespace, Kind::PriorityClass, Kind::Tenant, Kind::ConfigMap, Kind::Override];
+
 pub struct Config {
     pub data_dir: DataDir,
     pub machine: Machine,
@@ -44,6 +53,8 @@ pub struct Config {
     pub program: PathBuf,
     /// How long pods outlive a daemon that was killed.
     pub orphan_seconds: u64,
+    /// 0 for none.
+    pub journal_bytes: usize,
     pub retention: Retention,
     pub settings: berth_engine::Settings,
     pub history: berth_tasks::history::Settings,
@@ -51,7 +62,7 @@ pub struct Config {
 
 pub struct Daemon {
     shared: Arc<Shared>,
-    threads: [JoinHandle<()>; 3],
+    threads: [JoinHandle<()>; 4],
     _claim: File,
 }
 
@@ -69,7 +80,10 @@ struct State {
     scheduler: Scheduler,
     pods: BTreeMap<ObjectName, PodRecord>,
     policies: BTreeMap<ObjectName, PolicyRecord>,
-    /// Namespaces, priority classes and tenants, as they were applied.
+    overrides: Overrides,
+    /// The engine's, without a pause.
+    usual_settings: berth_engine::Settings,
+    /// The objects of the [`SETTINGS`] kinds, as they were applied.
     settings: BTreeMap<ObjectName, Value>,
     priority_classes: PriorityClasses,
     usage: History,
@@ -84,15 +98,17 @@ impl Daemon {
         let claim = data_dir.claim()?;
         let node = config.machine.node();
         let mut scheduler = Scheduler::new(0, Default::default());
-        scheduler.engine.settings = config.settings.clone();
-        scheduler
-            .engine
-            .set_node(Metadata::of(&node).and(parse_node(&node)).map_err(io::Error::other)?);
+        scheduler.tell(Change::Settings(config.settings.clone()));
+        scheduler.tell(Change::Node(
+            Metadata::of(&node).and(parse_node(&node)).map_err(io::Error::other)?,
+        ));
         let mut state = State {
             store: Store::open(&data_dir.database())?,
             scheduler,
             pods: BTreeMap::new(),
             policies: BTreeMap::new(),
+            overrides: Overrides::new(DEFAULT_SYSTEM_NAMESPACE),
+            usual_settings: config.settings.clone(),
             settings: BTreeMap::new(),
             priority_classes: PriorityClasses::default(),
             usage: History::new(config.retention.clone()),
@@ -108,6 +124,10 @@ impl Daemon {
             node,
         });
         shared.reconcile_all().map_err(io::Error::other)?;
+        let Config { data_dir, journal_bytes, .. } = &shared.config;
+        shared.state.lock().scheduler.record_in(
+            (*journal_bytes > 0).then(|| Writer::start(data_dir.journal(), *journal_bytes)),
+        );
         launcher::remove_stray_folders(&shared)?;
         let spawn = |name: &str, work: fn(&Shared)| {
             let shared = shared.clone();
@@ -117,7 +137,10 @@ impl Daemon {
             spawn("scheduler", scheduling::run)?,
             spawn("launcher", launcher::run)?,
             spawn("tasks", site::run)?,
+            spawn("knowledge", knowledge::run)?,
         ];
+        // A shutdown does not wait for a registry.
+        spawn("plugins", policies::retry_and_collect)?;
         Ok(Self { shared, threads, _claim: claim })
     }
 
@@ -136,6 +159,9 @@ impl Daemon {
             state.tasks.controller.stop();
         });
         self.threads.into_iter().for_each(|thread| drop(thread.join()));
+        let mut state = self.shared.state.lock();
+        state.store_what_is_kept();
+        state.scheduler.record_in(None);
     }
 }
 
@@ -151,7 +177,7 @@ impl Shared {
         work(&Admission {
             policies: &policies,
             surroundings: self,
-            requester: Requester::named(&std::env::var("USER").unwrap_or_else(|_| "local".into())),
+            requester: Requester::named(&local_user()),
             cluster: None,
             notes: Notes::Discarded,
             dry_run,
@@ -165,11 +191,19 @@ impl Shared {
     }
 }
 
-impl Surroundings for Shared {
+impl berth_admission::Daemon for Shared {
+    fn keeps_a_journal(&self) -> bool {
+        self.config.journal_bytes > 0
+    }
+
+    fn admitted(&self, policies: &PolicySet, case: Option<Vec<u8>>) {
+        self.change(|state| state.scheduler.admitted(policies, case));
+    }
+
     fn show(&self, look: &mut dyn FnMut(Setting)) {
         let state = self.state.lock();
         look(Setting {
-            inventory: state.scheduler.engine.inventory(),
+            inventory: state.scheduler.engine().inventory(),
             tenants: state.scheduler.tenants(),
             limits: &Default::default(),
             usage: &state.usage,
@@ -185,7 +219,7 @@ impl AsMut<Scheduler> for State {
 
 impl State {
     fn restore(&mut self, data_dir: &DataDir) -> Result<(), ApiError> {
-        for kind in [Kind::Namespace, Kind::PriorityClass, Kind::Tenant] {
+        for kind in SETTINGS {
             for (name, object) in self.store.all(kind)? {
                 self.set_setting(name, Some(object))?;
             }
@@ -214,14 +248,25 @@ impl State {
         if name.kind == Kind::Namespace {
             let labels =
                 object.as_ref().map(Metadata::of).transpose()?.map(|metadata| metadata.labels);
-            self.scheduler.engine.set_namespace(&name.name, labels);
+            self.scheduler.tell(Change::Namespace(name.name.clone(), labels));
+        } else if name.kind == Kind::Override {
+            let key = format!("{}/{}", name.namespace, name.name);
+            self.overrides.all.remove(&key);
+            self.overrides
+                .all
+                .extend(object.as_ref().map(Override::parse).transpose()?.map(|own| (key, own)));
+            self.scheduler.tell(Change::Settings(self.overrides.settings(&self.usual_settings)));
+            self.take_out_disabled();
         } else if name.kind == Kind::PriorityClass {
             let class = object.as_ref().map(decode).transpose()?;
             self.priority_classes.0.remove(&name.name);
             self.priority_classes.0.extend(class.map(|class| (name.name.clone(), class)));
         }
         self.settings.remove(&name);
-        self.settings.extend(object.map(|object| (name, object)));
+        self.settings.extend(object.map(|object| (name.clone(), object)));
+        if name.kind == Kind::ConfigMap {
+            self.config_map_changed(name);
+        }
         let tenants = self
             .settings
             .iter()

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use berth_admission::Step;
-use berth_engine::{Engine, Explanation, Labels, Pod, Timestamp};
+use berth_engine::{Change, Explanation, Labels, Pod, Timestamp};
 use berth_objects::task::owning_task;
 use berth_objects::{FieldError, GPU_INDICES_ANNOTATION, Kind, PodView};
+use berth_policy::Scheduler;
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,9 +16,6 @@ use super::backend::outcome;
 use super::{Shared, State};
 use crate::now;
 use crate::run::{Phase, Plan, PodState};
-
-/// The only node's id.
-const NODE: u32 = 0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct PodRecord {
@@ -58,14 +56,18 @@ impl PodRecord {
     }
 
     /// A member that has succeeded still counts towards its gang's size.
-    pub fn note_end(&self, engine: &mut Engine) -> Result<(), FieldError> {
+    pub fn note_end(&self, scheduler: &mut Scheduler) -> Result<(), FieldError> {
         let pod = self.to_engine()?;
         if let Some(gang) = pod
             .gang
             .as_ref()
             .filter(|_| self.run.as_ref().is_some_and(|run| run.phase == Phase::Succeeded))
         {
-            engine.note_success(&pod.uid, &pod.namespace, gang);
+            scheduler.tell(Change::Success {
+                uid: pod.uid.clone(),
+                namespace: pod.namespace.clone(),
+                gang: gang.clone(),
+            });
         }
         Ok(())
     }
@@ -182,26 +184,35 @@ impl State {
         name: ObjectName,
         record: PodRecord,
     ) -> Result<(), ApiError> {
-        let engine = &mut self.scheduler.engine;
+        let scheduler = &mut self.scheduler;
         match &record.binding {
-            _ if record.has_ended() => record.note_end(engine)?,
-            Some(binding) => engine.restore(
-                record.to_engine()?,
-                NODE,
-                Some(binding.gpus.iter().copied().collect()),
-            ),
+            _ if record.has_ended() => record.note_end(scheduler)?,
+            Some(binding) => {
+                // The machine may have another name by now.
+                let node = scheduler
+                    .engine()
+                    .inventory()
+                    .nodes()
+                    .map(|(_, own)| own.node.name.clone())
+                    .collect();
+                scheduler.tell(Change::Restore(
+                    record.to_engine()?,
+                    node,
+                    Some(binding.gpus.iter().copied().collect()),
+                ));
+            }
             None if record.deletion.is_some() => {}
-            None => engine.submit(record.to_engine()?, None),
+            None => scheduler.tell(Change::Submit(record.to_engine()?, None)),
         }
         if let Some(replaced) = self.pods.insert(name, record) {
-            engine.remove_pod(&replaced.uid);
+            scheduler.tell(Change::Remove(replaced.uid));
         }
         Ok(())
     }
 
     /// Whether the machine, as it is now, still has the room that a pod was given.
     pub(super) fn still_fits(&self, record: &PodRecord) -> Result<bool, FieldError> {
-        let (engine, pod) = (&self.scheduler.engine, record.to_engine()?);
+        let (engine, pod) = (self.scheduler.engine(), record.to_engine()?);
         Ok(record.binding.as_ref().is_some_and(|Binding { node, gpus, .. }| {
             engine
                 .inventory()

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_engine::Timestamp;
-use berth_objects::{FieldError, Kind, PluginRef, Policy};
-use berth_policy::{Fallbacks, Grant, Granter, Mirrored, NotReady};
+use berth_objects::{Action, FieldError, Kind, Policy};
+use berth_policy::{Fact, Fallbacks, Grant, Granter, Kept, Load, Mirrored, Problems};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -18,36 +19,45 @@ use super::backend::outcome;
 use super::{Shared, State};
 use crate::now;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct PolicyRecord {
     pub created_at: Timestamp,
     pub generation: u64,
     pub object: Value,
-    pub last_loaded: Option<Value>,
-    /// How loading went. Each start of the daemon finds out anew.
+    last_loaded: Option<Policy>,
+    pub kept: Kept,
+    /// Each start of the daemon finds out anew.
     #[serde(skip)]
-    pub load: Option<LoadResult>,
+    pub load: Option<Load>,
     /// Held while it loads, so that its loads end in the order they began. Taken before the state.
     #[serde(skip)]
     loading: Arc<Mutex<()>>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct LoadResult {
-    pub generation: u64,
-    pub error: Option<NotReady>,
-    grant: Option<Grant>,
 }
 
 impl PolicyRecord {
     pub fn policy(&self) -> Result<Policy, FieldError> {
         Policy::parse(Kind::of(&self.object)?.unwrap_or(Kind::Policy), &self.object)
     }
+}
 
-    fn is_serving(&self, grant: &Option<Grant>) -> bool {
-        self.load.as_ref().is_some_and(|load| {
-            load.generation == self.generation && load.error.is_none() && load.grant == *grant
-        })
+pub(super) fn retry_and_collect(shared: &Shared) {
+    while !shared.state.lock().shutting_down {
+        if let Err(error) = shared.reconcile_where(Load::is_due_again) {
+            tracing::warn!("cannot load the policies again: {error}");
+        }
+        shared.loader.sources.collect(false, || {
+            let state = shared.state.lock();
+            state
+                .policies
+                .values()
+                .flat_map(|record| {
+                    record.kept.hashes(record.policy().iter().chain(&record.last_loaded))
+                })
+                .collect()
+        });
+        std::thread::sleep(TICK);
     }
 }
 
@@ -58,54 +68,70 @@ impl Shared {
         object: Value,
     ) -> Result<(ApplyOutcome, Vec<String>), ApiError> {
         let policy = Policy::parse(name.kind, &object)?;
-        let outcome = self.change(|state| {
+        let (outcome, orders) = self.change(|state| {
             let existing = state.policies.get(name);
             let outcome = outcome(existing.map(|record| &record.object), &object);
-            let mut record = existing.cloned().unwrap_or(PolicyRecord {
-                created_at: now(),
-                generation: 0,
-                object: Value::Null,
-                last_loaded: None,
-                load: None,
-                loading: Arc::default(),
-            });
+            let mut record = existing
+                .cloned()
+                .unwrap_or(PolicyRecord { created_at: now(), ..PolicyRecord::default() });
             record.generation += u64::from(record.object["spec"] != object["spec"]);
             record.object = object;
             state.store.put(name, &record)?;
+            let lapsed = state.overrides.lapsed(&policy, record.generation);
             state.policies.insert(name.clone(), record);
-            Ok::<_, ApiError>(outcome)
+            if let Some((namespace, order)) = lapsed.as_ref().and_then(|key| key.split_once('/')) {
+                let order = ObjectName::new(Kind::Override, namespace, order);
+                state.store.remove(&order)?;
+                state.set_setting(order, None)?;
+            }
+            let orders = state
+                .overrides
+                .find(Action::Disable, Some(&policy))
+                .into_iter()
+                .chain(state.overrides.rollout(&policy));
+            Ok::<_, ApiError>((
+                outcome,
+                Vec::from_iter(orders.map(|order| format!("{name} stays {order}"))),
+            ))
         })?;
-        let problem =
-            self.reconcile(name)?.map(|problem| format!("{name} is not ready: {problem}"));
-        Ok((outcome, problem.into_iter().chain(policy.warning().map(String::from)).collect()))
+        let Problems { own, candidate } = self.reconcile(name)?;
+        let problems = [
+            own.map(|own| format!("{name} is not ready: {}", own.message)),
+            candidate.map(|own| format!("the candidate of {name} is not ready: {}", own.message)),
+        ];
+        Ok((outcome, problems.into_iter().flatten().chain(orders).collect()))
     }
 
     /// Tries the policies that may have been waiting for this plugin.
     pub(super) fn retry_policies(&self, sha256: &str) -> Result<(), ApiError> {
-        let pushed = PluginRef::Pushed(sha256.to_owned());
-        let records = self.state.lock().policies.clone();
-        for (name, record) in records {
-            if record.policy()?.spec.plugin == pushed {
-                self.reconcile(&name)?;
-            }
-        }
-        Ok(())
+        self.reconcile_where(|load| load.wanted.plugins().any(|each| each.sha256() == Some(sha256)))
     }
 
-    /// Loads those that have not been tried under what their tenant now allows.
+    /// Loads those that have not been tried as the tenants and the overrides now have them.
     pub(super) fn reconcile_all(&self) -> Result<(), ApiError> {
         let state = self.state.lock();
-        let is_stale = |(name, grant): &(ObjectName, Option<Grant>)| {
-            state.policies[name].load.as_ref().is_none_or(|load| load.grant != *grant)
+        let is_stale = |(name, (wanted, grant)): &(ObjectName, (Policy, Option<Grant>))| {
+            state.policies[name].load.as_ref().is_none_or(|load| !load.is_for(wanted, grant))
         };
-        let stale = Vec::from_iter(state.grants().into_iter().filter(is_stale));
+        let stale = Vec::from_iter(state.wanted().into_iter().filter(is_stale));
         drop(state);
         stale.iter().try_for_each(|(name, _)| self.reconcile(name).map(drop))
     }
 
-    /// Loads what was last applied, with no lock on the state, and swaps it in. Returns what went
-    /// wrong, if anything did.
-    fn reconcile(&self, name: &ObjectName) -> Result<Option<String>, ApiError> {
+    fn reconcile_where(&self, is_due: impl Fn(&Load) -> bool) -> Result<(), ApiError> {
+        let due = Vec::from_iter(
+            self.state
+                .lock()
+                .policies
+                .iter()
+                .filter(|(_, record)| record.load.as_ref().is_some_and(&is_due))
+                .map(|(name, _)| name.clone()),
+        );
+        due.iter().try_for_each(|name| self.reconcile(name).map(drop))
+    }
+
+    /// Loads what is wanted, with no lock on the state, and swaps it in.
+    fn reconcile(&self, name: &ObjectName) -> Result<Problems, ApiError> {
         let loading = self
             .state
             .lock()
@@ -114,64 +140,92 @@ impl Shared {
             .map(|record| record.loading.clone())
             .unwrap_or_default();
         let _loading = loading.lock();
-        let record = self.state.lock().policies.get(name).cloned();
-        let grant = self.state.lock().grants().remove(name).flatten();
-        let Some(record) = record.filter(|record| !record.is_serving(&grant)) else {
-            return Ok(None);
+        let state = self.state.lock();
+        let is_settled = |load: &Load, (wanted, grant): &(Policy, _)| {
+            load.is_for(wanted, grant) && load.problems.iter().next().is_none()
         };
-        let policy = record.policy()?;
+        let found = state.policies.get(name).zip(state.wanted().remove(name));
+        let Some((record, (wanted, grant))) = found.filter(|(record, wanted)| {
+            !record.load.as_ref().is_some_and(|load| is_settled(load, wanted))
+        }) else {
+            return Ok(Problems::default());
+        };
         let fallbacks = Fallbacks {
-            serving: self.state.lock().scheduler.policies().get(&policy.id()).cloned(),
-            last_loaded: record
-                .last_loaded
-                .as_ref()
-                .map(|object| Policy::parse(name.kind, object))
-                .transpose()?,
+            serving: state.scheduler.policies().clone(),
+            last_loaded: record.last_loaded.clone(),
         };
-        let (active, error) =
-            self.loader.prepare_swap(policy, grant.as_ref(), fallbacks, |active| {
-                Mirrored::warm_up(active, self.state.lock().scheduler.engine.inventory())
+        drop(state);
+        let mut swap =
+            self.loader.prepare_swap(wanted.clone(), grant.as_ref(), fallbacks, |active| {
+                Mirrored::warm_up(active, self.state.lock().scheduler.engine().inventory())
             });
-        match &error {
-            None => tracing::info!(sha256 = %active.reference.sha256, "{name} is serving"),
-            Some(problem) => tracing::warn!("{name} is not ready: {}", problem.message),
-        }
         self.change(|state| {
-            let is_same = |now: &&mut PolicyRecord| Arc::ptr_eq(&now.loading, &loading);
-            let Some(current) = state.policies.get_mut(name).filter(is_same) else {
-                return Ok(None);
+            let (problems, unread) =
+                (swap.problems.clone(), swap.unread(state.scheduler.policies()));
+            swap.facts =
+                Vec::from_iter(unread.into_iter().map(|source| {
+                    (source.clone(), Fact::default().after(state.read(&source), now()))
+                }));
+            let is_current = |now: &&mut PolicyRecord| {
+                Arc::ptr_eq(&now.loading, &loading)
+                    && state.overrides.find(Action::Disable, Some(&wanted)).is_none()
             };
-            let mut changed = current.clone();
-            changed.load =
-                Some(LoadResult { generation: record.generation, error: error.clone(), grant });
-            if error.is_none() && changed.last_loaded.as_ref() != Some(&record.object) {
-                changed.last_loaded = Some(record.object);
+            let Some(record) = state.policies.get_mut(name).filter(is_current) else {
+                return Ok(problems);
+            };
+            if problems.own.is_none() && record.last_loaded.as_ref() != Some(&swap.active.policy) {
+                let changed = PolicyRecord {
+                    last_loaded: Some(swap.active.policy.clone()),
+                    ..record.clone()
+                };
                 state.store.put(name, &changed)?;
+                *record = changed;
             }
-            *current = changed;
-            state.scheduler.change_policies(|policies| policies.insert(active));
-            Ok(error.map(|problem| problem.message))
+            let load = Load::after(record.load.as_ref(), wanted, grant, problems.clone());
+            if load.announce(record.load.as_ref(), &swap) {
+                state.scheduler.swap(swap, &record.kept);
+            }
+            record.load = Some(load);
+            state.store_what_is_kept();
+            Ok(problems)
         })
     }
 }
 
 impl State {
-    fn grants(&self) -> BTreeMap<ObjectName, Option<Grant>> {
+    /// Each policy that is not disabled, as the overrides have it.
+    fn wanted(&self) -> BTreeMap<ObjectName, (Policy, Option<Grant>)> {
         let (mut all, mut granter) =
             (Vec::from_iter(&self.policies), Granter::new(self.scheduler.tenants()));
         all.sort_by_key(|(_, record)| record.created_at);
-        all.into_iter()
-            .map(|(name, record)| {
-                (name.clone(), record.policy().ok().and_then(|policy| granter.next(&policy)))
-            })
-            .collect()
+        let each = all.into_iter().filter_map(|(name, record)| {
+            let policy = record
+                .policy()
+                .ok()
+                .filter(|own| self.overrides.find(Action::Disable, Some(own)).is_none())?;
+            let wanted = self.overrides.applied_to(policy);
+            let grant = granter.next(&wanted);
+            Some((name.clone(), (wanted, grant)))
+        });
+        each.collect()
+    }
+
+    pub(super) fn take_out_disabled(&mut self) {
+        for record in self.policies.values_mut() {
+            if let Some(load) = record
+                .load
+                .take_if(|load| self.overrides.find(Action::Disable, Some(&load.wanted)).is_some())
+            {
+                self.scheduler.change_policies(|policies| policies.remove(&load.wanted.id()));
+            }
+        }
     }
 
     pub(super) fn delete_policy(&mut self, name: &ObjectName) -> Result<(), ApiError> {
         let id = self.policies.get(name).ok_or_else(|| name.not_found())?.policy()?.id();
         self.store.remove(name)?;
         self.policies.remove(name);
-        self.scheduler.change_policies(|policies| policies.remove(&id));
+        self.scheduler.delete_policy(&id);
         Ok(())
     }
 }

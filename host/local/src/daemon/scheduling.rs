@@ -1,9 +1,10 @@
 //! The thread that consults the placement plugins and records what the engine decides.
 
+use berth_engine::Change;
 use berth_engine::{Cause, Decision, Eviction};
 use berth_objects::Kind;
 use berth_objects::task::placement_notes;
-use berth_policy::{Outcome, Work, now, work};
+use berth_policy::{Work, now, work};
 use berth_server::ObjectName;
 use parking_lot::MutexGuard;
 
@@ -17,7 +18,7 @@ pub(super) fn run(shared: &Shared) {
         let mut state = shared.state.lock();
         while !state.shutting_down {
             let done = work(&mut state, &shared.changed, scope);
-            let evictions = state.scheduler.engine.take_evictions().concat();
+            let evictions = state.scheduler.take_evictions().concat();
             let decisions = match done {
                 Work::Idle(time) if evictions.is_empty() => {
                     shared.changed.wait_for(&mut state, time);
@@ -41,7 +42,7 @@ fn evict(state: &mut State, Eviction { pod, cause, message }: Eviction) {
         && let Err(error) = state.delete_pod(&name, None)
     {
         tracing::error!("cannot delete {name}: {error}");
-        state.scheduler.engine.spare(&pod.uid, now() + STORE_RETRY_MS);
+        state.scheduler.tell(Change::Spare(pod.uid.clone(), now() + STORE_RETRY_MS));
     }
 }
 
@@ -61,19 +62,19 @@ fn record(state: &mut State, Decision { pod, assignment, explanation, .. }: Deci
         return;
     };
     let node =
-        state.scheduler.engine.inventory().get(assignment.node).map(|on| on.node.name.clone());
+        state.scheduler.engine().inventory().get(assignment.node).map(|on| on.node.name.clone());
     let binding = node.map(|node| Binding {
         node,
         gpus: assignment.gpus.indices().collect(),
-        annotations: placement_notes(&state.scheduler.engine, &pod),
+        annotations: placement_notes(state.scheduler.engine(), &pod),
     });
     match state.update_pod(&name, |record| {
         (record.binding, record.decision) = (binding, Some(explanation))
     }) {
-        Ok(()) => state.scheduler.report(Outcome::Placed, assignment),
+        Ok(()) => state.scheduler.confirm(assignment),
         Err(error) => {
             tracing::error!("cannot bind {name}: {error}");
-            state.scheduler.engine.submit(pod, Some(now() + STORE_RETRY_MS));
+            state.scheduler.tell(Change::Submit(pod, Some(now() + STORE_RETRY_MS)));
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use berth_engine::{Load, Timestamp};
 use berth_objects::{ContainerRole, PodView};
-use berth_policy::{NotReady, PolicySet};
+use berth_policy::{NotReady, Problems, Standing};
 use berth_quantity::Quantity;
 use serde_json::{Map, Value, json};
 
+use super::State;
 use super::pods::PodRecord;
 use super::policies::PolicyRecord;
 use crate::run::{ContainerState, Ended, Phase, Status};
@@ -97,15 +98,26 @@ fn container_status(container: &ContainerState) -> Value {
     })
 }
 
-pub(super) fn policy(record: &PolicyRecord, policies: &PolicySet) -> Value {
-    let mut object = record.object.clone();
+pub(super) fn policy(record: &PolicyRecord, State { scheduler, overrides, .. }: &State) -> Value {
+    let (mut object, generation) = (record.object.clone(), record.generation);
     object["metadata"]["creationTimestamp"] = time(record.created_at);
-    object["metadata"]["generation"] = record.generation.into();
-    let loading = NotReady { reason: "Loading", message: "the plugin is being loaded".into() };
-    let current = record.load.as_ref().filter(|load| load.generation == record.generation);
-    let problem = current.map_or(Some(&loading), |load| load.error.as_ref());
-    let active = record.policy().ok().and_then(|policy| policies.get(&policy.id()));
-    object["status"] = berth_policy::status(active.map(AsRef::as_ref), record.generation, problem);
+    object["metadata"]["generation"] = generation.into();
+    let Ok(policy) = &record.policy() else { return object };
+    let loading = Problems {
+        own: Some(NotReady { reason: "Loading", message: "the plugin is being loaded".into() }),
+        candidate: None,
+    };
+    let current =
+        record.load.as_ref().filter(|load| load.wanted == overrides.applied_to(policy.clone()));
+    let kept = &record.kept.updated(scheduler, &policy.id(), overrides.rollout(policy));
+    object["status"] = Standing {
+        policy,
+        generation,
+        problems: current.map_or(&loading, |load| &load.problems),
+        kept,
+        overrides,
+    }
+    .status(scheduler);
     object
 }
 

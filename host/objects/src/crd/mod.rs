@@ -1,5 +1,6 @@
 //! The CustomResourceDefinitions of berth's own kinds.
 
+mod policy;
 mod task;
 
 use serde_json::{Value, json};
@@ -11,8 +12,9 @@ use crate::{API_VERSION, Kind};
 
 pub fn crds() -> Vec<Value> {
     vec![
-        policy(Kind::ClusterPolicy),
-        policy(Kind::Policy),
+        policy::policy(Kind::ClusterPolicy),
+        policy::policy(Kind::Policy),
+        policy::overrides(),
         usage_profile(),
         tenant(),
         task::task(),
@@ -36,77 +38,6 @@ fn described(description: &str, mut schema: Value) -> Value {
 
 fn anything() -> Value {
     json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-fn selector() -> Value {
-    let text = json!({"type": "string"});
-    let operator = json!({"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]});
-    let mut requirement = object(
-        json!({"key": text, "operator": operator, "values": {"type": "array", "items": text}}),
-        &["key", "operator"],
-    );
-    requirement["x-kubernetes-validations"] = json!([{
-        "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-        "message": "In and NotIn take values; Exists and DoesNotExist take none",
-    }]);
-    let expressions = json!({"type": "array", "maxItems": 100, "items": requirement});
-    object(
-        json!({"matchLabels": {"type": "object", "additionalProperties": text}, "matchExpressions": expressions}),
-        &[],
-    )
-}
-
-fn spec() -> Value {
-    let mut plugin = object(
-        json!({
-            "bundled": {"type": "string", "description": "A plugin inside berth, by name."},
-            "sha256": {"type": "string", "pattern": "^(sha256:)?[0-9a-fA-F]{64}$", "description": "The plugin's hash. Beside `bundled`, it pins that plugin across upgrades."},
-            "from": {"type": "string", "pattern": "^(oci|https)://", "description": "Where to fetch it, unless it was pushed."},
-        }),
-        &[],
-    );
-    plugin["x-kubernetes-validations"] = json!([{
-        "rule": "has(self.bundled) ? !has(self.from) : has(self.sha256)",
-        "message": "give bundled, or sha256 with or without from",
-    }]);
-    let selectors =
-        object(json!({"namespaceSelector": selector(), "podSelector": selector()}), &[]);
-    let properties = json!({
-        "plugin": plugin,
-        "settings": described("The plugin's own settings, which it checks at load.", anything()),
-        "match": described("The pods that the policy acts on; all by default.", selectors),
-        "weight": {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT as u64, "description": "Multiplies its scores; 1 by default."},
-        "failurePolicy": {"type": "string", "enum": ["Fail", "Ignore"], "description": "What a failure does to a pod; Fail by default."},
-        "validationAction": {"type": "string", "enum": ["Refuse", "Warn"], "description": "Warn admits what the validate hook refuses; Refuse by default."},
-        "candidate": described("Has no effect.", anything()),
-    });
-    object(properties, &["plugin"])
-}
-
-fn status() -> Value {
-    let (text, count) = (json!({"type": "string"}), json!({"type": "integer"}));
-    let properties = json!({
-        "observedGeneration": count,
-        "activeSha256": described("The plugin that serves.", text.clone()),
-        "activeSpec": described("The last spec that loaded, which serves until another does.", anything()),
-        "hooks": {"type": "array", "items": text},
-        "failures": count,
-        "lastFailure": text,
-        "conditions": conditions(),
-    });
-    object(properties, &[])
-}
-
-fn policy(kind: Kind) -> Value {
-    let columns = [
-        ("Bundled", "string", ".spec.plugin.bundled"),
-        ("Ready", "string", ".status.conditions[0].status"),
-        ("Reason", "string", ".status.conditions[0].reason"),
-        ("Failures", "integer", ".status.failures"),
-        ("Age", "date", ".metadata.creationTimestamp"),
-        ("Active", "string", ".status.activeSha256"),
-    ];
-    crd(kind, spec(), status(), &columns)
 }
 
 fn map_of(values: Value) -> Value {
@@ -159,6 +90,7 @@ fn tenant() -> Value {
     let policies = json!({
         "hooks": {"type": "array", "items": {"type": "string", "enum": HOOKS}, "description": "All by default."},
         "sources": {"type": "array", "items": text, "description": "bundled, pushed, fetched, a bundled plugin's name, sha256:HEX, or the start of a location."},
+        "facts": {"type": "array", "items": {"type": "string", "enum": ["prometheus", "configMap", "nodeAnnotation"]}, "description": "Only configMap by default."},
         "maxCount": count,
         "maxWeight": {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT as u64},
         "memory": described("For each instance.", quantity()),

@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_engine::{DisruptionBudget, Engine, Node};
+use berth_engine::{DisruptionBudget, Engine, Labels, Node, Timestamp};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::documents::no_break_space_hint;
 use super::table::Table;
 use super::{Document, InputError, Source, documents, trace};
+use crate::facts::{self, Declared, Readings, Sample};
 use crate::task::{Status, Task, owning_task};
 use crate::usage::{History, UsageProfile};
 use crate::{
-    FieldError, Kind, Limits, Metadata, NamespaceLimits, Namespaces, PodGroup, PodGroupApi, Policy,
-    PriorityClasses, Tenant, Tenants, Workload, decode, disruption_budget, parse_node,
+    DEFAULT_NAMESPACE, FieldError, Kind, Limits, Metadata, NamespaceLimits, Namespaces, PodGroup,
+    PodGroupApi, Policy, PriorityClasses, Tenant, Tenants, Workload, decode, disruption_budget,
+    parse_node,
 };
 
 #[derive(Debug, Default)]
@@ -30,6 +32,11 @@ pub struct Input {
     pod_groups: Vec<PodGroup>,
     pub limits: Limits,
     pub usage: History,
+    /// By `namespace/name`, unread unless a policy asks for them.
+    config_maps: BTreeMap<String, Value>,
+    node_annotations: BTreeMap<String, Labels>,
+    /// By the fact's name.
+    samples: BTreeMap<String, Vec<Sample>>,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
     /// The namespace and `Kind/name` of each workload that was read from a manifest.
@@ -54,6 +61,7 @@ impl Input {
             }
         }
         input.skip_owners_of_listed_pods();
+        input.skip_unread_config_maps();
         input.tenants = Tenants::new(input.read_tenants.values().cloned().collect());
         let conflicts = input.tenants.iter().filter_map(|each| {
             Some(format!("tenant {}: {}", each.name, input.tenants.conflict(each)?))
@@ -103,6 +111,50 @@ impl Input {
         engine
     }
 
+    /// What a fact reads from each time on. `Readings` of its name go before its own source.
+    pub fn readings(
+        &self,
+        fact: &Declared,
+        source: &facts::Source,
+    ) -> Result<BTreeMap<Timestamp, Readings>, String> {
+        let lasting = match (self.samples.get(&fact.name), source) {
+            (Some(samples), _) => {
+                let mut by_time: BTreeMap<Timestamp, Readings> = BTreeMap::new();
+                samples
+                    .iter()
+                    .cloned()
+                    .map(Sample::timed)
+                    .for_each(|(at, reading)| by_time.entry(at).or_default().push(reading));
+                return Ok(by_time);
+            }
+            (_, facts::Source::Prometheus(_)) => {
+                return Err(format!("the files have no Readings named {}", fact.name));
+            }
+            (_, facts::Source::NodeAnnotation(key)) => {
+                facts::of_annotations(key, &self.node_annotations)
+            }
+            (_, facts::Source::ConfigMap { namespace, name }) => {
+                let key = format!("{namespace}/{name}");
+                let object = self
+                    .config_maps
+                    .get(&key)
+                    .ok_or_else(|| format!("the files have no ConfigMap {key}"))?;
+                facts::of_config_map(object).map_err(|error| format!("ConfigMap {key}: {error}"))?
+            }
+        };
+        Ok([(0, lasting)].into())
+    }
+
+    pub fn named_readings(&self) -> impl Iterator<Item = &String> {
+        self.samples.keys()
+    }
+
+    /// Takes what facts may read from other files too.
+    pub fn add_facts(&mut self, other: Self) {
+        self.config_maps.extend(other.config_maps);
+        self.samples.extend(other.samples);
+    }
+
     /// Where a simulation departs from what the workloads say.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.workloads.iter().flat_map(|workload| {
@@ -140,6 +192,12 @@ impl Input {
             self.pod_groups.push(PodGroup::parse(object)?);
             return Ok(());
         }
+        if Sample::are_in(object) {
+            let samples: Vec<Sample> =
+                decode(&object["samples"]).map_err(|error| error.under("samples"))?;
+            self.samples.entry(Metadata::of(object)?.name).or_default().extend(samples);
+            return Ok(());
+        }
         let Some(kind) = Kind::of(object)? else {
             let [kind, api] =
                 ["kind", "apiVersion"].map(|field| object[field].as_str().unwrap_or_default());
@@ -148,16 +206,27 @@ impl Input {
             self.skip(namesake.as_deref().unwrap_or(kind), name, "berth does not read this kind");
             return Ok(());
         };
+        if kind == Kind::ConfigMap {
+            let namespace = object["metadata"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE);
+            self.config_maps
+                .insert(format!("{namespace}/{}", name.unwrap_or_default()), object.clone());
+            return Ok(());
+        }
         let metadata = Metadata::of(object)?;
         match kind {
-            Kind::ManagerTemplate | Kind::TaskRecord | Kind::PyTorchJob | Kind::TfJob => {
-                self.skip(kind.name(), name, "berth does not read this kind")
-            }
+            Kind::Override
+            | Kind::ManagerTemplate
+            | Kind::TaskRecord
+            | Kind::PyTorchJob
+            | Kind::TfJob => self.skip(kind.name(), name, "berth does not read this kind"),
             Kind::Task if Status::of(object).phase.is_final() => {
                 self.skip("Task", name, "it has finished")
             }
             Kind::Task => self.workloads.extend(Workload::ranks(&Task::parse(object)?)),
-            Kind::Node => self.add_node(parse_node(object)?)?,
+            Kind::Node => {
+                self.add_node(parse_node(object)?)?;
+                self.node_annotations.insert(metadata.name, metadata.annotations);
+            }
             Kind::Namespace => drop(self.namespaces.0.insert(metadata.name, metadata.labels)),
             Kind::PriorityClass => {
                 self.priority_classes.0.insert(metadata.name, decode(object)?);
@@ -188,8 +257,6 @@ impl Input {
                 if self.policies.iter().any(|earlier| earlier.id() == policy.id()) {
                     return Err(FieldError::new("metadata.name", "two policies have this name"));
                 }
-                self.warnings
-                    .extend(policy.warning().map(|text| format!("{}: {text}", policy.id())));
                 self.policies.push(policy);
             }
             Kind::Pod
@@ -223,6 +290,22 @@ impl Input {
             name: name.unwrap_or_default().into(),
             reason,
         });
+    }
+
+    fn skip_unread_config_maps(&mut self) {
+        let read = BTreeSet::from_iter(self.policies.iter().flat_map(Policy::all_sources));
+        let named = self.config_maps.keys().filter_map(|key| key.split_once('/'));
+        let unread = named.filter(|(namespace, name)| {
+            !read.contains(&facts::Source::ConfigMap {
+                namespace: (*namespace).into(),
+                name: (*name).into(),
+            })
+        });
+        self.skipped.extend(unread.map(|(_, name)| Skipped {
+            kind: "ConfigMap".into(),
+            name: name.into(),
+            reason: "no policy here reads it",
+        }));
     }
 
     /// `kubectl get all` lists a Deployment and its pods, which must not count twice.

@@ -76,7 +76,12 @@ impl lifecycle::Guest for Misbehave {
     /// The settings `{"WAY": true}` misbehave at load.
     fn configure(settings: String) -> Result<lifecycle::Needs, String> {
         run_wild(settings.split('"').nth(1).unwrap_or_default());
-        Ok(lifecycle::Needs { node_labels: Vec::new(), residents: false, idle_hooks: Vec::new() })
+        Ok(lifecycle::Needs {
+            node_labels: Vec::new(),
+            residents: false,
+            idle_hooks: Vec::new(),
+            facts: Vec::new(),
+        })
     }
 }
 

@@ -64,7 +64,12 @@ pub(super) fn run(trial: &Trial, arguments: &Bench) -> Result<()> {
         |text| serde_saphyr::from_str(text).context("--settings"),
     )?;
     trial.plugin.take_costs();
-    let report = simulate(&input, trial.policies(&input, settings)?, Options::default(), &|_| {})?;
+    let report = simulate(
+        &input,
+        trial.policies(&input, settings, input.named_readings())?,
+        Options::default(),
+        &|_| {},
+    )?;
     let mut by_call: BTreeMap<&str, Vec<Cost>> = BTreeMap::new();
     trial
         .plugin

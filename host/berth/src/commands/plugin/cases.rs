@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use berth_engine::Labels;
 use berth_objects::files::{Document, documents, sources};
-use berth_objects::{GPU_RESOURCE, GPUS_ANNOTATION, decode, machine_node};
+use berth_objects::{API_VERSION, GPU_RESOURCE, GPUS_ANNOTATION, Time, decode, machine_node};
 use berth_quantity::Quantity;
 use berth_simulator::{Options, simulate};
 use serde::Deserialize;
@@ -40,6 +40,11 @@ struct Case {
     running: Vec<Pod>,
     #[serde(default)]
     objects: Vec<Value>,
+    /// The samples of each, as in `Readings`.
+    #[serde(default)]
+    facts: Map<String, Value>,
+    #[serde(default)]
+    time: Time,
     #[serde(default)]
     pod: Pod,
     expect: Expectation,
@@ -169,10 +174,11 @@ fn check(trial: &Trial, case: &Case, nodes: &[Node], settings: Map<String, Value
     let running =
         case.running.iter().enumerate().map(|(at, pod)| pod.object(&format!("running-{at}")));
     let objects = nodes.iter().map(Node::object).chain(running).chain(case.objects.iter().cloned());
-    let input = input_of(objects.chain([case.pod.object(POD_NAME)]).collect())?;
-    let policies = trial.policies(&input, settings)?;
+    let facts = case.facts.iter().map(|(name, samples)| json!({"apiVersion": API_VERSION, "kind": "Readings", "metadata": {"name": name}, "samples": samples}));
+    let input = input_of(objects.chain(facts).chain([case.pod.object(POD_NAME)]).collect())?;
+    let policies = trial.policies(&input, settings, case.facts.keys())?;
 
-    let preview = admit::preview(&input, &policies, 0)?;
+    let preview = admit::preview(&input, &policies, 0, case.time.0)?;
     let steps = preview.workloads.last().map_or(&[][..], |own| &own.steps);
     steps
         .iter()
@@ -201,7 +207,12 @@ fn check(trial: &Trial, case: &Case, nodes: &[Node], settings: Map<String, Value
         return Ok(());
     }
 
-    let report = simulate(&input, policies, Options::default(), &|_| {})?;
+    let report = simulate(
+        &input,
+        policies,
+        Options { start: case.time.0, is_instant: true, ..Options::default() },
+        &|_| {},
+    )?;
     report
         .summary
         .policies

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use berth_local::DataDir;
 use berth_objects::files::{Input, Source, documents, sources};
-use berth_objects::{PluginRef, Policy};
+use berth_objects::{PluginRef, Policy, decode};
 use berth_policy::{Loader, PolicySet};
 use berth_sandbox::Plugin;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::project::{POLICY, Project};
 use crate::cli::Subject;
@@ -45,23 +45,38 @@ impl Trial {
         Some(self.project.as_ref()?.folder.join(name)).filter(|path| path.is_file())
     }
 
-    /// Those of the project's policy.
-    pub fn usual_settings(&self) -> Result<Map<String, Value>> {
+    /// The spec of the project's policy.
+    fn usual(&self) -> Result<Value> {
         let found = sources(self.file(POLICY).as_slice())?
             .iter()
             .map(documents)
             .collect::<Result<Vec<_>, _>>()?;
         Ok(found
-            .iter()
+            .into_iter()
             .flatten()
-            .find_map(|each| each.object["spec"]["settings"].as_object().cloned())
+            .map(|mut each| each.object["spec"].take())
+            .find(|spec| spec["plugin"].is_object())
             .unwrap_or_default())
     }
 
-    /// The input's own, and one for this plugin.
-    pub fn policies(&self, input: &Input, settings: Map<String, Value>) -> Result<PolicySet> {
+    pub fn usual_settings(&self) -> Result<Map<String, Value>> {
+        Ok(self.usual()?["settings"].as_object().cloned().unwrap_or_default())
+    }
+
+    /// The input's own, and one for this plugin, with these facts and those of the project's policy.
+    pub fn policies<'a>(
+        &self,
+        input: &Input,
+        settings: Map<String, Value>,
+        facts: impl Iterator<Item = &'a String>,
+    ) -> Result<PolicySet> {
         let mut own = Policy::for_plugin(POLICY_NAME, self.reference.clone());
-        own.spec.settings = settings;
+        (own.spec.settings, own.spec.facts) =
+            (settings, decode::<Option<_>>(&self.usual()?["facts"])?.unwrap_or_default());
+        for name in facts {
+            own.spec.facts.retain(|fact| fact.name != *name);
+            own.spec.facts.push(decode(&json!({"name": name, "nodeAnnotation": name}))?);
+        }
         offline::load_all(&self.loader, [input.policies.clone(), vec![own]].concat(), input)
     }
 }

@@ -6,7 +6,6 @@ use berth_admission::webhook::Phase;
 use berth_engine::{DEFAULT_TENANT, Operator, Requirement};
 use berth_objects::{FailurePolicy, Policy, Tenants, ValidationAction};
 use berth_policy::PolicySet;
-use berth_sandbox::Hook;
 
 pub(super) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -52,8 +51,7 @@ impl Scope {
 
 /// Any one call runs every policy, so a scope within another needs no webhook.
 pub(super) fn scopes(policies: &PolicySet, tenants: &Tenants, phase: Phase) -> Vec<Scope> {
-    let hooks: &[Hook] =
-        if phase == Phase::Mutate { &[Hook::Inject, Hook::Size] } else { &[Hook::Validate] };
+    let hooks = phase.stage().hooks();
     let acting = policies
         .iter()
         .filter(|active| !active.is_loading() && hooks.iter().any(|hook| active.has(*hook)));
@@ -61,6 +59,10 @@ pub(super) fn scopes(policies: &PolicySet, tenants: &Tenants, phase: Phase) -> V
         let warns = active.policy.spec.validation_action == ValidationAction::Warn;
         Scope::of(&active.policy, warns && (phase == Phase::Validate || active.plugin().is_none()))
     });
+    // Where a candidate cannot answer, its policy does.
+    let candidates =
+        policies.candidates().filter(|each| hooks.iter().any(|hook| each.active.has(*hook)));
+    let of_candidates = candidates.filter_map(|each| Scope::of(&each.active.policy, true));
     let confined = tenants
         .iter()
         .filter(|each| each.require_berth || (phase == Phase::Mutate && !each.pool().is_empty()));
@@ -82,7 +84,7 @@ pub(super) fn scopes(policies: &PolicySet, tenants: &Tenants, phase: Phase) -> V
         });
         vec![Scope { of_namespace: Vec::from_iter(unlisted), ..all }]
     });
-    fewest(of_policies.chain(of_tenants))
+    fewest(of_policies.chain(of_candidates).chain(of_tenants))
 }
 
 fn fewest(all: impl Iterator<Item = Scope>) -> Vec<Scope> {

@@ -7,7 +7,7 @@ use berth_engine::{Explanation, Timestamp};
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "journal.db";
+const FILE: &str = "observations.db";
 const MAX_ROWS: i64 = 100_000;
 
 /// One decision of another scheduler, beside berth's.
@@ -36,13 +36,13 @@ pub enum Verdict {
     WouldPlace,
 }
 
-pub struct Journal(Connection);
+pub struct Observations(Connection);
 
 fn failed(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("{FILE}: {error}"))
 }
 
-impl Journal {
+impl Observations {
     pub(crate) fn create(folder: &Path) -> io::Result<Self> {
         let connection = Connection::open(folder.join(FILE)).map_err(failed)?;
         let schema = "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
@@ -69,7 +69,7 @@ impl Journal {
     }
 
     /// Oldest first.
-    pub fn observations(&self) -> io::Result<Vec<Observation>> {
+    pub fn all(&self) -> io::Result<Vec<Observation>> {
         let mut query =
             self.0.prepare("SELECT record FROM observations ORDER BY rowid").map_err(failed)?;
         let rows = query.query_map([], |row| row.get::<_, String>(0)).map_err(failed)?;

@@ -27,13 +27,15 @@ pub fn now() -> Timestamp {
 }
 
 /// Tells the observers of one outcome, or else takes one group as far as it can. `changed` is
-/// signalled when a team's answer is back. Take the engine's evictions after every call.
+/// signalled when a team's answer is back. Take the evictions after every call.
 pub fn work<'scope, 'env, S: AsMut<Scheduler> + Send>(
     state: &mut MutexGuard<'env, S>,
     changed: &'env Condvar,
     scope: &'scope Scope<'scope, 'env>,
 ) -> Work {
     let scheduler = state.as_mut();
+    scheduler.withdraw_failing_canaries();
+    scheduler.turn_page();
     let mut turn = if let Some((team, answered)) = scheduler.returned.pop_front() {
         scheduler.away.remove(&team);
         scheduler.resume(answered, now())

@@ -1,0 +1,148 @@
+//! One pod's admission with all that it depended on, so that it can be run again elsewhere.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use berth_engine::{Pod, Resources, Timestamp, stable_hash};
+use berth_objects::{FieldError, Metadata};
+use berth_policy::PolicySet;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::surroundings::{Namespace, Usage};
+use crate::{Admission, Admitted, Cluster, Notes, Requester, Stage, Step, Surroundings};
+
+/// Its form is part of the journal's.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Case {
+    pub stage: Stage,
+    /// As it arrived.
+    pod: Value,
+    requester: Requester,
+    /// The scheduler's name and the GPU variable.
+    cluster: Option<(String, String)>,
+    notes: Notes,
+    time: Timestamp,
+    seed: u64,
+    seen: Seen,
+    steps: Vec<Step>,
+    /// Of the pod as it left.
+    digest: u64,
+}
+
+/// The answers of the surroundings, each under a digest of its question.
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct Seen {
+    namespace: Vec<(u64, Arc<Namespace>)>,
+    rooms: Vec<(u64, Vec<Resources>)>,
+    usage: Vec<(u64, Usage)>,
+}
+
+/// Asks each question once. With nobody to ask, it gives the latest answer of that kind.
+pub(crate) struct Tape<'a> {
+    live: Option<&'a dyn Surroundings>,
+    seen: RefCell<Seen>,
+}
+
+impl<'a> Tape<'a> {
+    pub fn over(live: &'a dyn Surroundings) -> Self {
+        Self { live: Some(live), seen: RefCell::default() }
+    }
+
+    fn answer<T: Clone + Default>(
+        &self,
+        known: &mut Vec<(u64, T)>,
+        question: impl std::fmt::Debug,
+        ask: impl FnOnce(&dyn Surroundings) -> T,
+    ) -> T {
+        let key = stable_hash(0, &format!("{question:?}"));
+        known.extend(
+            self.live
+                .filter(|_| known.iter().all(|(own, _)| *own != key))
+                .map(|live| (key, ask(live))),
+        );
+        known
+            .iter()
+            .find(|(own, _)| *own == key)
+            .or(known.last())
+            .map(|(_, answer)| answer.clone())
+            .unwrap_or_default()
+    }
+}
+
+impl Surroundings for Tape<'_> {
+    fn namespace(&self, name: &str) -> Arc<Namespace> {
+        self.answer(&mut self.seen.borrow_mut().namespace, name, |live| live.namespace(name))
+    }
+
+    fn rooms(&self, pod: &Pod) -> Vec<Resources> {
+        self.answer(
+            &mut self.seen.borrow_mut().rooms,
+            (&pod.affinity, &pod.tolerations, &pod.node_name, pod.gpus),
+            |live| live.rooms(pod),
+        )
+    }
+
+    fn usage(&self, pod: &Metadata, now: Timestamp) -> Usage {
+        self.answer(&mut self.seen.borrow_mut().usage, &pod.labels, |live| live.usage(pod, now))
+    }
+}
+
+fn digest(admitted: &Admitted) -> u64 {
+    stable_hash(0, &admitted.pod.to_string())
+}
+
+impl Case {
+    pub(crate) fn new(
+        admission: &Admission,
+        tape: &Tape,
+        stage: Stage,
+        arrived: Value,
+        admitted: &Admitted,
+    ) -> Self {
+        // Another policy may ask what these did not.
+        if stage != Stage::Validate {
+            tape.rooms(&admitted.view.to_engine(String::new(), 0));
+            tape.usage(&admitted.view.metadata, admission.time);
+        }
+        Self {
+            stage,
+            pod: arrived,
+            requester: admission.requester.clone(),
+            cluster: admission
+                .cluster
+                .map(|own| (own.scheduler_name.into(), own.gpu_variable.into())),
+            notes: admission.notes,
+            time: admission.time,
+            seed: admission.seed,
+            seen: tape.seen.borrow().clone(),
+            steps: admitted.steps.clone(),
+            digest: digest(admitted),
+        }
+    }
+
+    pub fn run(&self, stage: Stage, policies: &PolicySet) -> Result<Admitted, FieldError> {
+        let admission = Admission {
+            policies,
+            surroundings: &Tape { live: None, seen: self.seen.clone().into() },
+            requester: self.requester.clone(),
+            cluster: self
+                .cluster
+                .as_ref()
+                .map(|(scheduler_name, gpu_variable)| Cluster { scheduler_name, gpu_variable }),
+            notes: self.notes,
+            dry_run: false,
+            time: self.time,
+            seed: self.seed,
+        };
+        Ok(admission.with_canaries(stage, &Admitted::as_is(self.pod.clone())?, false))
+    }
+
+    pub fn ended_as(&self, admitted: &Admitted) -> bool {
+        self.steps == admitted.steps && self.digest == digest(admitted)
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+}

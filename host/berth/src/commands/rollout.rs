@@ -1,0 +1,224 @@
+//! `berth rollout`, `policy`, `pause` and `unpause`. Each order is an `Override`, and no spec is touched.
+
+use anyhow::{Context, Result, bail, ensure};
+use berth_objects::json::text;
+use berth_objects::{
+    Action, DEFAULT_NAMESPACE, Kind, Metadata, Override, Overrides, Policy, Release, Substitute,
+    Time, decode,
+};
+use berth_policy::{Kept, now};
+use berth_server::{ClientError, ObjectName, Remote};
+use serde_json::Value;
+
+use crate::cli::{Order, Pause, PolicyName, Rollout, Switch};
+use crate::{output, render};
+
+pub struct Desk {
+    pub client: Box<dyn Remote>,
+    pub system_namespace: String,
+    /// If one was named.
+    pub namespace: Option<String>,
+}
+
+struct Found {
+    name: ObjectName,
+    object: Value,
+    written: Policy,
+}
+
+impl Desk {
+    pub fn overrides(&self, namespace: Option<&str>) -> Result<Overrides> {
+        let mut overrides = Overrides::new(&self.system_namespace);
+        for object in self.client.list(Kind::Override, namespace)? {
+            let own = Metadata::of(&object)?;
+            overrides.all.extend(
+                Override::parse(&object)
+                    .map(|order| (format!("{}/{}", own.namespace(), own.name), order)),
+            );
+        }
+        Ok(overrides)
+    }
+
+    fn name(&self, PolicyName { words }: &PolicyName) -> Result<ObjectName> {
+        let (joined, usual) =
+            (words.join("/"), if self.namespace.is_some() { "policy" } else { "clusterpolicy" });
+        let (word, name) = joined.split_once('/').unwrap_or((usual, &joined));
+        let kind = Kind::from_word(word.trim_end_matches(".berth.dev"))
+            .filter(|kind| matches!(kind, Kind::Policy | Kind::ClusterPolicy));
+        let kind =
+            kind.context("name a ClusterPolicy as NAME, or a Policy as NAME with -n NAMESPACE")?;
+        Ok(ObjectName::new(kind, self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE), name))
+    }
+
+    fn find(&self, policy: &PolicyName) -> Result<Found> {
+        let name = self.name(policy)?;
+        let object = self.client.get(&name)?;
+        Ok(Found { written: Policy::parse(name.kind, &object)?, name, object })
+    }
+
+    fn home<'a>(&'a self, policy: Option<&'a ObjectName>) -> &'a str {
+        policy
+            .map(|own| &own.namespace)
+            .filter(|own| !own.is_empty())
+            .unwrap_or(&self.system_namespace)
+    }
+
+    fn give(
+        &self,
+        action: Action,
+        policy: Option<&ObjectName>,
+        reason: String,
+        serve: Option<Substitute>,
+    ) -> Result<()> {
+        let target = policy.map(ToString::to_string).unwrap_or_default();
+        let order = Override {
+            action,
+            target,
+            by: self.client.user()?,
+            at: Time(now() / 1000 * 1000),
+            reason,
+            serve,
+        };
+        self.client.apply(&order.object(self.home(policy)))?;
+        Ok(output::print(&[format!("{} {order}", order.target).trim_start().into()])?)
+    }
+
+    fn lift(
+        &self,
+        action: Action,
+        policy: Option<&ObjectName>,
+        [what, state]: [&str; 2],
+    ) -> Result<()> {
+        let name = action.name(&policy.map(ToString::to_string).unwrap_or_default());
+        let line = match self
+            .client
+            .delete(&ObjectName::new(Kind::Override, self.home(policy), &name), None)
+        {
+            Err(ClientError::NotFound(_)) => format!("{what} was not {state}"),
+            other => other.map(|()| format!("{what} is no longer {state}"))?,
+        };
+        Ok(output::print(&[line])?)
+    }
+
+    pub fn pause(&self, Pause { preemption, reason }: Pause) -> Result<()> {
+        self.give(
+            if preemption { Action::PausePreemption } else { Action::Pause },
+            None,
+            reason,
+            None,
+        )
+    }
+
+    pub fn unpause(&self, only_preemption: bool) -> Result<()> {
+        if !only_preemption {
+            self.lift(Action::Pause, None, ["scheduling", "paused"])?;
+        }
+        self.lift(Action::PausePreemption, None, ["preemption", "paused"])
+    }
+
+    pub fn switch(&self, command: Switch) -> Result<()> {
+        match command {
+            Switch::Disable(Order { policy, reason }) => {
+                let name = self.name(&policy)?;
+                self.client.get(&name)?;
+                self.give(Action::Disable, Some(&name), reason, None)
+            }
+            Switch::Enable(policy) => self.name(&policy).and_then(|name| {
+                self.lift(Action::Disable, Some(&name), [&name.to_string(), "disabled"])
+            }),
+        }
+    }
+
+    pub fn rollout(&self, command: Rollout) -> Result<()> {
+        match command {
+            Rollout::Status(shown) => {
+                let Found { name, object, .. } = self.find(&shown.policy)?;
+                output::show(shown.output.format, &object["status"], || {
+                    render::rollout(&name, &object)
+                })
+            }
+            Rollout::History(shown) => {
+                let Kept { history, .. } = kept(&self.find(&shown.policy)?.object);
+                output::show(shown.output.format, &history, || render::revisions(&history))
+            }
+            Rollout::Promote { order, force } => {
+                let found = self.find(&order.policy)?;
+                let (name, candidate) = (&found.name, &found.object["status"]["candidate"]);
+                let release = found
+                    .written
+                    .spec
+                    .candidate_release()
+                    .with_context(|| format!("{name} has no candidate"))?;
+                let is_current = found.object["status"]["observedGeneration"]
+                    == found.object["metadata"]["generation"];
+                let state = match &candidate["message"] {
+                    Value::String(message) if is_current => message.clone(),
+                    _ => found.object["status"]["override"]
+                        .as_str()
+                        .map_or("berth has not loaded it".into(), |order| {
+                            format!("it was {order}")
+                        }),
+                };
+                ensure!(
+                    force || (is_current && text(&candidate["phase"]) == "Running"),
+                    "the candidate of {name} is not running: {state}; --force promotes it all the same"
+                );
+                self.serve(Action::Promote, &found, release, order.reason)
+            }
+            Rollout::Undo { order, to_revision } => {
+                let found = self.find(&order.policy)?;
+                let (name, Kept { history, .. }) = (&found.name, kept(&found.object));
+                let wanted = self
+                    .overrides(Some(self.home(Some(name))))?
+                    .applied_to(found.written.clone())
+                    .spec;
+                let earlier = match to_revision {
+                    Some(number) => history
+                        .iter()
+                        .find(|each| each.revision == number)
+                        .map(|each| each.release.clone()),
+                    None if wanted.candidate.is_some() => Some(wanted.release()),
+                    None => {
+                        // Before its candidate was promoted, a new policy had no plugin.
+                        let first = Some(found.written.spec.release())
+                            .filter(|own| *own != wanted.release());
+                        history
+                            .into_iter()
+                            .rev()
+                            .map(|each| each.release)
+                            .find(|each| *each != wanted.release())
+                            .or(first)
+                    }
+                };
+                let Some(release) = earlier else {
+                    bail!("{name} has no such earlier revision; `berth rollout history` lists them")
+                };
+                self.serve(Action::Undo, &found, release, order.reason)
+            }
+        }
+    }
+
+    fn serve(
+        &self,
+        action: Action,
+        Found { name, object, written }: &Found,
+        release: Release,
+        reason: String,
+    ) -> Result<()> {
+        let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
+        self.give(
+            action,
+            Some(name),
+            reason,
+            Some(Substitute { release, basis: written.spec.basis(), generation }),
+        )?;
+        output::note(
+            "This holds until its spec gets another plugin, settings or candidate. Make the same change there.",
+        );
+        Ok(())
+    }
+}
+
+fn kept(policy: &Value) -> Kept {
+    decode(&policy["status"]).unwrap_or_default()
+}

@@ -1,0 +1,173 @@
+//! The virtual clock: departures, then arrivals, then every decision that is ready.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use berth_admission::Admitted;
+use berth_engine::{Cause, Change, Decision, Eviction, Pod, Timestamp};
+use berth_policy::Scheduler;
+
+use crate::PodRecord;
+use crate::facts::Feeds;
+use crate::report::Meter;
+
+/// A failing or refusing plugin can ask to be retried for ever. After this many retries in a row
+/// that place nothing, the clock no longer stops for one.
+const MAX_FRUITLESS_RETRIES: u32 = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    /// Pods that were refused or tried at least once.
+    pub done: usize,
+    pub total: usize,
+}
+
+pub(crate) struct Simulation<'a> {
+    pub scheduler: Scheduler,
+    pub start: Timestamp,
+    pub now: Timestamp,
+    pub feeds: Feeds,
+    pub records: Vec<PodRecord>,
+    /// Each waiting or running pod's record and how long it runs, by uid. No policy sees this.
+    pub live: HashMap<String, (usize, Option<u64>)>,
+    departures: BTreeSet<(Timestamp, String)>,
+    /// What to tell the engine once a pod has ended, by uid.
+    pub farewells: HashMap<String, Change>,
+    pub restarts_victims: bool,
+    fruitless_retries: u32,
+    pub meter: Meter,
+    pub failures: usize,
+    /// Kept only for a comparison.
+    pub admissions: Vec<Admitted>,
+    pub warnings: BTreeSet<String>,
+    pub progress: Progress,
+    on_progress: &'a dyn Fn(Progress),
+}
+
+impl<'a> Simulation<'a> {
+    pub fn new(
+        scheduler: Scheduler,
+        start: Timestamp,
+        total: usize,
+        on_progress: &'a dyn Fn(Progress),
+    ) -> Self {
+        let (feeds, records, live, departures, farewells, meter, admissions, warnings) =
+            Default::default();
+        Self {
+            scheduler,
+            start,
+            now: start,
+            feeds,
+            records,
+            live,
+            departures,
+            farewells,
+            restarts_victims: true,
+            fruitless_retries: 0,
+            meter,
+            failures: 0,
+            admissions,
+            warnings,
+            progress: Progress { done: 0, total },
+            on_progress,
+        }
+    }
+
+    /// Leaves the decisions at `end` itself to be made together with what arrives then.
+    pub fn run_until(&mut self, end: Option<Timestamp>) {
+        loop {
+            let departure = self.departures.first().map(|(at, _)| *at);
+            let retry = self.scheduler.engine().next_action();
+            let retry = retry.filter(|_| self.fruitless_retries < MAX_FRUITLESS_RETRIES);
+            let reading = self.feeds.next_change().filter(|_| self.scheduler.engine().queued() > 0);
+            let Some(next) = [departure, retry, reading, end].into_iter().flatten().min() else {
+                return;
+            };
+            self.now = self.now.max(next);
+            self.fruitless_retries += u32::from(retry == Some(next));
+            self.feeds
+                .due(self.now)
+                .into_iter()
+                .for_each(|(source, fact)| self.scheduler.set_fact(source, fact));
+            while self.departures.first().is_some_and(|(at, _)| *at <= self.now) {
+                self.departures.pop_first().into_iter().for_each(|(_, uid)| self.end(&uid));
+            }
+            if end == Some(next) {
+                return;
+            }
+            self.decide();
+        }
+    }
+
+    pub fn end(&mut self, uid: &str) {
+        // One that is deleted before its turn was not refused.
+        self.live
+            .get(uid)
+            .into_iter()
+            .for_each(|(index, _)| _ = self.records[*index].decision.get_or_insert_default());
+        let record = self.live.remove(uid).map(|(index, _)| &mut self.records[index]);
+        if let Some(assignment) = self.scheduler.release(uid) {
+            self.meter.release(&assignment.pod);
+        }
+        record.into_iter().for_each(|record| record.end = Some(self.now));
+        self.farewells.remove(uid).into_iter().for_each(|change| self.scheduler.tell(change));
+    }
+
+    pub fn decide(&mut self) {
+        loop {
+            let decisions = self.scheduler.decide_inline(self.now);
+            let evictions = self.scheduler.take_evictions().concat();
+            if decisions.is_none() && evictions.is_empty() {
+                return;
+            }
+            decisions.into_iter().flatten().for_each(|decision| self.carry_out(decision));
+            evictions.into_iter().for_each(|eviction| self.evict(eviction));
+            (self.on_progress)(self.progress);
+        }
+    }
+
+    /// The victim leaves at once, and a copy of it may queue to run from its beginning.
+    fn evict(&mut self, Eviction { pod, cause, message }: Eviction) {
+        if cause == Cause::WouldPreempt {
+            self.warnings
+                .insert(format!("{}/{} would be preempted {message}", pod.namespace, pod.name));
+            return;
+        }
+        let Some((index, duration_ms)) = self.live.remove(&pod.uid) else { return };
+        self.scheduler.release(&pod.uid);
+        self.meter.release(&pod);
+        let (uid, record) = (self.records.len().to_string(), &mut self.records[index]);
+        record.end.into_iter().for_each(|end| _ = self.departures.remove(&(end, pod.uid.clone())));
+        let again = record.preempt(self.now, &message);
+        if !self.restarts_victims {
+            return;
+        }
+        self.live.insert(uid.clone(), (self.records.len(), duration_ms));
+        self.records.push(again);
+        self.progress.total += 1;
+        self.scheduler.tell(Change::Submit(
+            Arc::new(Pod { uid, created_at: self.now, node_name: None, ..Pod::clone(&pod) }),
+            None,
+        ));
+    }
+
+    fn carry_out(&mut self, Decision { pod, assignment, explanation, .. }: Decision) {
+        let Some(&(index, duration_ms)) = self.live.get(&pod.uid) else { return };
+        let record = &mut self.records[index];
+        self.progress.done += usize::from(record.decision.is_none());
+        record.reason = explanation.reason.clone();
+        self.failures += explanation.policies.iter().filter(|each| each.failure.is_some()).count();
+        record.decision = Some(explanation);
+        let Some(assignment) = assignment else { return };
+
+        let state = self.scheduler.engine().inventory().get(assignment.node);
+        record.node = state.map(|state| state.node.name.clone());
+        record.gpus = assignment.gpus.indices().collect();
+        record.start = Some(self.now);
+        record.end = duration_ms.map(|duration| self.now.saturating_add(duration));
+        self.departures.extend(record.end.map(|end| (end, pod.uid.clone())));
+        self.fruitless_retries = 0;
+        self.meter.place(&pod);
+        self.scheduler.confirm(assignment);
+    }
+}
