@@ -14,7 +14,7 @@ fn given(daemon: &Daemon, workload: &str) -> Value {
     let held =
         pod("").with("metadata.generateName", workload).with("spec.nodeSelector.no", "where");
     let name = daemon.client.apply(&held).unwrap().name;
-    daemon.get(Kind::Pod, &name["pod/".len()..])["spec"]["containers"][0]["env"][0]["value"].take()
+    daemon.get(Kind::Pod, &name["pod/".len()..])["spec"]["containers"][0]["env"][0]["value"].clone()
 }
 
 fn status(daemon: &Daemon, policy: &str) -> Value {

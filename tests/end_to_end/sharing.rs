@@ -46,7 +46,7 @@ fn a_guarantee_is_taken_back_and_the_summary_shows_waits_and_shares() {
     assert_eq!(report["pods"][1]["reason"], "preempted to restore the guarantee of tenant owner");
     assert_eq!(
         report["summary"]["timeline"][10],
-        json!({"time": 150, "cpu_percent": 0.0, "memory_percent": 0.0, "gpu_percent": 100.0, "share_percent": {"guest": 50.0, "owner": 50.0}})
+        json!({"time": 150, "cpu_percent": 0.0, "memory_percent": 0.0, "gpu_percent": 100.0, "waiting": 1.0, "share_percent": {"guest": 50.0, "owner": 50.0}})
     );
     insta::assert_snapshot!(simulate(&objects, rows, &[]).ok());
 

@@ -10,7 +10,7 @@ fn pods_go_to_whichever_node_prometheus_shows_to_be_cool_and_go_on_without_it() 
         exporter.write("metrics", format!("busy{{host=\"a\"}} {a}\nbusy{{host=\"b\"}} {b}\n"))
     };
     let job = json!({
-        "job_name": "nodes", "scheme": "https", "scrape_interval": "1s", "fallback_scrape_protocol": "PrometheusText0.0.4",
+        "job_name": "nodes", "scheme": "https", "scrape_interval": "1s",
         "tls_config": {"ca_file": exporter.path("ca.crt")}, "static_configs": [{"targets": [&exporter.url["https://".len()..]]}],
     });
     heat(0.95, 0.1);

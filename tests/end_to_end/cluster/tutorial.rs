@@ -19,7 +19,7 @@ fn the_tutorial_puts_a_new_plugin_on_a_cluster_in_under_ten_commands() {
             )
     );
 
-    std::fs::create_dir(cluster.path(".kube")).unwrap();
+    std::fs::create_dir_all(cluster.path(".kube")).unwrap();
     cluster.write(".kube/config", cluster.read("admin.kubeconfig"));
     let mut shell = Command::new("bash");
     shell

@@ -91,7 +91,7 @@ fn answer(root: &Path, mut stream: impl Write + std::io::Read) -> std::io::Resul
         };
     write!(
         stream,
-        "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+        "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\r\n",
         body.len()
     )?;
     stream.write_all(&body).and_then(|()| stream.flush())
