@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 14] = [
+const PLUGINS: [&str; 17] = [
+    "accelerator",
     "binpack",
     "cel",
+    "cluster",
     "data-locality",
+    "dpf",
     "env",
     "guardrails",
     "load-aware",

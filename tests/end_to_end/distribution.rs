@@ -125,7 +125,7 @@ fn only_signed_and_unchanged_bytes_from_an_allowed_repository_replace_what_serve
     assert_has(
         shell_in(&site, &format!("berth plugin pull {old_from} --registry-config none.json"))
             .error(),
-        "401 Unauthorized",
+        "has no credentials",
     );
     assert_has(berth(&["plugin", "pull", &old_from], "").error(), "--registry-ca-file");
 

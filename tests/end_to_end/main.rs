@@ -4,6 +4,7 @@
 mod admit;
 mod api;
 mod authoring;
+mod catalogue;
 mod cluster;
 mod comparing;
 mod containment;
@@ -12,6 +13,7 @@ mod distribution;
 mod facts;
 mod loading;
 mod mirror;
+mod privacy;
 mod processes;
 mod public_data;
 mod reload;

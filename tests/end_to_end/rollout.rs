@@ -49,6 +49,7 @@ fn a_canary_keeps_its_workloads_and_a_promotion_outlasts_the_same_spec_but_not_a
     assert_has(&history[1]["cause"], ": fine");
     daemon.berth("rollout undo env").ok();
     assert!(taken(&daemon).is_empty());
+    assert_has(daemon.berth("rollout undo env").error(), "with --to-revision");
     assert_has(daemon.berth("rollout promote env").error(), "it was undone");
     daemon.berth("rollout undo env --to-revision 2").ok();
     assert_eq!(given(&daemon, "w-"), "new");

@@ -961,6 +961,9 @@ spec:
         properties:
           spec:
             properties:
+              credit:
+                description: All that it has ever been given. Without it, its Tasks cost nothing.
+                x-kubernetes-preserve-unknown-fields: true
               guaranteed:
                 additionalProperties:
                   minimum: 0
@@ -1013,6 +1016,8 @@ spec:
                       - inject
                       - size
                       - validate
+                      - choose
+                      - order
                       - place
                       - place-group
                       - observe
@@ -1133,6 +1138,9 @@ spec:
         properties:
           spec:
             properties:
+              accelerator:
+                description: The only kind of card to consider.
+                type: string
               activeDeadlineSeconds:
                 description: How long it may have its nodes, in all.
                 maximum: 4294967295
@@ -1140,6 +1148,8 @@ spec:
                 type: integer
               after:
                 description: The Task that must succeed first.
+                type: string
+              algorithm:
                 type: string
               backoffLimit:
                 description: How often all ranks start again after a failure; 0 by default.
@@ -1152,6 +1162,11 @@ spec:
                 - None
                 - Running
                 - All
+                type: string
+              cluster:
+                description: The name of a MemberCluster to send it to, or any.
+                type: string
+              dataset:
                 type: string
               entrypoint:
                 description: A script that the first container runs.
@@ -1172,14 +1187,46 @@ spec:
                 - PyTorch
                 - TensorFlow
                 type: string
+              image:
+                description: A short name from the catalogue.
+                type: string
               manager:
                 description: The name of a ManagerTemplate.
                 type: string
+              parameters:
+                description: Each becomes an argument --NAME=VALUE.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               port:
                 description: On which ranks listen.
                 maximum: 65535
                 minimum: 1
                 type: integer
+              privacy:
+                description: What it spends of each block that it reads.
+                items:
+                  properties:
+                    block:
+                      type: string
+                    budget:
+                      type: string
+                    delta:
+                      description: 0 by default.
+                      x-kubernetes-preserve-unknown-fields: true
+                    epsilon:
+                      description: For each attempt.
+                      x-kubernetes-preserve-unknown-fields: true
+                    use:
+                      enum:
+                      - Train
+                      - Test
+                      type: string
+                  required:
+                  - budget
+                  - block
+                  - epsilon
+                  type: object
+                type: array
               replicas:
                 description: How many ranks; 1 by default, and 0 without a template.
                 maximum: 1024
@@ -1208,6 +1255,10 @@ spec:
                 items:
                   type: string
                 type: array
+              significance:
+                description: How much it matters to its owner. Ordering plugins see it.
+                minimum: 0
+                type: number
               slices:
                 properties:
                   checkpointPath:
@@ -1237,6 +1288,9 @@ spec:
                 description: Of each rank's pod.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              tops:
+                description: The least compute for each rank.
+                x-kubernetes-preserve-unknown-fields: true
               ttlSecondsAfterFinished:
                 maximum: 4294967295
                 minimum: 0
@@ -1247,10 +1301,22 @@ spec:
             type: object
           status:
             properties:
+              accelerator:
+                type: string
+              account:
+                type: string
               attempt:
                 maximum: 4294967295
                 minimum: 0
                 type: integer
+              cards:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              cluster:
+                type: string
+              cost:
+                type: string
               durationMs:
                 description: How long its ranks ran, in the attempts that have ended.
                 type: integer
@@ -1266,6 +1332,10 @@ spec:
                 maximum: 4294967295
                 minimum: 0
                 type: integer
+              files:
+                additionalProperties:
+                  type: string
+                type: object
               finishedAt:
                 type: string
               firstPort:
@@ -1276,7 +1346,13 @@ spec:
                 type: boolean
               hasManager:
                 type: boolean
+              heardUntil:
+                type: string
+              hourlyPrice:
+                type: string
               leaderUid:
+                type: string
+              memberUid:
                 type: string
               message:
                 type: string
@@ -1287,6 +1363,7 @@ spec:
                 - Queued
                 - Running
                 - Suspended
+                - Unknown
                 - Succeeded
                 - Failed
                 - Stopped
@@ -1301,6 +1378,7 @@ spec:
                       - Queued
                       - Running
                       - Suspended
+                      - Unknown
                       - Succeeded
                       - Failed
                       - Stopped
@@ -1363,6 +1441,11 @@ spec:
                   type: object
                 type: array
               step:
+                type: string
+              template:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              waitsFor:
                 type: string
             type: object
         required:
@@ -1524,6 +1607,7 @@ spec:
                 - Queued
                 - Running
                 - Suspended
+                - Unknown
                 - Succeeded
                 - Failed
                 - Stopped
@@ -1538,6 +1622,7 @@ spec:
                       - Queued
                       - Running
                       - Suspended
+                      - Unknown
                       - Succeeded
                       - Failed
                       - Stopped
@@ -1598,3 +1683,602 @@ spec:
     served: true
     storage: true
     subresources: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: accelerators.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Accelerator
+    plural: accelerators
+    singular: accelerator
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.resource
+      name: Resource
+      type: string
+    - jsonPath: .status.cards
+      name: Cards
+      type: integer
+    - jsonPath: .status.freeCards
+      name: Free
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                type: object
+              price:
+                description: Of one card for an hour.
+                x-kubernetes-preserve-unknown-fields: true
+              resource:
+                description: The device plugin's. Leave it out for a shape with only CPUs.
+                type: string
+              shapes:
+                description: What one rank may get.
+                items:
+                  properties:
+                    cards:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    cpu:
+                      minimum: 0
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    memory:
+                      minimum: 0
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|e[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                  type: object
+                type: array
+              tolerations:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              tops:
+                description: Of one card.
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - shapes
+            type: object
+          status:
+            properties:
+              cards:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              freeCards:
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              shapes:
+                additionalProperties:
+                  properties:
+                    idle:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    now:
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                  type: object
+                description: How many ranks fit, by their cards.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: images.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Image
+    plural: images
+    singular: image
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.name
+      name: Short name
+      type: string
+    - jsonPath: .spec.framework
+      name: Framework
+      type: string
+    - jsonPath: .spec.accelerator
+      name: Accelerator
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              accelerator:
+                description: The only one that it is for.
+                type: string
+              framework:
+                description: The only one that it is for.
+                enum:
+                - PyTorch
+                - TensorFlow
+                type: string
+              image:
+                type: string
+              name:
+                description: What Tasks call it; the object's name by default.
+                type: string
+            required:
+            - image
+            type: object
+          status:
+            properties: {}
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: datasets.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Dataset
+    plural: datasets
+    singular: dataset
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mountPath
+      name: Path
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              algorithm:
+                description: For a Task that has no algorithm or command.
+                type: string
+              mountPath:
+                pattern: ^/
+                type: string
+              volume:
+                description: A pod's volume, without its name.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - volume
+            - mountPath
+            type: object
+          status:
+            properties: {}
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: algorithms.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Algorithm
+    plural: algorithms
+    singular: algorithm
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.name
+      name: Short name
+      type: string
+    - jsonPath: .spec.framework
+      name: Framework
+      type: string
+    - jsonPath: .spec.accelerator
+      name: Accelerator
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              accelerator:
+                description: The only one that it is for.
+                type: string
+              command:
+                items:
+                  type: string
+                type: array
+              dataset:
+                description: The only one that it is for.
+                type: string
+              files:
+                additionalProperties:
+                  type: string
+                description: Its code, by path.
+                type: object
+              framework:
+                description: The only one that it is for.
+                enum:
+                - PyTorch
+                - TensorFlow
+                type: string
+              image:
+                description: A short name.
+                type: string
+              name:
+                description: What Tasks call it; the object's name by default.
+                type: string
+              parameters:
+                description: The defaults of a Task's.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+          status:
+            properties: {}
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: privacybudgets.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: PrivacyBudget
+    plural: privacybudgets
+    singular: privacybudget
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[0].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              blocks:
+                items:
+                  properties:
+                    delta:
+                      description: Likewise; 0 by default.
+                      x-kubernetes-preserve-unknown-fields: true
+                    epsilon:
+                      description: All that may ever be spent of it.
+                      x-kubernetes-preserve-unknown-fields: true
+                    from:
+                      description: It is locked until then.
+                      format: date-time
+                      type: string
+                    name:
+                      type: string
+                  required:
+                  - name
+                  - epsilon
+                  type: object
+                type: array
+              unlock:
+                properties:
+                  every:
+                    description: Without it, each Task that asks unlocks a step.
+                    type: string
+                  steps:
+                    maximum: 4294967295
+                    minimum: 1
+                    type: integer
+                required:
+                - steps
+                type: object
+            required:
+            - blocks
+            type: object
+          status:
+            properties:
+              blocks:
+                items:
+                  properties:
+                    held:
+                      description: Charged to Tasks that have not started.
+                      properties:
+                        delta:
+                          type: string
+                        epsilon:
+                          type: string
+                      type: object
+                    left:
+                      properties:
+                        delta:
+                          type: string
+                        epsilon:
+                          type: string
+                      type: object
+                    locked:
+                      properties:
+                        delta:
+                          type: string
+                        epsilon:
+                          type: string
+                      type: object
+                    name:
+                      type: string
+                    spenders:
+                      items:
+                        properties:
+                          delta:
+                            type: string
+                          epsilon:
+                            type: string
+                          name:
+                            type: string
+                        type: object
+                      type: array
+                    spent:
+                      properties:
+                        delta:
+                          type: string
+                        epsilon:
+                          type: string
+                      type: object
+                  type: object
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: privacyledgers.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: PrivacyLedger
+    plural: privacyledgers
+    singular: privacyledger
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          status:
+            description: What has been spent. Only berth writes it.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: creditledgers.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: CreditLedger
+    plural: creditledgers
+    singular: creditledger
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          status:
+            description: What has been spent. Only berth writes it.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
+    subresources: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: memberclusters.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: MemberCluster
+    plural: memberclusters
+    singular: membercluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.reachable
+      name: Reachable
+      type: boolean
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              kubeconfigSecret:
+                description: A Secret in berth's namespace, with the key kubeconfig.
+                type: string
+              namespaces:
+                description: Whose Tasks it takes; all by default.
+                items:
+                  type: string
+                type: array
+            required:
+            - kubeconfigSecret
+            type: object
+          status:
+            properties:
+              accelerators:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              credits:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              datasets:
+                items:
+                  type: string
+                type: array
+              message:
+                type: string
+              reachable:
+                type: boolean
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: logrequests.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: LogRequest
+    plural: logrequests
+    singular: logrequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              after:
+                additionalProperties:
+                  type: string
+                description: The time of the last line that has been read, by the pod's uid.
+                type: object
+              task:
+                type: string
+            required:
+            - task
+            type: object
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

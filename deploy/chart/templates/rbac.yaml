@@ -42,8 +42,15 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
   {{- if include "berth.hasTasks" . }}
-  - {apiGroups: [berth.dev], resources: [tasks], verbs: [get, list, watch, delete]}
-  - {apiGroups: [berth.dev], resources: [tasks/status], verbs: [patch]}
+  - {apiGroups: [berth.dev], resources: [tasks], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [berth.dev], resources: [accelerators, algorithms, datasets, images, memberclusters, privacybudgets], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [creditledgers, privacyledgers], verbs: [get, list, create, patch]}
+  - {apiGroups: [berth.dev], resources: [logrequests], verbs: [get, list, watch, delete]}
+  - apiGroups: [berth.dev]
+    resources: [accelerators/status, logrequests/status, memberclusters/status, privacybudgets/status, tasks/status]
+    verbs: [patch]
+  # To let a pod start once its privacy budget is charged.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   # Some clusters ask for this of whoever makes a Task an object's owner.
   - {apiGroups: [berth.dev], resources: [tasks/finalizers], verbs: [update]}
   - {apiGroups: [berth.dev], resources: [managertemplates], verbs: [get]}
@@ -72,6 +79,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ quote .Values.schedulerName }}]
     verbs: [get, update, patch]
+  {{- end }}
+  {{- if include "berth.hasTasks" . }}
+  # For members' kubeconfigs.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
   {{- end }}
   {{- if include "berth.hasWebhook" . }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Values.schedulerName }}-webhook], verbs: [get, update]}

@@ -9,8 +9,37 @@ metadata:
   {{- include "berth.labels" $ | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
-  - {apiGroups: [berth.dev], resources: [tasks{{ if eq $role "view" }}, taskrecords{{ end }}], verbs: {{ $verbs }}}
+  - {apiGroups: [berth.dev], resources: [tasks{{ if eq $role "view" }}, taskrecords, privacybudgets{{ end }}], verbs: {{ $verbs }}}
+  {{- if eq $role "view" }}
+  # By which the logs of a Task in a member cluster are read.
+  - {apiGroups: [berth.dev], resources: [logrequests], verbs: [create, get, delete]}
+  {{- end }}
 {{- end }}
+{{- $reader := list "accelerators" "algorithms" "datasets" "images" "creditledgers" "memberclusters" "tenants" | join ", " }}
+---
+# To bind to whoever may see the catalogue, the members and all tenants' credit.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-catalogue
+  {{- include "berth.labels" . | nindent 2 }}
+rules:
+  - {apiGroups: [berth.dev], resources: [{{ $reader }}], verbs: [get, list]}
+---
+# To bind to the user by which another cluster's berth sends Tasks here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-member
+  {{- include "berth.labels" . | nindent 2 }}
+rules:
+  - {apiGroups: [berth.dev], resources: [{{ $reader }}], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [tasks], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # A Task's author must be allowed what it launches.
+  - {apiGroups: [""], resources: [configmaps, pods, services], verbs: [create]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [create]}
 ---
 # Keeps a Task from lending berth's rights to its author, also while the webhook is off or not yet registered.
 apiVersion: admissionregistration.k8s.io/v1
@@ -27,7 +56,8 @@ spec:
     - name: changes-the-spec
       expression: request.operation == 'CREATE' || object.spec != oldObject.spec
   validations:
-    {{- $uses := dict "pods" "template" "services" "template" "configmaps" "files,entrypoint" "statefulsets" "manager" }}
+    {{- $ranks := "template,tops,accelerator,image,dataset,algorithm" }}
+    {{- $uses := dict "pods" $ranks "services" $ranks "configmaps" "files,entrypoint,dataset,algorithm" "statefulsets" "manager" }}
     {{- range $resource, $fields := $uses }}
     - expression: >-
         {{ toJson (splitList "," $fields) }}.all(field, !(field in object.spec)) ||

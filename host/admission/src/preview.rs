@@ -1,7 +1,8 @@
 //! What admission would do to the workloads in some manifests.
 
-use berth_objects::FieldError;
 use berth_objects::files::{Input, Skipped};
+use berth_objects::task::Task;
+use berth_objects::{FieldError, Kind};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -41,6 +42,18 @@ pub struct Outcome {
     pub workload: Name,
     pub admitted: bool,
     pub steps: Vec<Step>,
+}
+
+impl Preview {
+    /// For one that gets no pods.
+    pub fn refuse(&mut self, task: &Task, reason: String) {
+        let workload = Name {
+            kind: Kind::Task.name(),
+            namespace: task.namespace.clone(),
+            name: task.name.clone(),
+        };
+        self.refused.push(Refused { workload, reason });
+    }
 }
 
 impl Admission<'_> {

@@ -1,8 +1,10 @@
 //! Calls to the API server, as JSON.
 
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::time::Duration;
 
+use futures_util::AsyncRead;
 use http::{Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
@@ -85,21 +87,58 @@ pub(crate) fn status_patch(version: &Value, status: &Value) -> Value {
     ])
 }
 
+fn unusable(error: impl ToString) -> ApiError {
+    ApiError::Config(error.to_string())
+}
+
 impl Api {
     pub async fn connect(access: &Access) -> Result<Self, ApiError> {
-        let unusable = |error: &dyn std::fmt::Display| ApiError::Config(error.to_string());
-        let mut config = match access {
-            Access::InCluster => kube::Config::incluster().map_err(|error| unusable(&error))?,
+        match access {
+            Access::InCluster => Self::with(kube::Config::incluster().map_err(unusable)?),
             Access::Kubeconfig(file) => {
-                let file = Kubeconfig::read_from(file).map_err(|error| unusable(&error))?;
-                let config =
-                    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-                config.map_err(|error| unusable(&error))?
+                Self::of(Kubeconfig::read_from(file).map_err(unusable)?).await
             }
-        };
+        }
+    }
+
+    /// Whoever wrote it must not get to run a program here, or to send this machine's files away.
+    pub async fn of_member(kubeconfig: &str) -> Result<Self, ApiError> {
+        // A parser's message may quote a credential.
+        let file =
+            Kubeconfig::from_yaml(kubeconfig).map_err(|_| unusable("it is not a kubeconfig"))?;
+        for user in file.auth_infos.iter().flat_map(|each| &each.auth_info) {
+            if user.exec.is_some()
+                || user.auth_provider.is_some()
+                || [&user.token_file, &user.client_certificate, &user.client_key]
+                    .iter()
+                    .any(|path| path.is_some())
+            {
+                return Err(unusable(
+                    "a member's kubeconfig must hold its token or key itself, and name no file or program for it",
+                ));
+            }
+        }
+        Self::of(file).await
+    }
+
+    async fn of(file: Kubeconfig) -> Result<Self, ApiError> {
+        Self::with(
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .map_err(unusable)?,
+        )
+    }
+
+    fn with(mut config: kube::Config) -> Result<Self, ApiError> {
         // A hidden retry could start a bind after the lease has run out.
         config.default_retry = false;
-        kube::Client::try_from(config).map(Self).map_err(|error| unusable(&error))
+        kube::Client::try_from(config).map(Self).map_err(unusable)
+    }
+
+    pub async fn stream(&self, path: &str) -> Result<Pin<Box<dyn AsyncRead>>, ApiError> {
+        Ok(Box::pin(
+            self.0.request_stream(Request::get(path).body(Vec::new()).map_err(unusable)?).await?,
+        ))
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {

@@ -16,7 +16,7 @@ use berth_server::{
     Applied, ApplyOutcome, ClientError, LogOptions, ObjectName, PodExplanation, Pushed, Remote,
 };
 use futures_util::{AsyncRead, AsyncReadExt};
-use http::{Method, Request};
+use http::Method;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -218,10 +218,10 @@ impl Remote for ClusterRemote {
             "{}/log?container={container}&follow={follow}&previous={previous}{tail}{since}",
             object_path(pod)?
         );
-        let request = Request::get(path).body(Vec::new()).map_err(rejected)?;
-        let stream =
-            self.runtime.block_on(self.api.0.request_stream(request)).map_err(ApiError::from)?;
-        Ok(Box::new(Log { runtime: self.runtime.clone(), stream: Box::pin(stream) }))
+        Ok(Box::new(Log {
+            runtime: self.runtime.clone(),
+            stream: self.runtime.block_on(self.api.stream(&path))?,
+        }))
     }
 }
 

@@ -3,6 +3,7 @@
 //! Nothing here does I/O, reads a clock or waits for a plugin. [`Engine::next`] returns a
 //! [`Request`], and [`Engine::answer`] takes the opinions on it whenever they arrive.
 
+mod capacity;
 mod disruption;
 mod engine;
 mod explanation;
@@ -28,6 +29,7 @@ mod volumes;
 
 use std::collections::BTreeMap;
 
+pub use capacity::Room;
 pub use disruption::{Cause, DisruptionBudget, DisruptionRule, Eviction, Share};
 pub use engine::{Ballot, Change, Decision, Dissent, Engine, Step, TenantReport};
 pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, ScorePart};

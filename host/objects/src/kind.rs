@@ -20,6 +20,15 @@ pub enum Kind {
     ResourceQuota,
     UsageProfile,
     ManagerTemplate,
+    Accelerator,
+    Image,
+    Dataset,
+    Algorithm,
+    PrivacyBudget,
+    PrivacyLedger,
+    CreditLedger,
+    MemberCluster,
+    LogRequest,
     TaskRecord,
     PyTorchJob,
     TfJob,
@@ -34,7 +43,7 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 23] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 32] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
@@ -47,6 +56,15 @@ const KINDS: [(Kind, &str, &str, &str, &str); 23] = [
     (Kind::ResourceQuota, "ResourceQuota", "v1", "resourcequotas", "quota"),
     (Kind::UsageProfile, "UsageProfile", API_VERSION, "usageprofiles", "usage"),
     (Kind::ManagerTemplate, "ManagerTemplate", API_VERSION, "managertemplates", "manager"),
+    (Kind::Accelerator, "Accelerator", API_VERSION, "accelerators", "accelerator"),
+    (Kind::Image, "Image", API_VERSION, "images", "image"),
+    (Kind::Dataset, "Dataset", API_VERSION, "datasets", "dataset"),
+    (Kind::Algorithm, "Algorithm", API_VERSION, "algorithms", "algorithm"),
+    (Kind::PrivacyBudget, "PrivacyBudget", API_VERSION, "privacybudgets", "budget"),
+    (Kind::PrivacyLedger, "PrivacyLedger", API_VERSION, "privacyledgers", "privacyledger"),
+    (Kind::CreditLedger, "CreditLedger", API_VERSION, "creditledgers", "creditledger"),
+    (Kind::MemberCluster, "MemberCluster", API_VERSION, "memberclusters", "member"),
+    (Kind::LogRequest, "LogRequest", API_VERSION, "logrequests", "logrequest"),
     (Kind::TaskRecord, "TaskRecord", API_VERSION, "taskrecords", "record"),
     (Kind::PyTorchJob, "PyTorchJob", "kubeflow.org/v1", "pytorchjobs", "pytorchjob"),
     (Kind::TfJob, "TFJob", "kubeflow.org/v1", "tfjobs", "tfjob"),
@@ -81,14 +99,31 @@ impl Kind {
                 | Self::Tenant
                 | Self::ClusterPolicy
                 | Self::ManagerTemplate
+                | Self::Accelerator
+                | Self::Image
+                | Self::Dataset
+                | Self::Algorithm
+                | Self::PrivacyLedger
+                | Self::CreditLedger
+                | Self::MemberCluster
                 | Self::Node
+        )
+    }
+
+    /// Whether it is made with its status, in one call, and has no subresource for it.
+    pub fn is_written_whole(self) -> bool {
+        matches!(
+            self,
+            Self::UsageProfile | Self::TaskRecord | Self::PrivacyLedger | Self::CreditLedger
         )
     }
 
     /// From a word on the command line or in a route: singular, plural or short, in any case.
     pub fn from_word(word: &str) -> Option<Self> {
         let named = KINDS.iter().find(|(_, name, _, plural, short)| {
-            [name, plural, short].iter().any(|form| form.eq_ignore_ascii_case(word))
+            [*name, plural, short, &format!("{short}s")]
+                .iter()
+                .any(|form| form.eq_ignore_ascii_case(word))
         });
         named.map(|(kind, ..)| *kind)
     }
@@ -127,8 +162,7 @@ impl Kind {
             }
         }
         // A guard that is skipped for a slip of the pen would let everything through.
-        let is_planned = api_version == API_VERSION && name == "PrivacyBudget";
-        if api_version.starts_with("berth") && !is_planned {
+        if api_version.starts_with("berth") {
             let problem = format!(
                 "berth has no {name} in {api_version}; `berth crds` lists its kinds, which are in {API_VERSION}"
             );

@@ -4,21 +4,27 @@
 //! fields that it reads.
 
 mod budget;
+pub mod catalogue;
 mod crd;
+pub mod credit;
+mod decimal;
 mod decode;
 pub mod facts;
 pub mod files;
 pub mod json;
 mod kind;
 mod limits;
+pub mod member;
 mod meta;
 mod node;
+mod offer;
 mod overrides;
 mod plugin;
 mod pod;
 mod pod_group;
 mod policy;
 mod priority;
+pub mod privacy;
 mod rollout;
 pub mod storage;
 pub mod task;
@@ -30,11 +36,13 @@ mod workload;
 pub use berth_engine::{GPU_RESOURCE, Namespaces};
 pub use budget::disruption_budget;
 pub use crd::crds;
+pub use decimal::Decimal;
 pub use decode::{FieldError, check_depth, decode};
 pub use kind::Kind;
 pub use limits::{Limits, NamespaceLimits, Range};
 pub use meta::{LabelSelector, Metadata, check_label, check_name};
 pub use node::{GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node};
+pub use offer::{Offer, Question};
 pub use overrides::{Action, Override, Overrides, Substitute};
 pub use plugin::{PluginRef, parse_sha256};
 pub use pod::{

@@ -16,8 +16,7 @@ pub struct CandidateSpec {
     settings: Option<Map<String, Value>>,
     facts: Option<Vec<Declared>>,
     weight: Option<f64>,
-    #[serde(default)]
-    pub mode: Mode,
+    mode: Option<Mode>,
     pub percent: Option<u8>,
     /// Both are of its last 100 calls.
     #[serde(default = "default_failures")]
@@ -82,13 +81,19 @@ impl Release {
 }
 
 impl CandidateSpec {
+    pub fn mode(&self) -> Mode {
+        self.mode.unwrap_or_default()
+    }
+
     pub(crate) fn check(&self, policy_has_plugin: bool) -> Result<(), FieldError> {
         let wrong = |field: &str, problem: &str| {
             Err(FieldError::new(format!("spec.candidate{field}"), problem))
         };
         if self.plugin.is_none() && !policy_has_plugin {
             wrong(".plugin", "is required, as the policy has none")
-        } else if self.mode == Mode::Canary && self.percent.is_none() {
+        } else if self.mode.is_none() && self.percent.is_some() {
+            wrong(".mode", "write Canary for a share of the workloads; a Shadow sees them all")
+        } else if self.mode() == Mode::Canary && self.percent.is_none() {
             wrong(".percent", "is required for a Canary")
         } else if self
             .percent
@@ -105,7 +110,7 @@ impl CandidateSpec {
 
     /// A greater percentage only adds workloads.
     pub fn takes(&self, namespace: &str, workload: &str) -> bool {
-        self.mode == Mode::Canary
+        self.mode() == Mode::Canary
             && stable_hash(stable_hash(0, namespace), workload) % 100
                 < self.percent.unwrap_or(0).into()
     }

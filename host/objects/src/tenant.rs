@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use crate::decode::misspelling_of;
 use crate::facts::FactKind;
 use crate::policy::MAX_WEIGHT;
-use crate::{FieldError, Metadata, Quantities, check_label, decode};
+use crate::{Decimal, FieldError, Metadata, Quantities, check_label, decode};
 
-pub(crate) const HOOKS: [&str; 6] =
-    ["inject", "size", "validate", "place", "place-group", "observe"];
+pub(crate) const HOOKS: [&str; 8] =
+    ["inject", "size", "validate", "choose", "order", "place", "place-group", "observe"];
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -32,6 +32,8 @@ pub struct Tenant {
     /// Whether its pods must go through berth.
     pub require_berth: bool,
     pub policies: PluginRules,
+    /// All that it has ever been given. Without it, its Tasks cost nothing.
+    pub credit: Option<Decimal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -80,6 +82,7 @@ impl Default for Tenant {
             weight: 1.0,
             require_berth: false,
             policies,
+            credit: None,
         }
     }
 }

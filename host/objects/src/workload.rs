@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::json::push;
 use crate::task::{Ground, Launch, Status, Task};
-use crate::{FieldError, Kind, Metadata, PodView, decode};
+use crate::{FieldError, Kind, Metadata, PodView, decode, duration};
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -105,18 +105,33 @@ impl Workload {
         Ok(workload)
     }
 
+    /// When a Task arrives in a simulation, and how long it runs there.
+    pub fn times(task: &Task) -> Result<(Timestamp, Option<u64>), FieldError> {
+        let [submit, length] = ["berth.dev/submit", "berth.dev/duration"].map(|key| {
+            let read = |text: &String| {
+                duration(text).map_err(|problem| {
+                    FieldError::new(format!("metadata.annotations.{key}"), problem)
+                })
+            };
+            task.annotations.get(key).map(read).transpose()
+        });
+        Ok((submit?.unwrap_or(0), length?))
+    }
+
     /// One for each rank, as they may differ.
-    pub(crate) fn ranks(task: &Task) -> Vec<Self> {
+    pub fn ranks(task: &Task) -> Vec<Self> {
         let launch = Launch {
             task,
             status: &Status { attempt: 1, ..Status::default() },
             ground: &Ground::default(),
             manager: None,
         };
-        let mut all = Vec::from_iter(
-            (0..task.spec.replicas())
-                .map(|rank| Self::new(Kind::Task, launch.pod(rank), Replicas::Single)),
-        );
+        let (arrives_at, duration_ms) = Self::times(task).unwrap_or_default();
+        let mut all = Vec::from_iter((0..task.spec.replicas()).map(|rank| Self {
+            arrives_at,
+            duration_ms,
+            ..Self::new(Kind::Task, launch.pod(rank), Replicas::Single)
+        }));
         if let Some(first) = all.first_mut().filter(|_| {
             task.spec.after.is_some() || task.spec.suspend || task.spec.manager.is_some()
         }) {

@@ -89,7 +89,7 @@ impl Candidate {
     }
 
     pub fn is_shadow(&self) -> bool {
-        self.rules.mode == Mode::Shadow
+        self.rules.mode() == Mode::Shadow
     }
 
     pub fn count(&self, namespace: &str, pod: &str, call: Call) {

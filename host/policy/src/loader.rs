@@ -92,8 +92,7 @@ impl Loader {
         active.granted(grant.cloned(), pace)
     }
 
-    /// Compiles a component into the cache, and says if no policy could load it.
-    pub fn compile(&self, component: &[u8]) -> Result<Arc<Plugin>, LoadError> {
+    pub(crate) fn compile(&self, component: &[u8]) -> Result<Arc<Plugin>, LoadError> {
         self.sandbox.load(component)
     }
 

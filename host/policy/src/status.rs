@@ -96,7 +96,16 @@ impl Standing<'_> {
         let disabled =
             order.map(|order| NotReady { reason: "Disabled", message: order.to_string() });
         let ready = match disabled.as_ref().or(self.problems.own.as_ref()) {
-            None => json!({"type": "Ready", "status": "True", "reason": "Loaded"}),
+            None => match active
+                .into_iter()
+                .flat_map(|own| policies.facts_of(&own.policy))
+                .find_map(|(name, fact)| Some((name, fact.problem?)))
+            {
+                Some((name, problem)) => {
+                    json!({"type": "Ready", "status": "True", "reason": "FactUnread", "message": format!("cannot read fact {name}: {problem}")})
+                }
+                None => json!({"type": "Ready", "status": "True", "reason": "Loaded"}),
+            },
             Some(NotReady { reason, message }) => {
                 json!({"type": "Ready", "status": "False", "reason": reason, "message": message})
             }
@@ -146,7 +155,7 @@ impl Standing<'_> {
                     }
                     _ => json!({"phase": "Loading"}),
                 };
-                (status["mode"], status["percent"]) = (json!(rules.mode), json!(rules.percent));
+                (status["mode"], status["percent"]) = (json!(rules.mode()), json!(rules.percent));
                 whole(status)
             });
         let mut status = json!({

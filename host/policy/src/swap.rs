@@ -132,7 +132,7 @@ impl Loader {
         let candidate =
             policy.promoted().zip(policy.spec.candidate.clone()).map(|(promoted, rules)| {
                 let grant = grant.map(|own| {
-                    if rules.mode == Mode::Shadow { own.for_shadow() } else { own.clone() }
+                    if rules.mode() == Mode::Shadow { own.for_shadow() } else { own.clone() }
                 });
                 let is_same = |each: &&Arc<Candidate>| {
                     (&each.active.policy, &each.rules, &each.active.grant)

@@ -4,8 +4,9 @@ use berth_engine::{
     Assignment, GangRequest, GpuDemand, Inventory, Labels, NodeAffinity, NodeId, NodeState,
     Operator, Pod, Requirement, Resources,
 };
-use berth_objects::Tenants;
-use berth_sandbox::wit::{nodes, observe, place_group, types};
+use berth_objects::privacy::{Applicant, Books, Demand, Loss};
+use berth_objects::{Offer, Tenants};
+use berth_sandbox::wit::{choose, nodes, observe, order, place_group, types};
 
 use crate::Outcome;
 
@@ -190,5 +191,65 @@ pub(crate) fn event(outcome: Outcome, about: &Assignment, tenants: &Tenants) -> 
     match outcome {
         Outcome::Placed => observe::Event::Placed(assignment(about, tenants, 1)),
         Outcome::Released => observe::Event::Released(assignment(about, tenants, 1)),
+    }
+}
+
+pub(crate) fn offer(offer: &Offer) -> choose::Offer {
+    let amounts = offer.requests.iter().filter(|(_, value)| *value > 0);
+    choose::Offer {
+        name: offer.name.clone(),
+        labels: labels(&offer.labels),
+        figures: offer.figures.iter().map(|(name, value)| ((*name).into(), *value)).collect(),
+        requests: amounts.map(|(name, value)| types::Amount { name: name.into(), value }).collect(),
+        room_for: offer.room_for,
+    }
+}
+
+fn budget_amounts(
+    namespace: &str,
+    key: &str,
+    Loss { epsilon, delta }: Loss,
+) -> [order::BudgetAmount; 2] {
+    let (budget, block) = key.split_once('/').unwrap_or_default();
+    [("epsilon", epsilon), ("delta", delta)].map(|(unit, value)| order::BudgetAmount {
+        budget: format!("{namespace}/{budget}"),
+        part: block.into(),
+        unit: unit.into(),
+        value: value.nearest_float(),
+    })
+}
+
+pub(crate) fn balances(namespace: &str, books: &Books) -> Vec<order::Balance> {
+    let both = books.blocks.iter().flat_map(|(key, own)| {
+        budget_amounts(namespace, key, own.left())
+            .into_iter()
+            .zip([own.total.epsilon, own.total.delta])
+    });
+    both.map(|(left, total)| order::Balance { left, total: total.nearest_float() }).collect()
+}
+
+pub(crate) fn group(Applicant { task, since, .. }: &Applicant) -> order::Group {
+    let (mut requests, mut gpu_milli) = (Resources::default(), 0u64);
+    for (pod, count) in task.distinct_pods() {
+        pod.requests
+            .iter()
+            .for_each(|(name, amount)| requests.add(name, amount.saturating_mul(count.into())));
+        gpu_milli += pod.gpus.total_milli() * u64::from(count);
+    }
+    order::Group {
+        namespace: task.namespace.clone(),
+        name: task.name.clone(),
+        labels: labels(&task.labels),
+        annotations: labels(&task.annotations),
+        priority: task.spec.template["spec"]["priority"].as_i64().unwrap_or(0) as i32,
+        significance: task.spec.significance,
+        queued_at: since.0,
+        pods: task.spec.replicas(),
+        requests: resources(&requests),
+        gpu_milli,
+        demands: Demand::sum(&task.spec.privacy)
+            .into_iter()
+            .flat_map(|(key, loss)| budget_amounts(&task.namespace, &key, loss))
+            .collect(),
     }
 }

@@ -79,8 +79,17 @@ impl<'a> Repository<'a> {
         if answer.status != StatusCode::UNAUTHORIZED {
             return Ok(answer);
         }
-        self.authorization.replace(self.log_in(&answer)?);
-        send()
+        match (self.log_in(&answer)?, &self.web.client.credentials_file) {
+            (None, Some(file)) => Err(Error::Failed(format!(
+                "{} answers 401, and {} has no credentials for it",
+                self.origin,
+                file.display()
+            ))),
+            (authorization, _) => {
+                self.authorization.replace(authorization);
+                send()
+            }
+        }
     }
 
     fn log_in(&self, refusal: &Answer) -> Result<Option<String>, Error> {

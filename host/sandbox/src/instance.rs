@@ -12,7 +12,8 @@ use crate::wasi::World;
 use crate::wit::admission::Review;
 use crate::wit::types::{Assignment, Context, Pod, Refusal, WhatIf};
 use crate::wit::{
-    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
+    checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, place, place_group, size,
+    validate,
 };
 use crate::{Cost, Failure, Limits, Plugin, printable};
 
@@ -30,6 +31,8 @@ pub struct Instance {
     inject: Option<inject::Guest>,
     size: Option<size::Guest>,
     validate: Option<validate::Guest>,
+    choose: Option<choose::Guest>,
+    order: Option<order::Guest>,
     nodes: Option<nodes::Guest>,
     place: Option<place::Guest>,
     place_group: Option<place_group::Guest>,
@@ -97,7 +100,7 @@ impl Metered {
         let output = store.data_mut().output.take();
         let shown = output.clone() + &result.as_ref().err().map(backtrace).unwrap_or_default();
         if !shown.is_empty() {
-            plugin.log.lock().emit(plugin.sha256(), &shown);
+            plugin.log.lock().emit(plugin.sha256(), &shown, result.is_err());
         }
         result.map_err(|error| Failure::from_trap(error, &output))
     }
@@ -133,6 +136,8 @@ impl Instance {
             inject: load!(inject),
             size: load!(size),
             validate: load!(validate),
+            choose: load!(choose),
+            order: load!(order),
             nodes: load!(nodes),
             place: load!(place),
             place_group: load!(place_group),
@@ -202,6 +207,31 @@ impl Instance {
         let guest = &self.validate;
         self.metered.call("validate", review.context, 0, |store| {
             exported(guest)?.call_validate(store, review)
+        })
+    }
+
+    pub fn choose(
+        &mut self,
+        context: Context,
+        question: choose::Question,
+        task_json: &str,
+        offers: &[choose::Offer],
+    ) -> Result<Result<Vec<u32>, Refusal>, Failure> {
+        self.metered.call("choose", context, offers.len(), |store| {
+            exported(&self.choose)?.call_choose(store, context, question, task_json, offers)
+        })
+    }
+
+    pub fn order(
+        &mut self,
+        context: Context,
+        tenant: &str,
+        waiting: &[order::Group],
+        balances: &[order::Balance],
+    ) -> Result<Vec<u32>, Failure> {
+        let items = balances.len() + waiting.iter().map(|each| each.demands.len()).sum::<usize>();
+        self.metered.call("order", context, items, |store| {
+            exported(&self.order)?.call_order(store, context, tenant, waiting, balances)
         })
     }
 

@@ -30,16 +30,20 @@ pub(crate) fn said(output: &str) -> impl DoubleEndedIterator<Item = &str> {
 pub(crate) struct Log {
     window_began: Instant,
     lines: usize,
+    last_failure: String,
 }
 
 impl Log {
     pub fn new() -> Self {
-        Self { window_began: Instant::now(), lines: 0 }
+        Self { window_began: Instant::now(), lines: 0, last_failure: String::new() }
     }
 
-    pub fn emit(&mut self, sha256: &str, output: &str) {
+    pub fn emit(&mut self, sha256: &str, output: &str, has_failed: bool) {
         if self.window_began.elapsed() > WINDOW {
             *self = Self::new();
+        }
+        if has_failed && std::mem::replace(&mut self.last_failure, output.into()) == output {
+            return;
         }
         let plugin = &sha256[..12];
         for line in said(output) {

@@ -9,7 +9,8 @@ use wasmtime::component::{Component, InstancePre};
 use crate::log::Log;
 use crate::wasi::{self, World};
 use crate::wit::{
-    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
+    checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, place, place_group, size,
+    validate,
 };
 use crate::{Cost, Limits, LoadError, printable};
 
@@ -23,14 +24,24 @@ pub enum Hook {
     Inject,
     Size,
     Validate,
+    Choose,
+    Order,
     Place,
     PlaceGroup,
     Observe,
 }
 
 impl Hook {
-    pub const ALL: [Self; 6] =
-        [Self::Inject, Self::Size, Self::Validate, Self::Place, Self::PlaceGroup, Self::Observe];
+    pub const ALL: [Self; 8] = [
+        Self::Inject,
+        Self::Size,
+        Self::Validate,
+        Self::Choose,
+        Self::Order,
+        Self::Place,
+        Self::PlaceGroup,
+        Self::Observe,
+    ];
 
     /// Whether it runs on a warm instance, which holds a copy of the nodes.
     pub fn reads_nodes(self) -> bool {
@@ -42,6 +53,8 @@ impl Hook {
             Self::Inject => "inject",
             Self::Size => "size",
             Self::Validate => "validate",
+            Self::Choose => "choose",
+            Self::Order => "order",
             Self::Place => "place",
             Self::PlaceGroup => "place-group",
             Self::Observe => "observe",
@@ -75,6 +88,8 @@ pub(crate) struct Exports {
     pub inject: Option<inject::GuestIndices>,
     pub size: Option<size::GuestIndices>,
     pub validate: Option<validate::GuestIndices>,
+    pub choose: Option<choose::GuestIndices>,
+    pub order: Option<order::GuestIndices>,
     pub nodes: Option<nodes::GuestIndices>,
     pub place: Option<place::GuestIndices>,
     pub place_group: Option<place_group::GuestIndices>,
@@ -96,7 +111,9 @@ impl Plugin {
             return missing("berth:plugin/lifecycle");
         }
         if hooks.is_empty() {
-            return missing("any of inject, size, validate, place, place-group and observe");
+            return missing(
+                "any of inject, size, validate, choose, order, place, place-group and observe",
+            );
         }
         if hooks.iter().any(|hook| hook.reads_nodes()) && !has("nodes") {
             return missing("berth:plugin/nodes, which place, place-group and observe need");
@@ -118,6 +135,8 @@ impl Plugin {
             inject: find!(inject),
             size: find!(size),
             validate: find!(validate),
+            choose: find!(choose),
+            order: find!(order),
             nodes: find!(nodes),
             place: find!(place),
             place_group: find!(place_group),

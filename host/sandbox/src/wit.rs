@@ -4,5 +4,6 @@ wasmtime::component::bindgen!({ path: "../../wit", world: "everything" });
 
 pub use berth::plugin::{admission, types};
 pub use exports::berth::plugin::{
-    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
+    checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, place, place_group, size,
+    validate,
 };

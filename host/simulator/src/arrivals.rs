@@ -1,6 +1,6 @@
 //! Turns workloads into the pods that arrive, in the order that they do.
 
-use berth_engine::{Node, Timestamp, WHOLE_GPU_MILLI, tolerates_and_matches};
+use berth_engine::{Node, Pod, Timestamp, WHOLE_GPU_MILLI, tolerates_and_matches};
 use berth_objects::files::Input;
 use berth_objects::{PodView, Replicas, Workload};
 
@@ -27,7 +27,25 @@ pub(crate) enum Stage {
     Queued,
 }
 
-impl Arrival<'_> {
+impl<'a> Arrival<'a> {
+    /// Of its first pod.
+    pub fn of(workload: &'a Workload) -> Result<(Self, Pod), Error> {
+        let name = workload.name().to_owned();
+        let view = PodView::parse(&workload.pod)
+            .map_err(|source| Error::Pod { name: name.clone(), source })?;
+        let pod = view.to_engine(String::new(), 0);
+        let one = Self {
+            workload,
+            name,
+            at: workload.arrives_at,
+            duration_ms: workload.duration_ms,
+            node: None,
+            stage: if pod.node_name.is_some() { Stage::Bound } else { Stage::Queued },
+            gpu_milli: pod.gpus.total_milli(),
+        };
+        Ok((one, pod))
+    }
+
     pub fn gang_size(&self) -> Option<u32> {
         if let Replicas::Gang(size) = self.workload.replicas { Some(size) } else { None }
     }
@@ -40,19 +58,7 @@ impl Arrival<'_> {
 pub(crate) fn arrivals(input: &Input) -> Result<Vec<Arrival<'_>>, Error> {
     let mut arrivals = Vec::new();
     for workload in &input.workloads {
-        let name = workload.name();
-        let view = PodView::parse(&workload.pod)
-            .map_err(|source| Error::Pod { name: name.into(), source })?;
-        let pod = view.to_engine(String::new(), 0);
-        let one = Arrival {
-            workload,
-            name: name.to_owned(),
-            at: workload.arrives_at,
-            duration_ms: workload.duration_ms,
-            node: None,
-            stage: if pod.node_name.is_some() { Stage::Bound } else { Stage::Queued },
-            gpu_milli: pod.gpus.total_milli(),
-        };
+        let ((one, pod), name) = (Arrival::of(workload)?, workload.name());
         let copy = |suffix: &dyn std::fmt::Display| Arrival {
             name: format!("{name}-{suffix}"),
             ..one.clone()
@@ -74,9 +80,13 @@ pub(crate) fn arrivals(input: &Input) -> Result<Vec<Arrival<'_>>, Error> {
         }
         check_count(arrivals.len())?;
     }
-    check_count(arrivals.iter().map(Arrival::pods).sum())?;
+    check_count(arrivals.iter().map(Arrival::pods).sum::<usize>() + ranks(input))?;
     arrivals.sort_by_key(|arrival| (arrival.at, arrival.stage));
     Ok(arrivals)
+}
+
+pub(crate) fn ranks(input: &Input) -> usize {
+    input.tasks.iter().map(|(task, _)| task.spec.replicas() as usize).sum()
 }
 
 fn check_count(pods: usize) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use berth_admission::Difference;
+use berth_admission::{Admitted, Difference};
 use berth_engine::{Explanation, GpuSet, Removal};
 use berth_policy::{ActivePolicy, PolicySet};
 use berth_sandbox::Hook;
@@ -136,14 +136,26 @@ fn why(decision: &Explanation, earlier_node: Option<&String>) -> String {
     let refusals = decision.removed.iter().filter_map(|Removal { reason, policy, nodes }| {
         Some(format!("; {} refuses {nodes} node(s): {reason}", policy.as_ref()?))
     });
-    format!("it scores {parts}{}", String::from_iter(earlier.into_iter().chain(refusals)))
+    let total = if best.scores.len() > 1 { format!(" = {:.2}", best.total) } else { String::new() };
+    format!("it scores {parts}{total}{}", String::from_iter(earlier.into_iter().chain(refusals)))
 }
 
 impl Comparison {
     pub fn of(before: Report, after: Report) -> Self {
         let mut changes = Vec::new();
-        for (old, new) in before.admissions.iter().zip(&after.admissions) {
+        let mut admitted: HashMap<(&str, &str), VecDeque<&Admitted>> = HashMap::new();
+        for each in &after.admissions {
+            let own = &each.view.metadata;
+            admitted.entry((own.namespace(), own.name_or_prefix())).or_default().push_back(each);
+        }
+        for old in &before.admissions {
             let own = &old.view.metadata;
+            let Some(new) = admitted
+                .get_mut(&(own.namespace(), own.name_or_prefix()))
+                .and_then(VecDeque::pop_front)
+            else {
+                continue;
+            };
             let changed = |difference| Changed {
                 namespace: own.namespace().into(),
                 name: own.name_or_prefix().into(),

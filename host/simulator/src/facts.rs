@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_engine::Timestamp;
-use berth_objects::facts::{FactKind, Readings, Source};
+use berth_objects::facts::{About, FactKind, Readings, Source};
 use berth_objects::files::Input;
 use berth_policy::{Fact, PolicySet};
 
@@ -36,6 +36,18 @@ impl Feeds {
                     fact.name
                 ))),
                 Ok(by_time) => {
+                    let stranger = by_time.values().flatten().find_map(|(about, _)| match about {
+                        About::Node(node) | About::Gpu(node, _) => {
+                            Some(node).filter(|name| !input.nodes.contains_key(*name))
+                        }
+                        About::Named(_) => None,
+                    });
+                    warnings.extend(stranger.map(|node| {
+                        format!(
+                            "fact {} has a reading for {node}, which is no node here",
+                            fact.name
+                        )
+                    }));
                     let to_come = by_time
                         .into_iter()
                         .map(|(at, readings)| (start.saturating_add(at), readings))
@@ -46,6 +58,17 @@ impl Feeds {
                 }
             }
         }
+        let is_declared = |name: &&String| {
+            policies
+                .iter()
+                .any(|active| active.policy.spec.facts.iter().any(|fact| fact.name == **name))
+        };
+        warnings.extend(
+            input
+                .named_readings()
+                .filter(|name| !is_declared(name))
+                .map(|name| format!("no policy has a fact {name}, so its Readings are not used")),
+        );
         Self(feeds)
     }
 

@@ -11,6 +11,7 @@ mod replay;
 mod report;
 mod run;
 mod shares;
+mod tasks;
 
 pub use backtest::{Backtest, Waste, backtest};
 pub use clock::Progress;
@@ -20,6 +21,7 @@ pub use replay::{Recording, Reproduction};
 pub use report::{PodRecord, PolicySummary, Report, Summary, Usage};
 pub use run::{Options, simulate};
 pub use shares::{Moment, TenantSummary};
+pub use tasks::shaped;
 
 const MAX_PODS: usize = 1_000_000;
 

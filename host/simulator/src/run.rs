@@ -8,9 +8,10 @@ use berth_engine::{Change, Membership, NodeTerm, Pod, Requirement, Settings, Tim
 use berth_objects::files::Input;
 use berth_policy::{PolicySet, Scheduler};
 
-use crate::arrivals::{Arrival, arrivals, fill_gpus};
+use crate::arrivals::{Arrival, arrivals, fill_gpus, ranks};
 use crate::clock::Simulation;
 use crate::facts::Feeds;
+use crate::tasks::Desk;
 use crate::{Error, PodRecord, Progress, Report};
 
 #[derive(Clone, Debug, Default)]
@@ -42,17 +43,22 @@ pub fn simulate(
     let mut clock = Simulation::new(
         scheduler,
         options.start,
-        arrivals.iter().map(Arrival::pods).sum(),
+        arrivals.iter().map(Arrival::pods).sum::<usize>() + ranks(input),
         on_progress,
     );
     clock.feeds = Feeds::new(input, clock.scheduler.policies(), options.start, &mut clock.warnings);
     clock.warnings.extend(input.warnings.iter().cloned().chain(input.notes()));
     let mut door = Door { input, options, clock, gangs: HashSet::new() };
+    let mut desk = Desk::new(input, door.options.start);
     for batch in arrivals.chunk_by(|a, b| (a.at, a.stage) == (b.at, b.stage)) {
-        door.clock.run_until(Some(door.options.start.saturating_add(batch[0].at)));
+        let at = door.options.start.saturating_add(batch[0].at);
+        desk.serve(&mut door, at)?;
+        door.clock.run_until(Some(at));
         batch.iter().try_for_each(|arrival| door.arrive(arrival))?;
         door.clock.decide();
     }
+    desk.serve(&mut door, Timestamp::MAX)?;
+    desk.close(&mut door);
     if !door.options.is_instant {
         door.clock.run_until(None);
     }
@@ -61,16 +67,16 @@ pub fn simulate(
     Ok(report)
 }
 
-struct Door<'a> {
-    input: &'a Input,
+pub(crate) struct Door<'a> {
+    pub input: &'a Input,
     options: Options,
-    clock: Simulation<'a>,
+    pub clock: Simulation<'a>,
     /// The rows' names that gangs have taken.
     gangs: HashSet<String>,
 }
 
 impl Door<'_> {
-    fn arrive(&mut self, arrival: &Arrival) -> Result<(), Error> {
+    pub fn arrive(&mut self, arrival: &Arrival) -> Result<(), Error> {
         let first = self.clock.records.len();
         let names: Vec<String> = match arrival.gang_size() {
             Some(size) => (0..size).map(|rank| format!("{}-{rank}", arrival.name)).collect(),

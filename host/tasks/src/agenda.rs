@@ -1,4 +1,4 @@
-//! Which Tasks are to be looked at, and when. No two workers have one Task.
+//! What is to be looked at, and when. No two workers have one chore.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -6,7 +6,23 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 /// A namespace and a name.
-pub(crate) type Key = (String, String);
+pub(crate) type Name = (String, String);
+
+/// With its namespace, if it has one.
+pub(crate) type Key = (String, Chore);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Chore {
+    /// The namespace's privacy ledger.
+    Books,
+    Task(String),
+    Log(String),
+    /// A tenant's credit.
+    Meter(String),
+    Stock,
+    /// Finds the ledgers that a new leader must look at.
+    Ledgers,
+}
 
 /// So that one team's slow admission leaves workers for the others.
 const WORKERS_IN_A_NAMESPACE: usize = 2;

@@ -1,25 +1,31 @@
 //! Takes in a back end's news, and runs the threads that act on them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use berth_objects::Kind;
 use berth_objects::json::{given, text};
-use berth_objects::task::{Status, Step};
+use berth_objects::task::{Funds, Phase, Status, Step};
 use berth_objects::usage::Retention;
+use berth_objects::{Kind, Time};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::agenda::{Agenda, Key};
+use crate::agenda::{Agenda, Chore, Key, Name};
 use crate::history::{Inbox, Recorder, Settings, Sighting};
+use crate::members::{self, Members};
+use crate::meter::{self, Bill};
 use crate::pass::advance;
-use crate::{Site, SiteError};
+use crate::stock::{self, Promises};
+use crate::{Site, SiteError, teller};
 
 const WORKERS: usize = 6;
 /// Many pods change at about one time.
 const GATHER: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(200);
+const BETWEEN_STOCKTAKINGS_MS: u64 = 2000;
 /// The wall clock can jump.
 const LONGEST_WAIT_MS: u64 = 3_600_000;
 
@@ -27,7 +33,11 @@ pub struct Controller {
     settings: Settings,
     retention: Retention,
     agenda: Agenda,
-    tasks: Mutex<BTreeMap<Key, Known>>,
+    tasks: Mutex<BTreeMap<Name, Known>>,
+    /// The namespaces that have had anything to do with privacy.
+    with_books: Mutex<BTreeSet<String>>,
+    pub(crate) promises: Promises,
+    pub(crate) members: Members,
     inbox: Inbox,
     is_stopping: AtomicBool,
 }
@@ -39,6 +49,11 @@ struct Known {
     is_open: bool,
     /// All that its followers depend on.
     lead: (Value, Value, Value),
+    is_private: bool,
+    is_for_a_member: bool,
+    keeps_its_copy: bool,
+    depends_on_credit: bool,
+    bill: Option<Bill>,
 }
 
 /// Tasks that nobody follows any more would be worse than a restart.
@@ -52,47 +67,134 @@ impl Drop for AbortOnPanic {
     }
 }
 
-impl Controller {
-    pub fn new(settings: Settings, retention: Retention) -> Self {
-        let (agenda, tasks, inbox, is_stopping) = Default::default();
-        Self { settings, retention, agenda, tasks, inbox, is_stopping }
-    }
-
-    /// Tells of a Task, PyTorchJob or TFJob as it is now, or with `None` that it is gone.
-    pub fn job_changed(&self, kind: Kind, namespace: &str, name: &str, object: Option<&Value>) {
-        let key = (namespace.to_owned(), name.to_owned());
-        self.inbox.put(
-            kind,
-            &key,
-            object.and_then(|object| Sighting::of(kind, object, &self.retention)),
-        );
-        if kind != Kind::Task {
-            return;
-        }
-        let now = object.map(|object| Known {
-            after: given(&object["spec"]["after"]),
-            is_open: object["spec"].is_object()
-                && (Status::of(object).step != Step::Done
-                    || !object["spec"]["ttlSecondsAfterFinished"].is_null()),
+impl Known {
+    fn of(object: &Value, status: Status) -> Self {
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        Self {
+            after: given(&spec["after"]),
+            is_open: spec.is_object()
+                && (status.step != Step::Done
+                    || !spec["ttlSecondsAfterFinished"].is_null()
+                    || !metadata["deletionTimestamp"].is_null()),
             lead: (
-                object["metadata"]["uid"].clone(),
-                object["spec"]["stop"].clone(),
+                metadata["uid"].clone(),
+                spec["stop"].clone(),
                 text(&object["status"]["phase"]).into(),
             ),
-        });
-        let mut tasks = self.tasks.lock();
-        let concerns_followers =
-            tasks.remove(&key).map(|old| old.lead).as_ref() != now.as_ref().map(|new| &new.lead);
-        if now.as_ref().is_some_and(|new| new.is_open) {
-            self.agenda.add(key.clone(), Duration::ZERO);
+            is_private: spec["privacy"][0].is_object(),
+            is_for_a_member: spec["cluster"].is_string(),
+            keeps_its_copy: members::keeps_its_copy(&status),
+            depends_on_credit: status.waits_for == Some(Funds::Credit)
+                || (status.account.is_some() && status.placed_at.is_none()),
+            bill: Bill::of(object, status),
         }
-        tasks.extend(now.map(|known| (key.clone(), known)));
+    }
+}
+
+impl Controller {
+    /// Those that a back end must tell of.
+    pub const KINDS: [Kind; 7] = [
+        Kind::Task,
+        Kind::PyTorchJob,
+        Kind::TfJob,
+        Kind::PrivacyBudget,
+        Kind::Accelerator,
+        Kind::MemberCluster,
+        Kind::LogRequest,
+    ];
+
+    pub fn new(settings: Settings, retention: Retention) -> Self {
+        let (agenda, tasks, with_books, promises, members, inbox, is_stopping) = Default::default();
+        Self {
+            settings,
+            retention,
+            agenda,
+            tasks,
+            with_books,
+            promises,
+            members,
+            inbox,
+            is_stopping,
+        }
+    }
+
+    /// Tells of an object as it is now, or with `None` that it is gone.
+    pub fn changed(&self, kind: Kind, namespace: &str, name: &str, object: Option<&Value>) {
+        let key = (namespace.to_owned(), name.to_owned());
+        match kind {
+            Kind::Task | Kind::PyTorchJob | Kind::TfJob => {
+                self.inbox.put(
+                    kind,
+                    &key,
+                    object.and_then(|object| Sighting::of(kind, object, &self.retention)),
+                );
+                (kind == Kind::Task).then(|| self.task_changed(key, object));
+            }
+            Kind::PrivacyBudget => self.open_books(namespace),
+            Kind::Accelerator => self.plan("", Chore::Stock, GATHER),
+            Kind::MemberCluster => {
+                self.members.set(name, object);
+                object.is_none().then(|| self.wake(|known| known.is_for_a_member));
+            }
+            Kind::LogRequest => self.plan(namespace, Chore::Log(key.1), Duration::ZERO),
+            _ => {}
+        }
+    }
+
+    fn plan(&self, namespace: &str, chore: Chore, delay: Duration) {
+        self.agenda.add((namespace.into(), chore), delay);
+    }
+
+    fn look_at(&self, (namespace, name): &Name) {
+        self.plan(namespace, Chore::Task(name.clone()), Duration::ZERO);
+    }
+
+    fn wake(&self, is_concerned: impl Fn(&Known) -> bool) {
+        let tasks = self.tasks.lock();
+        tasks
+            .iter()
+            .filter(|(_, known)| known.is_open && is_concerned(known))
+            .for_each(|(name, _)| self.look_at(name));
+    }
+
+    fn open_books(&self, namespace: &str) {
+        self.with_books.lock().insert(namespace.into());
+        self.plan(namespace, Chore::Books, GATHER);
+    }
+
+    fn task_changed(&self, key: Name, object: Option<&Value>) {
+        let status = object.map(Status::of);
+        if status.as_ref().is_none_or(|own| {
+            own.placed_at.is_some() || own.phase != Phase::Queued || own.waits_for.is_some()
+        }) {
+            self.promises.forget(&key);
+        }
+        let (new, mut tasks) = (
+            object.zip(status).map(|(object, status)| Known::of(object, status)),
+            self.tasks.lock(),
+        );
+        let old = tasks.remove(&key);
+        let both = || old.iter().chain(&new);
+        if both().any(|known| known.is_private) {
+            self.open_books(&key.0);
+        }
+        if old.as_ref().map(|own| &own.bill) != new.as_ref().map(|own| &own.bill) {
+            both()
+                .flat_map(|known| &known.bill)
+                .for_each(|bill| self.plan("", Chore::Meter(bill.account.clone()), GATHER));
+        }
+        if new.as_ref().is_some_and(|new| new.is_open) {
+            self.look_at(&key);
+        }
+        let concerns_followers =
+            old.map(|old| old.lead).as_ref() != new.as_ref().map(|new| &new.lead);
+        tasks.extend(new.map(|known| (key.clone(), known)));
         if concerns_followers {
             self.wake_followers(&tasks, &key);
         }
     }
 
-    fn wake_followers(&self, tasks: &BTreeMap<Key, Known>, (namespace, name): &Key) {
+    fn wake_followers(&self, tasks: &BTreeMap<Name, Known>, (namespace, name): &Name) {
         let near = tasks
             .range((namespace.clone(), String::new())..)
             .take_while(|(key, _)| key.0 == *namespace);
@@ -106,35 +208,35 @@ impl Controller {
                 .filter(|(after, key, _)| *after == leader && reached.insert(&key.1))
             {
                 open.push(&key.1);
-                is_open.then(|| self.agenda.add((*key).clone(), Duration::ZERO));
+                is_open.then(|| self.look_at(key));
             }
         }
     }
 
     /// Tells that a pod of this Task has changed or gone.
     pub fn pod_changed(&self, namespace: &str, task: &str) {
-        self.agenda.add((namespace.to_owned(), task.to_owned()), GATHER);
+        self.plan(namespace, Chore::Task(task.into()), GATHER);
+        let is_private =
+            self.tasks.lock().get(&(namespace.into(), task.into())).map(|known| known.is_private);
+        // The pod may be that of an earlier Task of the same name.
+        if is_private == Some(true) || self.with_books.lock().contains(namespace) {
+            self.plan(
+                namespace,
+                Chore::Books,
+                if is_private == Some(false) { RETRY } else { GATHER },
+            );
+        }
     }
 
     /// Until [`Self::stop`].
     pub fn run(&self, site: &dyn Site) {
         std::thread::scope(|scope| {
             (0..WORKERS).for_each(|_| drop(scope.spawn(|| self.work(site))));
+            scope.spawn(|| self.keep_watch(site));
             let _guard = AbortOnPanic;
-            let (mut recorder, mut led) = (Recorder::new(site, &self.settings, &self.inbox), None);
+            let mut recorder = Recorder::new(site, &self.settings, &self.inbox);
             while !self.is_stopping.load(Ordering::Relaxed) {
-                let term = site.term();
-                if std::mem::replace(&mut led, term) != term && term.is_some() {
-                    let open = Vec::from_iter(
-                        self.tasks
-                            .lock()
-                            .iter()
-                            .filter(|(_, known)| known.is_open)
-                            .map(|(key, _)| key.clone()),
-                    );
-                    open.into_iter().for_each(|key| self.agenda.add(key, Duration::ZERO));
-                }
-                recorder.take_turn(term);
+                recorder.take_turn(site.term());
                 self.inbox.wait();
             }
         });
@@ -146,20 +248,118 @@ impl Controller {
         self.inbox.wake();
     }
 
+    /// For what no event tells of: a new term, other tenants, and the members.
+    fn keep_watch(&self, site: &dyn Site) {
+        let (_guard, mut led, mut tenants) = (AbortOnPanic, None, Arc::default());
+        std::thread::scope(|scope| {
+            while !self.is_stopping.load(Ordering::Relaxed) {
+                let (term, now) = (site.term(), site.look(|scheduler| scheduler.tenants().clone()));
+                if std::mem::replace(&mut led, term) != term && term.is_some() {
+                    self.members.forget_what_was_seen();
+                    self.wake(|_| true);
+                    [Chore::Ledgers, Chore::Stock]
+                        .into_iter()
+                        .for_each(|chore| self.plan("", chore, Duration::ZERO));
+                }
+                if !Arc::ptr_eq(&std::mem::replace(&mut tenants, now), &tenants) {
+                    self.wake(|known| known.depends_on_credit);
+                }
+                for name in term.iter().flat_map(|_| self.members.take_due()) {
+                    scope.spawn(move || self.poll(site, &name));
+                }
+                std::thread::sleep(TICK);
+            }
+        });
+    }
+
+    fn poll(&self, site: &dyn Site, member: &str) {
+        let _guard = AbortOnPanic;
+        let is_kept = |name: &Name, uid: &str| {
+            self.tasks
+                .lock()
+                .get(name)
+                .is_some_and(|known| known.keeps_its_copy && known.lead.0 == uid)
+        };
+        if let Some(news) = self.members.poll(site, member, &is_kept) {
+            news.tasks.iter().for_each(|name| self.look_at(name));
+            news.has_come_or_gone.then(|| self.wake(|known| known.is_for_a_member));
+        }
+    }
+
     fn work(&self, site: &dyn Site) {
         let _guard = AbortOnPanic;
         while let Some(key) = self.agenda.take() {
-            let again = match site.term().map_or(Ok(None), |_| advance(site, &key.0, &key.1)) {
+            let again = match site.term().map_or(Ok(None), |_| self.carry_out(site, &key)) {
                 Ok(due) => due
                     .map(|at| Duration::from_millis(at.ms_since(site.now()).min(LONGEST_WAIT_MS))),
                 Err(SiteError::Conflict(_)) => Some(GATHER),
                 Err(error) => {
-                    tracing::warn!(namespace = key.0, task = key.1, "{error}");
+                    tracing::warn!(namespace = key.0, chore = ?key.1, "{error}");
                     Some(RETRY)
                 }
             };
             self.agenda.give_back(&key);
             again.into_iter().for_each(|delay| self.agenda.add(key.clone(), delay));
         }
+    }
+
+    /// Returns when to do it again even if nothing changes.
+    fn carry_out(
+        &self,
+        site: &dyn Site,
+        (namespace, chore): &Key,
+    ) -> Result<Option<Time>, SiteError> {
+        match chore {
+            Chore::Task(name) => advance(site, self, namespace, name),
+            Chore::Log(name) => members::logs::answer(site, &self.members, namespace, name),
+            Chore::Books => teller::balance(site, namespace).map(|balanced| {
+                balanced
+                    .to_wake
+                    .into_iter()
+                    .for_each(|name| self.look_at(&(namespace.clone(), name)));
+                balanced.due
+            }),
+            Chore::Meter(tenant) => self.read_meter(site, tenant),
+            Chore::Stock => {
+                Ok(stock::publish(site)?.then(|| site.now().plus(BETWEEN_STOCKTAKINGS_MS)))
+            }
+            Chore::Ledgers => {
+                let names = |kind: Kind| {
+                    Ok::<_, SiteError>(
+                        site.list(kind.into(), "", None)?
+                            .into_iter()
+                            .map(|each| text(&each["metadata"]["name"])),
+                    )
+                };
+                let known = Vec::from_iter(self.with_books.lock().iter().cloned());
+                names(Kind::PrivacyLedger)?
+                    .chain(known)
+                    .for_each(|namespace| self.open_books(&namespace));
+                let billed = BTreeSet::from_iter(
+                    self.tasks
+                        .lock()
+                        .values()
+                        .filter_map(|known| Some(known.bill.as_ref()?.account.clone())),
+                );
+                names(Kind::CreditLedger)?
+                    .chain(billed)
+                    .for_each(|tenant| self.plan("", Chore::Meter(tenant), Duration::ZERO));
+                Ok(None)
+            }
+        }
+    }
+
+    fn read_meter(&self, site: &dyn Site, tenant: &str) -> Result<Option<Time>, SiteError> {
+        let own = |known: &Known| {
+            Some((text(&known.lead.0), known.bill.clone().filter(|bill| bill.account == tenant)?))
+        };
+        let bills = self.tasks.lock().values().filter_map(own).collect();
+        let reading = meter::read(site, tenant, &bills)?;
+        let credit = site
+            .look(|scheduler| scheduler.tenants().iter().find(|each| each.name == tenant)?.credit);
+        let [was_empty, is_empty] =
+            reading.spent.map(|spent| credit.is_some_and(|credit| spent >= credit));
+        (was_empty != is_empty).then(|| self.wake(|known| known.depends_on_credit));
+        Ok(reading.is_running.then(|| site.now().plus(meter::PERIOD_MS)))
     }
 }

@@ -4,14 +4,22 @@
 
 mod agenda;
 mod chain;
+mod clearance;
 mod controller;
+#[cfg(test)]
+mod crashes;
 pub mod history;
 mod life;
+mod members;
+mod meter;
 mod pass;
 mod ranks;
 mod site;
+mod stock;
+mod stored;
 mod submission;
+mod teller;
 
 pub use controller::Controller;
-pub use site::{Event, Resource, Site, SiteError};
+pub use site::{Event, Link, Resource, Site, SiteError, Store};
 pub use submission::check_submission;

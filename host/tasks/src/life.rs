@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_objects::Time;
 use berth_objects::task::{Phase, Rank, RankPhase, Slice, Status, Step, Task, Transition};
+use berth_objects::{Decimal, Time};
 
 use crate::chain::Lead;
 use crate::ranks::RankPod;
@@ -24,7 +24,9 @@ pub(crate) struct Life<'a> {
 }
 
 impl Life<'_> {
-    pub fn advance(&mut self, pods: &[RankPod], lead: &Lead) {
+    /// Returns whether it has no attempt and wants one.
+    pub fn advance(&mut self, pods: &[RankPod], lead: &Lead) -> bool {
+        self.status.waits_for = None;
         if self.status.phases.is_empty() {
             self.enter(Phase::Queued, "Submitted", String::new());
         }
@@ -44,9 +46,7 @@ impl Life<'_> {
         if !self.status.phase.is_final() && self.status.step != Step::RollingBack {
             self.obey(lead);
         }
-        if (self.status.step, self.status.phase) == (Step::Waiting, Phase::Queued) {
-            self.consider_launch(pods, lead);
-        }
+        (self.status.step, self.status.phase) == (Step::Waiting, Phase::Queued)
     }
 
     /// When [`Self::advance`] may decide otherwise although nothing has happened.
@@ -75,6 +75,7 @@ impl Life<'_> {
         self.leave(phase, reason, message);
         (self.status.finished_at, self.status.not_before, self.status.step) =
             (Some(self.now), None, Step::Clearing);
+        self.status.files = None;
     }
 
     fn watch(&mut self, own: &BTreeMap<u32, &RankPod>) {
@@ -215,7 +216,8 @@ impl Life<'_> {
         Some(self.status.placed_at?.plus(allowed.saturating_sub(self.status.duration_ms)))
     }
 
-    fn consider_launch(&mut self, pods: &[RankPod], lead: &Lead) {
+    /// Whether its past and the Tasks that it follows let an attempt begin.
+    pub fn is_ready(&mut self, pods: &[RankPod], lead: &Lead) -> bool {
         let status = &mut self.status;
         match (lead, pods.first()) {
             (Lead::Waits(message) | Lead::Missing(message), _) => {
@@ -230,16 +232,23 @@ impl Life<'_> {
             _ if self.task.spec.replicas() == 0 => {
                 self.finish(Phase::Succeeded, "NoPods", String::new())
             }
-            _ => {
-                status.attempt += 1;
-                (status.step, status.queued_at, status.not_before) =
-                    (Step::Launching, Some(self.now), None);
-                (status.ranks, status.message, status.first_port) = Default::default();
-            }
+            _ => return true,
         }
+        false
     }
 
-    fn requeue(&mut self, reason: &str, message: String, rest_ms: u64) {
+    /// `price` has the tenant that pays, if one does.
+    pub fn begin_attempt(&mut self, price: Option<(String, Decimal)>) {
+        let status = &mut self.status;
+        status.attempt += 1;
+        (status.step, status.queued_at, status.not_before) =
+            (Step::Launching, Some(self.now), None);
+        (status.ranks, status.message, status.first_port) = Default::default();
+        status.hourly_price = price.as_ref().map(|(_, hourly)| *hourly);
+        status.account = status.account.take().or(price.map(|(tenant, _)| tenant));
+    }
+
+    pub fn requeue(&mut self, reason: &str, message: String, rest_ms: u64) {
         self.leave(Phase::Queued, reason, message);
         self.status.not_before = Some(self.now.plus(rest_ms));
     }
@@ -247,11 +256,9 @@ impl Life<'_> {
     /// Ends the attempt, if there is one.
     fn leave(&mut self, phase: Phase, reason: &str, message: String) {
         let status = &mut self.status;
-        if matches!(status.step, Step::Launching | Step::Launched | Step::RollingBack) {
-            let started = status.ranks.iter().filter_map(|each| each.started_at).min();
-            let ends = status.ranks.iter().filter(|each| each.started_at.is_some());
-            let ended = ends.map(|each| each.finished_at.unwrap_or(self.now)).max();
-            status.duration_ms += started.zip(ended).map_or(0, |(start, end)| end.ms_since(start));
+        if status.live_attempt().is_some() {
+            status.duration_ms += status.running_ms(self.now).unwrap_or(0);
+            status.cost = status.cost_at(self.now);
             status
                 .ranks
                 .iter_mut()
@@ -269,7 +276,7 @@ impl Life<'_> {
         self.enter(phase, reason, message);
     }
 
-    fn enter(&mut self, phase: Phase, reason: &str, message: String) {
+    pub fn enter(&mut self, phase: Phase, reason: &str, message: String) {
         let status = &mut self.status;
         // The history tells transitions apart by their times.
         let time = status.phases.last().map_or(self.now, |last| last.time.plus(1).max(self.now));

@@ -8,14 +8,14 @@ use berth_objects::task::{
     ATTEMPT_LABEL, CleanPodPolicy, Launch, ManagerTemplate, Phase, Status, Step, TASK_UID_LABEL,
     Task, owning_task,
 };
-use berth_objects::{Kind, Time};
+use berth_objects::{Kind, Time, privacy};
 use serde_json::{Value, json};
 
 use crate::chain::{self, Lead};
 use crate::history::{Record, record_name};
 use crate::life::{LINGER_MS, Life};
 use crate::ranks::{RankPod, number};
-use crate::{Resource, Site, SiteError};
+use crate::{Controller, Resource, Site, SiteError};
 
 /// After this, other Tasks get their turn.
 const TURN_MS: u64 = 2000;
@@ -39,51 +39,57 @@ impl From<SiteError> for Halt {
     }
 }
 
-struct Pass<'a> {
-    site: &'a dyn Site,
-    object: Value,
-    stored: Status,
-    life: Life<'a>,
-    pods: Vec<RankPod>,
+pub(crate) struct Pass<'a> {
+    pub site: &'a dyn Site,
+    pub controller: &'a Controller,
+    pub object: Value,
+    pub stored: Status,
+    pub life: Life<'a>,
+    pub pods: Vec<RankPod>,
 }
 
 /// Returns when to look again even if nothing changes.
 pub(crate) fn advance(
     site: &dyn Site,
+    controller: &Controller,
     namespace: &str,
     name: &str,
 ) -> Result<Option<Time>, SiteError> {
-    let stored = site.get(Kind::Task.into(), namespace, name)?;
-    let Some(object) = stored.filter(|object| object["metadata"]["deletionTimestamp"].is_null())
-    else {
-        return Ok(None);
-    };
+    let Some(object) = site.get(Kind::Task.into(), namespace, name)? else { return Ok(None) };
+    let (status, is_being_deleted) =
+        (Status::of(&object), !object["metadata"]["deletionTimestamp"].is_null());
     let (task, problem) = match Task::parse(&object) {
-        Ok(task) => (task, None),
+        Ok(task) => (task.as_planned(&status), None),
         Err(error) => (
             Task::named_by(&object).map_err(|error| SiteError::Invalid(error.to_string()))?,
             Some(error),
         ),
     };
-    let (status, listed) = (
-        Status::of(&object),
-        site.list(Resource::POD, namespace, Some((TASK_UID_LABEL, &task.uid)))?,
-    );
+    let listed = site.list(Resource::POD, namespace, Some((TASK_UID_LABEL, &task.uid)))?;
     let owned =
         listed.into_iter().filter(|pod| owning_task(pod).is_some_and(|(_, uid)| uid == task.uid));
     let mut life = Life { task: &task, status: status.clone(), now: site.now() };
     let lead = chain::lead(site, &task, &mut life.status)?;
     let mut pass = Pass {
         site,
+        controller,
         object,
         pods: owned.filter_map(RankPod::parse).collect(),
         life,
         stored: status,
     };
-    match problem.filter(|_| !pass.life.status.phase.is_final()) {
-        Some(error) => pass.life.finish(Phase::Failed, "InvalidSpec", error.to_string()),
-        None => pass.life.advance(&pass.pods, &lead),
+    if is_being_deleted {
+        return pass.recall();
     }
+    let is_open = !pass.life.status.phase.is_final();
+    let waits_until = match problem.filter(|_| is_open) {
+        _ if is_open && pass.life.status.cluster.is_some() => return pass.follow_copy(&lead),
+        Some(error) => {
+            pass.life.finish(Phase::Failed, "InvalidSpec", error.to_string());
+            None
+        }
+        None => pass.decide(&lead)?,
+    };
     if pass.life.status.step == Step::Launching && pass.life.status.first_port.is_none() {
         pass.life.status.first_port = site.free_ports(task.spec.replicas());
     }
@@ -92,11 +98,24 @@ pub(crate) fn advance(
     pass.store()?;
     let looks_for_leader =
         matches!(lead, Lead::Missing(_)).then(|| pass.life.now.plus(LOOK_FOR_LEADER_MS));
-    Ok([again, pass.life.next_due(), looks_for_leader].into_iter().flatten().min())
+    Ok([again, waits_until, pass.life.next_due(), looks_for_leader].into_iter().flatten().min())
 }
 
 impl Pass<'_> {
-    fn store(&mut self) -> Result<(), SiteError> {
+    fn decide(&mut self, lead: &Lead) -> Result<Option<Time>, SiteError> {
+        if !self.life.advance(&self.pods, lead) {
+            return self.withdraw_if_unfunded().map(|()| None);
+        }
+        match (self.life.is_ready(&self.pods, lead), &self.life.task.spec.cluster) {
+            (true, Some(wanted)) => self.consider_members(wanted),
+            (is_ready, None) if !self.life.status.phase.is_final() => {
+                self.consider_launch(is_ready)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub fn store(&mut self) -> Result<(), SiteError> {
         if self.life.status != self.stored {
             self.object =
                 self.site.write_status(Kind::Task, &self.object, json!(self.life.status))?;
@@ -199,7 +218,11 @@ impl Pass<'_> {
             if done > 0 && self.site.now() > now.plus(TURN_MS) {
                 return Err(Halt::TurnIsOver);
             }
-            self.ensure(Resource::POD, &launch.pod(rank))?;
+            let mut pod = launch.pod(rank);
+            if !task.spec.privacy.is_empty() {
+                privacy::mark(&mut pod);
+            }
+            self.ensure(Resource::POD, &pod)?;
         }
         self.life.launched();
         Ok(())

@@ -154,6 +154,36 @@ impl RankPod {
         !is_ending && !matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"))
     }
 
+    /// Whether any of its containers has run, or nobody can say any more.
+    pub fn may_have_started(&self) -> bool {
+        let (metadata, status) = (&self.object["metadata"], &self.object["status"]);
+        let has_run = |each: &Value| {
+            let ran = |end: &Value| {
+                end["reason"] != "StartError"
+                    && (Time::of(&end["startedAt"]).is_some()
+                        || given(&each["containerID"]).is_some())
+            };
+            each["state"]["running"].is_object()
+                || each["lastState"]["terminated"].is_object()
+                || (each["state"]["terminated"].is_object() && ran(&each["state"]["terminated"]))
+        };
+        // Only its kubelet knows what it did on its node.
+        let is_unaccounted = self.rank.node.is_some()
+            && (items(&status["conditions"]).any(|each| each["reason"] == "DeletionByPodGC")
+                || (metadata["deletionGracePeriodSeconds"] == 0 && status["phase"] != "Failed"));
+        is_unaccounted
+            || ["Running", "Succeeded"].iter().any(|phase| status["phase"] == *phase)
+            || items(&status["initContainerStatuses"])
+                .chain(items(&status["containerStatuses"]))
+                .any(has_run)
+    }
+
+    /// From now on. A pod that is being deleted cannot be bound.
+    pub fn cannot_start(&self) -> bool {
+        self.object["status"]["phase"] == "Failed"
+            || (self.is_being_deleted && self.rank.node.is_none())
+    }
+
     /// Where it was told that the ranks are.
     pub fn told_nodes(&self) -> Option<String> {
         given(&self.object["metadata"]["annotations"][NODES_ANNOTATION])

@@ -1,8 +1,14 @@
 //! What a back end must do for Tasks.
 
+use std::io::Read;
+use std::sync::Arc;
+
+use berth_objects::catalogue::Catalogue;
+use berth_objects::member::Member;
 use berth_objects::task::{Ground, Task};
 use berth_objects::usage::UsageProfile;
 use berth_objects::{Kind, Time};
+use berth_policy::{Counsel, Scheduler};
 use serde_json::Value;
 
 /// A kind of object, by its `apiVersion` and plural.
@@ -21,7 +27,10 @@ impl Resource {
         let all = [
             (Self::POD, true),
             (Self::SERVICE, true),
-            (Self::CONFIG_MAP, spec.has_files()),
+            (
+                Self::CONFIG_MAP,
+                spec.has_files() || spec.algorithm.is_some() || spec.dataset.is_some(),
+            ),
             (Self::STATEFUL_SET, spec.manager.is_some()),
         ];
         all.into_iter()
@@ -75,14 +84,7 @@ pub struct Event<'a> {
 }
 
 /// Every call may block. Reads give what is stored now, never an older copy.
-pub trait Site: Sync {
-    fn now(&self) -> Time;
-
-    /// A number that is new each time that this replica begins to lead. `None` while it does not.
-    fn term(&self) -> Option<u64>;
-
-    fn ground(&self) -> Ground;
-
+pub trait Store: Send + Sync {
     fn get(
         &self,
         resource: Resource,
@@ -101,11 +103,32 @@ pub trait Site: Sync {
     /// Returns it as it is stored.
     fn create(&self, resource: Resource, object: &Value) -> Result<Value, SiteError>;
 
-    /// The pod as admission would leave it.
-    fn rehearse(&self, pod: &Value) -> Result<Value, SiteError>;
+    /// Applies a JSON merge patch, only over the version that `object` is. Returns the new one.
+    fn amend(&self, resource: Resource, object: &Value, patch: Value) -> Result<Value, SiteError>;
 
     /// Gracefully, and only the object of this uid. That it is gone already is no error.
     fn delete(&self, resource: Resource, object: &Value) -> Result<(), SiteError>;
+}
+
+/// A member cluster.
+pub trait Link: Store {
+    /// Of the pod's first container, with the time before each line. It may begin earlier.
+    fn log(&self, pod: &Value, since: Option<Time>) -> Result<Box<dyn Read>, SiteError>;
+}
+
+pub trait Site: Store {
+    fn now(&self) -> Time;
+
+    /// A number that is new each time that this replica begins to lead. `None` while it does not.
+    fn term(&self) -> Option<u64>;
+
+    fn ground(&self) -> Ground;
+
+    /// Under its lock.
+    fn show(&self, look: &mut dyn FnMut(&Scheduler));
+
+    /// The pod as admission would leave it.
+    fn rehearse(&self, pod: &Value) -> Result<Value, SiteError>;
 
     /// Only over the version that `object` is. Returns the new one.
     fn write_status(&self, kind: Kind, object: &Value, status: Value) -> Result<Value, SiteError>;
@@ -115,8 +138,29 @@ pub trait Site: Sync {
         None
     }
 
+    fn connect(&self, _member: &Member) -> Result<Arc<dyn Link>, SiteError> {
+        Err(SiteError::Invalid("only a cluster has members".into()))
+    }
+
     fn emit(&self, event: &Event) -> Result<(), SiteError>;
 
     /// With its advice.
     fn profile(&self, namespace: &str, workload: &str) -> Option<UsageProfile>;
+}
+
+impl dyn Site + '_ {
+    pub(crate) fn look<T>(&self, look: impl Fn(&Scheduler) -> T) -> T {
+        let mut seen = None;
+        self.show(&mut |scheduler| seen = Some(look(scheduler)));
+        seen.expect("a site shows its scheduler")
+    }
+
+    pub(crate) fn counsel(&self, namespace: &str) -> Counsel {
+        let now = self.now();
+        self.look(|scheduler| scheduler.counsel(namespace, now.0))
+    }
+}
+
+pub(crate) fn catalogue(store: &dyn Store) -> Result<Catalogue, SiteError> {
+    Catalogue::read(|kind| store.list(kind.into(), "", None))
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::history::Audience;
 
-const CHANGEABLE: [&str; 6] = [
+pub(crate) const CHANGEABLE: [&str; 6] = [
     "suspend",
     "stop",
     "backoffLimit",

@@ -3,7 +3,7 @@
 use berth_sdk::{Node, Pod, Review};
 use cel::common::ast::{EntryExpr, Expr};
 use cel::parser::PrattParser;
-use cel::{Context, IdedExpr, Value};
+use cel::{Context, ExecutionError, IdedExpr, Value};
 
 use crate::variables;
 
@@ -28,7 +28,18 @@ impl Expression {
         let parsed = PrattParser::new().enable_optional_syntax(true).parse(text);
         let parsed = parsed
             .map_err(|errors| errors.to_string().lines().next().unwrap_or_default().to_owned())?;
-        check(&parsed, known, &[]).map(|()| Self(parsed))
+        check(&parsed, known, &[])?;
+        // With no types to check, a trial finds the commonest slips.
+        match variables::with_samples().resolve(&parsed) {
+            Err(ExecutionError::UndeclaredReference(name)) => {
+                Err(format!("there is no function {name} for these values"))
+            }
+            Err(
+                error @ (ExecutionError::UnsupportedBinaryOperator(..)
+                | ExecutionError::NoSuchOverload(_)),
+            ) => Err(format!("{error}; amounts are doubles, so write 2.0 for 2")),
+            _ => Ok(Self(parsed)),
+        }
     }
 
     pub fn run(&self, context: &Context) -> Result<Value, String> {

@@ -189,6 +189,11 @@ mod tests {
         for (settings, error) in [
             (json!({}), "give a filter"),
             (json!({"score": "1 +"}), "score: "),
+            (json!({"score": "100 * node.freeCpu"}), "write 2.0"),
+            (
+                json!({"validate": [{"expression": "object.spec.containers.all(c, c.image.endswith('1'))"}]}),
+                "no function endswith",
+            ),
             (json!({"score": "nod.cpu"}), "no variable nod"),
             (json!({"score": "node.freeCPU"}), "node has no field freeCPU"),
             (

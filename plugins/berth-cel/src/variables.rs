@@ -111,3 +111,13 @@ pub fn with_pod(own: &Pod) -> Context<'static, 'static> {
 pub fn with_review(review: &Review) -> Context<'static, 'static> {
     with([("object", from_json(review.pod())), ("request", request(review))])
 }
+
+pub fn with_samples() -> Context<'static, 'static> {
+    let object = serde_json::json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    with([
+        ("pod", pod(&Pod::new(1, 1))),
+        ("node", node(&Node::new("a", 1, 1, 1))),
+        ("request", request(&Review::of(&object))),
+        ("object", from_json(object)),
+    ])
+}

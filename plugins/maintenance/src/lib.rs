@@ -10,8 +10,6 @@ use serde::Deserialize;
 
 use self::window::Window;
 
-const FACT: &str = "windows";
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
@@ -31,7 +29,9 @@ struct Rule {
 #[derive(Default)]
 pub struct Maintenance {
     settings: Settings,
-    /// Each distinct text of the fact, read once.
+    /// Every fact holds windows, whatever its name.
+    facts: BTreeMap<String, Fact>,
+    /// Each distinct text of theirs, read once.
     plans: Vec<Result<Vec<Window>, String>>,
     by_id: BTreeMap<u32, usize>,
     by_name: BTreeMap<String, usize>,
@@ -60,8 +60,16 @@ impl Plugin for Maintenance {
 
 impl Facts for Maintenance {
     fn refresh(&mut self, fact: Fact) {
-        if fact.name != FACT {
-            return;
+        self.facts.insert(fact.name.clone(), fact);
+        let (mut by_id, mut by_name) =
+            (BTreeMap::<u32, String>::new(), BTreeMap::<String, String>::new());
+        for fact in self.facts.values() {
+            fact.of_nodes().for_each(|(id, reading)| {
+                by_id.entry(id).or_default().extend([reading.text(), ";"])
+            });
+            fact.named().for_each(|(node, reading)| {
+                by_name.entry(node.into()).or_default().extend([reading.text(), ";"])
+            });
         }
         let (mut known, mut plans) = (BTreeMap::new(), Vec::new());
         let mut plan = |text: &str| {
@@ -75,10 +83,10 @@ impl Facts for Maintenance {
                 plans.len() - 1
             })
         };
-        self.by_id = fact.of_nodes().map(|(id, reading)| (id, plan(reading.text()))).collect();
-        self.by_name =
-            fact.named().map(|(node, reading)| (node.into(), plan(reading.text()))).collect();
-        (self.plans, self.is_unread) = (plans, fact.read_at.is_none());
+        self.by_id = by_id.into_iter().map(|(id, text)| (id, plan(&text))).collect();
+        self.by_name = by_name.into_iter().map(|(node, text)| (node, plan(&text))).collect();
+        (self.plans, self.is_unread) =
+            (plans, self.facts.values().any(|fact| fact.read_at.is_none()));
     }
 }
 
@@ -96,21 +104,20 @@ impl Maintenance {
             let selected = ends.iter().filter(|(selector, _)| {
                 selector.iter().all(|(key, value)| node.label(key) == Some(value))
             });
-            let own = match self
-                .by_id
-                .get(&node.id)
-                .or(self.by_name.get(&node.name))
-                .map(|at| (*at, &self.plans[*at]))
-            {
-                _ if self.is_unread => {
-                    return Score::refuse_until("its maintenance windows have not been read", 0);
+            if self.is_unread {
+                return Score::refuse_until("its maintenance windows have not been read", 0);
+            }
+            let mut own = None;
+            for at in self.by_id.get(&node.id).into_iter().chain(self.by_name.get(&node.name)) {
+                match &self.plans[*at] {
+                    Err(problem) => return Score::refuse(problem),
+                    Ok(windows) => {
+                        own = own.max(*planned.entry(*at).or_insert_with(|| {
+                            windows.iter().filter_map(|each| each.end_if_open(now, lead)).max()
+                        }))
+                    }
                 }
-                None => None,
-                Some((_, Err(problem))) => return Score::refuse(problem),
-                Some((at, Ok(windows))) => *planned.entry(at).or_insert_with(|| {
-                    windows.iter().filter_map(|each| each.end_if_open(now, lead)).max()
-                }),
-            };
+            }
             match selected.map(|(_, end)| *end).chain(own).max() {
                 Some(end) => Score::refuse_until(
                     format!("in maintenance until {end}"),

@@ -109,3 +109,19 @@ hook!(
     "berth_sdk::bindings::checkpoint",
     "export_checkpoint"
 );
+
+hook!(
+    choose,
+    "package berth:sdk; world choose-hook { export berth:plugin/choose@1.0.0; }",
+    "berth_sdk::bindings::choose",
+    "export_choose",
+    "berth:plugin/types@1.0.0" => types
+);
+
+hook!(
+    order,
+    "package berth:sdk; world order-hook { export berth:plugin/order@1.0.0; }",
+    "berth_sdk::bindings::order",
+    "export_order",
+    "berth:plugin/types@1.0.0" => types
+);

@@ -1,9 +1,9 @@
 /// Makes a type the component's plugin, with the hooks named after the colon.
 ///
-/// The hooks are `Inject`, `Size`, `Validate`, `Place`, `PlaceGroup` and `Observe`, beside which
-/// `Facts` and `Checkpoint` may stand. The plugin's name, version and summary
-/// come from its `Cargo.toml`. Outside WebAssembly this expands to nothing, so tests
-/// run natively.
+/// The hooks are `Inject`, `Size`, `Validate`, `Choose`, `Order`, `Place`, `PlaceGroup` and
+/// `Observe`, beside which `Facts` and `Checkpoint` may stand. The plugin's name, version and
+/// summary come from its `Cargo.toml`. Outside WebAssembly this expands to nothing, so tests run
+/// natively.
 #[macro_export]
 macro_rules! export {
     ($plugin:ty: $($hook:ident),+ $(,)?) => {
@@ -48,6 +48,12 @@ macro_rules! __export_hook {
     };
     ($guest:ident, Validate) => {
         $crate::__export_hook!($guest, validate::export_validate);
+    };
+    ($guest:ident, Choose) => {
+        $crate::__export_hook!($guest, choose::export_choose);
+    };
+    ($guest:ident, Order) => {
+        $crate::__export_hook!($guest, order::export_order);
     };
     ($guest:ident, Place) => {
         $crate::__export_hook!($guest, place::export_place);

@@ -6,12 +6,13 @@ use std::thread::LocalKey;
 
 use crate::bindings::types::WhatIf;
 use crate::bindings::{
-    checkpoint, facts, inject, lifecycle, nodes, observe, place, place_group, size, validate,
+    checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, place, place_group, size,
+    validate,
 };
 use crate::{
-    Assignment, Bounds, Change, Checkpoint, Context, Event, Fact, Facts, History, Inject, Member,
-    Needs, Nodes, Observe, Place, PlaceGroup, Plugin, Pod, Refusal, Review, Size, Sizing, Validate,
-    Verdict,
+    Assignment, Balance, Bounds, Change, Checkpoint, Choose, Context, Event, Fact, Facts, Group,
+    History, Inject, Member, Needs, Nodes, Observe, Offer, Order, Place, PlaceGroup, Plugin, Pod,
+    Question, Refusal, Review, Size, Sizing, Validate, Verdict,
 };
 
 /// Holds the plugin and its copy of the nodes from `configure` on.
@@ -72,6 +73,29 @@ impl<C: Component<Plugin: Size>> size::Guest for Guest<C> {
 impl<C: Component<Plugin: Validate>> validate::Guest for Guest<C> {
     fn validate(review: Review) -> Verdict {
         Self::with(|plugin, _| plugin.validate(&review))
+    }
+}
+
+impl<C: Component<Plugin: Choose>> choose::Guest for Guest<C> {
+    fn choose(
+        context: Context,
+        question: Question,
+        task_json: String,
+        offers: Vec<Offer>,
+    ) -> Result<Vec<u32>, Refusal> {
+        let task = serde_json::from_str(&task_json).expect("the host sends valid JSON");
+        Self::with(|plugin, _| plugin.choose(&context, question, &task, &offers))
+    }
+}
+
+impl<C: Component<Plugin: Order>> order::Guest for Guest<C> {
+    fn order(
+        context: Context,
+        tenant: String,
+        waiting: Vec<Group>,
+        balances: Vec<Balance>,
+    ) -> Vec<u32> {
+        Self::with(|plugin, _| plugin.order(&context, &tenant, &waiting, &balances))
     }
 }
 

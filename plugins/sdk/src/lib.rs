@@ -39,15 +39,18 @@ mod place;
 mod pod;
 mod schema;
 mod sizing;
+mod tasks;
 
 pub use admission::{Inject, Size, Validate};
 pub use berth_quantity::Quantity;
 pub use bindings::admission::{Container, ContainerRole, Requester, Requirements, Review};
+pub use bindings::choose::{Offer, Question};
 pub use bindings::facts::{Fact, Subject, Value as Reading};
 pub use bindings::inject::{Change, ContainerItem, Entry, NewContainer, Preference};
 pub use bindings::lifecycle::Needs;
 pub use bindings::nodes::Resident;
 pub use bindings::observe::Event;
+pub use bindings::order::{Balance, BudgetAmount, Group};
 pub use bindings::place_group::Member;
 pub use bindings::size::{Bounds, History, Run, Sizing};
 pub use bindings::types::{
@@ -59,7 +62,9 @@ pub use node::{GpuSet, Node, Nodes};
 pub use place::{Observe, Place, PlaceGroup, Score};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+pub use serde_json::Value as Json;
 pub use sizing::Mode;
+pub use tasks::{Choose, Order, ranked};
 
 /// What every plugin implements.
 pub trait Plugin: Sized + 'static {

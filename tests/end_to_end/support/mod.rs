@@ -237,3 +237,18 @@ pub fn config_map(name: &str, data: Value) -> Value {
 pub fn config_map_fact(name: &str) -> Value {
     json!([{"name": name, "configMap": {"namespace": "default", "name": name}}])
 }
+
+pub fn own_kind(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "berth.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// With the blocks `jan` and `feb`.
+pub fn budget(epsilon: &str) -> Value {
+    let blocks =
+        ["jan", "feb"].map(|name| json!({"name": name, "epsilon": epsilon, "delta": "1e-5"}));
+    own_kind("PrivacyBudget", "reviews", json!({"blocks": blocks}))
+}
+
+pub fn demand(block: &str, epsilon: &str) -> Value {
+    json!({"budget": "reviews", "block": block, "epsilon": epsilon, "delta": "1e-6"})
+}

@@ -1,5 +1,6 @@
 //! Every command and flag.
 
+mod catalogue;
 mod plugin;
 mod proof;
 mod registry;
@@ -17,6 +18,7 @@ use berth_quantity::Quantity;
 use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+pub use catalogue::{Catalogue, Edit};
 pub use plugin::{Bench, Language, Plugin, Subject};
 pub use proof::{Comparing, Replay};
 pub use registry::{Fetching, Registry};
@@ -96,7 +98,10 @@ pub enum Command {
     Resume(TaskNames),
     /// Search the Tasks, PyTorchJobs and TFJobs that there have been
     History(History),
-    /// Create or change tasks, pods, policies, tenants, namespaces and priority classes
+    /// List or edit the accelerators, images, datasets and algorithms
+    #[command(alias = "catalog")]
+    Catalogue(Catalogue),
+    /// Create or change the objects in some files
     Apply(Apply),
     /// List objects, or show some by name
     Get(Get),
@@ -237,7 +242,7 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Get {
-    /// pods, tasks, queue, tenants, clusterpolicies, policies, overrides, recommendations, usageprofiles, nodes, namespaces or priorityclasses; then any names
+    /// pods, tasks, queue, tenants, budgets, credits, clusters, policies, overrides, recommendations, nodes or another kind; then any names
     #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
     pub targets: Vec<String>,
     /// List across all namespaces

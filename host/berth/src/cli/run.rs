@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use berth_objects::duration;
 use berth_objects::task::MAX_RANKS;
+use berth_objects::{Decimal, duration};
 use berth_quantity::Quantity;
 use clap::{Args, Parser, value_parser};
+use serde_json::{Value, json};
 
 /// With a flag's name after it, in capitals and with `_` for `-`.
 const DEFAULTS_PREFIX: &str = "BERTH_RUN_";
@@ -86,6 +87,36 @@ pub struct Job {
     /// For each rank: whole ones, or a share of a managed one, such as 0.5
     #[arg(long, value_name = "COUNT")]
     pub gpus: Option<Quantity>,
+    /// For each rank. The catalogue then gives it a shape, and an image if it has none
+    #[arg(long)]
+    pub tops: Option<Decimal>,
+    /// The only kind of card to consider
+    #[arg(long, value_name = "NAME")]
+    pub accelerator: Option<String>,
+    /// The short name of an image in the catalogue
+    #[arg(long, value_name = "NAME", conflicts_with = "image")]
+    pub image_name: Option<String>,
+    /// From the catalogue
+    #[arg(long, value_name = "NAME")]
+    pub dataset: Option<String>,
+    /// From the catalogue
+    #[arg(long, value_name = "NAME")]
+    pub algorithm: Option<String>,
+    /// Becomes the argument --NAME=VALUE, in place of the algorithm's own
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = parameter)]
+    pub parameter: Vec<(String, String)>,
+    /// What it spends of a block that it trains on
+    #[arg(long, value_name = "BUDGET/BLOCK=EPSILON[:DELTA]", value_parser = demand)]
+    pub privacy: Vec<Value>,
+    /// Likewise, of one that it tests on
+    #[arg(long, value_name = "BUDGET/BLOCK=EPSILON[:DELTA]", value_parser = demand)]
+    pub test_privacy: Vec<Value>,
+    /// How much it matters, for the plugins that order those demands
+    #[arg(long, value_name = "NUMBER")]
+    pub significance: Option<f64>,
+    /// Send it to this member cluster, or with `any` to the best
+    #[arg(long, value_name = "NAME")]
+    pub cluster: Option<String>,
     /// A variable. NAME alone passes on its value here
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
     pub env: Vec<(String, String)>,
@@ -189,6 +220,21 @@ fn variable(text: &str) -> Result<(String, String), String> {
             .map(|value| (text.into(), value))
             .map_err(|_| format!("{text} is not set here; write NAME=VALUE")),
     }
+}
+
+fn parameter(text: &str) -> Result<(String, String), String> {
+    let pair = text.trim_start_matches('-').split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE".into())
+}
+
+fn demand(text: &str) -> Result<Value, String> {
+    let parts =
+        text.split_once('=').and_then(|(name, amounts)| Some((name.split_once('/')?, amounts)));
+    let ((budget, block), amounts) = parts.ok_or("write one like reviews/jan=0.1:1e-6")?;
+    let (epsilon, delta) = amounts.split_once(':').unwrap_or((amounts, "0"));
+    Ok(
+        json!({"budget": budget, "block": block, "epsilon": epsilon.parse::<Decimal>()?, "delta": delta.parse::<Decimal>()?}),
+    )
 }
 
 fn mount(text: &str) -> Result<Mount, String> {

@@ -5,17 +5,33 @@ use std::process::ExitCode;
 use anyhow::Result;
 use berth_admission::{Admission, Cluster, Notes, Preview, Requester, Setting};
 use berth_local::DataDir;
+use berth_objects::Workload;
 use berth_objects::files::Input;
-use berth_policy::PolicySet;
-use berth_simulator::with_facts;
+use berth_policy::{PolicySet, Scheduler};
+use berth_simulator::{shaped, with_facts};
 
 use crate::cli::{Admit, GPU_VARIABLE, SCHEDULER_NAME};
 use crate::{output, render};
 
 /// Fails if any workload is refused, so that it can guard a pipeline.
 pub fn run(Admit { offline }: &Admit, data_dir: Option<DataDir>) -> Result<ExitCode> {
-    let (input, policies) = super::offline::load(offline, data_dir)?;
-    let preview = preview(&input, &policies, offline.seed, 0)?;
+    let (mut input, policies) = super::offline::load(offline, data_dir)?;
+    let (scheduler, mut refused) = (
+        Scheduler::around(
+            input.engine(offline.seed),
+            offline.seed,
+            with_facts(&input, &policies, 0).0,
+        ),
+        Vec::new(),
+    );
+    for (task, object) in &input.tasks {
+        match shaped(&input.catalogue, &scheduler, task, object, 0) {
+            Ok(task) => input.workloads.extend(Workload::ranks(&task)),
+            Err(reason) => refused.push((task, reason)),
+        }
+    }
+    let mut preview = preview(&input, &policies, offline.seed, 0)?;
+    refused.into_iter().for_each(|(task, reason)| preview.refuse(task, reason));
     preview.warnings.iter().for_each(output::warn);
     output::show(offline.output.format, &preview, || render::preview(&preview))?;
     Ok(if preview.refused.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

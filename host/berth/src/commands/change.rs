@@ -76,9 +76,20 @@ pub fn delete(arguments: &Delete, namespace: &Namespace, client: &dyn Remote) ->
 
 /// Someone may make another of the same name meanwhile.
 pub fn wait_until_gone(name: &ObjectName, uid: &Value, client: &dyn Remote) -> Result<()> {
+    let mut is_told = false;
     loop {
         match client.get(name) {
-            Ok(object) if object["metadata"]["uid"] == *uid => std::thread::sleep(DELETION_POLL),
+            Ok(object) if object["metadata"]["uid"] == *uid => {
+                if name.kind == Kind::Task
+                    && object["status"]["phase"] == "Unknown"
+                    && !std::mem::replace(&mut is_told, true)
+                {
+                    output::note(format_args!(
+                        "{name} goes once its cluster answers again. Ctrl-C does not undo that."
+                    ));
+                }
+                std::thread::sleep(DELETION_POLL);
+            }
             Ok(_) | Err(ClientError::NotFound(_)) => return Ok(()),
             Err(error) => return Err(error.into()),
         }

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use berth_cluster::Observations;
 use berth_local::DataDir;
 use berth_objects::Kind;
-use berth_server::{LogOptions, Remote};
+use berth_server::{ClientError, LogOptions, ObjectName, Remote};
+use serde_json::Value;
 
 use super::follow::{self, Link};
 use super::targets::{self, Targets};
@@ -18,17 +19,18 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
     let (named, namespace, format) =
         (&namespace.namespace, namespace.name(), arguments.output.format);
     let scope = Some(namespace).filter(|_| !arguments.all_namespaces);
-    if let [kind, names @ ..] = &arguments.targets[..]
-        && ["recommendation", "recommendations"].contains(&kind.to_lowercase().as_str())
-    {
-        return super::recommendations::get(names, scope, format, client);
-    }
-    if matches!(&arguments.targets[..], [word] if word.eq_ignore_ascii_case("queue")) {
-        return super::queue::get(scope, format, client);
+    if let [word, names @ ..] = &arguments.targets[..] {
+        match word.to_lowercase().trim_end_matches('s') {
+            "recommendation" => return super::recommendations::get(names, scope, format, client),
+            "credit" => return super::overview::credits(names, format, client),
+            "cluster" => return super::overview::clusters(names, format, client),
+            "queue" if names.is_empty() => return super::queue::get(scope, format, client),
+            _ => {}
+        }
     }
     let (objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
         Targets::Named(names) => (
-            names.iter().map(|name| client.get(name)).collect::<Result<Vec<_>, _>>()?,
+            names.iter().map(|name| get_one(name, client)).collect::<Result<Vec<_>, _>>()?,
             names.len() == 1,
         ),
         // Whoever asks for policies wants to know all that apply.
@@ -45,6 +47,16 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
     let table = render::objects(&objects, arguments.all_namespaces, format == Format::Wide);
     let shown = if is_one { objects[0].clone() } else { berth_server::list(objects) };
     output::show(format, &shown, || table)
+}
+
+/// `policies` stands for both kinds.
+fn get_one(name: &ObjectName, client: &dyn Remote) -> Result<Value, ClientError> {
+    match client.get(name) {
+        Err(missing @ ClientError::NotFound(_)) if name.kind == Kind::Policy => {
+            client.get(&ObjectName::new(Kind::ClusterPolicy, "", &name.name)).or(Err(missing))
+        }
+        other => other,
+    }
 }
 
 pub fn logs(

@@ -1,12 +1,14 @@
 //! One module for each group of commands.
 
 mod admit;
+mod catalogue;
 mod change;
 mod compare;
 mod follow;
 mod history;
 mod inspect;
 mod offline;
+mod overview;
 mod plugin;
 mod queue;
 mod recommendations;
@@ -29,6 +31,7 @@ use berth_local::DataDir;
 use berth_objects::DEFAULT_SYSTEM_NAMESPACE;
 use berth_server::Remote;
 
+pub use self::overview::{Account, Cluster};
 pub use self::queue::Queued;
 use crate::cli::{Cli, Command};
 use crate::output;
@@ -68,6 +71,7 @@ pub fn run(
             return steer::set(&tasks, steer::RESUME, &namespace, &*client()?);
         }
         Command::History(query) => history::run(&query, &namespace, &*client()?)?,
+        Command::Catalogue(arguments) => catalogue::run(arguments, &*client()?)?,
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
         Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),
         Command::Delete(arguments) => return change::delete(&arguments, &namespace, &*client()?),

@@ -31,6 +31,12 @@ pub fn run(
         Recording::reproduce(&journal, &loader, *since, &progress_display("segments")?)?;
     let exact = &recording.reproduction;
     ensure!(exact.runs > 0, "{} has nothing in it yet", path.display());
+    if let Some(since) = since.filter(|since| *since > exact.from.0) {
+        output::note(format_args!(
+            "It begins {} before --since, where a segment of the journal does.",
+            render::duration((since - exact.from.0) / 1000)
+        ));
+    }
     let run = |alteration: &Alteration| -> Result<_> {
         Ok(recording.what_if(alteration, &files, &progress_display("pods")?)?)
     };

@@ -8,7 +8,7 @@ use berth_objects::{
 };
 use berth_policy::{Kept, now};
 use berth_server::{ClientError, ObjectName, Remote};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cli::{Order, Pause, PolicyName, Rollout, Switch};
 use crate::{output, render};
@@ -163,15 +163,30 @@ impl Desk {
                     force || (is_current && text(&candidate["phase"]) == "Running"),
                     "the candidate of {name} is not running: {state}; --force promotes it all the same"
                 );
+                let [calls, failures] =
+                    ["calls", "failures"].map(|field| candidate[field].as_u64().unwrap_or(0));
+                let bound =
+                    found.written.spec.candidate.as_ref().map_or(0, |own| own.max_failure_percent);
+                ensure!(
+                    force || 100 * failures <= calls * u64::from(bound),
+                    "the candidate of {name} failed {failures} of its {calls} calls, and maxFailurePercent is {bound}; --force promotes it all the same"
+                );
                 self.serve(Action::Promote, &found, release, order.reason)
             }
             Rollout::Undo { order, to_revision } => {
                 let found = self.find(&order.policy)?;
                 let (name, Kept { history, .. }) = (&found.name, kept(&found.object));
-                let wanted = self
-                    .overrides(Some(self.home(Some(name))))?
-                    .applied_to(found.written.clone())
-                    .spec;
+                let overrides = self.overrides(Some(self.home(Some(name))))?;
+                // Two people may answer one incident, and the second must not bring it back.
+                if let Some(undo) = overrides
+                    .rollout(&found.written)
+                    .filter(|own| own.action == Action::Undo && to_revision.is_none())
+                {
+                    bail!(
+                        "{name} was {undo}; to go elsewhere, name one of `berth rollout history` with --to-revision"
+                    );
+                }
+                let wanted = overrides.applied_to(found.written.clone()).spec;
                 let earlier = match to_revision {
                     Some(number) => history
                         .iter()
@@ -206,15 +221,16 @@ impl Desk {
         reason: String,
     ) -> Result<()> {
         let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
+        let written_out = json!(release).to_string();
         self.give(
             action,
             Some(name),
             reason,
             Some(Substitute { release, basis: written.spec.basis(), generation }),
         )?;
-        output::note(
-            "This holds until its spec gets another plugin, settings or candidate. Make the same change there.",
-        );
+        output::note(format_args!(
+            "It is to serve {written_out:.500}\nThis holds until its spec gets another plugin, settings or candidate. Make the same change there."
+        ));
         Ok(())
     }
 }

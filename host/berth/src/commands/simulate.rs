@@ -69,6 +69,9 @@ fn show(report: Report, explain: Option<&String>, format: Format) -> Result<()> 
     let pod = pods
         .find(|pod| pod.name == *wanted || format!("{}/{}", pod.namespace, pod.name) == *wanted);
     let pod = pod.with_context(|| format!("there is no pod {wanted:?}; `-o wide` lists them"))?;
+    if let Some(wait) = pod.start.map(|start| start - pod.submit).filter(|ms| *ms >= 1000) {
+        output::note(format_args!("It waited {} s. This is its last attempt.", wait / 1000));
+    }
     let explanation = PodExplanation {
         namespace: pod.namespace,
         name: pod.name,

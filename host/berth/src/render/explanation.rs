@@ -40,6 +40,15 @@ pub fn preview(Preview { items, refused, workloads, skipped, .. }: &Preview) -> 
         lines.push(format!("{} {}/{}: {verdict}", name.kind, name.namespace, name.name));
         lines.extend(each.steps.iter().flat_map(admission_step));
     }
+    for each in refused.iter().filter(|each| {
+        each.workload.kind == "Task"
+            && workloads.iter().all(|own| own.workload.name != each.workload.name)
+    }) {
+        lines.push(format!(
+            "Task {}/{}: refused: {}",
+            each.workload.namespace, each.workload.name, each.reason
+        ));
+    }
     lines.extend(super::report::skipped(skipped));
     lines.push(format!("{} admitted, {} refused", items.len(), refused.len()));
     lines

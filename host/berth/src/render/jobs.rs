@@ -1,6 +1,6 @@
 //! Tasks and their history as tables.
 
-use berth_objects::task::{RankPhase, Transition};
+use berth_objects::task::{RankPhase, Status, Task, Transition};
 use berth_objects::{Kind, Time};
 use berth_tasks::history::{Course, Notice, Record};
 use serde_json::Value;
@@ -36,19 +36,29 @@ fn or_dash(text: &str) -> String {
     if text.is_empty() { "-".into() } else { brief(text) }
 }
 
-pub(super) fn job(kind: Kind, object: &Value) -> Vec<(&'static str, String)> {
+pub(super) fn job(kind: Kind, object: &Value, wide: bool) -> Vec<(&'static str, String)> {
     let course = Course::of(kind, object);
     let running = course.ranks.iter().filter(|each| each.phase == RankPhase::Running).count();
     let mut row = vec![("PHASE", course.phase.to_string()), ("REASON", or_dash(&course.reason))];
     if kind == Kind::Task {
-        let replicas = object["spec"]["replicas"]
-            .as_u64()
-            .unwrap_or((!object["spec"]["template"].is_null()).into());
+        let replicas = Task::parse(object).map_or(0, |task| task.spec.replicas());
         row.extend([
             ("RUNNING", format!("{running}/{replicas}")),
             ("ATTEMPT", object["status"]["attempt"].as_u64().unwrap_or(0).to_string()),
             ("USER", or_dash(object["spec"]["user"].as_str().unwrap_or_default())),
         ]);
+    }
+    if kind == Kind::Task && wide {
+        let status = Status::of(object);
+        let shape = status
+            .accelerator
+            .as_ref()
+            .map(|name| format!("{} x {name}", status.cards.unwrap_or(0)));
+        let cost = status.cost_at(Time(berth_policy::now())).map(|own| own.to_string());
+        row.extend(
+            [("CLUSTER", status.cluster), ("SHAPE", shape), ("COST", cost)]
+                .map(|(title, cell)| (title, cell.unwrap_or("-".into()))),
+        );
     }
     let age = Time::of(&object["metadata"]["creationTimestamp"]).map_or("-".into(), ago);
     row.extend([

@@ -7,6 +7,7 @@ mod objects;
 mod observations;
 mod page;
 mod report;
+mod resources;
 mod rollout;
 mod sizing;
 
@@ -19,6 +20,7 @@ pub use objects::{objects, queue};
 pub use observations::observations;
 pub use page::page;
 pub use report::report;
+pub use resources::{clusters, credits};
 pub use rollout::{revisions, rollout};
 pub use sizing::{backtest, recommendations};
 

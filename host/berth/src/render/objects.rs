@@ -5,16 +5,17 @@ use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LAB
 use serde_json::Value;
 
 use super::jobs::job;
+use super::resources::{budget, entry};
 use super::{duration, short};
 use crate::commands::Queued;
 
-type Row = Vec<(&'static str, String)>;
+pub(super) type Row = Vec<(&'static str, String)>;
 
 /// A table for each run of objects of one kind.
 pub fn objects(objects: &[Value], with_namespace: bool, wide: bool) -> Vec<String> {
     let table = |same_kind: &[Value]| {
         let rows: Vec<Row> =
-            same_kind.iter().map(|object| row(object, with_namespace, wide)).collect();
+            same_kind.iter().flat_map(|object| rows(object, with_namespace, wide)).collect();
         let header: Vec<&str> = rows.iter().take(1).flatten().map(|(title, _)| *title).collect();
         let cells =
             |row: &Row| row.iter().map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("\t");
@@ -71,7 +72,7 @@ fn tenant(tenant: &Value) -> Row {
     ]
 }
 
-fn text(json: &Value) -> String {
+pub(super) fn text(json: &Value) -> String {
     match json {
         Value::Null => "-".into(),
         Value::String(text) => text.clone(),
@@ -79,11 +80,11 @@ fn text(json: &Value) -> String {
     }
 }
 
-fn joined(json: &Value) -> String {
+pub(super) fn joined(json: &Value) -> String {
     items(json).map(text).reduce(|all, next| format!("{all},{next}")).unwrap_or("-".into())
 }
 
-fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
+fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
     let (metadata, kind) = (&object["metadata"], text(&object["kind"]));
     let mut row = Row::new();
     if kind == "Policy"
@@ -92,12 +93,27 @@ fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
     {
         row.push(("NAMESPACE", text(&metadata["namespace"])));
     }
-    row.push(("NAME", text(&metadata["name"])));
+    // Several kinds of these may stand in one list.
+    let title = ["ACCELERATOR", "IMAGE", "DATASET", "ALGORITHM"]
+        .into_iter()
+        .find(|own| wide && own.eq_ignore_ascii_case(&kind));
+    row.push((title.unwrap_or("NAME"), text(&metadata["name"])));
     match kind.as_str() {
+        "PrivacyBudget" => {
+            return budget(object, wide)
+                .into_iter()
+                .map(|block| [row.clone(), block].concat())
+                .collect();
+        }
+        "Accelerator" | "Image" | "Dataset" | "Algorithm" => row.extend(entry(&kind, object)),
+        "MemberCluster" => row.extend(
+            [("REACHABLE", "reachable"), ("MESSAGE", "message")]
+                .map(|(title, field)| (title, text(&object["status"][field]))),
+        ),
         "Pod" => row.extend(pod(object, wide)),
         "ClusterPolicy" | "Policy" => row.extend(policy(object, wide)),
-        "Task" => row.extend(job(Kind::Task, object)),
-        "PyTorchJob" | "TFJob" => row.extend(job(Kind::PyTorchJob, object)),
+        "Task" => row.extend(job(Kind::Task, object, wide)),
+        "PyTorchJob" | "TFJob" => row.extend(job(Kind::PyTorchJob, object, wide)),
         "Tenant" => row.extend(tenant(object)),
         "Node" => row.extend(node(object)),
         "UsageProfile" => {
@@ -115,7 +131,7 @@ fn row(object: &Value, with_namespace: bool, wide: bool) -> Row {
         "PriorityClass" => row.push(("VALUE", text(&object["value"]))),
         _ => row.push(("LABELS", text(&metadata["labels"]))),
     }
-    row
+    vec![row]
 }
 
 fn age(object: &Value) -> String {
@@ -176,7 +192,9 @@ fn pod_status(pod: &Value) -> String {
 }
 
 fn policy(policy: &Value, wide: bool) -> Row {
-    let (status, plugin) = (&policy["status"], &policy["spec"]["plugin"]);
+    let status = &policy["status"];
+    let overriding = items(&status["history"]).last().filter(|_| status["override"].is_string());
+    let plugin = &overriding.map_or(&policy["spec"], |own| &own["release"])["plugin"];
     let wanted = plugin["sha256"].as_str().map(|hash| short(hash.trim_start_matches("sha256:")));
     let ready = &status["conditions"][0];
     let mut row = vec![
@@ -192,7 +210,7 @@ fn policy(policy: &Value, wide: bool) -> Row {
         ("FAILURES", text(&status["failures"])),
         ("CANDIDATE", text(&status["candidate"]["phase"])),
         ("AGE", age(policy)),
-        ("MESSAGE", text(&ready["message"])),
+        ("MESSAGE", text(ready.get("message").unwrap_or(&status["override"]))),
     ];
     row.extend(wide.then(|| ("LAST FAILURE", text(&status["lastFailure"]))));
     row

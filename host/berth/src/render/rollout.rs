@@ -46,8 +46,12 @@ pub fn rollout(name: &ObjectName, policy: &Value) -> Vec<String> {
             };
             format!(
                 "{hash} runs as a {role}: {}.",
-                Vec::from_iter(counts.iter().map(|field| format!("{} {field}", candidate[field])))
-                    .join(", ")
+                Vec::from_iter(counts.iter().map(|field| format!(
+                    "{} {}",
+                    candidate[field],
+                    field.strip_suffix('s').filter(|_| candidate[field] == 1).unwrap_or(field)
+                )))
+                .join(", ")
             )
         }
         Some("Withdrawn") => format!("{hash}, the {role}, was withdrawn: {message}"),

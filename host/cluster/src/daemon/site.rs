@@ -1,26 +1,41 @@
 //! A cluster as a site for Tasks.
 
+use std::io::{self, Read};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use berth_objects::json::text;
+use berth_objects::member::Member;
 use berth_objects::task::Ground;
 use berth_objects::usage::UsageProfile;
 use berth_objects::{Kind, Time, check_name};
-use berth_tasks::{Event, Resource, Site, SiteError};
+use berth_policy::Scheduler;
+use berth_tasks::{Event, Link, Resource, Site, SiteError, Store};
+use futures_util::{AsyncRead, AsyncReadExt};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use super::binder::LEASE_LOST;
 use super::{Shared, events};
-use crate::api::{ApiError, path, status_patch};
+use crate::api::{Api, ApiError, path, status_patch};
 
 /// A misspelt field in a template would otherwise be dropped without a word.
 const STRICT: &str = "fieldValidation=Strict";
 
+const SECRET_KEY: &str = "kubeconfig";
+const MEMBER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// This cluster, or a member.
+#[derive(Clone)]
 pub(super) struct ClusterSite {
     pub shared: Arc<Shared>,
     pub runtime: Handle,
+    pub api: Api,
+    pub patience: Option<Duration>,
 }
 
 impl From<ApiError> for SiteError {
@@ -44,9 +59,99 @@ fn own_path(resource: Resource, object: &Value) -> String {
 }
 
 impl ClusterSite {
+    fn call<T>(&self, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+        let Some(patience) = self.patience else { return self.runtime.block_on(call) };
+        let late = |_| ApiError::Unreachable(format!("no answer in {patience:?}"));
+        self.runtime.block_on(async { tokio::time::timeout(patience, call).await.map_err(late)? })
+    }
+
     fn write<T>(&self, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
         self.term().ok_or_else(|| ApiError::Unreachable(LEASE_LOST.into()))?;
-        self.runtime.block_on(call)
+        self.call(call)
+    }
+
+    fn patch(&self, path: &str, style: &str, patch: &Value) -> Result<Value, SiteError> {
+        match self.write(self.api.patch(path, style, patch)) {
+            Err(error) if error.code() == Some(404) => Err(SiteError::Conflict(error.to_string())),
+            other => Ok(other?),
+        }
+    }
+}
+
+impl Store for ClusterSite {
+    fn get(
+        &self,
+        Resource(version, plural): Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>, SiteError> {
+        // The name may be a user's text, and goes into a path.
+        if check_name("", name).is_err() {
+            return Ok(None);
+        }
+        match self.call(self.api.get(&format!("{}/{name}", path(version, namespace, plural)))) {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => Ok(Some(other?)),
+        }
+    }
+
+    fn list(
+        &self,
+        Resource(version, plural): Resource,
+        namespace: &str,
+        label: Option<(&str, &str)>,
+    ) -> Result<Vec<Value>, SiteError> {
+        Ok(self.call(self.api.list(&path(version, namespace, plural), label))?)
+    }
+
+    fn create(&self, resource: Resource, object: &Value) -> Result<Value, SiteError> {
+        Ok(self.write(self.api.send(
+            Method::POST,
+            &format!("{}?{STRICT}", collection(resource, object)),
+            object,
+        ))?)
+    }
+
+    fn amend(
+        &self,
+        resource: Resource,
+        object: &Value,
+        mut patch: Value,
+    ) -> Result<Value, SiteError> {
+        patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+        self.patch(&own_path(resource, object), "merge", &patch)
+    }
+
+    fn delete(&self, resource: Resource, object: &Value) -> Result<(), SiteError> {
+        let options = json!({"preconditions": {"uid": object["metadata"]["uid"]}, "propagationPolicy": "Background"});
+        match self.write(self.api.send(Method::DELETE, &own_path(resource, object), &options)) {
+            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Link for ClusterSite {
+    fn log(&self, pod: &Value, since: Option<Time>) -> Result<Box<dyn Read>, SiteError> {
+        let since =
+            since.map_or(String::new(), |at| format!("&sinceTime={}", Time(at.0 / 1000 * 1000)));
+        let path = format!(
+            "{}/log?timestamps=true&container={}{since}",
+            own_path(Resource::POD, pod),
+            text(&pod["spec"]["containers"][0]["name"])
+        );
+        Ok(Box::new(Log { stream: self.call(self.api.stream(&path))?, site: self.clone() }))
+    }
+}
+
+struct Log {
+    site: ClusterSite,
+    stream: Pin<Box<dyn AsyncRead>>,
+}
+
+impl Read for Log {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.site.call(async { Ok(self.stream.read(buffer).await) }).map_err(io::Error::other)?
     }
 }
 
@@ -63,72 +168,39 @@ impl Site for ClusterSite {
         Ground::Cluster { scheduler_name: self.shared.config.scheduler_name.clone() }
     }
 
-    fn get(
-        &self,
-        Resource(version, plural): Resource,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Option<Value>, SiteError> {
-        // The name may be a user's text, and goes into a path.
-        if check_name("", name).is_err() {
-            return Ok(None);
-        }
-        match self
-            .runtime
-            .block_on(self.shared.api.get(&format!("{}/{name}", path(version, namespace, plural))))
-        {
-            Err(error) if error.code() == Some(404) => Ok(None),
-            other => Ok(Some(other?)),
-        }
-    }
-
-    fn list(
-        &self,
-        Resource(version, plural): Resource,
-        namespace: &str,
-        label: Option<(&str, &str)>,
-    ) -> Result<Vec<Value>, SiteError> {
-        Ok(self.runtime.block_on(self.shared.api.list(&path(version, namespace, plural), label))?)
-    }
-
-    fn create(&self, resource: Resource, object: &Value) -> Result<Value, SiteError> {
-        Ok(self.write(self.shared.api.send(
-            Method::POST,
-            &format!("{}?{STRICT}", collection(resource, object)),
-            object,
-        ))?)
+    fn show(&self, look: &mut dyn FnMut(&Scheduler)) {
+        look(&self.shared.state.lock().scheduler);
     }
 
     fn rehearse(&self, pod: &Value) -> Result<Value, SiteError> {
-        Ok(self.write(self.shared.api.send(
+        Ok(self.write(self.api.send(
             Method::POST,
             &format!("{}?{STRICT}&dryRun=All", collection(Resource::POD, pod)),
             pod,
         ))?)
     }
 
-    fn delete(&self, resource: Resource, object: &Value) -> Result<(), SiteError> {
-        let options = json!({"preconditions": {"uid": object["metadata"]["uid"]}, "propagationPolicy": "Background"});
-        match self.write(self.shared.api.send(
-            Method::DELETE,
-            &own_path(resource, object),
-            &options,
-        )) {
-            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error.into()),
-            _ => Ok(()),
-        }
+    fn write_status(&self, kind: Kind, object: &Value, status: Value) -> Result<Value, SiteError> {
+        let path =
+            own_path(kind.into(), object) + if kind.is_written_whole() { "" } else { "/status" };
+        self.patch(&path, "json", &status_patch(&object["metadata"]["resourceVersion"], &status))
     }
 
-    fn write_status(&self, kind: Kind, object: &Value, status: Value) -> Result<Value, SiteError> {
-        let path = own_path(kind.into(), object) + if kind == Kind::Task { "/status" } else { "" };
-        match self.write(self.shared.api.patch(
-            &path,
-            "json",
-            &status_patch(&object["metadata"]["resourceVersion"], &status),
-        )) {
-            Err(error) if error.code() == Some(404) => Err(SiteError::Conflict(error.to_string())),
-            other => Ok(other?),
-        }
+    fn connect(
+        &self,
+        Member { kubeconfig_secret: name, .. }: &Member,
+    ) -> Result<Arc<dyn Link>, SiteError> {
+        let namespace = &self.shared.config.system_namespace;
+        let secret = self.get(Resource("v1", "secrets"), namespace, name)?.unwrap_or_default();
+        let content =
+            secret["data"][SECRET_KEY].as_str().and_then(|encoded| STANDARD.decode(encoded).ok());
+        let content = content.ok_or_else(|| {
+            SiteError::Invalid(format!(
+                "there is no Secret {namespace}/{name} with the key {SECRET_KEY}"
+            ))
+        })?;
+        let api = self.call(Api::of_member(&String::from_utf8_lossy(&content)))?;
+        Ok(Arc::new(Self { api, patience: Some(MEMBER_PATIENCE), ..self.clone() }))
     }
 
     fn emit(&self, Event { id, about, is_warning, reason, note }: &Event) -> Result<(), SiteError> {

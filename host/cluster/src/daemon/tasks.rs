@@ -28,7 +28,12 @@ pub(super) struct Jobs {
 /// A clean shutdown waits for it.
 pub(super) fn start(shared: &Arc<Shared>) -> JoinHandle<()> {
     shared.state.lock().busy += 1;
-    let site = ClusterSite { shared: shared.clone(), runtime: Handle::current() };
+    let site = ClusterSite {
+        shared: shared.clone(),
+        runtime: Handle::current(),
+        api: shared.api.clone(),
+        patience: None,
+    };
     tokio::task::spawn_blocking(move || {
         site.shared.tasks.iter().for_each(|controller| controller.run(&site));
         site.shared.state.lock().busy -= 1;
@@ -56,8 +61,8 @@ pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, change: Upda
         return;
     };
     for (key, object) in change.each(keys.iter()) {
-        let (namespace, name) = key.split_once('/').unwrap_or_default();
-        controller.job_changed(kind, namespace, name, object.as_ref());
+        let (namespace, name) = key.split_once('/').unwrap_or(("", &key));
+        controller.changed(kind, namespace, name, object.as_ref());
         keys.remove(&key);
         keys.extend(object.map(|_| key));
     }

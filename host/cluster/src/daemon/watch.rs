@@ -13,6 +13,7 @@ use berth_objects::{
     disruption_budget, storage,
 };
 use berth_policy::now;
+use berth_tasks::Controller;
 use futures_util::StreamExt;
 use kube::Resource;
 use kube::api::{Api, ApiResource};
@@ -28,8 +29,6 @@ const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(5);
 /// The client puts no limit of its own on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
-/// A cluster need not have these CRDs, and may get them later.
-const OPTIONAL: [&str; 4] = [POD_GROUPS, "tasks", "pytorchjobs", "tfjobs"];
 const POD_GROUPS: &str = "podgroups";
 const STORAGE: &str = "storage.k8s.io/v1";
 
@@ -140,9 +139,7 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
         start_for_admission(shared);
         start_for_sharing(shared);
     }
-    for kind in
-        [Kind::Task, Kind::PyTorchJob, Kind::TfJob].into_iter().filter(|_| shared.tasks.is_some())
-    {
+    for kind in Controller::KINDS.into_iter().filter(|_| shared.tasks.is_some()) {
         let apply = move |shared: &Arc<Shared>, state: &mut State, change| {
             tasks::apply(shared, state, kind, change)
         };
@@ -262,6 +259,11 @@ fn start_storage<T: PartialEq + Send + 'static>(
     );
 }
 
+/// A cluster need not have these CRDs, and may get them later.
+fn is_optional(plural: &str) -> bool {
+    plural == POD_GROUPS || Controller::KINDS.iter().any(|kind| kind.plural() == plural)
+}
+
 /// A pod goes by its uid, since another may take its name. All else goes by `namespace/name`.
 fn key(plural: &str, object: &Watched) -> String {
     let metadata = object.meta();
@@ -307,7 +309,7 @@ fn start<T: Send + 'static>(
                     Err(
                         watcher::Error::InitialListFailed(kube::Error::Api(status))
                         | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
-                    ) if OPTIONAL.contains(&plural) && status.code == 404 => {
+                    ) if is_optional(plural) && status.code == 404 => {
                         shared.change(|state| {
                             apply(&shared, state, Update::All(BTreeMap::new(), term));
                             state.unsynced.remove(label);

@@ -7,7 +7,7 @@ use berth_admission::Preview;
 use berth_objects::facts::of_config_map;
 use berth_objects::files::Input;
 use berth_objects::{
-    Kind, Metadata, Override, PriorityClass, Tenant, check_depth, check_label, decode,
+    Kind, Metadata, Override, PluginRef, PriorityClass, Tenant, check_depth, check_label, decode,
     tenant_status,
 };
 use berth_server::{
@@ -17,7 +17,7 @@ use berth_server::{
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{SETTINGS, Shared, logs, status};
+use super::{SETTINGS, Shared, logs, status, tasks};
 
 /// Metadata that berth or Kubernetes writes, which an object from `get` carries back.
 const ASSIGNED_METADATA: [&str; 7] = [
@@ -31,7 +31,7 @@ const ASSIGNED_METADATA: [&str; 7] = [
 ];
 
 fn unsupported(kind: &str) -> ApiError {
-    let kinds = "Pod, Task, ManagerTemplate, ClusterPolicy, Policy, Tenant, Override, Namespace, PriorityClass, ConfigMap and UsageProfile";
+    let kinds = "Pod, Task, ManagerTemplate, PrivacyBudget, Accelerator, Image, Dataset, Algorithm, ClusterPolicy, Policy, Tenant, Override, Namespace, PriorityClass, ConfigMap and UsageProfile";
     ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
 }
 
@@ -114,7 +114,7 @@ impl Shared {
             Kind::Namespace | Kind::PriorityClass | Kind::ConfigMap | Kind::Override => {
                 show(&state.settings, wanted, Value::clone)
             }
-            Kind::Task | Kind::TaskRecord | Kind::ManagerTemplate => {
+            kind if tasks::KINDS.contains(&kind) => {
                 show(&state.tasks.objects, wanted, Value::clone)
             }
             Kind::Tenant => {
@@ -137,6 +137,7 @@ impl Shared {
                     nodes.filter(|each| wanted(&ObjectName::new(kind, "", &each.node.name)));
                 named.map(|each| status::node(&self.node, &each.load)).collect()
             }
+            Kind::MemberCluster => Vec::new(),
             _ => return Err(unsupported(kind.name())),
         })
     }
@@ -148,7 +149,9 @@ impl Backend for Shared {
         let name = normalise(kind, &mut object)?;
         let (outcome, warnings) = match kind {
             Kind::Pod => self.apply_pod(&name, object)?,
-            Kind::Task | Kind::ManagerTemplate => self.apply_task(&name, object)?,
+            kind if tasks::KINDS.contains(&kind) && !kind.is_written_whole() => {
+                self.apply_task(&name, object)?
+            }
             Kind::UsageProfile => (self.state.lock().apply_profile(&object)?, Vec::new()),
             Kind::ClusterPolicy | Kind::Policy => self.apply_policy(&name, object)?,
             kind if SETTINGS.contains(&kind) => (self.apply_setting(&name, object)?, Vec::new()),
@@ -181,9 +184,10 @@ impl Backend for Shared {
         self.change(|state| match name.kind {
             Kind::Pod => state.delete_pod(name, grace_seconds),
             Kind::UsageProfile => state.delete_profile(name),
-            Kind::Task | Kind::TaskRecord | Kind::ManagerTemplate => {
-                state.delete_task(name, grace_seconds)
-            }
+            Kind::PrivacyLedger | Kind::CreditLedger => Err(ApiError::Refused(format!(
+                "{name} says what has been spent, and cannot be deleted"
+            ))),
+            kind if tasks::KINDS.contains(&kind) => state.delete_task(name, grace_seconds),
             Kind::ClusterPolicy | Kind::Policy => state.delete_policy(name),
             kind if SETTINGS.contains(&kind) && state.settings.contains_key(name) => {
                 state.store.remove(name)?;
@@ -225,7 +229,11 @@ impl Backend for Shared {
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError> {
         let sha256 = self.config.data_dir.plugins().put(component)?;
-        let problem = self.loader.compile(component).err().map(|error| error.to_string());
+        let problem = self
+            .loader
+            .plugin(&PluginRef::Pushed(sha256.clone()))
+            .err()
+            .map(|error| error.to_string());
         self.retry_policies(&sha256)?;
         Ok(Pushed { sha256, problem })
     }

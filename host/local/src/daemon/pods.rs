@@ -236,6 +236,30 @@ impl State {
         Ok(())
     }
 
+    /// Takes away a gate or a finalizer.
+    pub(super) fn amend_pod(
+        &mut self,
+        name: &ObjectName,
+        uid: &str,
+        patch: &Value,
+    ) -> Result<(), ApiError> {
+        if let Some((_, pod)) = self.tasks.departed.get(uid) {
+            let task = owning_task(pod).map(|(task, _)| task.to_owned());
+            if patch["metadata"]["finalizers"].is_array() {
+                self.tasks.departed.remove(uid);
+            }
+            task.iter().for_each(|task| self.tasks.controller.pod_changed(&name.namespace, task));
+            return Ok(());
+        }
+        self.pods.get(name).filter(|record| record.uid == uid).ok_or_else(|| name.not_found())?;
+        self.update_pod(name, |record| json_patch::merge(&mut record.admitted, patch))?;
+        let record = &self.pods[name];
+        if !record.was_placed() {
+            self.scheduler.tell(Change::Submit(record.to_engine()?, None));
+        }
+        Ok(())
+    }
+
     pub(super) fn delete_pod(
         &mut self,
         name: &ObjectName,
@@ -259,7 +283,7 @@ impl State {
         self.store.remove(name)?;
         if let Some(record) = self.pods.remove(name) {
             self.scheduler.release(&record.uid);
-            self.tasks.pod_changed(&record);
+            self.tasks.pod_gone(name, &record);
             owning_task(&record.admitted).map_or(Ok(()), |(task, _)| {
                 self.finish_deletion(&ObjectName::new(Kind::Task, &name.namespace, task))
             })?;

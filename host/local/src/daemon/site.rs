@@ -10,8 +10,9 @@ use berth_objects::json::text;
 use berth_objects::task::{Ground, Status, owning_task};
 use berth_objects::usage::UsageProfile;
 use berth_objects::{Kind, Time};
+use berth_policy::Scheduler;
 use berth_server::{ApiError, Backend, ObjectName};
-use berth_tasks::{Event, Resource, Site, SiteError};
+use berth_tasks::{Event, Resource, Site, SiteError, Store};
 use serde_json::{Value, json};
 
 use super::{Shared, status};
@@ -63,6 +64,7 @@ impl Shared {
         let folder = self.config.data_dir.task_files().join(uid);
         create_private(&folder)?;
         for (name, content) in config_map["data"].as_object().into_iter().flatten() {
+            folder.join(name).parent().map_or(Ok(()), create_private)?;
             write_durably(&folder.join(name), text(content).as_bytes())?;
             fs::set_permissions(folder.join(name), Permissions::from_mode(0o500))?;
         }
@@ -78,19 +80,7 @@ impl Shared {
     }
 }
 
-impl Site for Shared {
-    fn now(&self) -> Time {
-        Time(crate::now())
-    }
-
-    fn term(&self) -> Option<u64> {
-        (!self.state.lock().shutting_down).then_some(1)
-    }
-
-    fn ground(&self) -> Ground {
-        Ground::Machine { files: self.config.data_dir.task_files() }
-    }
-
+impl Store for Shared {
     fn get(
         &self,
         resource: Resource,
@@ -123,7 +113,13 @@ impl Site for Shared {
             .iter()
             .filter(|(name, pod)| is_wanted(name, &pod.admitted))
             .map(|(_, pod)| status::pod(pod));
-        let others = state.tasks.objects.iter().filter(|(name, object)| is_wanted(name, object));
+        let departed = state.tasks.departed.values().map(|(name, pod)| (name, pod));
+        let others = state
+            .tasks
+            .objects
+            .iter()
+            .chain(departed)
+            .filter(|(name, object)| is_wanted(name, object));
         Ok(pods.chain(others.map(|(_, object)| object.clone())).collect())
     }
 
@@ -137,15 +133,23 @@ impl Site for Shared {
                 pod["metadata"]["name"] = format!("{}-0", text(&object["metadata"]["name"])).into();
                 self.create_pod(pod)
             }
-            _ => self.state.lock().put_task(&name_of(Kind::TaskRecord, object), object.clone()),
+            _ => {
+                let (name, mut state) = (name_of(kind_of(resource).unwrap_or(Kind::TaskRecord), object), self.state.lock());
+                match state.tasks.objects.contains_key(&name) {
+                    true => Err(ApiError::Conflict(format!("{name} exists"))),
+                    false => state.put_task(&name, object.clone()),
+                }
+            }
         }
         .map_err(failed)
     }
 
-    fn rehearse(&self, pod: &Value) -> Result<Value, SiteError> {
-        let admitted =
-            self.admitting(true, |admission| admission.admit(pod.clone())).map_err(failed)?;
-        admitted.refusal().map_or(Ok(admitted.pod), |refusal| Err(SiteError::Refused(refusal)))
+    fn amend(&self, _: Resource, pod: &Value, patch: Value) -> Result<Value, SiteError> {
+        self.change(|state| {
+            state.amend_pod(&name_of(Kind::Pod, pod), &text(&pod["metadata"]["uid"]), &patch)
+        })
+        .map(|()| pod.clone())
+        .map_err(failed)
     }
 
     fn delete(&self, resource: Resource, object: &Value) -> Result<(), SiteError> {
@@ -166,6 +170,30 @@ impl Site for Shared {
             _ => Ok(()),
         });
         deleted.map_err(failed)
+    }
+}
+
+impl Site for Shared {
+    fn now(&self) -> Time {
+        Time(crate::now())
+    }
+
+    fn term(&self) -> Option<u64> {
+        (!self.state.lock().shutting_down).then_some(1)
+    }
+
+    fn ground(&self) -> Ground {
+        Ground::Machine { files: self.config.data_dir.task_files() }
+    }
+
+    fn show(&self, look: &mut dyn FnMut(&Scheduler)) {
+        look(&self.state.lock().scheduler);
+    }
+
+    fn rehearse(&self, pod: &Value) -> Result<Value, SiteError> {
+        let admitted =
+            self.admitting(true, |admission| admission.admit(pod.clone())).map_err(failed)?;
+        admitted.refusal().map_or(Ok(admitted.pod), |refusal| Err(SiteError::Refused(refusal)))
     }
 
     fn write_status(&self, kind: Kind, object: &Value, status: Value) -> Result<Value, SiteError> {

@@ -1,12 +1,13 @@
-//! Tasks, their records and manager templates, kept whole as a cluster would keep them.
+//! Tasks and the kinds that go with them, kept whole as a cluster would keep them.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use berth_objects::json::text;
+use berth_objects::catalogue::Catalogue;
+use berth_objects::json::{items, text};
 use berth_objects::task::{Launch, ManagerTemplate, Status, Task, owning_task};
-use berth_objects::{Kind, Time};
+use berth_objects::{Kind, Time, privacy};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use berth_tasks::{Controller, Site, check_submission};
 use serde_json::{Value, json};
@@ -14,12 +15,29 @@ use uuid::Uuid;
 
 use super::backend::outcome;
 use super::pods::PodRecord;
-use super::{Config, Shared, State};
+use super::{Config, Shared, State, status};
 use crate::now;
 use crate::run::Plan;
 
+/// Tasks come last, so that all they depend on is there.
+pub(super) const KINDS: [Kind; 10] = [
+    Kind::ManagerTemplate,
+    Kind::Accelerator,
+    Kind::Image,
+    Kind::Dataset,
+    Kind::Algorithm,
+    Kind::PrivacyBudget,
+    Kind::PrivacyLedger,
+    Kind::CreditLedger,
+    Kind::TaskRecord,
+    Kind::Task,
+];
+
 pub(super) struct Tasks {
     pub objects: BTreeMap<ObjectName, Value>,
+    /// By uid, the pods that have gone and that a privacy ledger has yet to see, as a finalizer would
+    /// keep them. A restart loses them, which leaves their charges spent.
+    pub departed: BTreeMap<String, (ObjectName, Value)>,
     pub controller: Arc<Controller>,
     files: PathBuf,
 }
@@ -32,13 +50,28 @@ impl Tasks {
     pub fn new(config: &Config) -> Self {
         let controller =
             Arc::new(Controller::new(config.history.clone(), config.retention.clone()));
-        Self { objects: BTreeMap::new(), controller, files: config.data_dir.task_files() }
+        Self {
+            objects: BTreeMap::new(),
+            departed: BTreeMap::new(),
+            controller,
+            files: config.data_dir.task_files(),
+        }
     }
 
     pub fn pod_changed(&self, PodRecord { admitted, .. }: &PodRecord) {
         owning_task(admitted).into_iter().for_each(|(task, _)| {
             self.controller.pod_changed(&text(&admitted["metadata"]["namespace"]), task)
         });
+    }
+
+    pub fn pod_gone(&mut self, name: &ObjectName, record: &PodRecord) {
+        if items(&record.admitted["metadata"]["finalizers"]).any(|each| each == privacy::MARK) {
+            let mut pod = status::pod(record);
+            (pod["metadata"]["deletionTimestamp"], pod["metadata"]["deletionGracePeriodSeconds"]) =
+                (json!(Time(now())), 0.into());
+            self.departed.insert(record.uid.clone(), (name.clone(), pod));
+        }
+        self.pod_changed(record);
     }
 
     /// False for the pod of a Task that is gone or going.
@@ -54,9 +87,7 @@ impl Tasks {
     }
 
     fn set(&mut self, name: &ObjectName, object: Option<Value>) {
-        if name.kind == Kind::Task {
-            self.controller.job_changed(name.kind, &name.namespace, &name.name, object.as_ref());
-        }
+        self.controller.changed(name.kind, &name.namespace, &name.name, object.as_ref());
         self.objects.remove(name);
         self.objects.extend(object.map(|object| (name.clone(), object)));
     }
@@ -77,7 +108,9 @@ impl Shared {
                     )));
                 }
                 Kind::Task => self.check_ranks(&check_submission(&object, existing)?)?,
-                _ => ManagerTemplate::parse(&object).map(|_| Vec::new())?,
+                Kind::ManagerTemplate => ManagerTemplate::parse(&object).map(|_| Vec::new())?,
+                Kind::PrivacyBudget => privacy::Budget::parse(&object).map(|_| Vec::new())?,
+                kind => Catalogue::default().add(kind, &object).map(|()| Vec::new())?,
             };
             if let Some(existing) = existing {
                 ["uid", "creationTimestamp", "resourceVersion"].iter().for_each(|field| {
@@ -98,9 +131,14 @@ impl Shared {
 
     /// Refuses at once what processes cannot do, and returns what they will skip.
     fn check_ranks(&self, task: &Task) -> Result<Vec<String>, ApiError> {
+        if task.spec.cluster.is_some() {
+            return Err(ApiError::Invalid(
+                "spec.cluster: local mode has no member clusters".into(),
+            ));
+        }
         let launch =
             Launch { task, status: &Status::default(), ground: &self.ground(), manager: None };
-        let first = (task.spec.replicas() > 0)
+        let first = (task.spec.replicas() > 0 && !task.spec.uses_catalogue())
             .then(|| Plan::new(&launch.pod(0), &[], &self.node, &self.folder("")));
         Ok(first.transpose()?.map(|plan| plan.warnings).unwrap_or_default())
     }
@@ -108,7 +146,7 @@ impl Shared {
 
 impl State {
     pub(super) fn restore_tasks(&mut self) -> Result<(), ApiError> {
-        for kind in [Kind::ManagerTemplate, Kind::TaskRecord, Kind::Task] {
+        for kind in KINDS {
             self.store
                 .all(kind)?
                 .into_iter()

@@ -1,5 +1,8 @@
 //! The CustomResourceDefinitions of berth's own kinds.
 
+mod catalogue;
+mod funds;
+mod member;
 mod policy;
 mod task;
 
@@ -20,6 +23,15 @@ pub fn crds() -> Vec<Value> {
         task::task(),
         task::manager_template(),
         task::record(),
+        catalogue::accelerator(),
+        catalogue::image(),
+        catalogue::dataset(),
+        catalogue::algorithm(),
+        funds::budget(),
+        funds::ledger(Kind::PrivacyLedger),
+        funds::ledger(Kind::CreditLedger),
+        member::member(),
+        member::log_request(),
     ]
 }
 
@@ -34,6 +46,33 @@ fn object(properties: Value, required: &[&str]) -> Value {
 fn described(description: &str, mut schema: Value) -> Value {
     schema["description"] = description.into();
     schema
+}
+
+const AGE: (&str, &str, &str) = ("Age", "date", ".metadata.creationTimestamp");
+
+fn text() -> Value {
+    json!({"type": "string"})
+}
+
+fn number(least: u32, most: u64) -> Value {
+    json!({"type": "integer", "minimum": least, "maximum": most})
+}
+
+fn count() -> Value {
+    number(0, u32::MAX.into())
+}
+
+fn list_of(items: Value) -> Value {
+    json!({"type": "array", "items": items})
+}
+
+/// A number, with quotes or without.
+fn decimal(description: &str) -> Value {
+    json!({"x-kubernetes-preserve-unknown-fields": true, "description": description})
+}
+
+fn framework() -> Value {
+    json!({"type": "string", "enum": ["PyTorch", "TensorFlow"]})
 }
 
 fn anything() -> Value {
@@ -78,11 +117,7 @@ fn usage_profile() -> Value {
     });
     let columns =
         [("Workload", "string", ".spec.workload"), ("Age", "date", ".metadata.creationTimestamp")];
-    let mut crd =
-        crd(Kind::UsageProfile, object(spec, &["workload"]), object(status, &[]), &columns);
-    // berth writes the runs and the advice in one call.
-    crd["spec"]["versions"][0]["subresources"] = json!({});
-    crd
+    crd(Kind::UsageProfile, object(spec, &["workload"]), object(status, &[]), &columns)
 }
 
 fn tenant() -> Value {
@@ -106,6 +141,7 @@ fn tenant() -> Value {
         "limit": map_of(quantity()),
         "weight": {"type": "number", "minimum": 0, "exclusiveMinimum": true, "maximum": MAX_WEIGHT as u64},
         "requireBerth": {"type": "boolean", "description": "Refuse pods that would go round berth."},
+        "credit": decimal("All that it has ever been given. Without it, its Tasks cost nothing."),
         "policies": described("What the Policy objects in its namespaces may do.", object(policies, &[])),
     });
     let status = json!({
@@ -134,6 +170,10 @@ fn conditions() -> Value {
 
 fn crd(kind: Kind, spec: Value, status: Value, columns: &[(&str, &str, &str)]) -> Value {
     let (group, version) = API_VERSION.split_once('/').unwrap_or_default();
+    let schema = match spec {
+        Value::Null => object(json!({"status": status}), &[]),
+        spec => object(json!({"spec": spec, "status": status}), &["spec"]),
+    };
     let columns = columns
         .iter()
         .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}));
@@ -149,8 +189,8 @@ fn crd(kind: Kind, spec: Value, status: Value, columns: &[(&str, &str, &str)]) -
                 "name": version,
                 "served": true,
                 "storage": true,
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": object(json!({"spec": spec, "status": status}), &["spec"])},
+                "subresources": if kind.is_written_whole() { json!({}) } else { json!({"status": {}}) },
+                "schema": {"openAPIV3Schema": schema},
                 "additionalPrinterColumns": Value::from_iter(columns),
             }],
         },

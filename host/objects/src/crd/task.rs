@@ -2,27 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{anything, crd, described, map_of, object, quantity};
+use super::{
+    AGE, anything, count, crd, decimal, described, framework, list_of, map_of, number, object,
+    quantity, text,
+};
 use crate::Kind;
 use crate::task::{MAX_RANKS, Phase};
-
-const AGE: (&str, &str, &str) = ("Age", "date", ".metadata.creationTimestamp");
-
-fn text() -> Value {
-    json!({"type": "string"})
-}
-
-fn number(least: u32, most: u64) -> Value {
-    json!({"type": "integer", "minimum": least, "maximum": most})
-}
-
-fn count() -> Value {
-    number(0, u32::MAX.into())
-}
-
-fn list_of(items: Value) -> Value {
-    json!({"type": "array", "items": items})
-}
 
 /// The fields that a Task's status and a record's share, with these.
 fn course(mut fields: Value) -> Value {
@@ -51,9 +36,19 @@ pub(super) fn task() -> Value {
     let resources =
         object(json!({"requests": map_of(quantity()), "limits": map_of(quantity())}), &[]);
     let slices = json!({"epochs": number(1, u32::MAX.into()), "epochsEach": number(1, u32::MAX.into()), "checkpointPath": text(), "summaryPath": text()});
+    let demand = json!({"budget": text(), "block": text(), "epsilon": decimal("For each attempt."), "delta": decimal("0 by default."), "use": {"type": "string", "enum": ["Train", "Test"]}});
     let spec = json!({
+        "privacy": described("What it spends of each block that it reads.", list_of(object(demand, &["budget", "block", "epsilon"]))),
+        "significance": {"type": "number", "minimum": 0, "description": "How much it matters to its owner. Ordering plugins see it."},
+        "tops": decimal("The least compute for each rank."),
+        "accelerator": described("The only kind of card to consider.", text()),
+        "image": described("A short name from the catalogue.", text()),
+        "dataset": text(),
+        "algorithm": text(),
+        "parameters": described("Each becomes an argument --NAME=VALUE.", anything()),
+        "cluster": described("The name of a MemberCluster to send it to, or any.", text()),
         "replicas": described("How many ranks; 1 by default, and 0 without a template.", number(0, MAX_RANKS.into())),
-        "framework": {"type": "string", "enum": ["PyTorch", "TensorFlow"], "description": "Whose variables the ranks get."},
+        "framework": described("Whose variables the ranks get.", framework()),
         "user": described("Whom it runs for. It gives no rights.", text()),
         "template": described("Of each rank's pod.", anything()),
         "resources": described("For the first container, by master, worker or a rank.", map_of(resources)),
@@ -76,6 +71,8 @@ pub(super) fn task() -> Value {
         "step": text(), "attempt": count(), "failures": count(), "preemptions": count(), "epochsDone": count(),
         "finishedAt": text(), "queuedAt": text(), "placedAt": text(), "notBefore": text(), "failedTries": count(),
         "hasManager": flag, "leaderUid": text(), "hasFollowed": flag, "firstPort": count(),
+        "waitsFor": text(), "accelerator": text(), "cards": count(), "files": map_of(text()), "template": anything(), "account": text(),
+        "hourlyPrice": text(), "cost": text(), "cluster": text(), "memberUid": text(), "heardUntil": text(),
     }));
     let columns = [
         ("Phase", "string", ".status.phase"),
@@ -112,8 +109,5 @@ pub(super) fn record() -> Value {
         ("Phase", "string", ".status.phase"),
         AGE,
     ];
-    let mut crd = crd(Kind::TaskRecord, object(spec, &[]), status, &columns);
-    // A record is made with its status, in one call.
-    crd["spec"]["versions"][0]["subresources"] = json!({});
-    crd
+    crd(Kind::TaskRecord, object(spec, &[]), status, &columns)
 }

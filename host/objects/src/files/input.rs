@@ -9,7 +9,9 @@ use serde_json::Value;
 use super::documents::no_break_space_hint;
 use super::table::Table;
 use super::{Document, InputError, Source, documents, trace};
+use crate::catalogue::Catalogue;
 use crate::facts::{self, Declared, Readings, Sample};
+use crate::privacy::{Budget, Budgets};
 use crate::task::{Status, Task, owning_task};
 use crate::usage::{History, UsageProfile};
 use crate::{
@@ -23,6 +25,11 @@ pub struct Input {
     pub nodes: BTreeMap<String, Node>,
     /// In file order.
     pub workloads: Vec<Workload>,
+    /// The Tasks that need the catalogue or a budget before they have pods, with their objects.
+    pub tasks: Vec<(Task, Value)>,
+    pub catalogue: Catalogue,
+    /// By namespace.
+    pub privacy_budgets: BTreeMap<String, Budgets>,
     pub policies: Vec<Policy>,
     pub namespaces: Namespaces,
     pub priority_classes: PriorityClasses,
@@ -90,6 +97,12 @@ impl Input {
                     );
                 }
                 _ => input.add(&object).map_err(|error| InputError::new(place, error))?,
+            }
+        }
+        for (task, _) in std::mem::take(&mut input.tasks) {
+            match task.spec.uses_catalogue() {
+                true => input.skip("Task", Some(&task.name), "its pods depend on the catalogue"),
+                false => input.workloads.extend(Workload::ranks(&task)),
             }
         }
         Ok(input)
@@ -216,13 +229,33 @@ impl Input {
         match kind {
             Kind::Override
             | Kind::ManagerTemplate
+            | Kind::PrivacyLedger
+            | Kind::CreditLedger
+            | Kind::MemberCluster
+            | Kind::LogRequest
             | Kind::TaskRecord
             | Kind::PyTorchJob
             | Kind::TfJob => self.skip(kind.name(), name, "berth does not read this kind"),
             Kind::Task if Status::of(object).phase.is_final() => {
                 self.skip("Task", name, "it has finished")
             }
-            Kind::Task => self.workloads.extend(Workload::ranks(&Task::parse(object)?)),
+            Kind::Task => {
+                match Task::parse(object).and_then(|task| Workload::times(&task).map(|_| task))? {
+                    task if task.spec.uses_catalogue() || !task.spec.privacy.is_empty() => {
+                        self.tasks.push((task, object.clone()))
+                    }
+                    task => self.workloads.extend(Workload::ranks(&task)),
+                }
+            }
+            Kind::Accelerator | Kind::Image | Kind::Dataset | Kind::Algorithm => {
+                self.catalogue.add(kind, object)?
+            }
+            Kind::PrivacyBudget => {
+                let own = self.privacy_budgets.entry(metadata.namespace().into()).or_default();
+                if own.insert(metadata.name, Ok(Budget::parse(object)?)).is_some() {
+                    return Err(FieldError::new("metadata.name", "two budgets have this name"));
+                }
+            }
             Kind::Node => {
                 self.add_node(parse_node(object)?)?;
                 self.node_annotations.insert(metadata.name, metadata.annotations);
@@ -319,6 +352,12 @@ impl Input {
         let is_owner = |w: &mut Workload| w.kind != Kind::Pod && owners.contains(&identity(w));
         for owner in self.workloads.extract_if(.., is_owner).collect::<Vec<_>>() {
             self.skip(owner.kind.name(), Some(owner.name()), "its pods are in the input");
+        }
+        let is_owner = |(task, _): &mut (Task, Value)| {
+            owners.contains(&(task.namespace.clone(), format!("Task/{}", task.name)))
+        };
+        for (task, _) in Vec::from_iter(self.tasks.extract_if(.., is_owner)) {
+            self.skip("Task", Some(&task.name), "its pods are in the input");
         }
     }
 }

@@ -1,10 +1,15 @@
 //! Finds at once what would keep a Task from launching.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
+use super::launch::ENTRYPOINT;
 use super::{Ground, Launch, Spec, Status, Task};
+use crate::json::given;
 use crate::meta::is_key;
-use crate::{FieldError, PodView, Requirements, check_label, check_name, decode};
+use crate::privacy::Demand;
+use crate::{FieldError, PodView, Requirements, check_label, check_name, decode, member};
 
 pub const MAX_RANKS: u32 = 1024;
 /// They stand in the Task, in a ConfigMap and in the history.
@@ -30,8 +35,48 @@ pub(super) fn check_flag_labels(keys: &[String]) -> Result<(), FieldError> {
     })
 }
 
+pub(crate) fn check_files(
+    files: &BTreeMap<String, String>,
+    entrypoint: Option<&String>,
+) -> Result<(), FieldError> {
+    let is_plain = |part: &str| {
+        !["", "."].contains(&part)
+            && !part.starts_with("..")
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    for path in files.keys() {
+        require(
+            path.len() <= 253 && path.split('/').all(is_plain),
+            "files",
+            format!(
+                "{path:?} is not a file's name; use letters, digits, '-', '_' and '.', and '/' after a folder"
+            ),
+        )?;
+        require(
+            entrypoint.is_none() || path.split('/').next() != Some(ENTRYPOINT),
+            "files",
+            format!("{ENTRYPOINT} is the name of the entrypoint"),
+        )?;
+        let folder = path
+            .match_indices('/')
+            .map(|(at, _)| &path[..at])
+            .find(|folder| files.contains_key(*folder));
+        require(
+            folder.is_none(),
+            "files",
+            format!("{} is both a file and a folder", folder.unwrap_or_default()),
+        )?;
+    }
+    let bytes: usize = files.keys().chain(files.values()).chain(entrypoint).map(String::len).sum();
+    require(
+        bytes <= MAX_FILE_BYTES,
+        "files",
+        format!("they hold more than {} KiB; put the large ones on a volume", MAX_FILE_BYTES >> 10),
+    )
+}
+
 impl Task {
-    pub(super) fn check(&self) -> Result<(), FieldError> {
+    pub(crate) fn check(&self) -> Result<(), FieldError> {
         let Spec { template, user, port, sidecars, manager, after, slices, .. } = &self.spec;
         let replicas = self.spec.replicas();
         require(replicas <= MAX_RANKS, "replicas", format!("must be at most {MAX_RANKS}"))?;
@@ -57,12 +102,16 @@ impl Task {
             "slices",
             format!("a path is over {MAX_PATH_BYTES} bytes"),
         )?;
-        self.check_files()?;
+        check_files(&self.spec.files, self.spec.entrypoint.as_ref())?;
+        self.check_funding()?;
         if replicas == 0 {
             return require(
-                manager.is_none() && slices.is_none(),
+                manager.is_none()
+                    && slices.is_none()
+                    && self.spec.privacy.is_empty()
+                    && !self.spec.uses_catalogue(),
                 "replicas",
-                "a Task with a manager or slices needs a template and a rank",
+                "a Task with a manager, slices, privacy or parts of the catalogue needs a template and a rank",
             );
         }
         require(!template.is_null(), "template", "is required, unless replicas is 0")?;
@@ -80,34 +129,20 @@ impl Task {
         self.check_ranks()
     }
 
-    fn check_files(&self) -> Result<(), FieldError> {
-        let Spec { files, entrypoint, .. } = &self.spec;
-        for name in files.keys() {
-            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-            let is_valid = is_plain
-                && (1..=253).contains(&name.len())
-                && name != "."
-                && !name.starts_with("..");
-            require(
-                is_valid,
-                "files",
-                format!("{name:?} is not a file's name; use letters, digits, '-', '_' and '.'"),
-            )?;
-            require(
-                entrypoint.is_none() || name != super::launch::ENTRYPOINT,
-                "files",
-                format!("{name} is the name of the entrypoint"),
-            )?;
-        }
-        let bytes: usize =
-            files.keys().chain(files.values()).chain(entrypoint).map(String::len).sum();
+    fn check_funding(&self) -> Result<(), FieldError> {
+        let Spec { privacy, significance, cluster, template, .. } = &self.spec;
+        Demand::check_all(privacy)?;
+        require(significance.is_none_or(|own| own >= 0.0), "significance", "must be 0 or more")?;
+        cluster.iter().try_for_each(|name| check_name("cluster", name))?;
         require(
-            bytes <= MAX_FILE_BYTES,
-            "files",
-            format!(
-                "they hold more than {} KiB; put the large ones on a volume",
-                MAX_FILE_BYTES >> 10
-            ),
+            privacy.is_empty() || cluster.as_deref() != Some(member::ANY),
+            "cluster",
+            "each cluster has budgets of its own, so name the one that is to be charged",
+        )?;
+        require(
+            privacy.is_empty() || given(&template["spec"]["nodeName"]).is_none(),
+            "template.spec.nodeName",
+            "a Task with privacy must be scheduled; use a nodeSelector",
         )
     }
 

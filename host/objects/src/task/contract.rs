@@ -6,6 +6,7 @@ use super::{
     FLAGS_ANNOTATION, Framework, Ground, Launch, NODES_ANNOTATION, ZONES_ANNOTATION, role_of,
 };
 use crate::json::{given, items};
+use crate::privacy::{Demand, Purpose};
 use crate::{GPU_INDICES_ANNOTATION, TERMINATION_LOG_VARIABLE, literal};
 
 /// A container's own value of these stands. berth's replace the rest, as Kubeflow's do.
@@ -99,12 +100,37 @@ impl Launch<'_> {
                 variable("BERTH_SUMMARY_PATH", &slices.summary_path),
             ]);
         }
+        all.extend(self.privacy());
         match spec.framework {
             Some(Framework::PyTorch) => all.extend(self.pytorch(rank)),
             Some(Framework::TensorFlow) => all.push(variable("TF_CONFIG", self.tensorflow(rank))),
             None => {}
         }
         all
+    }
+
+    fn privacy(&self) -> Vec<Value> {
+        let demands = &self.task.spec.privacy;
+        let lists = [(Purpose::Train, "TRAIN"), (Purpose::Test, "TEST")].into_iter().flat_map(
+            |(purpose, word)| {
+                let own = demands.iter().filter(move |each| each.purpose == purpose);
+                let list = |name: &str, field: fn(&Demand) -> String| {
+                    variable(
+                        &format!("BERTH_{word}_{name}"),
+                        Vec::from_iter(own.clone().map(field)).join(","),
+                    )
+                };
+                [
+                    list("BLOCKS", |each| each.block().into()),
+                    list("EPSILONS", |each| each.epsilon.to_string()),
+                    list("DELTAS", |each| each.delta.to_string()),
+                ]
+            },
+        );
+        let Some(delta) = demands.iter().map(|each| each.delta).min() else { return Vec::new() };
+        lists
+            .chain([variable("BERTH_DELTA", delta), variable("BERTH_PRIVACY", json!(demands))])
+            .collect()
     }
 
     pub(super) fn tell_rank(&self, container: &mut Value, variables: &[Value]) {

@@ -1,7 +1,9 @@
 //! The pods, Service and ConfigMap of one attempt.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use berth_engine::stable_hash;
 use serde_json::{Value, json};
 
 use super::names::{FRAMEWORK_LABEL, ROLE_LABEL};
@@ -66,7 +68,9 @@ impl Launch<'_> {
         // Ranks must find each other before any of them is ready.
         let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {TASK_UID_LABEL: task.uid}});
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": task.own_metadata(task.service_name()), "spec": spec});
-        let mut data = task.spec.files.clone();
+        let mut data = BTreeMap::from_iter(
+            task.spec.files.iter().map(|(path, text)| (self.key(path), text.clone())),
+        );
         data.extend(task.spec.entrypoint.iter().map(|script| {
             (ENTRYPOINT.into(), script.replace("\r\n", "\n").trim_start_matches('\u{feff}').into())
         }));
@@ -116,10 +120,17 @@ impl Launch<'_> {
         }
         let is_mounted = spec.has_files() && matches!(self.ground, Ground::Cluster { .. });
         if is_mounted {
-            push(
-                &mut own["volumes"],
-                json!({"name": FILES_VOLUME, "configMap": {"name": task.files_name(), "defaultMode": 0o755}}),
-            );
+            let mut source = json!({"name": task.files_name(), "defaultMode": 0o755});
+            if spec.files.keys().any(|path| path.contains('/')) {
+                let paths = spec
+                    .files
+                    .keys()
+                    .map(String::as_str)
+                    .chain(spec.entrypoint.as_ref().map(|_| ENTRYPOINT));
+                source["items"] =
+                    paths.map(|path| json!({"key": self.key(path), "path": path})).collect();
+            }
+            push(&mut own["volumes"], json!({"name": FILES_VOLUME, "configMap": source}));
         }
         let variables = self.rank_variables(rank);
         for_each_container(&mut pod, |container| {
@@ -179,7 +190,17 @@ impl Launch<'_> {
             .find(|name| containers.clone().all(|each| each["name"] != **name))
     }
 
-    pub(super) fn files_path(&self) -> String {
+    /// A real ConfigMap's keys have no slashes.
+    fn key(&self, path: &str) -> String {
+        match self.ground {
+            Ground::Cluster { .. } if path.contains('/') => {
+                format!("nested-{:016x}", stable_hash(0, path))
+            }
+            _ => path.into(),
+        }
+    }
+
+    pub(crate) fn files_path(&self) -> String {
         match self.ground {
             Ground::Cluster { .. } => FILES_PATH.into(),
             Ground::Machine { files } => files.join(&self.task.uid).display().to_string(),

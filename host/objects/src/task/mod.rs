@@ -10,17 +10,26 @@ mod status;
 
 use std::collections::BTreeMap;
 
-use berth_engine::Labels;
+use berth_engine::{Labels, Pod};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::check::MAX_RANKS;
+pub(crate) use self::check::check_files;
 pub use self::launch::{Ground, Launch};
 pub use self::manager::ManagerTemplate;
 pub use self::names::*;
 pub use self::placement::*;
-pub use self::status::{Phase, Rank, RankPhase, Slice, Status, Step, Transition};
-use crate::{FieldError, Metadata, Time, decode};
+pub use self::status::{Funds, Phase, Rank, RankPhase, Slice, Status, Step, Transition};
+use crate::json::push;
+use crate::privacy::Demand;
+use crate::{Decimal, FieldError, Metadata, PodView, Time, decode, literal};
+
+/// The datasets that a pod reads.
+pub(crate) const DATASETS_ANNOTATION: &str = "berth.dev/datasets";
+
+/// Each becomes an argument `--NAME=VALUE`.
+pub type Parameters = BTreeMap<String, Value>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Task {
@@ -28,6 +37,7 @@ pub struct Task {
     pub name: String,
     pub uid: String,
     pub labels: Labels,
+    pub annotations: Labels,
     pub created_at: Time,
     pub spec: Spec,
 }
@@ -51,6 +61,18 @@ pub struct Spec {
     pub manager: Option<String>,
     pub after: Option<String>,
     pub slices: Option<Slices>,
+    /// For each attempt.
+    pub privacy: Vec<Demand>,
+    pub significance: Option<f64>,
+    /// For each rank. This and the next four are for the catalogue.
+    pub tops: Option<Decimal>,
+    pub accelerator: Option<String>,
+    pub image: Option<String>,
+    pub dataset: Option<String>,
+    pub algorithm: Option<String>,
+    pub parameters: Parameters,
+    /// A member's name, or `any`.
+    pub cluster: Option<String>,
     pub backoff_limit: u32,
     pub clean_pod_policy: CleanPodPolicy,
     pub active_deadline_seconds: Option<u64>,
@@ -95,6 +117,13 @@ impl Spec {
         self.replicas.unwrap_or(u32::from(!self.template.is_null()))
     }
 
+    pub fn uses_catalogue(&self) -> bool {
+        self.tops.is_some()
+            || [&self.accelerator, &self.image, &self.dataset, &self.algorithm]
+                .iter()
+                .any(|name| name.is_some())
+    }
+
     pub fn has_files(&self) -> bool {
         !self.files.is_empty() || self.entrypoint.is_some()
     }
@@ -109,6 +138,7 @@ impl Task {
             name: metadata.name_or_prefix().to_owned(),
             uid: metadata.uid,
             labels: metadata.labels,
+            annotations: metadata.annotations,
             created_at: Time::of(&object["metadata"]["creationTimestamp"]).unwrap_or_default(),
             spec: Spec::default(),
         })
@@ -116,8 +146,72 @@ impl Task {
 
     pub fn parse(object: &Value) -> Result<Self, FieldError> {
         let named = Self::named_by(object)?;
-        let task =
+        let mut task =
             Self { spec: decode(&object["spec"]).map_err(|error| error.under("spec"))?, ..named };
-        task.check().map(|()| task).map_err(|error| error.under("spec"))
+        if task.spec.uses_catalogue() {
+            task.add_container();
+        }
+        task.check().map_err(|error| error.under("spec"))?;
+        if !task.spec.uses_catalogue() && task.spec.replicas() > 0 {
+            task.take_parameters();
+        }
+        Ok(task)
+    }
+
+    /// With what the catalogue gave it, if anything yet.
+    pub fn as_planned(mut self, status: &Status) -> Self {
+        self.spec.template = status.template.clone().unwrap_or(self.spec.template);
+        self.spec.files.extend(status.files.clone().into_iter().flatten());
+        self
+    }
+
+    /// For the catalogue to fill, if it has none.
+    fn add_container(&mut self) {
+        let containers =
+            ["spec", "containers"].into_iter().try_fold(&mut self.spec.template, |json, step| {
+                (json.is_null() || json.is_object()).then(|| &mut json[step])
+            });
+        containers
+            .filter(|own| own.is_null())
+            .into_iter()
+            .for_each(|own| *own = json!([{"name": "main"}]));
+    }
+
+    pub(crate) fn take_parameters(&mut self) {
+        for (name, value) in std::mem::take(&mut self.spec.parameters) {
+            let value = value.as_str().map_or_else(|| value.to_string(), String::from);
+            push(
+                &mut self.spec.template["spec"]["containers"][0]["args"],
+                literal(&format!("--{name}={value}")).into(),
+            );
+        }
+    }
+
+    pub(crate) fn has_command(&self) -> bool {
+        self.spec.entrypoint.is_some()
+            || !self.spec.template["spec"]["containers"][0]["command"].is_null()
+    }
+
+    /// A pod for each set of resources, with how many ranks have it. The plain workers' is last.
+    pub fn distinct_pods(&self) -> impl DoubleEndedIterator<Item = (Pod, u32)> {
+        let (own, plain): (Vec<u32>, Vec<u32>) = (0..self.spec.replicas())
+            .partition(|rank| *rank == 0 || self.spec.resources.contains_key(&rank.to_string()));
+        own.into_iter()
+            .map(|rank| (rank, 1))
+            .chain(plain.first().map(|rank| (*rank, plain.len() as u32)))
+            .map(|(rank, count)| {
+                let launch = Launch {
+                    task: self,
+                    status: &Status::default(),
+                    ground: &Ground::default(),
+                    manager: None,
+                };
+                (
+                    PodView::parse(&launch.pod(rank))
+                        .map(|view| view.to_engine(String::new(), 0))
+                        .unwrap_or_default(),
+                    count,
+                )
+            })
     }
 }

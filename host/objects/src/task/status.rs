@@ -1,9 +1,11 @@
 //! A Task's status. All that its launch and life depend on is here, so a restart loses nothing.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Time;
+use crate::{Decimal, Time, credit};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Phase {
@@ -11,16 +13,19 @@ pub enum Phase {
     Queued,
     Running,
     Suspended,
+    /// Its member cluster cannot be reached.
+    Unknown,
     Succeeded,
     Failed,
     Stopped,
 }
 
 impl Phase {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Queued,
         Self::Running,
         Self::Suspended,
+        Self::Unknown,
         Self::Succeeded,
         Self::Failed,
         Self::Stopped,
@@ -85,6 +90,36 @@ pub struct Status {
     /// Where ranks share an address, each has a port from this one on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_port: Option<u16>,
+    /// What alone keeps its next attempt from beginning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<Funds>,
+    /// These four are what the catalogue gave it, so that a later change there changes nothing here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accelerator: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cards: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<Value>,
+    /// The tenant that pays for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// For all ranks of this attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hourly_price: Option<Decimal>,
+    /// Of the attempts that have ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Decimal>,
+    /// The member that it is sent to. That never changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// Of its copy there, once that has been seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_uid: Option<String>,
+    /// The time of the last of the copy's transitions that it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heard_until: Option<Time>,
     /// Of the latest attempt.
     pub ranks: Vec<Rank>,
     pub slices: Vec<Slice>,
@@ -95,6 +130,34 @@ impl Status {
     pub fn of(task: &Value) -> Self {
         Self::deserialize(&task["status"]).unwrap_or_default()
     }
+
+    /// The attempt that has pods, or is about to.
+    pub fn live_attempt(&self) -> Option<u32> {
+        matches!(self.step, Step::Launching | Step::Launched | Step::RollingBack)
+            .then_some(self.attempt)
+    }
+
+    /// From the first start of one of this attempt's ranks to the last end.
+    pub fn running_ms(&self, now: Time) -> Option<u64> {
+        let started = self
+            .ranks
+            .iter()
+            .filter(|each| each.started_at.is_some() && self.live_attempt().is_some());
+        let ended = started.clone().map(|each| each.finished_at.unwrap_or(now)).max()?;
+        Some(ended.ms_since(started.filter_map(|each| each.started_at).min()?))
+    }
+
+    pub fn cost_at(&self, now: Time) -> Option<Decimal> {
+        let running =
+            self.hourly_price.map(|hourly| credit::cost(hourly, self.running_ms(now).unwrap_or(0)));
+        self.cost.into_iter().chain(running).reduce(|sum, each| sum + each)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Funds {
+    Credit,
+    Privacy,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]

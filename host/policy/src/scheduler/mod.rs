@@ -84,6 +84,10 @@ impl Scheduler {
         &self.engine
     }
 
+    pub(crate) fn seed(&self) -> u64 {
+        self.seed
+    }
+
     pub fn namespaces(&self) -> &Namespaces {
         self.engine.inventory().namespaces()
     }

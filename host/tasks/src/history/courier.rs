@@ -15,8 +15,9 @@ use crate::{Event, Site, SiteError};
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BACKOFF_MS: u64 = 60_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Form {
+    #[default]
     Json,
     Slack,
 }

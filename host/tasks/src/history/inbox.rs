@@ -8,7 +8,7 @@ use berth_objects::Kind;
 use parking_lot::{Condvar, Mutex};
 
 use super::Sighting;
-use crate::agenda::Key;
+use crate::agenda::Name;
 
 const TICK: Duration = Duration::from_millis(500);
 /// Many changes to one job then make one write.
@@ -22,13 +22,13 @@ pub(crate) struct Inbox {
 
 #[derive(Default)]
 struct State {
-    live: HashMap<(Kind, Key), Arc<Sighting>>,
+    live: HashMap<(Kind, Name), Arc<Sighting>>,
     /// By uid. One stays here although its job has gone.
     unread: BTreeMap<String, Arc<Sighting>>,
 }
 
 impl Inbox {
-    pub fn put(&self, kind: Kind, key: &Key, sighting: Option<Sighting>) {
+    pub fn put(&self, kind: Kind, key: &Name, sighting: Option<Sighting>) {
         let (mut state, key) = (self.state.lock(), (kind, key.clone()));
         let earlier = state.live.remove(&key);
         let Some(sighting) = sighting.map(Arc::new) else { return };

@@ -17,7 +17,7 @@ pub(crate) use self::sighting::Sighting;
 pub use self::sighting::{ALIASES_ANNOTATION, USER_ANNOTATION};
 
 /// The platform's choices.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// How long a record is kept once its job is deleted.
     pub max_age_ms: u64,

@@ -132,7 +132,7 @@ impl RankLog {
     }
 }
 
-fn print(prefix: &str, line: &[u8]) -> io::Result<()> {
+pub(super) fn print(prefix: &str, line: &[u8]) -> io::Result<()> {
     io::stdout().lock().write_all(
         &[
             prefix.as_bytes(),

@@ -1,6 +1,7 @@
 //! Follows a Task or a PyTorchJob to its end: its phases on standard error, its ranks' logs on output.
 
 mod log;
+mod relay;
 
 use std::collections::HashMap;
 use std::process::ExitCode;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::log::RankLog;
+use self::relay::Relay;
 use crate::output;
 
 pub const KUBEFLOW_JOB_LABEL: &str = "training.kubeflow.org/job-name";
@@ -50,6 +52,8 @@ struct Follower<'a> {
     is_cluster: bool,
     /// By the pod's uid and its container's run, each with whether that has ended.
     logs: HashMap<(String, u64), (JoinHandle<()>, bool)>,
+    /// With when it was last read, and what went wrong then.
+    relay: Option<(Relay, Instant, String)>,
     told_until: Time,
     told_message: String,
 }
@@ -83,6 +87,9 @@ fn pods_of(
 pub fn print_logs(name: &ObjectName, link: &Link) -> Result<()> {
     let client = link.connect()?;
     let job = client.get(name)?;
+    if let Some(mut relay) = Relay::of(name, &job) {
+        return relay.print(&*client);
+    }
     let pods = pods_of(name, &text(&job["metadata"]["uid"]), &*client)?;
     let ranks = Course::of(name.kind, &job).ranks;
     let gone = ranks.iter().filter(|each| pods.iter().all(|(rank, _)| *rank != each.rank)).count();
@@ -106,6 +113,7 @@ pub fn follow(name: &ObjectName, link: &Link) -> Result<ExitCode> {
         current: Arc::new(Mutex::new(client)),
         is_cluster: link.is_cluster,
         logs,
+        relay: None,
         told_until,
         told_message,
     };
@@ -161,11 +169,26 @@ impl Follower<'_> {
     fn look(&mut self) -> Result<Course, ClientError> {
         let client = self.current.lock().clone();
         let course = match client.get(self.name) {
-            Ok(job) if job["metadata"]["uid"] == *self.uid => Course::of(self.name.kind, &job),
+            Ok(job) if job["metadata"]["uid"] == *self.uid => {
+                self.relay = self
+                    .relay
+                    .take()
+                    .or(Relay::of(self.name, &job).map(|own| (own, Instant::now(), String::new())));
+                Course::of(self.name.kind, &job)
+            }
             Ok(_) | Err(ClientError::NotFound(_)) => self.last_course(&*client),
             Err(error) => return Err(error),
         };
         self.tell(&course);
+        let is_due = |at: &Instant| {
+            course.phase.is_final() || (course.phase == Phase::Running && at.elapsed() > SLOW_POLL)
+        };
+        if let Some((relay, read_at, told)) = self.relay.as_mut().filter(|(_, at, _)| is_due(at)) {
+            let problem =
+                relay.print(&*client).err().map_or(String::new(), |error| format!("{error:#}"));
+            (!problem.is_empty() && problem != *told).then(|| output::warn(&problem));
+            (*read_at, *told) = (Instant::now(), problem);
+        }
         for (rank, pod) in pods_of(self.name, &self.uid, &*client)? {
             let Some(log) = RankLog::of(rank, &pod, self.is_cluster) else { continue };
             let (has_ended, current) = (log.has_ended, self.current.clone());

@@ -13,7 +13,7 @@ use std::io::Read;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use berth_local::DataDir;
 use berth_sandbox::{Limits, LoadError, sha256_hex};
 use berth_server::{Pushed, Remote};
@@ -65,6 +65,9 @@ fn find(given: &str) -> Result<(Vec<u8>, Option<Project>)> {
             Project::at(path).and_then(|project| Ok((project.component()?, Some(project))))
         }
         Some(component) if !path.exists() => Ok((component.to_vec(), None)),
+        None if !path.exists() && !given.contains(['/', '.']) => bail!(
+            "{given} is no file, project or bundled plugin; `berth plugin bundled` lists those"
+        ),
         _ => Ok((read(path)?, None)),
     }
 }

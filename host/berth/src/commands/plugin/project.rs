@@ -31,6 +31,10 @@ pub(super) struct Project {
 
 impl Project {
     pub fn at(folder: &Path) -> Result<Self> {
+        let here = std::env::current_dir().ok().filter(|_| folder == Path::new("."));
+        let above =
+            here.iter().flat_map(|own| own.ancestors()).find(|each| each.join(VENDOR).is_dir());
+        let folder = above.unwrap_or(folder);
         let marks = [("Cargo.toml", Language::Rust), (PYTHON_APP, Language::Python)];
         let Some((_, language)) = marks.into_iter().find(|(file, _)| folder.join(file).is_file())
         else {

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use berth_objects::json::{given, items, push};
-use berth_objects::task::{plain_name, task_name};
+use berth_objects::task::{Spec, plain_name, task_name};
 use berth_objects::usage::WORKLOAD_LABEL;
-use berth_objects::{API_VERSION, GPU_RESOURCE, GPUS_ANNOTATION, Kind, literal};
+use berth_objects::{API_VERSION, GPU_RESOURCE, GPUS_ANNOTATION, Kind, decode, literal};
 use berth_tasks::check_submission;
 use berth_tasks::history::{ALIASES_ANNOTATION, NOTIFY_ANNOTATION, OWNERS_KEY};
 use serde::Serialize;
@@ -82,18 +82,21 @@ impl Draft {
 
     fn complete_container(&mut self, is_for_cluster: bool) -> Result<()> {
         self.set(CONTAINER, &["name"], Some("main"))?;
+        let uses_catalogue =
+            decode::<Spec>(&self.task["spec"]).is_ok_and(|spec| spec.uses_catalogue());
         let (has_entrypoint, own) =
             (!self.task["spec"]["entrypoint"].is_null(), self.place(CONTAINER, &[])?);
         if is_for_cluster {
-            ensure!(!own["image"].is_null(), "give an image with --image");
+            ensure!(uses_catalogue || !own["image"].is_null(), "give an image with --image");
             return Ok(());
         }
+        let has_command = has_entrypoint || !own["command"].is_null() || !own["args"].is_null();
         ensure!(
-            has_entrypoint || !own["command"].is_null() || !own["args"].is_null(),
+            has_command || uses_catalogue,
             "give a command, as in `berth run -- python train.py`"
         );
         // A process here should find what the same command would in this shell.
-        self.set(CONTAINER, &["workingDir"], std::env::current_dir().ok())?;
+        self.set(CONTAINER, &["workingDir"], std::env::current_dir().ok().filter(|_| has_command))?;
         std::env::var("PATH").into_iter().try_for_each(|path| self.add_variable("PATH", &path))
     }
 
@@ -103,7 +106,20 @@ impl Draft {
         self.set(ANNOTATIONS, &[OWNERS_KEY], job.owners.as_ref())?;
         self.set(ANNOTATIONS, &[NOTIFY_ANNOTATION], job.notify.as_ref())?;
         let seconds = |ms: Option<u64>| ms.map(|ms| ms.div_ceil(1000));
+        let mut demands = [&job.privacy[..], &job.test_privacy].concat();
+        demands[job.privacy.len()..].iter_mut().for_each(|each| each["use"] = "Test".into());
+        job.parameter
+            .iter()
+            .try_for_each(|(name, value)| self.set(SPEC, &["parameters", name], value))?;
         for (field, value) in [
+            ("privacy", json!(Some(demands).filter(|all| !all.is_empty()))),
+            ("significance", json!(job.significance)),
+            ("tops", json!(job.tops)),
+            ("accelerator", json!(job.accelerator)),
+            ("image", json!(job.image_name)),
+            ("dataset", json!(job.dataset)),
+            ("algorithm", json!(job.algorithm)),
+            ("cluster", json!(job.cluster)),
             ("user", json!(job.user)),
             ("replicas", json!(job.workers)),
             ("framework", json!(job.framework)),
@@ -152,7 +168,12 @@ impl Draft {
             .try_for_each(|(key, value)| self.set(POD, &["nodeSelector", key], value))?;
         self.set(POD, &["schedulerName"], job.scheduler_name.as_ref())?;
         for (field, value) in [
-            ("image", &job.image),
+            (
+                "image",
+                &job.image
+                    .clone()
+                    .filter(|_| self.overwrites || self.task["spec"]["image"].is_null()),
+            ),
             ("imagePullPolicy", &job.pull_policy),
             ("workingDir", &job.workdir),
         ] {

@@ -30,6 +30,9 @@ pub(super) fn of(object: &Value) -> Result<Value> {
         ("flagLabels", !spec.flag_labels.is_empty()),
         ("resources for one rank", spec.resources.keys().any(|key| key.parse::<u32>().is_ok())),
         ("TensorFlow's variables", spec.framework == Some(Framework::TensorFlow)),
+        ("a privacy budget", !spec.privacy.is_empty()),
+        ("parts of the catalogue", spec.uses_catalogue()),
+        ("a member cluster", spec.cluster.is_some()),
         ("0 ranks", spec.replicas() == 0),
     ] {
         ensure!(!is_used, "a PyTorchJob cannot have {what}; submit it as a Task");

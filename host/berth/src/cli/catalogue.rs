@@ -1,0 +1,33 @@
+//! The flags of `berth catalogue`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::Output;
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Catalogue {
+    #[command(subcommand)]
+    pub edit: Option<Edit>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Edit {
+    /// Add an entry, or change some of its fields
+    Set {
+        /// accelerator, image, dataset or algorithm
+        kind: String,
+        name: String,
+        /// Each value is YAML, and an empty one removes the field. Dots go into a field, as in parameters.lr=0.1
+        #[arg(required = true, value_name = "FIELD=VALUE")]
+        fields: Vec<String>,
+    },
+    /// Replace an algorithm's code with a file, or with a folder's text files
+    Upload { algorithm: String, path: PathBuf },
+    /// Write an algorithm's code into a new folder
+    Download { algorithm: String, folder: PathBuf },
+}

@@ -1,0 +1,208 @@
+//! What must be settled before an attempt: its shape, its tenant's credit, and its privacy charge.
+
+use berth_engine::Room;
+use berth_objects::catalogue::{Catalogue, Plan, Unplanned};
+use berth_objects::privacy::{Books, Budget, Ledger, Verdict};
+use berth_objects::task::{Funds, Phase, Step};
+use berth_objects::{Decimal, Kind, Question, Tenant, Time};
+
+use crate::pass::Pass;
+use crate::site::catalogue;
+use crate::stored::Stored;
+use crate::{SiteError, meter, stock};
+
+/// What a Task names may come just after it, from the same file.
+const GRACE_MS: u64 = 3000;
+/// For a policy or the catalogue to be mended.
+pub(crate) const RETRY_MS: u64 = 2000;
+
+/// Why no attempt begins now.
+pub(crate) enum Obstacle {
+    /// With when to look again, if no event will say.
+    Waits(String, Option<u64>),
+    Funds(Funds, String),
+    /// With the reason.
+    Fails(&'static str, String),
+    Site(SiteError),
+}
+
+impl From<SiteError> for Obstacle {
+    fn from(error: SiteError) -> Self {
+        Self::Site(error)
+    }
+}
+
+fn no_credit(tenant: &Tenant) -> String {
+    format!("tenant {} has no credit left", tenant.name)
+}
+
+impl Pass<'_> {
+    /// Begins the next attempt if nothing is in its way. Returns when to look again.
+    pub(crate) fn consider_launch(&mut self, is_ready: bool) -> Result<Option<Time>, SiteError> {
+        let result = self.clear_for_launch(is_ready);
+        self.meet(result)
+    }
+
+    pub(crate) fn meet(&mut self, result: Result<(), Obstacle>) -> Result<Option<Time>, SiteError> {
+        let status = &mut self.life.status;
+        match result {
+            Ok(()) => {}
+            Err(Obstacle::Waits(message, again)) => {
+                status.message = message;
+                return Ok(again.map(|ms| self.life.now.plus(ms)));
+            }
+            Err(Obstacle::Funds(funds, message)) => {
+                (status.waits_for, status.message) = (Some(funds), message)
+            }
+            Err(Obstacle::Fails(reason, message)) => {
+                self.life.finish(Phase::Failed, reason, message)
+            }
+            Err(Obstacle::Site(error)) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn lacks(&self, reason: &'static str, message: String) -> Obstacle {
+        // On a cluster the time of its creation is cut to the second.
+        let submitted = self.life.status.phases.first().map_or(self.life.now, |first| first.time);
+        match self.life.now.ms_since(submitted) {
+            ..GRACE_MS => Obstacle::Waits(message, Some(GRACE_MS / 6)),
+            _ => Obstacle::Fails(reason, message),
+        }
+    }
+
+    /// What can never work fails at once, even if the Task waits for something else too.
+    fn clear_for_launch(&mut self, is_ready: bool) -> Result<(), Obstacle> {
+        let (task, unpaid) = (self.life.task, self.check_budgets()?);
+        if task.spec.uses_catalogue() && self.life.status.template.is_none() {
+            let catalogue = catalogue(self.site)?;
+            let plans =
+                catalogue.plans(task, &self.site.ground()).map_err(|problem| match problem {
+                    Unplanned::Missing(message) => self.lacks("NotInCatalogue", message),
+                    Unplanned::Impossible(message) => Obstacle::Fails("NoShape", message),
+                })?;
+            return if is_ready { self.take_shape(&catalogue, &plans) } else { Ok(()) };
+        }
+        if !is_ready {
+            return Ok(());
+        }
+        let price = self.check_credit()?;
+        if let Some(message) = unpaid {
+            return Err(Obstacle::Funds(Funds::Privacy, message));
+        }
+        self.life.begin_attempt(price);
+        Ok(())
+    }
+
+    /// Says why its next attempt has no charge yet.
+    fn check_budgets(&self) -> Result<Option<String>, Obstacle> {
+        let (task, status) = (self.life.task, &self.life.status);
+        if task.spec.privacy.is_empty() {
+            return Ok(None);
+        }
+        let ledger =
+            Stored::<Ledger>::load(self.site, Kind::PrivacyLedger, &task.namespace)?.content;
+        if ledger.charge(&task.uid, status.attempt + 1).is_some() {
+            return Ok(None);
+        }
+        let budgets = Budget::parse_all(&self.site.list(
+            Kind::PrivacyBudget.into(),
+            &task.namespace,
+            None,
+        )?);
+        match Books::new(&ledger, &budgets, self.life.now).verdict(task, status.epochs_done) {
+            Verdict::Never(message) => Err(Obstacle::Fails("BudgetExhausted", message)),
+            // One that has seen its budget outlasts a time without it.
+            Verdict::Unknown(message)
+                if status.attempt == 0 && self.stored.waits_for != Some(Funds::Privacy) =>
+            {
+                Err(self.lacks("UnknownBlock", message))
+            }
+            verdict => Ok(Some(ledger.excuse(verdict))),
+        }
+    }
+
+    fn take_shape(&mut self, catalogue: &Catalogue, plans: &[Plan]) -> Result<(), Obstacle> {
+        let (site, task) = (self.site, self.life.task);
+        let room = |plan: &Plan, promised: u32| {
+            let pod = plan.pod();
+            let own = site.look(|scheduler| scheduler.engine().inventory().room_for(&pod));
+            let kind = plan
+                .accelerator
+                .as_ref()
+                .and_then(|name| catalogue.accelerators.get(name))
+                .filter(|_| promised > 0);
+            let rest = kind.and_then(|kind| plan.room_in(Some(&stock::of(site, kind)), promised));
+            Room { now: own.now.min(rest.unwrap_or(own).now), ..own }
+        };
+        let chosen = self.controller.promises.choose(
+            site,
+            (Question::Shape, task, &self.object),
+            |promised| {
+                plans
+                    .iter()
+                    .map(|plan| (None, plan, plan.offer(Some(room(plan, promised(None, plan))))))
+                    .collect()
+            },
+        );
+        let Plan { accelerator, cards, task: planned, .. } =
+            chosen.map_err(|why| Obstacle::Waits(why, Some(RETRY_MS)))?.1.clone();
+        let (status, mut files) = (&mut self.life.status, planned.spec.files);
+        files.retain(|path, _| !task.spec.files.contains_key(path));
+        (status.cards, status.template) =
+            (accelerator.as_ref().map(|_| cards), Some(planned.spec.template));
+        (status.accelerator, status.files) =
+            (accelerator, Some(files).filter(|all| !all.is_empty()));
+        // The next look reads it with its template.
+        Err(Obstacle::Waits(String::new(), Some(0)))
+    }
+
+    fn tenant(&self) -> Tenant {
+        self.site.look(|scheduler| scheduler.tenants().of(&self.life.task.namespace).clone())
+    }
+
+    /// Returns who pays, and how much an hour.
+    fn check_credit(&self) -> Result<Option<(String, Decimal)>, Obstacle> {
+        let tenant = self.tenant();
+        if tenant.credit.is_none() {
+            return Ok(None);
+        }
+        let listed = |kind: Kind| {
+            if kind == Kind::Accelerator {
+                self.site.list(kind.into(), "", None)
+            } else {
+                Ok(Vec::new())
+            }
+        };
+        let prices = Catalogue::read(listed)?;
+        if let Some(problem) = prices.problems.first() {
+            return Err(Obstacle::Waits(
+                format!("its price is unknown, as {problem}"),
+                Some(RETRY_MS),
+            ));
+        }
+        match prices.price(self.life.task, self.life.status.accelerator.as_deref()) {
+            Decimal::ZERO => Ok(None),
+            _ if meter::is_empty(self.site, &tenant)? => {
+                Err(Obstacle::Funds(Funds::Credit, no_credit(&tenant)))
+            }
+            price => Ok(Some((tenant.name, price))),
+        }
+    }
+
+    /// Takes back pods that have no node yet once the credit has run out, or one small balance
+    /// could queue any amount of work.
+    pub(crate) fn withdraw_if_unfunded(&mut self) -> Result<(), SiteError> {
+        let status = &self.life.status;
+        if status.step == Step::Launched
+            && status.hourly_price.is_some()
+            && self.pods.iter().all(|pod| pod.rank.node.is_none())
+        {
+            let tenant = self.tenant();
+            if meter::is_empty(self.site, &tenant)? {
+                self.life.requeue("NoCredit", no_credit(&tenant), 0);
+            }
+        }
+        Ok(())
+    }
+}
