@@ -161,6 +161,14 @@ fn the_image_mounts_and_command_follow_unless_the_task_has_its_own() {
         (shape(&pod), &pod["spec"]["containers"][0]["image"]),
         ("3 mlu".into(), &json!("registry.example/pytorch:2-mlu"))
     );
+    assert_has(
+        admitted(asking("t", json!({"tops": 769, "template": cards}))).unwrap_err(),
+        "its own cards give 768",
+    );
+    assert_has(
+        admitted(asking("t", json!({"accelerator": "t20", "template": cards}))).unwrap_err(),
+        "not those of t20",
+    );
     for (field, words) in [
         ("dataset", "no dataset x; it has [digits]"),
         ("algorithm", "no algorithm x for a Task with PyTorch"),
@@ -198,6 +206,8 @@ fn code_is_uploaded_run_and_downloaded_and_entries_are_edited() {
         "[rank 0] training on /tmp with --epochs=1 --rate=0.5\n"
     );
     assert_has(daemon.berth("run --tops 2000").error(), "the largest is 8 x t20, with 1024 TOPS");
+
+    assert_eq!(daemon.berth("run -p rate=0.5 --command=echo\t$@").ok(), "[rank 0] --rate=0.5\n");
 
     let folder = daemon.folder.path().join("code");
     for (path, content) in [

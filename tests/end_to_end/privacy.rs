@@ -102,7 +102,7 @@ fn a_charge_comes_back_if_no_rank_started() {
     daemon.wait_for_task(
         "next",
         "message",
-        "the rest of block reviews/jan is held for Tasks that have not started",
+        "the rest of block reviews/jan is held for Tasks that have not started; `berth get budgets` names them",
     );
     daemon.berth("stop stopped").ok();
     daemon.berth("delete task deleted").ok();
@@ -115,6 +115,16 @@ fn a_charge_comes_back_if_no_rank_started() {
         .ok();
     assert_eq!(daemon.wait_for_task("refused", "reason", "LaunchFailed")["status"]["attempt"], 1);
     wait_for_books(&daemon, "left", ["0.3", "1"]);
+}
+
+#[test]
+fn lowering_a_block_takes_back_a_task_that_has_not_started() {
+    let daemon = Daemon::start(&[]);
+    daemon.apply(&[budget("1"), stuck("t", "0.8")]).ok();
+    wait_for_books(&daemon, "held", ["0.8", "0"]);
+    daemon.apply(&[budget("0.1")]).ok();
+    daemon.wait_for_task("t", "reason", "BudgetExhausted");
+    wait_for_books(&daemon, "left", ["0.1", "0.1"]);
 }
 
 #[test]
@@ -188,6 +198,16 @@ fn dpf_goes_by_the_dominant_share_then_the_next_and_then_significance() {
     assert_eq!(
         granted(&objects, &["--plugin=dpf"]),
         ["significant", "plain", "two-blocks", "by-delta"]
+    );
+    let short = [
+        node("n", 8, 0),
+        budget("1"),
+        ask("large", &[demand("jan", "1")]),
+        ask("small", &[demand("jan", "0.1")]),
+    ];
+    assert_eq!(
+        column(&offline("simulate", &short, &["--against=dpf"]).json()["changes"], "after"),
+        json!(["n", "refused"])
     );
     for (wrong, words) in [
         (budget("-1"), "spec.blocks[0].epsilon"),

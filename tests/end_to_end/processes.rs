@@ -134,7 +134,9 @@ fn a_stop_runs_pre_stop_and_gives_a_wrapped_program_its_grace() {
     daemon.wait_for_file("said", "up");
     assert_eq!(daemon.berth("delete pod p").ok(), "pod/p deleted\n");
     assert_eq!(daemon.file("said"), "up pre-stop saved");
-    assert_eq!(std::fs::read_dir(daemon.folder.path().join("pods")).unwrap().count(), 0);
+    eventually("its folder to go", || {
+        std::fs::read_dir(daemon.folder.path().join("pods")).unwrap().count() == 0
+    });
 }
 
 #[test]

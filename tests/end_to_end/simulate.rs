@@ -128,7 +128,7 @@ fn a_policy_that_does_not_load_stops_the_run() {
     );
     assert_has(
         offline("simulate", &[pod("p")], &["--plugin", "binpak"]).error(),
-        "there are binpack, ",
+        "there are accelerator, binpack, ",
     );
 }
 

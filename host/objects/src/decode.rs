@@ -55,14 +55,24 @@ pub(crate) fn misspelling_of<'a>(written: &str, known: &[&'a str]) -> Option<&'a
     if known.contains(&written) {
         return None;
     }
-    let letters = |name: &str| -> String {
-        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
+    }
+    let kinds = |name: &str| {
+        name.bytes()
+            .filter(u8::is_ascii_alphabetic)
+            .fold(0u32, |set, letter| set | 1 << (letter & 31))
     };
-    let written = letters(written);
-    known.iter().copied().find(|name| {
-        let slips = usize::from(name.len() > 4);
-        name.len().abs_diff(written.len()) <= 3
-            && strsim::osa_distance(&letters(name), &written) <= slips
+    let (own_kinds, length) = (kinds(written), letters(written).count());
+    // This runs on most fields of every pod, and one slip changes two kinds of letter at most.
+    let mut near = known.iter().copied().filter(|name| {
+        name.len().abs_diff(length) <= 3 && (kinds(name) ^ own_kinds).count_ones() <= 2
+    });
+    near.find(|name| {
+        strsim::osa_distance(
+            &String::from_iter(letters(name)),
+            &String::from_iter(letters(written)),
+        ) <= usize::from(name.len() > 4)
     })
 }
 

@@ -113,8 +113,14 @@ pub fn figures(before: &Summary, after: &Summary, changed: usize) -> Vec<Figure>
         .collect()
 }
 
+/// That is among the admissions' changes.
+fn is_refused_by_a_policy(pod: &PodRecord) -> bool {
+    pod.decision.is_none() && !pod.admission.is_empty()
+}
+
 fn place(pod: &PodRecord) -> String {
     match &pod.node {
+        None if pod.decision.is_none() => "refused".into(),
         None => "pending".into(),
         Some(node) if pod.gpus.is_empty() => node.clone(),
         Some(node) => format!("{node}, GPUs {}", GpuSet::from_iter(pod.gpus.iter().copied())),
@@ -174,17 +180,20 @@ impl Comparison {
             let old = earlier
                 .get_mut(&(&*new.namespace, &*new.name))
                 .and_then(VecDeque::pop_front)
-                .filter(|old| old.decision.is_some());
-            if let Some((old, decision)) =
-                old.filter(|old| place(old) != place(new)).zip(new.decision.as_ref())
-            {
+                .filter(|old| !is_refused_by_a_policy(old) && !is_refused_by_a_policy(new));
+            if let Some(old) = old.filter(|old| place(old) != place(new)) {
                 let difference =
                     Difference { about: "placement", before: place(old), after: place(new) };
                 changes.push(Changed {
                     namespace: new.namespace.clone(),
                     name: new.name.clone(),
                     difference,
-                    why: why(decision, old.node.as_ref()),
+                    why: new
+                        .decision
+                        .as_ref()
+                        .map(|own| why(own, old.node.as_ref()))
+                        .or(new.reason.clone())
+                        .unwrap_or_default(),
                 });
             }
         }

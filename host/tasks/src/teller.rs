@@ -109,6 +109,8 @@ pub(crate) fn balance(site: &dyn Site, namespace: &str) -> Result<Balanced, Site
             pods.get(&(each.uid.clone(), each.attempt)).map_or(&[], Vec::as_slice),
         )
     });
+    let settled = Books::new(&ledger, &budgets, now);
+    ledger.charges.retain(|each| each.state != State::Held || settled.covers(each));
     ledger.counted.retain(|uid| tasks.contains_key(uid));
     ledger.compact(|each| {
         tasks.get(&each.uid).is_some_and(|(_, status)| wanted(status) == Some(each.attempt))
@@ -135,13 +137,22 @@ pub(crate) fn balance(site: &dyn Site, namespace: &str) -> Result<Balanced, Site
     stored.replace(site, ledger)?;
 
     let (ledger, mut result) = (&stored.content, Ok(()));
+    let books = Books::new(ledger, &budgets, now);
     for ((uid, attempt), pods) in &pods {
         let is_awaited = tasks
             .get(uid)
             .is_some_and(|(_, status)| (status.step, status.attempt) == (Step::Launched, *attempt));
-        result = result.and(tend(site, pods, ledger.charge(uid, *attempt), is_awaited));
+        let charge = ledger.charge(uid, *attempt);
+        // Its budget has been lowered, and no rank has started.
+        let is_withdrawn = charge.is_some_and(|own| own.state == State::Open && !books.covers(own));
+        result = result.and(match is_withdrawn {
+            true => pods
+                .iter()
+                .filter(|pod| !pod.is_being_deleted)
+                .try_for_each(|pod| site.delete(Resource::POD, &pod.object)),
+            false => tend(site, pods, charge, is_awaited),
+        });
     }
-    let books = Books::new(ledger, &budgets, now);
     for object in &objects {
         let status = books.status(&text(&object["metadata"]["name"]));
         if status != object["status"] {

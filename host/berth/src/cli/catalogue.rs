@@ -26,7 +26,7 @@ pub enum Edit {
         #[arg(required = true, value_name = "FIELD=VALUE")]
         fields: Vec<String>,
     },
-    /// Replace an algorithm's code with a file, or with a folder's text files
+    /// Replace an algorithm's code with a file, or with a folder of text files
     Upload { algorithm: String, path: PathBuf },
     /// Write an algorithm's code into a new folder
     Download { algorithm: String, folder: PathBuf },

@@ -46,6 +46,9 @@ pub fn run(Catalogue { edit, output }: Catalogue, client: &dyn Remote) -> Result
         }
         Some(Edit::Upload { algorithm, path }) => {
             let files = read_code(&path)?;
+            client
+                .get(&ObjectName::new(Kind::Algorithm, "", &algorithm))
+                .context("`berth catalogue set` adds an algorithm")?;
             edit_entry(Kind::Algorithm, &algorithm, client, |spec| spec["files"] = json!(files))
         }
         Some(Edit::Download { algorithm, folder }) => {
@@ -61,7 +64,7 @@ fn patch(field: &str) -> Result<Value> {
     let is_text = !["shapes", "tolerations", "command", "volume"].contains(&steps[0])
         && !written.starts_with('{');
     let value = match written {
-        "" => Value::Null,
+        "" | "null" => Value::Null,
         text if is_text => text.into(),
         words if steps == ["command"] && !words.starts_with('[') => {
             words.split_whitespace().collect()
@@ -113,7 +116,8 @@ fn read_code(root: &Path) -> Result<BTreeMap<String, String>> {
     let is_code = |entry: &walkdir::DirEntry| {
         entry.depth() == 0
             || !(entry.file_name().as_encoded_bytes().starts_with(b".")
-                || entry.file_name() == "__pycache__")
+                || entry.file_name() == "__pycache__"
+                || entry.path().extension().is_some_and(|own| own == "pyc"))
     };
     let mut files = BTreeMap::new();
     for entry in walkdir::WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_code) {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_objects::files::{Document, documents, sources};
@@ -76,11 +76,12 @@ pub fn delete(arguments: &Delete, namespace: &Namespace, client: &dyn Remote) ->
 
 /// Someone may make another of the same name meanwhile.
 pub fn wait_until_gone(name: &ObjectName, uid: &Value, client: &dyn Remote) -> Result<()> {
-    let mut is_told = false;
+    let (began, mut is_told) = (Instant::now(), false);
     loop {
         match client.get(name) {
             Ok(object) if object["metadata"]["uid"] == *uid => {
                 if name.kind == Kind::Task
+                    && began.elapsed() > 40 * DELETION_POLL
                     && object["status"]["phase"] == "Unknown"
                     && !std::mem::replace(&mut is_told, true)
                 {

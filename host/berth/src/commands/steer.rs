@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use berth_objects::Kind;
 use berth_objects::json::text;
-use berth_objects::task::{Status, task_name};
+use berth_objects::task::{Phase, Status, task_name};
 use berth_server::{ObjectName, Remote};
 use serde_json::json;
 
@@ -49,6 +49,8 @@ pub fn set(
         let phase = Status::of(&client.get(&name)?).phase;
         let outcome = if phase.is_final() && field != STOP.0 {
             format!("has ended already, as {phase}")
+        } else if phase == Phase::Unknown {
+            format!("will be {done} once its cluster answers again")
         } else {
             done.into()
         };

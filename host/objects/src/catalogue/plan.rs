@@ -107,6 +107,14 @@ impl Catalogue {
             }
             None => kinds.push(None),
         }
+        for (pod, (name, own)) in own_cards.iter().zip(kinds.iter().flatten()) {
+            if self.cards_of(task, pod).iter().all(|(_, asked, _)| asked.resource != own.resource) {
+                return Err(Unplanned::Impossible(format!(
+                    "its own cards are not those of {name}, whose resource is {}",
+                    own.resource.as_deref().unwrap_or("none")
+                )));
+            }
+        }
         let (mut plans, mut lacking) = (Vec::new(), None);
         for kind in kinds {
             match (
@@ -126,7 +134,12 @@ impl Catalogue {
         let Some(largest) = plans.iter().rev().max_by_key(|plan| plan.tops) else {
             return Err(self.missing(lacking.unwrap_or_default()));
         };
-        if own_cards.is_none() && largest.tops < tops {
+        if own_cards.is_some() && largest.accelerator.is_some() && largest.tops < tops {
+            return Err(Unplanned::Impossible(format!(
+                "it asks for {tops} TOPS, and its own cards give {}; leave out one or the other",
+                largest.tops
+            )));
+        } else if own_cards.is_none() && largest.tops < tops {
             let usable = if lacking.is_some() { " that has its image and algorithm" } else { "" };
             return Err(Unplanned::Impossible(format!(
                 "no shape gives {tops} TOPS; the largest{usable} is {}, with {} TOPS",
@@ -207,7 +220,9 @@ impl Catalogue {
         software: &Software,
     ) -> Plan {
         let mut planned = task.clone();
-        kind.iter().for_each(|(_, own)| {
+        // Cards of its own bind it to no kind that it has not named.
+        let is_bound = task.spec.accelerator.is_some() || !has_cards(&worker(task));
+        kind.iter().filter(|_| is_bound).for_each(|(_, own)| {
             take_shape(&mut planned.spec.template["spec"], own.pod(shape)["spec"].take())
         });
         self.mount_dataset(&mut planned, ground);

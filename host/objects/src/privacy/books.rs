@@ -111,13 +111,21 @@ impl<'a> Books<'a> {
                 ));
             } else if !loss.fits_in(unspent - block.held) {
                 verdict = Verdict::Waits(format!(
-                    "the rest of block {key} is held for Tasks that have not started"
+                    "the rest of block {key} is held for Tasks that have not started; `berth get budgets` names them"
                 ));
             } else if !loss.fits_in(block.left()) {
                 verdict = Verdict::Waits(format!("it waits for more of block {key} to unlock"));
             }
         }
         verdict
+    }
+
+    /// Whether its blocks are still there, and still hold all that is charged to them.
+    pub fn covers(&self, charge: &Charge) -> bool {
+        charge.blocks.keys().all(|key| match self.blocks.get(key) {
+            Some(block) => (block.spent + block.held).fits_in(block.total),
+            None => false,
+        })
     }
 
     fn absence(&self, key: &str) -> Verdict {

@@ -127,7 +127,11 @@ impl Launch<'_> {
                 ]
             },
         );
-        let Some(delta) = demands.iter().map(|each| each.delta).min() else { return Vec::new() };
+        let Some((_, delta)) =
+            demands.iter().map(|each| (each.purpose != Purpose::Train, each.delta)).min()
+        else {
+            return Vec::new();
+        };
         lists
             .chain([variable("BERTH_DELTA", delta), variable("BERTH_PRIVACY", json!(demands))])
             .collect()

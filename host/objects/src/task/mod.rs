@@ -178,6 +178,15 @@ impl Task {
     }
 
     pub(crate) fn take_parameters(&mut self) {
+        let container = &mut self.spec.template["spec"]["containers"][0];
+        // `sh -c LINE` takes the first argument for its own name.
+        if !self.spec.parameters.is_empty()
+            && container["command"][1] == "-c"
+            && container["command"][3].is_null()
+            && container["args"][0].is_null()
+        {
+            container["args"] = json!([container["command"][0]]);
+        }
         for (name, value) in std::mem::take(&mut self.spec.parameters) {
             let value = value.as_str().map_or_else(|| value.to_string(), String::from);
             push(
