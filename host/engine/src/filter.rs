@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::digest::Digest;
 use crate::neighbours::Neighbours;
 use crate::view::View;
 use crate::volumes::Volumes;
@@ -103,11 +104,32 @@ pub(crate) fn check<'a>(pod: &'a Pod, node: &'a Node, load: &Load) -> Result<Gpu
 #[derive(Debug, Default)]
 pub(crate) struct Feasible {
     pub nodes: Vec<NodeId>,
-    /// For each of `nodes`, the devices with room.
+    /// For each of `nodes`, the devices with room. Empty if the pod wants none.
     pub gpus: Vec<GpuSet>,
     pub removed: Vec<Removal>,
     /// Whether a rule about volumes or other pods removed any.
     pub depends_on_surroundings: bool,
+}
+
+/// How many nodes broke each rule. Neighbouring nodes mostly break the same one.
+#[derive(Default)]
+struct Breaches<'a>(BTreeMap<Rule<'a>, u32>, Option<(Rule<'a>, u32)>);
+
+impl<'a> Breaches<'a> {
+    fn add(&mut self, rule: Rule<'a>, nodes: u32) {
+        match &mut self.1 {
+            Some((last, count)) if *last == rule => *count += nodes,
+            run => run
+                .replace((rule, nodes))
+                .into_iter()
+                .for_each(|(rule, count)| *self.0.entry(rule).or_default() += count),
+        }
+    }
+
+    fn into_counts(mut self) -> BTreeMap<Rule<'a>, u32> {
+        self.1.into_iter().for_each(|(rule, count)| *self.0.entry(rule).or_default() += count);
+        self.0
+    }
 }
 
 /// Every rule for one pod, with what they share worked out once.
@@ -115,7 +137,7 @@ pub(crate) struct Rules<'a> {
     view: &'a View<'a>,
     pod: &'a Pod,
     volumes: Option<Volumes<'a>>,
-    neighbours: Option<Neighbours<'a>>,
+    neighbours: Option<Neighbours>,
 }
 
 impl<'a> View<'a> {
@@ -123,9 +145,28 @@ impl<'a> View<'a> {
     pub fn filter(&self, pod: &Pod) -> Result<Feasible, String> {
         let rules = Rules::new(self, pod)?;
         let promised = self.promised_before(pod);
-        let mut feasible = Feasible::default();
-        let mut broken: BTreeMap<Rule, u32> = BTreeMap::new();
-        for (id, state) in self.inventory.nodes() {
+        let (digests, mut broken) = (self.inventory.digests(), Breaches::default());
+        let mut feasible =
+            Feasible { nodes: Vec::with_capacity(digests.len()), ..Feasible::default() };
+        let mut exceptions = self
+            .exceptions()
+            .filter(|_| pod.is_plain() && rules.volumes.is_none())
+            .map(|own| Vec::from_iter(own.chain(promised.keys().copied())));
+        exceptions.iter_mut().for_each(|all| all.sort_unstable_by(|a, b| b.cmp(a)));
+        let mut next = 0;
+        while next < digests.len() {
+            // Up to the next exception, a digest says all that there is to know.
+            exceptions
+                .iter_mut()
+                .for_each(|all| all.truncate(all.partition_point(|id| *id as usize >= next)));
+            let end = exceptions.as_ref().map_or(next, |all| {
+                all.last().map_or(digests.len(), |id| digests.len().min(*id as usize))
+            });
+            next +=
+                rules.sift(next as NodeId, &digests[next..end], &mut feasible.nodes, &mut broken);
+            let id = next as NodeId;
+            next += 1;
+            let Some(state) = self.inventory.get(id) else { continue };
             let mut verdict = rules.check(id, state);
             if let (Ok(_), Some(nominees)) = (&verdict, promised.get(&id)) {
                 verdict = self.check_beside(nominees, &rules, id, state);
@@ -133,11 +174,12 @@ impl<'a> View<'a> {
             match verdict {
                 Ok(gpus) => {
                     feasible.nodes.push(id);
-                    feasible.gpus.push(gpus);
+                    feasible.gpus.extend((pod.gpus.count > 0).then_some(gpus));
                 }
-                Err(rule) => *broken.entry(rule).or_default() += 1,
+                Err(rule) => broken.add(rule, 1),
             }
         }
+        let broken = broken.into_counts();
         feasible.depends_on_surroundings =
             broken.keys().any(|rule| matches!(rule, Rule::Surroundings(_)));
         let removal =
@@ -194,6 +236,41 @@ impl<'a> Rules<'a> {
         Ok(rules)
     }
 
+    /// Judges a plain pod by the digests from `first` on, as far as they are open. Returns how many that is.
+    fn sift(
+        &self,
+        first: NodeId,
+        digests: &[Digest],
+        passed: &mut Vec<NodeId>,
+        broken: &mut Breaches<'a>,
+    ) -> usize {
+        let (requests, known) = (&self.pod.requests, passed.len());
+        let (mut open, mut short_of_cpu) = (0, 0);
+        for digest in digests.iter().take_while(|each| each.is_open) {
+            if digest.free_cpu_milli < requests.cpu_milli {
+                short_of_cpu += 1;
+            } else if digest.free_memory_bytes >= requests.memory_bytes {
+                passed.push(first + open);
+            }
+            open += 1;
+        }
+        let short_of_memory = open - short_of_cpu - (passed.len() - known) as u32;
+        for (resource, nodes) in [("cpu", short_of_cpu), ("memory", short_of_memory)]
+            .into_iter()
+            .filter(|(_, nodes)| *nodes > 0)
+        {
+            broken.add(Rule::Insufficient(resource), nodes);
+        }
+        if let Some(neighbours) = &self.neighbours {
+            passed
+                .extract_if(known.., |id| {
+                    neighbours.check(*id).map_err(|rule| broken.add(rule, 1)).is_err()
+                })
+                .for_each(drop);
+        }
+        open as usize
+    }
+
     fn check(&self, id: NodeId, state: &'a NodeState) -> Result<GpuSet, Rule<'a>> {
         let gpus = self.view.check(self.pod, id, &state.node, self.view.load(id, state))?;
         self.check_surroundings(id, &state.node).map(|_| gpus)
@@ -207,9 +284,6 @@ impl<'a> Rules<'a> {
     ) -> Result<Vec<ClaimBinding>, Rule<'static>> {
         let claims =
             self.volumes.as_ref().map_or(Ok(Vec::new()), |volumes| volumes.check(id, node))?;
-        self.neighbours
-            .as_ref()
-            .map_or(Ok(()), |neighbours| neighbours.check(node))
-            .map(|()| claims)
+        self.neighbours.as_ref().map_or(Ok(()), |neighbours| neighbours.check(id)).map(|()| claims)
     }
 }

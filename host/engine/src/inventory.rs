@@ -5,10 +5,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::digest::Digest;
+use crate::peers::Peers;
+use crate::topology::{Counts, Topology};
 use crate::{
     GpuSet, HostPort, Ledger, MAX_GPUS, Namespaces, Node, Pod, Resources, Storage, Tenant,
     Timestamp, WHOLE_GPU_MILLI, stable_hash, tolerates_and_matches,
@@ -102,7 +105,6 @@ pub struct NodeState {
     pub residents: BTreeMap<String, Assignment>,
     /// When `node` last changed.
     pub shape_version: Version,
-    /// Settles equal scores. It depends on the seed and the name alone, not on arrival order.
     pub(crate) tie_rank: u64,
 }
 
@@ -139,8 +141,16 @@ pub struct Inventory {
     /// Each slot's latest change only, so the log never outgrows the inventory.
     log: BTreeMap<Version, NodeId>,
     logged_at: HashMap<NodeId, Version>,
-    /// The few residents whose affinity bears on other pods, by uid.
-    with_affinity: BTreeMap<String, Assignment>,
+    /// By id.
+    digests: Vec<Digest>,
+    /// How many residents have affinity that bears on other pods, and how many nodes have soft taints.
+    with_affinity: usize,
+    with_soft_taints: usize,
+    /// These two are made when a rule first needs them.
+    #[serde(skip)]
+    peers: OnceLock<Peers>,
+    #[serde(skip)]
+    topology: Topology,
     surroundings: Surroundings,
 }
 
@@ -211,8 +221,53 @@ impl Inventory {
         &mut self.surroundings
     }
 
-    pub(crate) fn with_affinity(&self) -> impl Iterator<Item = &Assignment> {
-        self.with_affinity.values()
+    pub(crate) fn has_affinity(&self) -> bool {
+        self.with_affinity > 0
+    }
+
+    pub(crate) fn has_soft_taints(&self) -> bool {
+        self.with_soft_taints > 0
+    }
+
+    pub(crate) fn digests(&self) -> &[Digest] {
+        &self.digests
+    }
+
+    pub(crate) fn peers(&self) -> &Peers {
+        self.peers.get_or_init(|| {
+            let mut peers = Peers::default();
+            self.residents().for_each(|each| peers.count(each, 1));
+            peers
+        })
+    }
+
+    /// Zero for each value of a node label.
+    pub(crate) fn counts(&self, key: &str) -> Counts {
+        Counts::new(self.topology.domains(key, self))
+    }
+
+    pub(crate) fn resident(&self, uid: &str) -> Option<&Assignment> {
+        self.get(self.standing(uid)?.node)?.residents.get(uid)
+    }
+
+    fn count(&mut self, resident: &Assignment, change: i32) {
+        if change > 0 {
+            self.ledger.add_pod(&resident.pod)
+        } else {
+            self.ledger.remove_pod(&resident.pod)
+        }
+        self.peers.get_mut().into_iter().for_each(|peers| peers.count(resident, change));
+        if !resident.pod.pod_affinity.is_empty() {
+            self.with_affinity = self.with_affinity.saturating_add_signed(change as isize);
+        }
+    }
+
+    fn refresh_digest(&mut self, id: NodeId) {
+        self.digests.resize(self.slots.len(), Digest::default());
+        let new = self.get(id).map(Digest::of).unwrap_or_default();
+        let old = std::mem::replace(&mut self.digests[id as usize], new);
+        self.with_soft_taints = self.with_soft_taints + usize::from(new.has_soft_taints)
+            - usize::from(old.has_soft_taints);
     }
 
     pub fn node_count(&self) -> usize {
@@ -296,6 +351,8 @@ impl Inventory {
             residents,
             node,
         });
+        self.refresh_digest(id);
+        self.topology = Topology::default();
         Some(id)
     }
 
@@ -305,12 +362,12 @@ impl Inventory {
         let NodeState { node, residents, .. } = self.slots[id as usize].take()?;
         self.ledger.replace_node(Some(&node), None);
         for (uid, resident) in &residents {
-            self.ledger.remove_pod(&resident.pod);
+            self.count(resident, -1);
             self.standings.remove(uid);
-            self.with_affinity.remove(uid);
             self.surroundings.storage.planned.remove(uid);
         }
         self.vacant.push(id);
+        self.topology = Topology::default();
         self.touch(id);
         Some(residents.into_values().collect())
     }
@@ -320,23 +377,19 @@ impl Inventory {
         let id = assignment.node;
         let Some(Some(state)) = self.slots.get_mut(id as usize) else { return };
         state.load.add(&assignment);
-        if !assignment.pod.pod_affinity.is_empty() {
-            self.with_affinity.insert(assignment.pod.uid.clone(), assignment.clone());
-        }
-        self.ledger.add_pod(&assignment.pod);
         self.standings.insert(assignment.pod.uid.clone(), Standing { node: id, since, is_bound });
-        state.residents.insert(assignment.pod.uid.clone(), assignment);
+        state.residents.insert(assignment.pod.uid.clone(), assignment.clone());
+        self.count(&assignment, 1);
         self.touch(id);
     }
 
     pub(crate) fn release(&mut self, uid: &str) -> Option<Assignment> {
         let id = self.standings.remove(uid)?.node;
         let state = self.slots[id as usize].as_mut()?;
-        self.with_affinity.remove(uid);
         self.surroundings.storage.planned.remove(uid);
-        let released =
-            state.residents.remove(uid).inspect(|each| self.ledger.remove_pod(&each.pod));
+        let released = state.residents.remove(uid);
         state.load = Load::of(&state.node, state.residents.values());
+        released.iter().for_each(|each| self.count(each, -1));
         self.touch(id);
         released
     }
@@ -347,5 +400,6 @@ impl Inventory {
             self.log.remove(&earlier);
         }
         self.log.insert(self.version, id);
+        self.refresh_digest(id);
     }
 }

@@ -4,6 +4,7 @@
 //! [`Request`], and [`Engine::answer`] takes the opinions on it whenever they arrive.
 
 mod capacity;
+mod digest;
 mod disruption;
 mod engine;
 mod explanation;
@@ -14,6 +15,7 @@ mod holds;
 mod inventory;
 mod neighbours;
 mod node;
+mod peers;
 mod pod;
 mod queue;
 mod request;
@@ -23,6 +25,7 @@ mod selector;
 mod settings;
 mod storage;
 mod tenant;
+mod topology;
 mod victims;
 mod view;
 mod volumes;

@@ -2,13 +2,14 @@
 //!
 //! Each is worked out once for a pod, as counts by topology domain, and then looked up by node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::filter::Rule;
-use crate::view::View;
-use crate::{Effect, Namespaces, Node, Pod, Selector};
+use crate::topology::Counts;
+use crate::view::{Places, View};
+use crate::{Effect, Namespaces, NodeId, Pod, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct PodAffinity {
@@ -39,13 +40,6 @@ pub struct Spread {
     pub hard: bool,
     pub honours_node_affinity: bool,
     pub honours_taints: bool,
-}
-
-/// A topology key and a value of it.
-type Domain<'a> = (&'a str, &'a str);
-
-fn domain<'a>(key: &'a str, node: &'a Node) -> Option<Domain<'a>> {
-    Some((key, node.labels.get(key)?))
 }
 
 fn selects(selector: &Option<Selector>, pod: &Pod) -> bool {
@@ -85,175 +79,229 @@ pub(crate) fn is_affected(pod: &Pod, other: &Pod, has_gone: bool) -> bool {
         || (has_gone && (any_selects(&own.forbidden, other) || any_selects(&theirs.forbidden, pod)))
 }
 
-/// For each of the pod's hard or soft constraints, the matching pods in each eligible domain.
-fn spread_counts<'a>(
-    view: &'a View,
-    pod: &'a Pod,
-    hard: bool,
-) -> Vec<(&'a Spread, BTreeMap<&'a str, u32>)> {
-    let wanted = pod.spread.iter().filter(|spread| spread.hard == hard);
-    let mut all: Vec<_> = wanted.map(|spread| (spread, BTreeMap::new())).collect();
-    let keys: Vec<&String> = all.iter().map(|(spread, _)| &spread.topology_key).collect();
-    for (id, state) in view.inventory.nodes().take_while(|_| !keys.is_empty()) {
-        let node = &state.node;
-        if !keys.iter().all(|key| node.labels.contains_key(*key)) {
-            continue;
-        }
-        let repels = || {
-            node.taints.iter().any(|t| t.effect != Effect::PreferNoSchedule && !pod.tolerates(t))
-        };
-        for (spread, counts) in &mut all {
-            if (spread.honours_node_affinity && !pod.affinity.allows(node))
-                || (spread.honours_taints && repels())
-            {
-                continue;
+fn add(counts: &mut Counts, places: Places, weight: i64) {
+    places.iter().for_each(|(node, pods)| counts.add(*node, weight * i64::from(*pods)));
+}
+
+/// By topology key.
+#[derive(Default)]
+struct Tallies(BTreeMap<String, Counts>);
+
+impl Tallies {
+    fn add(&mut self, view: &View, key: &str, places: Places, weight: i64) {
+        match self.0.get_mut(key) {
+            Some(counts) => add(counts, places, weight),
+            None => {
+                add(self.0.entry(key.into()).or_insert(view.inventory.counts(key)), places, weight)
             }
-            // kube-scheduler counts no pod for an empty selector.
-            let selector = spread.selector.as_ref().filter(|selector| !selector.0.is_empty());
-            let peers = view
-                .pods_on(id)
-                .filter(|other| other.namespace == pod.namespace && !other.terminating);
-            let matching = peers.filter(|other| selector.is_some_and(|s| s.matches(&other.labels)));
-            *counts.entry(node.labels[&spread.topology_key].as_str()).or_default() +=
-                matching.count() as u32;
         }
     }
-    all
+
+    /// The pods that one of the pod's own terms matches.
+    fn add_matches(&mut self, view: &View, term: &PodTerm, weight: i64) {
+        view.visit_matching(term.selector.as_ref(), |other, places| {
+            if term.matches(other, view.inventory.namespaces()) {
+                self.add(view, &term.topology_key, places, weight);
+            }
+        });
+    }
+
+    /// Only those that count anything.
+    fn into_counts(self) -> Vec<Counts> {
+        self.0.into_values().filter(|counts| counts.all.iter().any(|each| *each != 0)).collect()
+    }
 }
 
-pub(crate) struct Neighbours<'a> {
-    pod: &'a Pod,
-    /// Each hard constraint, its counts, and the most that a domain may hold before this pod.
-    spread: Vec<(&'a Spread, BTreeMap<&'a str, u32>, i64)>,
-    /// Domains with a pod that meets every required term.
-    attracting: BTreeSet<Domain<'a>>,
+/// One constraint's matching pods in each eligible domain.
+struct Spreading<'a> {
+    spread: &'a Spread,
+    counts: Counts,
+    /// By domain.
+    is_eligible: Vec<bool>,
+}
+
+impl<'a> Spreading<'a> {
+    /// For each of the pod's hard or soft constraints.
+    fn all(view: &View, pod: &'a Pod, hard: bool) -> Vec<Self> {
+        let wanted = pod.spread.iter().filter(|spread| spread.hard == hard);
+        let keys = Vec::from_iter(
+            wanted.clone().map(|spread| view.inventory.counts(&spread.topology_key)),
+        );
+        wanted.map(|spread| Self::of(view, pod, spread, &keys)).collect()
+    }
+
+    fn of(view: &View, pod: &Pod, spread: &'a Spread, keys: &[Counts]) -> Self {
+        let mut counts = view.inventory.counts(&spread.topology_key);
+        let has_affinity = !pod.affinity.selector.is_empty() || pod.affinity.required.is_some();
+        let heeds_affinity = spread.honours_node_affinity && has_affinity;
+        let is_allowed = |id: NodeId| {
+            let Some(node) = view.inventory.get(id).map(|state| &state.node) else { return false };
+            let repels = || {
+                node.taints
+                    .iter()
+                    .any(|t| t.effect != Effect::PreferNoSchedule && !pod.tolerates(t))
+            };
+            (!heeds_affinity || pod.affinity.allows(node)) && !(spread.honours_taints && repels())
+        };
+        let is_counted = |id: NodeId| {
+            keys.iter().all(|key| key.domain(id).is_some())
+                && (!(heeds_affinity || spread.honours_taints) || is_allowed(id))
+        };
+        let counted = Vec::from_iter((0..view.inventory.digests().len() as NodeId).map(is_counted));
+        let mut is_eligible = vec![false; counts.all.len()];
+        (0..)
+            .zip(&counted)
+            .filter(|(_, is)| **is)
+            .filter_map(|(id, _)| counts.domain(id))
+            .for_each(|domain| is_eligible[domain] = true);
+        // kube-scheduler counts no pod for an empty selector.
+        view.visit_matching(
+            spread.selector.as_ref().filter(|selector| !selector.0.is_empty()),
+            |other, places| {
+                if other.namespace == pod.namespace
+                    && !other.terminating
+                    && selects(&spread.selector, other)
+                {
+                    places
+                        .iter()
+                        .filter(|(id, _)| counted[**id as usize])
+                        .for_each(|(id, pods)| counts.add(*id, (*pods).into()));
+                }
+            },
+        );
+        Self { spread, counts, is_eligible }
+    }
+
+    fn eligible(&self) -> impl Iterator<Item = i64> {
+        self.counts
+            .all
+            .iter()
+            .zip(&self.is_eligible)
+            .filter(|(_, is)| **is)
+            .map(|(count, _)| *count)
+    }
+}
+
+pub(crate) struct Neighbours {
+    /// Each hard constraint's counts, and the most that a domain may hold before this pod.
+    spread: Vec<(Counts, i64)>,
+    /// For each required term, the pods that meet them all.
+    attracting: Vec<Counts>,
     /// The first of a set of pods that want each other may go anywhere.
     is_first_of_its_kind: bool,
-    repelling: BTreeSet<Domain<'a>>,
-    /// Domains that other pods' anti-affinity closes to this one, by key.
-    closed: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    repelling: Vec<Counts>,
+    /// Other pods whose anti-affinity closes a domain to this one.
+    closed: Vec<Counts>,
+    has_terms: bool,
 }
 
-impl<'a> Neighbours<'a> {
+impl Neighbours {
     /// `None` if no such rule bears on the pod.
-    pub fn of(view: &'a View, pod: &'a Pod) -> Option<Self> {
+    pub fn of(view: &View, pod: &Pod) -> Option<Self> {
         let (namespaces, own) = (view.inventory.namespaces(), &pod.pod_affinity);
-        let mut closed: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-        for (other, node) in view.pods_with_affinity() {
+        let (mut closed, mut repelling) = (Tallies::default(), Tallies::default());
+        view.visit_seeking(pod, |other, places| {
             let against =
                 other.pod_affinity.forbidden.iter().filter(|term| term.matches(pod, namespaces));
-            for (key, value) in against.filter_map(|term| domain(&term.topology_key, node)) {
-                closed.entry(key).or_default().insert(value);
-            }
-        }
-        let has_terms = !own.required.is_empty() || !own.forbidden.is_empty();
+            against.for_each(|term| closed.add(view, &term.topology_key, places, 1));
+        });
+        own.forbidden.iter().for_each(|term| repelling.add_matches(view, term, 1));
         let meets_required =
             |other: &Pod| own.required.iter().all(|term| term.matches(other, namespaces));
-        let (mut attracting, mut repelling) = (BTreeSet::new(), BTreeSet::new());
-        for (other, node) in view.pods().take_while(|_| has_terms) {
-            if meets_required(other) {
-                attracting.extend(
-                    own.required.iter().filter_map(|term| domain(&term.topology_key, node)),
-                );
-            }
-            let against = own.forbidden.iter().filter(|term| term.matches(other, namespaces));
-            repelling.extend(against.filter_map(|term| domain(&term.topology_key, node)));
-        }
-        let with_most = |(spread, counts): (&'a Spread, BTreeMap<&'a str, u32>)| {
-            let has_enough_domains = counts.len() >= spread.min_domains as usize;
-            let least = counts.values().copied().min().filter(|_| has_enough_domains).unwrap_or(0);
-            let most = i64::from(least) + i64::from(spread.max_skew)
-                - i64::from(selects(&spread.selector, pod));
-            (spread, counts, most)
+        let mut attracting = Vec::from_iter(
+            own.required.iter().map(|term| view.inventory.counts(&term.topology_key)),
+        );
+        view.visit_matching(
+            own.required.first().and_then(|term| term.selector.as_ref()),
+            |other, places| {
+                if meets_required(other) {
+                    attracting.iter_mut().for_each(|counts| add(counts, places, 1));
+                }
+            },
+        );
+        let with_most = |own: Spreading| {
+            let has_enough_domains = own.eligible().count() >= own.spread.min_domains as usize;
+            let least = own.eligible().min().filter(|_| has_enough_domains).unwrap_or(0);
+            (
+                own.counts,
+                least + i64::from(own.spread.max_skew)
+                    - i64::from(selects(&own.spread.selector, pod)),
+            )
         };
-        let spread: Vec<_> = spread_counts(view, pod, true).into_iter().map(with_most).collect();
-        let is_first_of_its_kind = attracting.is_empty() && meets_required(pod);
-        (has_terms || !closed.is_empty() || !spread.is_empty()).then_some(Self {
-            pod,
-            spread,
+        let neighbours = Self {
+            spread: Spreading::all(view, pod, true).into_iter().map(with_most).collect(),
+            is_first_of_its_kind: attracting
+                .iter()
+                .flat_map(|counts| &counts.all)
+                .all(|count| *count == 0)
+                && meets_required(pod),
             attracting,
-            is_first_of_its_kind,
-            repelling,
-            closed,
-        })
+            repelling: repelling.into_counts(),
+            closed: closed.into_counts(),
+            has_terms: !own.required.is_empty() || !own.forbidden.is_empty(),
+        };
+        (neighbours.has_affinity_rules() || !neighbours.spread.is_empty()).then_some(neighbours)
     }
 
     pub fn has_affinity_rules(&self) -> bool {
-        let own = &self.pod.pod_affinity;
-        !(own.required.is_empty() && own.forbidden.is_empty() && self.closed.is_empty())
+        self.has_terms || !self.closed.is_empty()
     }
 
     pub fn forget_anti_affinity_of_others(&mut self) {
         self.closed.clear();
     }
 
-    pub fn check(&self, node: &Node) -> Result<(), Rule<'static>> {
+    pub fn check(&self, node: NodeId) -> Result<(), Rule<'static>> {
         let broken = |words| Err(Rule::Surroundings(words));
-        for (spread, counts, most) in &self.spread {
-            let Some(value) = node.labels.get(&spread.topology_key) else {
-                return broken(
-                    "node(s) didn't match pod topology spread constraints (missing required label)",
-                );
-            };
-            if i64::from(counts.get(value.as_str()).copied().unwrap_or(0)) > *most {
-                return broken("node(s) didn't match pod topology spread constraints");
+        for (counts, most) in &self.spread {
+            match counts.at(node) {
+                None => {
+                    return broken(
+                        "node(s) didn't match pod topology spread constraints (missing required label)",
+                    );
+                }
+                Some(count) if count > *most => {
+                    return broken("node(s) didn't match pod topology spread constraints");
+                }
+                Some(_) => {}
             }
         }
-        let own = &self.pod.pod_affinity;
-        let mut wanted = own.required.iter().map(|term| domain(&term.topology_key, node));
-        if !wanted.all(|here| {
-            here.is_some_and(|here| self.is_first_of_its_kind || self.attracting.contains(&here))
+        let has_any = |counts: &Counts| counts.at(node) > Some(0);
+        if !self.attracting.iter().all(|counts| {
+            counts.at(node).is_some_and(|count| self.is_first_of_its_kind || count > 0)
         }) {
-            return broken("node(s) didn't match pod affinity rules");
+            broken("node(s) didn't match pod affinity rules")
+        } else if self.repelling.iter().any(has_any) {
+            broken("node(s) didn't match pod anti-affinity rules")
+        } else if self.closed.iter().any(has_any) {
+            broken("node(s) didn't satisfy existing pods anti-affinity rules")
+        } else {
+            Ok(())
         }
-        let mut shunned = own.forbidden.iter().filter_map(|term| domain(&term.topology_key, node));
-        if shunned.any(|here| self.repelling.contains(&here)) {
-            return broken("node(s) didn't match pod anti-affinity rules");
-        }
-        if self
-            .closed
-            .iter()
-            .any(|(key, values)| domain(key, node).is_some_and(|(_, value)| values.contains(value)))
-        {
-            return broken("node(s) didn't satisfy existing pods anti-affinity rules");
-        }
-        Ok(())
     }
 }
 
 /// The pod's preferences for other pods and theirs for it, from 0 for the worst of these nodes to
 /// 100 for the best. `None` if they do not tell the nodes apart.
-pub(crate) fn affinity_scores(view: &View, pod: &Pod, nodes: &[Option<&Node>]) -> Option<Vec<f64>> {
-    let namespaces = view.inventory.namespaces();
-    let mut weights: BTreeMap<&str, BTreeMap<&str, i64>> = BTreeMap::new();
-    let own = view.pods().take_while(|_| !pod.pod_affinity.preferred.is_empty()).flat_map(
-        |(other, node)| {
-            pod.pod_affinity
-                .preferred
-                .iter()
-                .map(move |(weight, term)| (*weight, term, other, node))
-        },
-    );
-    let theirs = view.pods_with_affinity().flat_map(|(other, node)| {
+pub(crate) fn affinity_scores(view: &View, pod: &Pod, nodes: &[NodeId]) -> Option<Vec<f64>> {
+    let mut weights = Tallies::default();
+    pod.pod_affinity
+        .preferred
+        .iter()
+        .for_each(|(weight, term)| weights.add_matches(view, term, (*weight).into()));
+    view.visit_seeking(pod, |other, places| {
         let preferred = other.pod_affinity.preferred.iter().map(|(weight, term)| (*weight, term));
         let terms = preferred.chain(other.pod_affinity.required.iter().map(|term| (1, term)));
-        terms.map(move |(weight, term)| (weight, term, pod, node))
-    });
-    for (weight, term, target, node) in own.chain(theirs) {
-        if let Some((key, value)) =
-            domain(&term.topology_key, node).filter(|_| term.matches(target, namespaces))
+        for (weight, term) in
+            terms.filter(|(_, term)| term.matches(pod, view.inventory.namespaces()))
         {
-            *weights.entry(key).or_default().entry(value).or_default() += i64::from(weight);
+            weights.add(view, &term.topology_key, places, weight.into());
         }
-    }
-    let total = |node: &Node| -> i64 {
-        weights.iter().filter_map(|(key, by)| by.get(domain(key, node)?.1)).sum()
-    };
-    let totals: Vec<i64> = nodes
-        .iter()
-        .take_while(|_| !weights.is_empty())
-        .map(|node| node.map_or(0, total))
-        .collect();
+    });
+    let weights = Some(weights.into_counts()).filter(|all| !all.is_empty())?;
+    let totals = Vec::from_iter(
+        nodes.iter().map(|node| weights.iter().filter_map(|counts| counts.at(*node)).sum::<i64>()),
+    );
     let (least, most) = (*totals.iter().min()?, *totals.iter().max()?);
     (most > least).then(|| {
         totals.iter().map(|total| 100.0 * (total - least) as f64 / (most - least) as f64).collect()
@@ -261,21 +309,22 @@ pub(crate) fn affinity_scores(view: &View, pod: &Pod, nodes: &[Option<&Node>]) -
 }
 
 /// 100 for the least crowded of these nodes, and 0 for one that lacks a topology key.
-pub(crate) fn spread_scores(view: &View, pod: &Pod, nodes: &[Option<&Node>]) -> Option<Vec<f64>> {
-    let counts = spread_counts(view, pod, false);
-    let crowding = |node: &Node| -> Option<f64> {
-        let each = counts.iter().map(|(spread, counts)| {
-            let peers = counts.get(domain(&spread.topology_key, node)?.1).copied().unwrap_or(0);
-            // A pod weighs more among many domains, and less where a large skew is allowed.
-            Some(
-                f64::from(peers) * (counts.len() as f64 + 2.0).ln() + f64::from(spread.max_skew)
-                    - 1.0,
-            )
-        });
-        each.sum()
+pub(crate) fn spread_scores(view: &View, pod: &Pod, nodes: &[NodeId]) -> Option<Vec<f64>> {
+    // A pod weighs more among many domains, and less where a large skew is allowed.
+    let all = Vec::from_iter(
+        Spreading::all(view, pod, false)
+            .into_iter()
+            .map(|own| ((own.eligible().count() as f64 + 2.0).ln(), own)),
+    );
+    let crowding = |node: &NodeId| -> Option<f64> {
+        all.iter()
+            .map(|(weight, own)| {
+                Some(own.counts.at(*node)? as f64 * weight + f64::from(own.spread.max_skew) - 1.0)
+            })
+            .sum()
     };
-    counts.first()?;
-    let crowds: Vec<Option<f64>> = nodes.iter().map(|node| node.and_then(crowding)).collect();
+    all.first()?;
+    let crowds: Vec<Option<f64>> = nodes.iter().map(crowding).collect();
     let (least, most) = (
         crowds.iter().flatten().copied().reduce(f64::min)?,
         crowds.iter().flatten().copied().reduce(f64::max)?,

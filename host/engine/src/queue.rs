@@ -84,6 +84,8 @@ pub(crate) struct Queue {
     parked: BTreeMap<Ticket, Parked>,
     timers: BTreeSet<(Timestamp, Ticket)>,
     starving: BTreeSet<(Timestamp, Ticket)>,
+    /// Those of `parked` that wait for their surroundings, which every placement changes.
+    watchful: BTreeSet<Ticket>,
 }
 
 fn make_ready(ready: &mut BTreeMap<String, BTreeSet<Ticket>>, ticket: Ticket, group: &Group) {
@@ -200,6 +202,7 @@ impl Queue {
     pub fn park(&mut self, ticket: Ticket, group: Arc<Group>, waits_for: WaitsFor) {
         self.timers.extend(waits_for.time.map(|due| (due, ticket)));
         self.starving.extend(waits_for.starves_at.map(|due| (due, ticket)));
+        self.watchful.extend(waits_for.surroundings.then_some(ticket));
         self.parked.insert(ticket, Parked { group, waits_for, offered_after: None });
     }
 
@@ -214,6 +217,13 @@ impl Queue {
         let tickets: Vec<Ticket> = held.map(|(ticket, _)| *ticket).collect();
         tickets.iter().for_each(|ticket| self.wake(*ticket));
         tickets.len()
+    }
+
+    pub fn wake_watchful(&mut self, is_helped: impl Fn(&Group) -> bool) {
+        let helped = Vec::from_iter(
+            self.watchful.iter().copied().filter(|ticket| is_helped(&self.groups[ticket])),
+        );
+        helped.into_iter().for_each(|ticket| self.wake(ticket));
     }
 
     /// Offers room or quota that appeared after the inventory was at `before`.
@@ -250,6 +260,7 @@ impl Queue {
 
     fn unpark(&mut self, ticket: Ticket) {
         if let Some(Parked { waits_for, .. }) = self.parked.remove(&ticket) {
+            self.watchful.remove(&ticket);
             waits_for.time.into_iter().for_each(|due| _ = self.timers.remove(&(due, ticket)));
             waits_for
                 .starves_at

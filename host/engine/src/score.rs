@@ -7,7 +7,7 @@ use crate::neighbours;
 use crate::view::View;
 use crate::{
     Assignment, Consulted, Effect, Explanation, Load, NodeId, NodeScore, NodeState, Opinion,
-    Ranking, Removal, Request, ScorePart, Timestamp, Verdict,
+    Ranking, Removal, Request, Resources, ScorePart, Timestamp, Verdict,
 };
 
 /// kube-scheduler's default weights.
@@ -86,12 +86,12 @@ pub(crate) fn choose(
         explanation.lacks_a_node = retry_at.is_none();
         return (Choice::Refused { retry_at }, explanation);
     }
-    let refused = Vec::from_iter(
-        request.candidates().iter().zip(&open).filter(|(_, open)| !**open).map(|(id, _)| *id),
-    );
+    let unrefused = open.clone();
     narrow(&mut open);
     if !open.contains(&true) {
-        return (Choice::Unsuitable(refused), explanation);
+        let refused =
+            request.candidates().iter().zip(unrefused).filter(|(_, open)| !open).map(|(id, _)| *id);
+        return (Choice::Unsuitable(refused.collect()), explanation);
     }
     // Among equal weights the first policy chooses the devices.
     let chosen_gpus = |at: usize| {
@@ -144,11 +144,17 @@ pub(crate) fn totals(
         }
     }
     add_host_scores(view, request, &mut columns);
-    (0..open.len()).map(|at| open[at].then(|| total(&columns, at))).collect()
+    open.into_iter().zip(sums(&columns)).map(|(open, total)| open.then_some(total)).collect()
 }
 
-fn total(columns: &[Column], at: usize) -> f64 {
-    columns.iter().map(|column| column.weight * column.scores[at]).sum()
+/// There is always a column.
+fn sums(columns: &[Column]) -> Vec<f64> {
+    let mut totals =
+        Vec::from_iter(columns[0].scores.iter().map(|score| columns[0].weight * score));
+    for Column { weight, scores, .. } in &columns[1..] {
+        totals.iter_mut().zip(&**scores).for_each(|(total, score)| *total += weight * score);
+    }
+    totals
 }
 
 fn consulted(opinion: &Opinion) -> Consulted {
@@ -196,12 +202,14 @@ fn add_host_scores(view: &View, request: &Request, columns: &mut Vec<Column>) {
     };
     if columns.is_empty() {
         columns.push(column("(least allocated)", 1.0, &|state, load| {
-            let left = |resource: &str| {
-                let total = state.node.allocatable.get(resource);
-                let used = load.requested.get(resource).saturating_add(pod.requests.get(resource));
+            let left = |amount: fn(&Resources) -> u64| {
+                let (total, used) = (
+                    amount(&state.node.allocatable),
+                    amount(&load.requested).saturating_add(amount(&pod.requests)),
+                );
                 total.saturating_sub(used) as f64 / total.max(1) as f64
             };
-            50.0 * (left("cpu") + left("memory"))
+            50.0 * (left(|all| all.cpu_milli) + left(|all| all.memory_bytes))
         }));
     }
     let preferred = &pod.affinity.preferred;
@@ -212,10 +220,10 @@ fn add_host_scores(view: &View, request: &Request, columns: &mut Vec<Column>) {
             100.0 * met.fold(0.0, |sum, (weight, _)| sum + f64::from(*weight)) / all_weights
         }));
     }
-    let nodes: Vec<_> = states().map(|(_, state)| state.map(|state| &state.node)).collect();
+    let nodes = request.candidates();
     for (by, weight, scores) in [
-        ("(pod affinity)", AFFINITY_WEIGHT, neighbours::affinity_scores(view, pod, &nodes)),
-        ("(topology spread)", SPREAD_WEIGHT, neighbours::spread_scores(view, pod, &nodes)),
+        ("(pod affinity)", AFFINITY_WEIGHT, neighbours::affinity_scores(view, pod, nodes)),
+        ("(topology spread)", SPREAD_WEIGHT, neighbours::spread_scores(view, pod, nodes)),
     ] {
         columns.extend(scores.map(|scores| Column {
             by: by.into(),
@@ -227,7 +235,9 @@ fn add_host_scores(view: &View, request: &Request, columns: &mut Vec<Column>) {
         let soft = state.node.taints.iter().filter(|t| t.effect == Effect::PreferNoSchedule);
         soft.filter(|taint| !pod.tolerates(taint)).count()
     };
-    if states().any(|(_, state)| state.is_some_and(|state| soft_taints(state) > 0)) {
+    if view.inventory.has_soft_taints()
+        && states().any(|(_, state)| state.is_some_and(|state| soft_taints(state) > 0))
+    {
         columns.push(column("(taints)", TAINT_WEIGHT, &|state, _| {
             100.0 / (1 + soft_taints(state)) as f64
         }));
@@ -259,15 +269,20 @@ fn best_nodes<'a>(
     open: &[bool],
 ) -> Vec<Ranked<'a>> {
     let mut best: Vec<Ranked> = Vec::with_capacity(NODES_EXPLAINED + 1);
-    for (at, id) in request.candidates().iter().enumerate().filter(|(at, _)| open[*at]) {
-        let total = total(columns, at);
-        if best.get(NODES_EXPLAINED - 1).is_some_and(|last| total < last.total) {
+    let (digests, mut to_beat) = (view.inventory.digests(), (f64::NEG_INFINITY, 0));
+    for (at, (total, id)) in sums(columns).into_iter().zip(request.candidates()).enumerate() {
+        if total < to_beat.0
+            || (total == to_beat.0 && digests[*id as usize].tie_rank < to_beat.1)
+            || !open[at]
+        {
             continue;
         }
         let Some(state) = view.inventory.get(*id) else { continue };
         let place = best.partition_point(|r| (r.total, r.state.tie_rank) > (total, state.tie_rank));
         best.insert(place, Ranked { at, total, state });
         best.truncate(NODES_EXPLAINED);
+        to_beat =
+            best.get(NODES_EXPLAINED - 1).map_or(to_beat, |last| (last.total, last.state.tie_rank));
     }
     best
 }

@@ -6,7 +6,12 @@ use std::sync::Arc;
 
 use crate::filter::{Rule, check};
 use crate::holds::{Claimant, Holds};
-use crate::{Assignment, ClaimBinding, GpuSet, Inventory, Load, Node, NodeId, NodeState, Pod};
+use crate::peers::Class;
+use crate::{
+    Assignment, ClaimBinding, GpuSet, Inventory, Load, Node, NodeId, NodeState, Pod, Selector,
+};
+
+pub(crate) type Places<'a> = &'a BTreeMap<NodeId, i32>;
 
 #[derive(Clone)]
 pub(crate) struct View<'a> {
@@ -84,20 +89,48 @@ impl<'a> View<'a> {
     }
 
     pub fn pods(&self) -> impl Iterator<Item = (&Pod, &Node)> {
-        self.with_nodes(self.inventory.residents())
-    }
-
-    /// At least those pods whose affinity bears on others.
-    pub fn pods_with_affinity(&self) -> impl Iterator<Item = (&Pod, &Node)> {
-        self.with_nodes(self.inventory.with_affinity())
-    }
-
-    fn with_nodes<'s>(
-        &'s self,
-        residents: impl Iterator<Item = &'s Assignment>,
-    ) -> impl Iterator<Item = (&'s Pod, &'s Node)> {
-        let all = residents.filter(|each| self.stays(each)).chain(&self.assumed);
+        let all = self.inventory.residents().filter(|each| self.stays(each)).chain(&self.assumed);
         all.filter_map(|each| Some((&*each.pod, &self.inventory.get(each.node)?.node)))
+    }
+
+    /// Calls `visit` for at least the pods that match, with their nodes and how many are on each.
+    /// A pod that counts as gone is visited again, with -1.
+    pub fn visit_matching(&self, selector: Option<&Selector>, visit: impl FnMut(&Pod, Places)) {
+        if let Some(selector) = selector {
+            self.visit(self.inventory.peers().matching(selector), visit);
+        }
+    }
+
+    /// The same, for those whose affinity bears on the pod.
+    pub fn visit_seeking(&self, pod: &Pod, visit: impl FnMut(&Pod, Places)) {
+        let classes = self.inventory.has_affinity().then(|| self.inventory.peers().seeking(pod));
+        self.visit(classes.unwrap_or_default(), visit);
+    }
+
+    fn visit(&self, classes: Vec<&Class>, mut visit: impl FnMut(&Pod, Places)) {
+        classes.into_iter().for_each(|class| visit(&class.example, &class.nodes));
+        let gone = self
+            .removed
+            .iter()
+            .filter_map(|uid| self.inventory.resident(uid))
+            .map(|each| (each, -1));
+        for (Assignment { pod, node, .. }, count) in
+            gone.chain(self.assumed.iter().map(|each| (each, 1)))
+        {
+            visit(pod, &[(*node, count)].into());
+        }
+    }
+
+    /// The nodes that may differ from their digests, or `None` if any may.
+    pub fn exceptions(&self) -> Option<impl Iterator<Item = NodeId>> {
+        let pool = self
+            .claim
+            .iter()
+            .map(|(_, claimant)| &self.inventory.ledger().accounts()[claimant.tenant].0.pool);
+        let held = self.claim.iter().flat_map(|(holds, _)| holds.nodes());
+        pool.into_iter()
+            .all(|pool| pool.0.is_empty())
+            .then(|| self.loads.keys().copied().chain(held))
     }
 
     /// The pods that the claimant must leave room for, as they would be placed.

@@ -38,7 +38,7 @@ impl Engine {
             tie_ranks: request
                 .candidates()
                 .iter()
-                .map(|id| self.inventory.get(*id).map_or(0, |state| state.tie_rank))
+                .map(|id| self.inventory.digests()[*id as usize].tie_rank)
                 .collect(),
             actual: totals(&view, request, opinions, None),
             others: totals(&view, request, opinions, Some(policy)),

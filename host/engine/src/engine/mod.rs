@@ -259,9 +259,7 @@ impl Engine {
     }
 
     fn wake_for_surroundings(&mut self, is_helped: impl Fn(&Pod) -> bool) {
-        self.queue.wake_if(|group, waits_for| {
-            waits_for.surroundings && group.pods.iter().any(|pod| is_helped(pod))
-        });
+        self.queue.wake_watchful(|group| group.pods.iter().any(|pod| is_helped(pod)));
     }
 
     /// Tells of a node that has just appeared, changed or gained room.

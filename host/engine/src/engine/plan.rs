@@ -67,8 +67,7 @@ impl Engine {
                 pod.has_shape_of(other)
                     && pod.is_self_contained()
                     && other.is_self_contained()
-                    && (pod.labels == other.labels
-                        || self.inventory.with_affinity().next().is_none())
+                    && (pod.labels == other.labels || !self.inventory.has_affinity())
             });
             let passing: Arc<[NodeId]> = match twin {
                 Some((_, same)) => same,

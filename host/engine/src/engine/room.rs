@@ -239,11 +239,15 @@ impl Engine {
 
     /// Whether no rule about volumes or other pods bears on the pod.
     fn is_plain(&self, pod: &Pod) -> bool {
-        pod.is_self_contained()
-            && self
-                .inventory
-                .with_affinity()
-                .all(|other| !repel(pod, &other.pod, self.inventory.namespaces()))
+        let inventory = &self.inventory;
+        let is_repelled = || {
+            inventory
+                .peers()
+                .seeking(pod)
+                .iter()
+                .any(|other| repel(pod, &other.example, inventory.namespaces()))
+        };
+        pod.is_self_contained() && !(inventory.has_affinity() && is_repelled())
     }
 
     /// Leaves open only the candidates whose victims cost least. Scores decide among those.
