@@ -9,7 +9,7 @@ DATA ?= ../shared/data
 # Where Kubernetes' own programs are installed for the tests.
 TOOLS ?= $(HOME)/.cache/berth-test-tools
 
-.PHONY: build demo test lint packing isolation all-reduce crds
+.PHONY: build demo test lint bench isolation all-reduce crds
 
 # The build adds Rust's WebAssembly target itself if it is missing.
 build:
@@ -38,8 +38,9 @@ all-reduce: build
 	tests/all-reduce.sh $(TARGET_DIR)/release/berth "$(TOOLS)-pytorch"
 
 # The figures of docs/performance.md.
-packing: build
-	tests/packing.sh $(TARGET_DIR)/release/berth "$(DATA)/openb"
+bench:
+	tests/install-tools.sh "$(TOOLS)"
+	PATH="$(TOOLS)/bin:$$PATH" BERTH_TEST_DATA="$(abspath $(DATA))" cargo test --release --locked --test end_to_end -- --ignored --nocapture bench::
 
 isolation:
 	tests/install-tools.sh "$(TOOLS)"

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 17] = [
+const PLUGINS: [&str; 18] = [
     "accelerator",
     "binpack",
     "cel",
     "cluster",
     "data-locality",
+    "defrag",
     "dpf",
     "env",
     "guardrails",

@@ -4,6 +4,7 @@
 mod admit;
 mod api;
 mod authoring;
+mod bench;
 mod catalogue;
 mod cluster;
 mod comparing;

@@ -10,6 +10,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// Much of a daemon's time goes to the many small parts of JSON objects.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     berth_cluster::tls_provider().install_default().ok();
     commands::run(cli::Cli::parse()).unwrap_or_else(|error| {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::AsyncRead;
 use http::{Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -173,6 +174,13 @@ impl Api {
         self.send_as(method, path, "application/json", body).await
     }
 
+    /// For a caller that has no use for the answer.
+    pub async fn create(&self, collection: &str, object: &Value) -> Result<(), ApiError> {
+        self.send_as::<IgnoredAny>(Method::POST, collection, "application/json", object)
+            .await
+            .map(drop)
+    }
+
     /// Creates an object in berth's own namespace, and that too if it is missing.
     pub async fn create_in(
         &self,
@@ -213,13 +221,13 @@ impl Api {
         self.send_as(Method::PATCH, path, &format!("application/{style}-patch+json"), body).await
     }
 
-    pub async fn send_as(
+    pub async fn send_as<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         content_type: &str,
         body: &Value,
-    ) -> Result<Value, ApiError> {
+    ) -> Result<T, ApiError> {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request =
             Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);

@@ -131,8 +131,12 @@ impl Remote for ClusterRemote {
         } else {
             // As with kubectl's own apply, the file wins over whoever set a field before.
             let path = format!("{}?{OPTIONS}&force=true", object_path(&name)?);
-            let applying =
-                self.api.send_as(Method::PATCH, &path, "application/apply-patch+yaml", object);
+            let applying = self.api.send_as::<Value>(
+                Method::PATCH,
+                &path,
+                "application/apply-patch+yaml",
+                object,
+            );
             (self.get(&name).ok(), self.runtime.block_on(applying)?)
         };
         name.name = after["metadata"]["name"].as_str().unwrap_or_default().to_owned();

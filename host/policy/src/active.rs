@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::backoff::Backoff;
 use crate::grant::{Grant, Pace, thread_time};
 use crate::mirror::Warm;
-use crate::{PolicySet, facts};
+use crate::{PolicySet, facts, spare};
 
 /// An admission call waits this long at most for its team's CPU time.
 pub(crate) const LONGEST_REST: Duration = Duration::from_secs(2);
@@ -47,6 +47,8 @@ pub(crate) struct Loaded {
     pub needs: Needs,
     /// Empty while a call has the instance, and after a failure.
     pub warm: Mutex<Option<Warm>>,
+    /// A fresh one, for the next call that needs that.
+    pub spare: Mutex<Option<Instance>>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
@@ -198,11 +200,17 @@ impl ActivePolicy {
             }
         }
         let result = self.charging(|| {
-            let mut fresh = loaded.fresh_instance()?;
+            let spare = loaded.spare.lock().take();
+            let mut fresh = spare.map_or_else(|| loaded.fresh_instance(), Ok)?;
             fresh.refresh(&Vec::from_iter(
                 set.facts_of(&self.policy).map(|(name, fact)| facts::to_wit(name, &fact, |_| None)),
             ))?;
-            call(&mut fresh)
+            let answer = call(&mut fresh);
+            // A team's is made on its own time.
+            if self.policy.namespace.is_none() {
+                spare::replace(fresh, loaded);
+            }
+            answer
         });
         if dry_run {
             return result
@@ -211,12 +219,16 @@ impl ActivePolicy {
         self.record(subject, now, result)
     }
 
-    pub(crate) fn ready(&self, subject: Subject, now: Timestamp) -> Result<&Loaded, Unanswered> {
+    pub(crate) fn ready(
+        &self,
+        subject: Subject,
+        now: Timestamp,
+    ) -> Result<&Arc<Loaded>, Unanswered> {
         if let Some((until, cause)) = self.backoff.lock().pause(&subject, now) {
             let cause = format!("backing off after repeated failures; the last: {cause}");
             return Err(Unanswered { cause, retry_at: Some(until) });
         }
-        self.loaded.as_deref().map_err(|cause| Unanswered {
+        self.loaded.as_ref().map_err(|cause| Unanswered {
             cause: format!("its plugin is not loaded: {cause}"),
             retry_at: None,
         })

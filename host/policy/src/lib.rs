@@ -16,6 +16,7 @@ mod mirror;
 mod scheduler;
 mod set;
 mod sources;
+mod spare;
 mod status;
 mod swap;
 mod to_wit;

@@ -140,7 +140,8 @@ impl Loader {
         }
         let stays_warm = hooks.iter().any(|hook| hook.reads_nodes());
         let warm = Mutex::new(stays_warm.then(|| Warm::new(instance)));
-        let loaded = Loaded { plugin, name, hooks, settings, limits, needs, warm };
+        let loaded =
+            Loaded { plugin, name, hooks, settings, limits, needs, warm, spare: Mutex::default() };
         Ok(self.with_grant(ActivePolicy::new(policy, Ok(loaded.into())), grant))
     }
 

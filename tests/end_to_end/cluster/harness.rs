@@ -20,7 +20,7 @@ pub struct Cluster {
     _etcd: Process,
     pub port: u16,
     etcd_url: String,
-    client: Option<kube::Client>,
+    pub client: Option<kube::Client>,
     pub runtime: Runtime,
     pub folder: TempDir,
     /// With no controller manager, nothing makes the service accounts that pods would wait for.

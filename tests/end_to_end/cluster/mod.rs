@@ -4,7 +4,7 @@ mod differential;
 mod faults;
 mod gangs;
 mod harness;
-mod hooked;
+pub mod hooked;
 mod isolation;
 mod kubeflow;
 mod kubelet;

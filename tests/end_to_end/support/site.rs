@@ -14,6 +14,7 @@ pub struct Site {
     pub url: String,
     /// With `ca.crt`, `tls.crt`, `tls.key`, and the heads of all requests in `requests`.
     pub folder: TempDir,
+    pub tls: Arc<ServerConfig>,
 }
 
 impl Site {
@@ -37,6 +38,7 @@ impl Site {
         let site = Self {
             url: format!("https://{}", listener.local_addr().unwrap()),
             folder: tempfile::tempdir().unwrap(),
+            tls: config.clone(),
         };
         for (name, text) in [
             ("ca.crt", ca.pem()),

@@ -9,7 +9,6 @@ use berth_objects::{
 };
 use berth_policy::now;
 use futures_util::future::{join_all, try_join_all};
-use http::Method;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -42,6 +41,8 @@ pub(super) struct Bind {
     /// What a Task's rank is told.
     pub notes: Labels,
     pub term: u64,
+    /// While it waits only for its turn.
+    pub unsent: Option<Arc<()>>,
 }
 
 struct Failure {
@@ -51,16 +52,19 @@ struct Failure {
 }
 
 /// Binds a group. No member is bound until all have their volumes, which can take minutes.
-pub(super) async fn run(shared: Arc<Shared>, binds: Vec<Bind>) {
+pub(super) async fn run(shared: Arc<Shared>, mut binds: Vec<Bind>) {
+    if binds.iter().any(|bind| !bind.claims.is_empty()) {
+        binds.iter_mut().for_each(|bind| bind.unsent = None);
+    }
     let volumes =
         try_join_all(binds.iter().map(|bind| claims::bind_all(&shared, bind))).await.map(drop);
     join_all(binds.into_iter().map(|bind| finish(shared.clone(), bind, volumes.clone()))).await;
 }
 
-async fn finish(shared: Arc<Shared>, bind: Bind, volumes: Result<(), String>) {
-    let pod = bind.assignment.pod.clone();
+async fn finish(shared: Arc<Shared>, mut bind: Bind, volumes: Result<(), String>) {
+    let (pod, unsent) = (bind.assignment.pod.clone(), bind.unsent.take());
     let result = match volumes {
-        Ok(()) => bind_pod(&shared, &bind).await,
+        Ok(()) => bind_pod(&shared, &bind, unsent).await,
         Err(problem) => Err(Failure { problem, is_ambiguous: false }),
     };
     let problem = match result {
@@ -78,11 +82,20 @@ async fn finish(shared: Arc<Shared>, bind: Bind, volumes: Result<(), String>) {
         return requeue(&shared, &bind, &problem);
     }
     let message = format!("Successfully assigned {}/{} to {}", pod.namespace, pod.name, bind.node);
-    shared.change(|state| state.scheduler.confirm(bind.assignment));
-    events::emit(&shared, &pod, "Normal", "Scheduled", &message).await;
+    // On its own, since events can fall far behind, and it needs a fraction of a bind's memory.
+    let own = shared.clone();
+    let event = async move { events::emit(&own, &pod, "Normal", "Scheduled", &message).await };
+    shared.change(|state| {
+        state.scheduler.confirm(bind.assignment);
+        shared.spawn_write(state, event);
+    });
 }
 
-async fn bind_pod(shared: &Shared, bind: &Bind) -> Result<(), Failure> {
+async fn bind_pod(
+    shared: &Shared,
+    bind: &Bind,
+    mut unsent: Option<Arc<()>>,
+) -> Result<(), Failure> {
     let Assignment { pod, gpus, .. } = &bind.assignment;
     let mut annotations = json!({EXPLANATION_ANNOTATION: short_form(&bind.explanation), BOUND_BY_ANNOTATION: shared.identity});
     // Also for a pod that gets none, in case it came with indices copied from another.
@@ -113,10 +126,11 @@ async fn bind_pod(shared: &Shared, bind: &Bind) -> Result<(), Failure> {
         let has_failed = tries > 0
             || shared.state.lock().pods.get(&pod.uid).is_some_and(|own| own.failed_binds > 0);
         let permit = if has_failed { &shared.retries } else { &shared.binds }.acquire().await;
+        unsent.take();
         let version =
             shared.may_start(bind).map_err(|problem| Failure { problem, is_ambiguous })?;
         binding["metadata"]["resourceVersion"] = version.into();
-        let Err(error) = shared.api.send(Method::POST, &path, &binding).await else {
+        let Err(error) = shared.api.create(&path, &binding).await else {
             return Ok(());
         };
         drop(permit);

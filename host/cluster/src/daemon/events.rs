@@ -2,7 +2,6 @@
 
 use berth_engine::Pod;
 use berth_objects::json::text;
-use http::Method;
 use serde_json::{Value, json};
 
 use super::Shared;
@@ -12,9 +11,10 @@ const MAX_NOTE_BYTES: usize = 1024;
 
 /// An event is a courtesy: one that fails is not sent again.
 pub(super) async fn emit(shared: &Shared, pod: &Pod, kind: &str, reason: &str, note: &str) {
+    let _permit = shared.reports.acquire().await;
     let about = json!({"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid});
-    let (id, _permit) = (uuid::Uuid::new_v4().simple().to_string(), shared.reports.acquire().await);
-    if let Err(error) = record(shared, &about, &id, kind, reason, note).await {
+    let id = uuid::Uuid::new_v4().simple().to_string();
+    if let Err(error) = Box::pin(record(shared, &about, &id, kind, reason, note)).await {
         tracing::warn!(
             namespace = pod.namespace,
             pod = pod.name,
@@ -31,7 +31,7 @@ pub(super) async fn record(
     kind: &str,
     reason: &str,
     note: &str,
-) -> Result<Value, ApiError> {
+) -> Result<(), ApiError> {
     let name = format!("{:.200}", text(&about["name"]));
     let event = json!({
         "metadata": {"name": format!("{}.{id}", name.trim_end_matches(['-', '.']))},
@@ -44,8 +44,5 @@ pub(super) async fn record(
         "reportingController": shared.config.scheduler_name,
         "reportingInstance": shared.identity,
     });
-    shared
-        .api
-        .send(Method::POST, &path("events.k8s.io/v1", &text(&about["namespace"]), "events"), &event)
-        .await
+    shared.api.create(&path("events.k8s.io/v1", &text(&about["namespace"]), "events"), &event).await
 }

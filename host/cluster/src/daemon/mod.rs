@@ -96,6 +96,8 @@ struct Shared {
     policies_changed: Notify,
     /// The number of the latest term of leadership. Each makes the pods be listed anew.
     terms: tokio::sync::watch::Sender<u64>,
+    /// Each bind holds a clone until it is first sent.
+    unsent: Arc<()>,
     binds: Semaphore,
     retries: Semaphore,
     reports: Semaphore,
@@ -238,6 +240,7 @@ pub async fn run(
         changed: Condvar::new(),
         policies_changed: Notify::new(),
         terms: tokio::sync::watch::Sender::new(0),
+        unsent: Arc::default(),
         binds: Semaphore::new(CONCURRENT_BINDS),
         retries: Semaphore::new(CONCURRENT_RETRIES),
         reports: Semaphore::new(CONCURRENT_REPORTS),

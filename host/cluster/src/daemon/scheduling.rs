@@ -1,7 +1,7 @@
 //! The thread that decides, while this replica leads.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use berth_engine::Decision;
 use berth_objects::task::placement_notes;
@@ -10,6 +10,10 @@ use parking_lot::MutexGuard;
 
 use super::reporter::Report;
 use super::{Shared, State, binder, evictor, reporter};
+
+/// Deciding far ahead of the API server would put an urgent pod behind thousands of binds.
+const MAX_UNSENT_BINDS: usize = 256;
+const WHILE_BINDS_CATCH_UP: Duration = Duration::from_millis(20);
 
 pub(super) fn run(shared: &Arc<Shared>) {
     std::thread::scope(|scope| {
@@ -20,6 +24,10 @@ pub(super) fn run(shared: &Arc<Shared>) {
                 shared.changed.wait(&mut state);
                 continue;
             };
+            if Arc::strong_count(&shared.unsent) > MAX_UNSENT_BINDS {
+                MutexGuard::unlocked(&mut state, || std::thread::sleep(WHILE_BINDS_CATCH_UP));
+                continue;
+            }
             let began = Instant::now();
             let done = work(&mut state, &shared.changed, scope);
             for batch in state.scheduler.take_evictions() {
@@ -68,6 +76,7 @@ fn take_in(
     let (node_manages_gpus, node) = (node.manages_gpus, node.name.clone());
     (tracked.assumed, tracked.wanted) = (Some((node.clone(), assignment.gpus)), None);
     tracked.was_placed = true;
+    let unsent = (tracked.failed_binds == 0).then(|| shared.unsent.clone());
     state.bound.entry(node.clone()).or_default().insert(uid);
     Some(binder::Bind {
         assignment,
@@ -78,5 +87,6 @@ fn take_in(
         notes: placement_notes(state.scheduler.engine(), &decision.pod),
         explanation: decision.explanation,
         term,
+        unsent,
     })
 }

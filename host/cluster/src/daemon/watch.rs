@@ -29,6 +29,8 @@ const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(5);
 /// The client puts no limit of its own on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
+/// A page is in memory whole, as JSON.
+const PAGE_SIZE: u32 = 250;
 const POD_GROUPS: &str = "podgroups";
 const STORAGE: &str = "storage.k8s.io/v1";
 
@@ -297,7 +299,10 @@ fn start<T: Send + 'static>(
         let mut terms = shared.terms.subscribe();
         loop {
             let term = *terms.borrow_and_update();
-            let mut events = std::pin::pin!(watcher(api.clone(), watcher::Config::default()));
+            let mut events = std::pin::pin!(watcher(
+                api.clone(),
+                watcher::Config::default().page_size(PAGE_SIZE)
+            ));
             let (mut listed, mut delay, mut is_listing) = (BTreeMap::new(), FIRST_DELAY, true);
             loop {
                 let event = tokio::select! {
