@@ -1,17 +1,21 @@
 #!/usr/bin/env bash
-# Installs Kubernetes' own programs, Prometheus, cosign and Python's linters from conda-forge.
-# Without them the cluster tests are skipped.
+# Installs what the tests and the linters need and Debian lacks. Without these, some tests are skipped.
 # Usage: install-tools.sh FOLDER
 set -euo pipefail
 
 packages=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd openssl prometheus coredns cosign=3 ruff mypy)
-if [ -x "$1/bin/kube-apiserver" ] && [ -x "$1/bin/cosign" ]; then
-  exit 0
-fi
 for installer in micromamba mamba conda; do
-  if command -v "$installer" >/dev/null &&
-    "$installer" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${packages[@]}"; then
-    exit 0
+  if [ ! -x "$1/bin/cosign" ] && command -v "$installer" >/dev/null; then
+    "$installer" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${packages[@]}" || true
   fi
 done
-echo "To run the cluster tests, install micromamba, or put these on PATH: ${packages[*]}" >&2
+if [ ! -x "$1/bin/cosign" ]; then
+  echo "To run the cluster tests, install micromamba, or put these on PATH: ${packages[*]}" >&2
+  exit 0
+fi
+if [ ! -x "$1/bin/schemathesis" ]; then
+  "$1/bin/python" -m pip install --quiet 'schemathesis==4.32.5'
+fi
+if [ ! -x "$1/bin/biome" ] && command -v npm >/dev/null; then
+  npm install --global --silent --prefix "$1" @biomejs/biome@2.6.11 typescript@5.9
+fi

@@ -30,8 +30,9 @@ plugins:
   ca: ""
   keys: []
 
-# Where to read facts and what pods used, such as http://prometheus.monitoring:9090.
-prometheusUrl: ""
+prometheus:
+  # Where to read facts and what pods used, such as http://prometheus.monitoring:9090.
+  url: ""
 
 tasks:
   # Launch Tasks and keep the history of jobs. For this berth may create pods in every namespace.

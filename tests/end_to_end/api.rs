@@ -7,9 +7,7 @@ use std::process::Stdio;
 use crate::support::*;
 
 fn post(daemon: &Daemon, token: &str, body: &str) -> (u16, String) {
-    let agent: ureq::Agent =
-        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-    let request = agent.post(format!("http://{}/api/v1/objects", daemon.file("address")));
+    let request = plain_agent().post(format!("http://{}/api/v1/objects", daemon.file("address")));
     let mut response =
         request.header("Authorization", format!("Bearer {token}")).send(body).unwrap();
     (response.status().as_u16(), response.body_mut().read_to_string().unwrap())

@@ -256,7 +256,7 @@ fn tasks_draw_credit_down_and_wait_when_it_is_gone_unless_they_are_free() {
             credit(9),
         ])
         .ok();
-    assert_eq!(account(&daemon)["cardHours"], json!({"card": 0.0, "cpu": null}));
+    assert_eq!(account(&daemon)["card_hours"], json!({"card": 0.0, "cpu": null}));
     daemon.apply(&[job("long", "until [ -e $TMPDIR/end ]; do sleep 0.1; done", 400)]).ok();
     daemon.wait_for_task("long", "phase", "Running");
     daemon.apply(&[job("queued", "true", 100)]).ok();
@@ -278,6 +278,6 @@ fn tasks_draw_credit_down_and_wait_when_it_is_gone_unless_they_are_free() {
     daemon.apply(&[credit(7200 + status["cost"].as_str().unwrap().parse::<u32>().unwrap())]).ok();
     assert_eq!(daemon.wait_for_task("own", "phase", "Succeeded")["status"]["hourlyPrice"], "1800");
     daemon.wait_for_task("queued", "phase", "Succeeded");
-    assert_eq!(account(&daemon)["cardHours"]["card"], 2.0);
+    assert_eq!(account(&daemon)["card_hours"]["card"], 2.0);
     assert_has(daemon.berth("get credits").ok(), "CARD HOURS");
 }

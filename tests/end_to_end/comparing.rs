@@ -80,19 +80,19 @@ fn replay_shows_the_sizes_injections_and_waits_of_other_policies() {
         policy("env", "env", json!({"env": {"KEY": "hunter2"}}))
     ]);
     let ran = run(
-        &mut daemon.command("replay --against - -o json --fail-if longest-wait>+0.5"),
+        &mut daemon.command("replay --against - -o json --fail-if longest_wait>+0.5"),
         &other.to_string(),
     );
     let found = ran.json();
     assert_eq!(column(&found["changes"], "about").as_array().unwrap()[..2], ["injection", "size"]);
     assert_has(&found["changes"][1]["after"], "(by sizes)");
     assert!(
-        figure(&found, "longest-wait")[1] >= 0.9
+        figure(&found, "longest_wait")[1] >= 0.9
             && figure(&found, "pending")[1] >= 1.0
             && !ran.stdout.contains("hunter2"),
         "{found:#}"
     );
-    assert_has(ran.error(), "failed on longest-wait");
+    assert_has(ran.error(), "failed on longest_wait");
 }
 
 #[test]

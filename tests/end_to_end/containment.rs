@@ -106,7 +106,7 @@ fn a_days_sleep_returns_at_once_and_a_failing_observer_harms_no_pod() {
 
 #[test]
 fn the_clock_stops_what_fuel_does_not() {
-    let flags = ["--plugin-fuel=1000000000000000", "--plugin-timeout=1"];
+    let flags = ["--plugin-fuel=1000000000000000", "--plugin-timeout=1s"];
     let pods = &simulate(&["place loop"], "Ignore", &flags).json()["pods"];
     assert_eq!(
         column(pods, "decision/policies/0/failure"),

@@ -83,7 +83,7 @@ fn a_deletion_goes_on_after_a_crash() {
 
 #[test]
 fn pods_stop_by_themselves_when_the_daemon_stays_away() {
-    let mut daemon = Daemon::start(&["--orphan-timeout=1"]);
+    let mut daemon = Daemon::start(&["--orphan-timeout=1s"]);
     daemon.apply(&[shell_pod("p", UNTIL_GO)]).ok();
     daemon.wait_for_file("said", "p");
     daemon.stop(Signal::KILL);

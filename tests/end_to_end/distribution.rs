@@ -232,7 +232,7 @@ fn a_download_is_followed_only_to_allowed_places_and_its_copy_goes_when_it_is_un
     };
     shell_in(&site, &format!("cosign sign-blob {OFFLINE} --key ours.key --new-bundle-format=false --output-signature in/a.wasm.sig in/a.wasm")).ok();
     let (daemon, at) =
-        (daemon(&site, &format!("{}/in", site.url), &["--plugin-keep=1s"]), |name: &str| {
+        (daemon(&site, &format!("{}/in", site.url), &["--plugin-max-age=1s"]), |name: &str| {
             format!("{}/in/{name}", site.url)
         });
     assert_eq!(after(&daemon, &first, &at("a.wasm")), ["Loaded", &first]);

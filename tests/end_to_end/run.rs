@@ -27,7 +27,7 @@ fn three_workers_meet_and_report_a_result() {
     }
     let daemon = Daemon::start(&[]);
     let flags = format!(
-        "--workers 3 --run-id 1st_Try.of_A_{} --ttl 0 --file {}",
+        "--workers 3 --run-id 1st_Try.of_A_{} --ttl 0 --attach {}",
         "very_".repeat(60),
         repository().join("tests/rendezvous.py").display()
     );

@@ -158,7 +158,7 @@ fn the_platform_sets_its_hooks_sources_count_memory_and_fuel() {
 #[test]
 fn while_its_call_runs_other_teams_pods_are_placed() {
     // The call ends only at the timeout, long after the other pod has run.
-    let daemon = Daemon::start(&["--plugin-fuel=1000000000000000", "--plugin-timeout=8"]);
+    let daemon = Daemon::start(&["--plugin-fuel=1000000000000000", "--plugin-timeout=8s"]);
     let hash = daemon.berth(&format!("plugin push {}", test_plugin("misbehave"))).ok();
     daemon
         .apply(&[

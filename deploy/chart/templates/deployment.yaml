@@ -44,8 +44,8 @@ spec:
             - --scheduler-name={{ .Values.schedulerName }}
             {{- if .Values.observe }}
             - --observe
-            {{- else if .Values.prometheusUrl }}
-            - {{ printf "--prometheus-url=%s" .Values.prometheusUrl | quote }}
+            {{- else if .Values.prometheus.url }}
+            - {{ printf "--prometheus-url=%s" .Values.prometheus.url | quote }}
             {{- end }}
             {{- if include "berth.hasWebhook" . }}
             - --webhook-listen=0.0.0.0:8443

@@ -87,6 +87,28 @@ rules:
   {{- if include "berth.hasWebhook" . }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Values.schedulerName }}-webhook], verbs: [get, update]}
   {{- end }}
+---
+# Whoever may view a namespace may see its policies and its sizing advice.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-view
+  {{- include "berth.labels" . | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [berth.dev], resources: [policies, usageprofiles], verbs: [get, list, watch]}
+---
+# To bind to whoever may see all of the dashboard.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-dashboard
+  {{- include "berth.labels" . | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods, pods/log], verbs: [get, list]}
+  - apiGroups: [berth.dev]
+    resources: [clusterpolicies, creditledgers, policies, privacybudgets, taskrecords, tasks, tenants, usageprofiles]
+    verbs: [get, list]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,10 +2,14 @@
 
 use berth_engine::PolicyRef;
 use berth_objects::{FieldError, PodView, check_depth};
+use berth_sandbox::wit::inject::Change;
+use berth_sandbox::wit::size::Sizing;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::bounds::Bounds;
 use crate::json::{Problem, check_size};
+use crate::{inject, size};
 
 /// Stands for a policy's name in the steps that berth takes by itself.
 pub const HOST: &str = "(berth)";
@@ -70,6 +74,21 @@ impl Admitted {
             false => check_depth(changed).and_then(|()| Ok(PodView::read(changed)?.0)),
         };
         view.map_err(|error| format!("it leaves an invalid pod: {error}"))
+    }
+
+    /// The pod after these answers, in a namespace without bounds. The fuzzer has no plugin to give them.
+    #[doc(hidden)]
+    pub fn with_answers(
+        &self,
+        changes: Vec<Change>,
+        sizings: Vec<Sizing>,
+    ) -> Result<Value, Problem> {
+        let mut pod = self.pod.clone();
+        inject::apply(&mut pod, changes, |_| false)?;
+        let bounds = Bounds { limits: Default::default(), rooms: Vec::new(), qos: self.view.qos() };
+        let view = self.view_of(&pod)?;
+        size::apply(&mut pod, &view, sizings, &bounds)?;
+        self.view_of(&pod).map(|_| pod)
     }
 
     /// Names each policy that turned the pod away, with its reason.

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::AsyncRead;
-use http::{Method, Request, header};
+use http::{HeaderValue, Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -60,7 +60,11 @@ impl From<kube::Error> for ApiError {
 }
 
 #[derive(Clone)]
-pub(crate) struct Api(pub kube::Client);
+pub(crate) struct Api {
+    pub client: kube::Client,
+    /// Another's token, on a client that has no credentials of its own.
+    authorization: Option<HeaderValue>,
+}
 
 /// The path of a collection, in one namespace or, for an empty one, in none.
 pub(crate) fn path(api_version: &str, namespace: &str, plural: &str) -> String {
@@ -92,14 +96,40 @@ fn unusable(error: impl ToString) -> ApiError {
     ApiError::Config(error.to_string())
 }
 
-impl Api {
-    pub async fn connect(access: &Access) -> Result<Self, ApiError> {
-        match access {
-            Access::InCluster => Self::with(kube::Config::incluster().map_err(unusable)?),
-            Access::Kubeconfig(file) => {
-                Self::of(Kubeconfig::read_from(file).map_err(unusable)?).await
+async fn config_of(file: Kubeconfig) -> Result<kube::Config, ApiError> {
+    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .map_err(unusable)
+}
+
+impl Access {
+    async fn config(&self) -> Result<kube::Config, ApiError> {
+        match self {
+            Self::InCluster => kube::Config::incluster().map_err(unusable),
+            Self::Kubeconfig(file) => {
+                config_of(Kubeconfig::read_from(file).map_err(unusable)?).await
             }
         }
+    }
+}
+
+impl Api {
+    pub async fn connect(access: &Access) -> Result<Self, ApiError> {
+        Self::with(access.config().await?)
+    }
+
+    /// To the same server, without berth's credentials.
+    pub async fn anonymous(access: &Access) -> Result<Self, ApiError> {
+        let mut config = access.config().await?;
+        config.auth_info = Default::default();
+        Self::with(config)
+    }
+
+    /// For one that is [`Self::anonymous`].
+    pub fn bearing(&self, token: &str) -> Result<Self, ApiError> {
+        let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(unusable)?;
+        value.set_sensitive(true);
+        Ok(Self { client: self.client.clone(), authorization: Some(value) })
     }
 
     /// Whoever wrote it must not get to run a program here, or to send this machine's files away.
@@ -119,27 +149,46 @@ impl Api {
                 ));
             }
         }
-        Self::of(file).await
-    }
-
-    async fn of(file: Kubeconfig) -> Result<Self, ApiError> {
-        Self::with(
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await
-                .map_err(unusable)?,
-        )
+        Self::with(config_of(file).await?)
     }
 
     fn with(mut config: kube::Config) -> Result<Self, ApiError> {
         // A hidden retry could start a bind after the lease has run out.
         config.default_retry = false;
-        kube::Client::try_from(config).map(Self).map_err(unusable)
+        Ok(Self { client: kube::Client::try_from(config).map_err(unusable)?, authorization: None })
+    }
+
+    fn request(&self, method: Method, path: &str) -> http::request::Builder {
+        let request = Request::builder().method(method).uri(path);
+        self.authorization
+            .iter()
+            .fold(request, |request, value| request.header(header::AUTHORIZATION, value))
     }
 
     pub async fn stream(&self, path: &str) -> Result<Pin<Box<dyn AsyncRead>>, ApiError> {
         Ok(Box::pin(
-            self.0.request_stream(Request::get(path).body(Vec::new()).map_err(unusable)?).await?,
+            self.client
+                .request_stream(self.request(Method::GET, path).body(Vec::new()).map_err(unusable)?)
+                .await?,
         ))
+    }
+
+    /// Whom the server takes the caller for.
+    pub async fn user(&self) -> Result<String, ApiError> {
+        let reviews = path("authentication.k8s.io/v1", "", "selfsubjectreviews");
+        let review = self.send(Method::POST, &reviews, &serde_json::json!({})).await?;
+        Ok(berth_objects::json::text(&review["status"]["userInfo"]["username"]))
+    }
+
+    /// Whether `subject`, or else the caller, may do what the `attributes` of an access review say.
+    pub async fn may(&self, subject: Option<Value>, attributes: &Value) -> Result<bool, ApiError> {
+        let plural =
+            if subject.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };
+        let mut review = serde_json::json!({"spec": subject});
+        review["spec"]["resourceAttributes"] = attributes.clone();
+        let answer =
+            self.send(Method::POST, &path("authorization.k8s.io/v1", "", plural), &review).await?;
+        Ok(answer["status"]["allowed"] == true)
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
@@ -229,10 +278,9 @@ impl Api {
         body: &Value,
     ) -> Result<T, ApiError> {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-        let request =
-            Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let request = self.request(method, path).header(header::CONTENT_TYPE, content_type);
         let request = request.body(body).map_err(|error| ApiError::Config(error.to_string()))?;
-        let answer = tokio::time::timeout(TIMEOUT, self.0.request(request)).await;
+        let answer = tokio::time::timeout(TIMEOUT, self.client.request(request)).await;
         Ok(answer.map_err(|_| ApiError::Unreachable(format!("no answer in {TIMEOUT:?}")))??)
     }
 }

@@ -5,13 +5,17 @@
 
 mod api;
 mod daemon;
+mod doctor;
+mod leader;
 mod observations;
 mod plugins;
 mod prometheus;
 mod remote;
+mod uninstall;
 
 pub use api::{Access, ApiError};
 pub use daemon::{Config, WebhookAddress, WebhookConfig, run, tls_provider};
 pub use observations::{Observation, Observations, Verdict};
 pub use prometheus::PrometheusConfig;
 pub use remote::ClusterRemote;
+pub use uninstall::Uninstalled;

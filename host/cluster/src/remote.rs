@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use berth_admission::steps_on;
 use berth_engine::Explanation;
-use berth_objects::json::text;
+use berth_objects::health::Finding;
 use berth_objects::{
     EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, PluginRef, PodGroupApi, Time, check_label,
     check_name, decode,
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::api::{Api, ApiError, path};
-use crate::{Access, plugins};
+use crate::{Access, Uninstalled, doctor, plugins, uninstall};
 
 pub struct ClusterRemote {
     runtime: Arc<Runtime>,
@@ -54,14 +54,14 @@ fn object_path(object: &ObjectName) -> Result<String, ClientError> {
 }
 
 /// What berth left on a pod when it last decided about it.
-pub(crate) fn explanation(pod: &Value) -> Option<PodExplanation> {
-    let live = LivePod::parse(pod)?;
+pub(crate) fn explanation(pod: &Value) -> Result<PodExplanation, &'static str> {
+    let live = LivePod::parse(pod).ok_or("berth cannot read this pod's requests")?;
     let written = pod["metadata"]["annotations"][EXPLANATION_ANNOTATION].as_str();
     let untried =
         format!("berth has not decided on it; its schedulerName is {}", live.scheduler_name);
     let held =
         Some(Explanation { reason: live.pod.held.or(Some(untried)), ..Explanation::default() });
-    Some(PodExplanation {
+    Ok(PodExplanation {
         decision: written
             .and_then(|json| serde_json::from_str(json).ok())
             .or(held.filter(|_| live.node.is_none())),
@@ -79,6 +79,14 @@ impl ClusterRemote {
         let runtime = Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
         let api = runtime.block_on(Api::connect(access)).map_err(io::Error::other)?;
         Ok(Self { runtime, api, system_namespace: system_namespace.to_owned() })
+    }
+
+    pub fn examine(&self, scheduler_name: &str) -> Result<Vec<Finding>, ApiError> {
+        self.runtime.block_on(doctor::examine(&self.api, &self.system_namespace, scheduler_name))
+    }
+
+    pub fn uninstall(&self, scheduler_name: &str) -> Result<Uninstalled, ApiError> {
+        self.runtime.block_on(uninstall::run(&self.api, &self.system_namespace, scheduler_name))
     }
 
     fn select(
@@ -99,11 +107,7 @@ impl ClusterRemote {
 
 impl Remote for ClusterRemote {
     fn user(&self) -> Result<String, ClientError> {
-        let reviews = path("authentication.k8s.io/v1", "", "selfsubjectreviews");
-        Ok(text(
-            &self.runtime.block_on(self.api.send(Method::POST, &reviews, &json!({})))?["status"]["userInfo"]
-                ["username"],
-        ))
+        Ok(self.runtime.block_on(self.api.user())?)
     }
 
     fn pod_groups(&self) -> Result<Vec<Value>, ClientError> {
@@ -202,7 +206,7 @@ impl Remote for ClusterRemote {
     }
 
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError> {
-        explanation(&self.get(pod)?).ok_or_else(|| rejected(format!("berth cannot read {pod}")))
+        explanation(&self.get(pod)?).map_err(rejected)
     }
 
     fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError> {

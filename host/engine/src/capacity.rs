@@ -9,7 +9,7 @@ use crate::{Inventory, Load, Node, Pod};
 pub struct Room {
     pub now: u32,
     /// If the nodes were empty.
-    pub idle: u32,
+    pub capacity: u32,
 }
 
 fn copies(pod: &Pod, node: &Node, load: &Load) -> u32 {
@@ -31,7 +31,7 @@ impl Inventory {
             .filter(|(_, on)| pod.namespace.is_empty() || pool.matches(&on.node.labels));
         usable.fold(Room::default(), |sum, (_, on)| Room {
             now: sum.now.saturating_add(copies(pod, &on.node, &on.load)),
-            idle: sum.idle.saturating_add(copies(
+            capacity: sum.capacity.saturating_add(copies(
                 pod,
                 &on.node,
                 &Load::of(&on.node, [].into_iter()),

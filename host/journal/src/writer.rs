@@ -62,6 +62,10 @@ impl Writer {
         self.shared.0.lock().failed_at.map_or(self.bytes_left == 0, |at| at.elapsed() > RETRY_AFTER)
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.shared.0.lock().failed_at.is_some()
+    }
+
     pub fn open_segment(&mut self, opening: &impl Serialize) {
         let (records, mut unwritten) = (crate::encode(opening), self.shared.0.lock());
         unwritten.failed_at = records.is_err().then(Instant::now);

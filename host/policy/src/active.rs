@@ -1,7 +1,7 @@
 //! One policy with its plugin, and the rules that every call to it follows.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_engine::{PolicyRef, Timestamp};
 use berth_objects::Policy;
@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::backoff::Backoff;
-use crate::grant::{Grant, Pace, thread_time};
+use crate::grant::Grant;
 use crate::mirror::Warm;
-use crate::{PolicySet, facts, spare};
+use crate::pace::{Pace, thread_time};
+use crate::{Latency, PolicySet, facts, spare};
 
 /// An admission call waits this long at most for its team's CPU time.
 pub(crate) const LONGEST_REST: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ pub struct ActivePolicy {
     pub(crate) pace: Option<Arc<Pace>>,
     pub(crate) backoff: Mutex<Backoff>,
     failures: Mutex<Failures>,
+    latency: Mutex<Latency>,
 }
 
 pub(crate) struct Loaded {
@@ -104,6 +106,7 @@ impl ActivePolicy {
             pace: None,
             backoff: Mutex::default(),
             failures: Mutex::default(),
+            latency: Mutex::default(),
         }
     }
 
@@ -149,6 +152,17 @@ impl ActivePolicy {
         let result = work();
         began.into_iter().for_each(|began| self.charge(thread_time().saturating_sub(began)));
         result
+    }
+
+    /// Charges a call, and notes how long it took.
+    pub(crate) fn timing<T>(&self, call: impl FnOnce() -> T) -> T {
+        let (began, result) = (Instant::now(), self.charging(call));
+        self.latency.lock().add(began.elapsed());
+        result
+    }
+
+    pub fn latency(&self) -> Latency {
+        self.latency.lock().clone()
     }
 
     /// Stands in for a policy until it has loaded, so that it is not silently skipped.
@@ -199,7 +213,7 @@ impl ActivePolicy {
                 });
             }
         }
-        let result = self.charging(|| {
+        let result = self.timing(|| {
             let spare = loaded.spare.lock().take();
             let mut fresh = spare.map_or_else(|| loaded.fresh_instance(), Ok)?;
             fresh.refresh(&Vec::from_iter(

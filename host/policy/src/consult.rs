@@ -55,7 +55,7 @@ impl Calls {
         let Self { hook, pod, context, each, .. } = self;
         let ask = |active: Arc<ActivePolicy>, mirrored: Result<Mirrored, Unanswered>| {
             let answer = mirrored.and_then(|mirrored| {
-                let result = active.charging(|| {
+                let result = active.timing(|| {
                     mirrored.call(*hook == Hook::Observe, |instance| call(&active, instance))
                 });
                 active.record(subject(*hook, pod), context.time, result)

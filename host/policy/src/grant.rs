@@ -1,17 +1,11 @@
-//! What the platform lets a team's policy do, and the CPU time that a team's plugins share.
+//! What the platform lets a team's policy do.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use berth_objects::{PluginRef, PluginRules, Policy, Tenants, parse_sha256};
 use berth_registry::Prefix;
 use berth_sandbox::{Hook, Limits};
-use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
-
-/// The CPU time that a team that has been idle may use at once.
-const BURST: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Grant {
@@ -125,39 +119,4 @@ impl Grant {
             ..limits.clone()
         }
     }
-}
-
-/// One team's CPU time. After a call, the team rests until the call was its share of a core.
-#[derive(Debug)]
-pub(crate) struct Pace(Mutex<(Instant, Duration)>);
-
-impl Pace {
-    pub fn new() -> Self {
-        Self(Mutex::new((Instant::now(), Duration::ZERO)))
-    }
-
-    /// The CPU time that it has used ahead of its share.
-    fn debt(&self, share: f64, more: Duration) -> Duration {
-        let (at, debt) = &mut *self.0.lock();
-        *debt = debt.saturating_sub(std::mem::replace(at, Instant::now()).elapsed().mul_f64(share))
-            + more;
-        *debt
-    }
-
-    pub fn rest(&self, grant: &Grant) -> Duration {
-        self.debt(share(grant), Duration::ZERO).saturating_sub(BURST).div_f64(share(grant))
-    }
-
-    pub fn charge(&self, grant: &Grant, time: Duration) {
-        self.debt(share(grant), time);
-    }
-}
-
-fn share(grant: &Grant) -> f64 {
-    grant.rules.cpu.milli().clamp(1, 1_000_000) as f64 / 1000.0
-}
-
-/// Unlike the time on a clock, it does not grow because the machine is busy.
-pub(crate) fn thread_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

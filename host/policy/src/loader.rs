@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::active::{Loaded, Unloaded};
-use crate::grant::{Grant, Pace};
+use crate::grant::Grant;
 use crate::mirror::Warm;
+use crate::pace::Pace;
 use crate::{ActivePolicy, Sources};
 
 #[derive(Debug, thiserror::Error)]

@@ -57,7 +57,7 @@ fn gang(pod: &Pod) -> String {
     pod.gang.as_ref().map_or(String::new(), |gang| gang.name.clone())
 }
 
-pub(crate) fn pod(pod: &Pod, tenants: &Tenants, group_size: usize) -> types::Pod {
+pub(crate) fn pod(pod: &Pod, tenants: &Tenants, gang_size: usize) -> types::Pod {
     types::Pod {
         uid: pod.uid.clone(),
         namespace: pod.namespace.clone(),
@@ -71,24 +71,24 @@ pub(crate) fn pod(pod: &Pod, tenants: &Tenants, group_size: usize) -> types::Pod
         requests: resources(&pod.requests),
         gpus: demand(pod.gpus),
         node_terms: node_terms(&pod.affinity),
-        group_size: group_size as u32,
+        gang_size: gang_size as u32,
     }
 }
 
 pub(crate) fn assignment(
     assignment: &Assignment,
     tenants: &Tenants,
-    group_size: usize,
+    gang_size: usize,
 ) -> types::Assignment {
     let Assignment { pod: assigned, node, gpus } = assignment;
-    types::Assignment { pod: pod(assigned, tenants, group_size), node: *node, gpus: gpus.0 }
+    types::Assignment { pod: pod(assigned, tenants, gang_size), node: *node, gpus: gpus.0 }
 }
 
 /// For a policy that sees only one `namespace`, other pods are nameless parts of their node's totals.
 pub(crate) fn visible(
     all: &[Assignment],
     tenants: &Tenants,
-    group_size: usize,
+    gang_size: usize,
     namespace: Option<&str>,
 ) -> Vec<types::Assignment> {
     let (own, mut others): (Vec<_>, Vec<_>) =
@@ -107,7 +107,7 @@ pub(crate) fn visible(
             }
         })
     });
-    own.into_iter().map(|each| assignment(each, tenants, group_size)).chain(nameless).collect()
+    own.into_iter().map(|each| assignment(each, tenants, gang_size)).chain(nameless).collect()
 }
 
 fn wanted_labels(all: &Labels, wanted: &[String]) -> types::Labels {
@@ -164,13 +164,13 @@ pub(crate) fn resident(
 pub(crate) fn what_if(
     removed: &[Assignment],
     added: &[Assignment],
-    group_size: usize,
+    gang_size: usize,
     tenants: &Tenants,
     namespace: Option<&str>,
 ) -> types::WhatIf {
     types::WhatIf {
         removed: visible(removed, tenants, 1, namespace),
-        added: visible(added, tenants, group_size, namespace),
+        added: visible(added, tenants, gang_size, namespace),
     }
 }
 

@@ -88,11 +88,15 @@ pub enum ApiError {
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
     Refused(String),
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    Unavailable(String),
     #[error("{0}")]
     Internal(String),
 }
@@ -166,6 +170,6 @@ pub enum LogChunk {
 }
 
 /// The form that `kubectl get -o json` prints.
-pub fn list(items: Vec<Value>) -> Value {
+pub fn list(items: impl Serialize) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": items})
 }

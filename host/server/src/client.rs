@@ -81,6 +81,12 @@ impl Client {
         }
     }
 
+    /// A browser never sends the part after `#`.
+    pub fn dashboard_link(&self) -> String {
+        let token = self.authorization.trim_start_matches("Bearer ");
+        format!("{}#token={token}", self.base.trim_end_matches("api/v1"))
+    }
+
     fn url(&self, path: &str) -> String {
         format!("{}/{path}", self.base)
     }

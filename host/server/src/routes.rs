@@ -1,4 +1,4 @@
-//! Routes, the token check and the limits on requests.
+//! The local daemon's routes, and the limits on requests.
 
 use std::io;
 use std::sync::Arc;
@@ -16,12 +16,11 @@ use berth_objects::{DEFAULT_NAMESPACE, Kind};
 use berth_sandbox::Limits;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 
 use crate::{
-    ApiError, Backend, LogChunk, LogOptions, LogStream, MAX_MANIFEST_BYTES, ObjectName, manifests,
+    ApiError, Backend, LogChunk, LogOptions, LogStream, MAX_MANIFEST_BYTES, ObjectName, Token,
+    bearer, manifests, openapi,
 };
 
 pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
@@ -30,13 +29,8 @@ const LOG_POLL: Duration = Duration::from_millis(50);
 type Shared = State<Arc<dyn Backend>>;
 type Answer = Result<Response, ApiError>;
 
-/// Runs until the listener fails or the future is dropped.
-pub async fn serve(
-    listener: TcpListener,
-    backend: Arc<dyn Backend>,
-    token: String,
-) -> io::Result<()> {
-    let router = Router::new()
+pub fn router(backend: Arc<dyn Backend>, token: Token) -> Router {
+    Router::new()
         .route("/api/v1/objects", post(apply).layer(DefaultBodyLimit::max(MAX_OBJECT_BYTES)))
         .route("/api/v1/objects/{kind}", get(list))
         .route(
@@ -47,20 +41,41 @@ pub async fn serve(
         .route("/api/v1/pods/{name}/log", get(log))
         .route("/api/v1/admit", post(admit).layer(DefaultBodyLimit::max(MAX_MANIFEST_BYTES)))
         .route("/api/v1/plugins", post(push).layer(DefaultBodyLimit::max(Limits::PLUGIN_BYTES)))
-        .layer(middleware::from_fn_with_state(Arc::from(token), require_token))
+        .layer(middleware::from_fn_with_state(token, require_token))
         .route("/healthz", get(async || "ok\n"))
-        .with_state(backend);
-    axum::serve(listener, router).await
+        .route("/openapi.json", get(async || Json(openapi("local"))))
+        .with_state(backend)
+        .layer(middleware::map_response(as_json))
 }
 
 pub fn failure(status: StatusCode, message: impl ToString) -> Response {
     (status, Json(json!({"message": message.to_string()}))).into_response()
 }
 
+/// axum's own refusals, as of a bad query, are plain text.
+pub async fn as_json(response: Response) -> Response {
+    let kind = response.headers().get(header::CONTENT_TYPE);
+    if !response.status().is_client_error() || kind.is_some_and(|own| own == "application/json") {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let said = axum::body::to_bytes(body, MAX_OBJECT_BYTES).await.unwrap_or_default();
+    let message = if said.is_empty() {
+        head.status.to_string()
+    } else {
+        String::from_utf8_lossy(&said).into()
+    };
+    head.headers.remove(header::CONTENT_TYPE);
+    head.headers.remove(header::CONTENT_LENGTH);
+    (head.headers, failure(head.status, message)).into_response()
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Refused(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
@@ -70,15 +85,9 @@ impl IntoResponse for ApiError {
     }
 }
 
-async fn require_token(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let header = request.headers().get(header::AUTHORIZATION);
-    match header.and_then(|header| header.as_bytes().strip_prefix(b"Bearer ")) {
-        Some(given) if given.ct_eq(token.as_bytes()).into() => next.run(request).await,
-        _ => failure(
-            StatusCode::UNAUTHORIZED,
-            "send the data folder's token as `Authorization: Bearer`",
-        ),
-    }
+async fn require_token(State(token): State<Token>, request: Request, next: Next) -> Answer {
+    token.check(bearer(request.headers()))?;
+    Ok(next.run(request).await)
 }
 
 #[derive(Deserialize)]
@@ -99,7 +108,7 @@ fn kind(word: &str) -> Result<Kind, ApiError> {
 }
 
 /// Keeps plugins and the disk off the async workers.
-async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     spawn_blocking(work).await.map_err(|error| ApiError::Internal(error.to_string()))?
@@ -171,8 +180,12 @@ async fn merge(
     State(backend): Shared,
     Path((word, name)): Path<(String, String)>,
     Query(scope): Query<Scope>,
-    patch: Bytes,
+    body: Result<Bytes, BytesRejection>,
 ) -> Answer {
+    let patch = match body {
+        Ok(patch) => patch,
+        Err(rejection) => return Ok(unread(&rejection, MAX_OBJECT_BYTES)),
+    };
     blocking(move || backend.merge(&scope.name(kind(&word)?, &name), &parsed(&patch)?)).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_engine::Timestamp;
-use berth_objects::facts::{About, FactKind, Readings, Source};
+use berth_objects::facts::{About, FactKind, Readings, Source, within_limits};
 use berth_objects::files::Input;
 use berth_policy::{Fact, PolicySet};
 
@@ -30,7 +30,12 @@ impl Feeds {
             .iter()
             .flat_map(|active| active.policy.facts().map(|each| (active.policy.id(), each)))
         {
-            match input.readings(fact, &source) {
+            let checked = |all: BTreeMap<_, _>| {
+                all.into_iter()
+                    .map(|(at, own)| Ok((at, within_limits(own)?)))
+                    .collect::<Result<BTreeMap<_, _>, String>>()
+            };
+            match input.readings(fact, &source).and_then(checked) {
                 Err(problem) => drop(warnings.insert(format!(
                     "policy {policy} goes without its fact {}: {problem}",
                     fact.name

@@ -21,5 +21,6 @@ mod submission;
 mod teller;
 
 pub use controller::Controller;
+pub use members::dispatch::FINALIZER as MEMBER_FINALIZER;
 pub use site::{Event, Link, Resource, Site, SiteError, Store};
 pub use submission::check_submission;

@@ -21,11 +21,12 @@ impl Choose for Accelerator {
         offers: &[Offer],
     ) -> Result<Vec<u32>, Refusal> {
         Ok(ranked(offers, |offer| {
-            let ((is_full, is_absent), tops) = (offer.shortage(task), offer.figure("tops"));
+            let tops = offer.figure("tops");
             // A Task that asks for nothing should wait, and not be given more.
             let size = tops.filter(|_| task["spec"]["tops"].is_null());
-            (question == Question::Shape)
-                .then(|| (is_absent, size, is_full, offer.figure("price"), tops))
+            (question == Question::Shape).then(|| {
+                (offer.is_too_small(task), size, offer.is_full(task), offer.figure("price"), tops)
+            })
         }))
     }
 }

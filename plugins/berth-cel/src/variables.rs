@@ -32,7 +32,7 @@ pub fn pod(pod: &Pod) -> Value {
         ("labels", labels(&pod.labels)),
         ("annotations", labels(&pod.annotations)),
         ("priority", Value::Int(pod.priority.into())),
-        ("gangSize", Value::Int(pod.group_size.into())),
+        ("gangSize", Value::Int(pod.gang_size.into())),
         ("cpu", thousandths(pod.requests.cpu_milli)),
         ("memory", Value::Float(pod.requests.memory_bytes as f64)),
         ("gpus", thousandths(pod.gpu_milli())),

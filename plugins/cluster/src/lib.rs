@@ -27,17 +27,16 @@ impl Choose for Cluster {
             .as_str()
             .unwrap_or_default();
         Ok(ranked(offers, |offer| {
-            let (is_full, is_absent) = offer.shortage(task);
             let held = wished
-                .split([',', ';', ' '])
+                .split(|c: char| c == ',' || c == ';' || c.is_whitespace())
                 .filter_map(|name| offer.label(&format!("dataset/{name}")));
             (question == Question::Cluster).then(|| {
                 (
-                    is_absent,
-                    is_full,
+                    offer.is_too_small(task),
+                    offer.is_full(task),
                     Reverse(held.count()),
                     offer.figure("price"),
-                    Reverse(offer.figure("free-cards")),
+                    Reverse(offer.figure("freeCards")),
                 )
             })
         }))

@@ -43,7 +43,8 @@ impl<C: Component> Guest<C> {
 impl<C: Component> lifecycle::Guest for Guest<C> {
     fn describe() -> lifecycle::Description {
         lifecycle::Description {
-            name: C::NAME.into(),
+            // A package needs this prefix where a library has the plugin's name.
+            name: C::NAME.trim_start_matches("berth-").into(),
             version: C::VERSION.into(),
             summary: C::SUMMARY.into(),
             settings_schema: C::Plugin::settings_schema(),

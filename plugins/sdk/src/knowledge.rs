@@ -1,6 +1,6 @@
 //! What a plugin knows beyond one call: declared facts, and what it has learned.
 
-use crate::{Fact, Plugin, Reading, Subject};
+use crate::{Fact, FactValue, Plugin, Subject};
 
 /// Takes the facts that the policy declares.
 pub trait Facts: Plugin {
@@ -19,21 +19,21 @@ pub trait Checkpoint: Plugin {
 
 impl Fact {
     /// The readings that are about whole nodes, by [`Node::id`](crate::Node::id).
-    pub fn of_nodes(&self) -> impl Iterator<Item = (u32, &Reading)> {
+    pub fn of_nodes(&self) -> impl Iterator<Item = (u32, &FactValue)> {
         self.readings.iter().filter_map(|(subject, value)| {
             if let Subject::Node(id) = subject { Some((*id, value)) } else { None }
         })
     }
 
     /// The readings that have a key, such as a ConfigMap's.
-    pub fn named(&self) -> impl Iterator<Item = (&str, &Reading)> {
+    pub fn named(&self) -> impl Iterator<Item = (&str, &FactValue)> {
         self.readings.iter().filter_map(|(subject, value)| {
             if let Subject::Named(key) = subject { Some((&**key, value)) } else { None }
         })
     }
 }
 
-impl Reading {
+impl FactValue {
     /// A number, or text that spells a finite one.
     pub fn number(&self) -> Option<f64> {
         match self {

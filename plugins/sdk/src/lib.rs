@@ -45,7 +45,7 @@ pub use admission::{Inject, Size, Validate};
 pub use berth_quantity::Quantity;
 pub use bindings::admission::{Container, ContainerRole, Requester, Requirements, Review};
 pub use bindings::choose::{Offer, Question};
-pub use bindings::facts::{Fact, Subject, Value as Reading};
+pub use bindings::facts::{Fact, Subject, Value as FactValue};
 pub use bindings::inject::{Change, ContainerItem, Entry, NewContainer, Preference};
 pub use bindings::lifecycle::Needs;
 pub use bindings::nodes::Resident;

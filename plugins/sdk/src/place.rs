@@ -79,8 +79,6 @@ pub trait Observe: Plugin {
     fn observe(&mut self, context: &Context, event: &Event, nodes: &Nodes);
 }
 
-// On its own, the loop keeps its values in registers.
-#[inline(never)]
 pub(crate) fn rank(
     plugin: &impl Place,
     context: &Context,

@@ -18,7 +18,7 @@ impl Pod {
             gpus: GpuDemand { count: 0, milli_each: 0 },
             node_terms: Vec::new(),
             gang: String::new(),
-            group_size: 1,
+            gang_size: 1,
         }
     }
 

@@ -46,12 +46,17 @@ impl Offer {
         self.figures.iter().find(|(known, _)| known == name).map(|(_, value)| *value)
     }
 
-    /// Whether the Task's ranks could not all start now, and whether not even on empty nodes.
-    pub fn shortage(&self, task: &Json) -> (bool, bool) {
-        let ranks = task["spec"]["replicas"].as_f64().unwrap_or(1.0);
-        (
-            self.room_for.is_some_and(|room| f64::from(room) < ranks),
-            self.figure("capacity").is_some_and(|room| room < ranks),
-        )
+    /// Whether the Task's ranks could not all start now.
+    pub fn is_full(&self, task: &Json) -> bool {
+        self.room_for.is_some_and(|room| f64::from(room) < ranks(task))
     }
+
+    /// Whether they could not even on empty nodes.
+    pub fn is_too_small(&self, task: &Json) -> bool {
+        self.figure("capacity").is_some_and(|room| room < ranks(task))
+    }
+}
+
+fn ranks(task: &Json) -> f64 {
+    task["spec"]["replicas"].as_f64().unwrap_or(1.0)
 }

@@ -24,13 +24,10 @@ fn run(contender: Contender) -> [f64; 5] {
     let (cluster, is_done) = (cluster_of_nodes(), AtomicBool::new(false));
     cluster.apply(&[policy("pack", "binpack", json!({}))]);
     // Both are compiled before the clock starts.
-    ["binpack", "spread"]
-        .map(|name| cluster.shell(&format!("berth plugin inspect {name} --data-dir data")).ok());
-    create_all(
-        &cluster,
-        PODS,
-        &Vec::from_iter((0..POD_COUNT).map(|number| sized_pod("p", number))),
-    );
+    for name in ["binpack", "spread"] {
+        cluster.shell(&format!("berth plugin inspect {name} --data-dir data")).ok();
+    }
+    cluster.create_all(PODS, &Vec::from_iter((0..POD_COUNT).map(|number| sized_pod("p", number))));
     let swap = || {
         for plugin in
             ["spread", "binpack"].iter().cycle().take_while(|_| !is_done.load(Ordering::SeqCst))

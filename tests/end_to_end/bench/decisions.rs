@@ -194,7 +194,7 @@ fn live(
         };
         let (before, pods): ([f64; 2], _) =
             (read(), Vec::from_iter((round * LIVE_PODS..).take(LIVE_PODS).map(named)));
-        time_bindings(cluster, LIVE_PODS, || create_all(cluster, PODS, &pods));
+        time_bindings(cluster, LIVE_PODS, || cluster.create_all(PODS, &pods));
         let after = read();
         1e6 * (after[0] - before[0]) / (after[1] - before[1])
     };
@@ -230,7 +230,7 @@ pub fn beside_kube_scheduler() -> Vec<Row> {
         pairs
     };
     let mut live = both(&["plain"]);
-    create_all(&cluster, PODS, &running);
+    cluster.create_all(PODS, &running);
     live.extend(both(&["apart", "spread"]));
     drop(cluster);
     let kinds = [

@@ -31,24 +31,15 @@ pub fn sized_pod(stem: &str, number: usize) -> Value {
     berth_pod(&format!("{stem}-{number}"), 0).with("spec.containers.0.resources.requests", requests)
 }
 
-pub fn create_all(cluster: &Cluster, path: &str, objects: &[Value]) {
-    std::thread::scope(|scope| {
-        for part in objects.chunks(objects.len().div_ceil(16)) {
-            scope
-                .spawn(move || part.iter().for_each(|each| drop(cluster.post(path, each.clone()))));
-        }
-    });
-}
-
 pub fn cluster_of_nodes() -> Cluster {
     let cluster = Cluster::start().unwrap();
-    create_all(&cluster, NODES, &nodes());
+    cluster.create_all(NODES, &nodes());
     cluster
 }
 
 /// With the same rights as its peer, and a Lease that outlasts a busy API server.
 pub fn start_berth(cluster: &Cluster) -> Replica {
-    cluster.berth("--kubeconfig=peer.kubeconfig --lease-duration=60")
+    cluster.berth("--kubeconfig=peer.kubeconfig --lease-duration=60s")
 }
 
 /// It answers to berth's name. With 0 it samples the nodes as it likes.

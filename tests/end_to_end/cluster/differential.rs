@@ -70,7 +70,7 @@ fn berth_and_kube_scheduler_agree_on_every_pod_and_node() {
         &["persistentvolumes", "persistentvolumeclaims"],
         "request.userInfo.username == 'admin'",
     );
-    let (_peer, berth) = (cluster.kube_scheduler(), cluster.berth("--lease-duration=60"));
+    let (_peer, berth) = (cluster.kube_scheduler(), cluster.berth("--lease-duration=60s"));
     berth.wait_to_lead();
 
     let first_seed = std::env::var("BERTH_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());

@@ -25,6 +25,8 @@ pub struct Cluster {
     pub folder: TempDir,
     /// With no controller manager, nothing makes the service accounts that pods would wait for.
     has_controllers: bool,
+    /// For its next start.
+    pub api_server_flags: &'static str,
 }
 
 fn spawn_in(folder: &TempDir, log: &str, line: &str) -> Process {
@@ -74,6 +76,7 @@ impl Cluster {
             runtime,
             folder,
             has_controllers,
+            api_server_flags: "",
         };
         cluster.shell("openssl genrsa -out accounts.key 2048").ok();
         cluster.write(
@@ -121,8 +124,8 @@ impl Cluster {
                  --service-account-signing-key-file=accounts.key --service-cluster-ip-range=192.0.2.128/25
                  --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing
                  --audit-policy-file=audit.json --audit-log-path=audit.log
-                 --disable-admission-plugins=TaintNodesByCondition{disabled}",
-                self.etcd_url, self.port
+                 --disable-admission-plugins=TaintNodesByCondition{disabled} {}",
+                self.etcd_url, self.port, self.api_server_flags
             ),
         ));
         eventually("the API server", || {
@@ -142,6 +145,10 @@ impl Cluster {
             self.client.is_some()
                 && self.call("GET", "/api/v1/namespaces/default", &Value::Null).is_ok()
         });
+    }
+
+    pub fn api_server(&self) -> &Process {
+        self.api_server.as_ref().unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -194,17 +201,12 @@ impl Cluster {
         self.pipe("kubectl apply -f -", berth_server::list(objects.to_vec())).ok();
     }
 
+    pub fn caller(&self) -> Caller {
+        Caller { client: self.client.clone().unwrap(), runtime: self.runtime.handle().clone() }
+    }
+
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value, String> {
-        let content =
-            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request =
-            http::Request::builder().method(method).uri(path).header("content-type", content);
-        let request = request
-            .body(if body.is_null() { Vec::new() } else { body.to_string().into() })
-            .unwrap();
-        self.runtime
-            .block_on(self.client.as_ref().unwrap().request(request))
-            .map_err(|error| format!("{method} {path}: {error}"))
+        self.caller().call(method, path, body)
     }
 
     #[track_caller]
@@ -232,21 +234,27 @@ impl Cluster {
     }
 
     /// From several clients at once. Every one must be admitted.
-    pub fn post_all(&self, pods: &[Value]) {
+    fn post_each(&self, objects: &[Value], clients: usize, path: impl Fn(&Value) -> String + Sync) {
         std::thread::scope(|scope| {
-            for part in pods.chunks(pods.len().div_ceil(6)) {
+            for part in objects.chunks(objects.len().div_ceil(clients).max(1)) {
                 scope.spawn(|| {
-                    part.iter().for_each(|pod| {
-                        drop(self.post(
-                            &format!(
-                                "/api/v1/namespaces/{}/pods",
-                                pod["metadata"]["namespace"].as_str().unwrap_or("default")
-                            ),
-                            pod.clone(),
-                        ))
-                    })
+                    part.iter().for_each(|each| drop(self.post(&path(each), each.clone())))
                 });
             }
+        });
+    }
+
+    pub fn create_all(&self, path: &str, objects: &[Value]) {
+        self.post_each(objects, 16, |_| path.into());
+    }
+
+    /// Each in its own namespace.
+    pub fn post_all(&self, pods: &[Value]) {
+        self.post_each(pods, 6, |pod| {
+            format!(
+                "/api/v1/namespaces/{}/pods",
+                pod["metadata"]["namespace"].as_str().unwrap_or("default")
+            )
         });
     }
 
@@ -303,9 +311,13 @@ impl Cluster {
 
     /// Starts a replica under the chart's service account, and waits until it is ready.
     pub fn berth(&self, flags: &str) -> Replica {
+        self.berth_by(BERTH, flags)
+    }
+
+    pub fn berth_by(&self, program: &str, flags: &str) -> Replica {
         let port = free_port();
         let line = format!(
-            "{BERTH} serve --kubeconfig=berth.kubeconfig --listen=127.0.0.1:{port} --lease-duration=4 --log-json {flags}"
+            "{program} serve --kubeconfig=berth.kubeconfig --listen=127.0.0.1:{port} --lease-duration=4s --log-json {flags}"
         );
         let replica = Replica { process: self.spawn("berth.log", &line), port };
         eventually("berth to be ready", || replica.fetch("/readyz", "").0 == 200);
@@ -335,17 +347,37 @@ impl Drop for Cluster {
     }
 }
 
+/// The administrator's line to the API server, which outlasts a restart.
+#[derive(Clone)]
+pub struct Caller {
+    client: kube::Client,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Caller {
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value, String> {
+        let content =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request =
+            http::Request::builder().method(method).uri(path).header("content-type", content);
+        let request = request
+            .body(if body.is_null() { Vec::new() } else { body.to_string().into() })
+            .unwrap();
+        self.runtime
+            .block_on(self.client.request(request))
+            .map_err(|error| format!("{method} {path}: {error}"))
+    }
+}
+
 pub struct Replica {
     pub process: Process,
-    port: u16,
+    pub port: u16,
 }
 
 impl Replica {
     /// The status is 0 if nothing answers.
     pub fn fetch(&self, path: &str, token: &str) -> (u16, String) {
-        let agent: ureq::Agent =
-            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-        let request = agent
+        let request = plain_agent()
             .get(format!("http://127.0.0.1:{}{path}", self.port))
             .header("Authorization", format!("Bearer {token}"));
         request.call().map_or((0, String::new()), |mut r| {

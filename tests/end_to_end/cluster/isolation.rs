@@ -30,7 +30,7 @@ fn throughput(is_flooded: bool) -> f64 {
             );
         }
     }
-    let berth = cluster.berth("--lease-duration=30");
+    let berth = cluster.berth("--lease-duration=30s");
     berth.wait_to_lead();
     let began = Instant::now();
     let bound = || berth.metric(r#"berth_binds_total{result="bound"}"#) as usize;

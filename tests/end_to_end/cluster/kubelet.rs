@@ -62,7 +62,7 @@ fn a_deployment_and_jobs_run_and_a_new_hash_changes_the_next_placement() {
     if !is_isolated() {
         return;
     }
-    let chart_flags = "--set image.repository=berth.test/all --set-string image.tag=1 --set replicas=1 --set prometheusUrl=http://127.0.0.1:9090 --set extraArgs={--prometheus-delay=2s}";
+    let chart_flags = "--set image.repository=berth.test/all --set-string image.tag=1 --set replicas=1 --set prometheus.url=http://127.0.0.1:9090 --set extraArgs={--prometheus-delay=2s}";
     let Some(cluster) = Cluster::start_with(chart_flags, true) else { return };
     // With no pod network or Service, berth's own pod shares the node's network.
     let env = [

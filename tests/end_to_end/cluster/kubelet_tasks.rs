@@ -49,7 +49,7 @@ fn a_task_with_a_manager_runs_streams_its_logs_and_leaves_nothing() {
     cluster.write("rank.sh", RANK);
     cluster.write("settings.ini", "rate=1");
     let flags = format!(
-        "--entrypoint rank.sh --file settings.ini --manager watcher --host-path {folder}:/managers:ro --gpus 0.1 --deadline 150s"
+        "--entrypoint rank.sh --attach settings.ini --manager watcher --host-path {folder}:/managers:ro --gpus 0.1 --deadline 150s"
     );
     std::fs::create_dir(&folder).unwrap();
     eventually("the namespace's account", || cluster.try_pod(&plain_pod("p")).is_ok());

@@ -73,7 +73,7 @@ fn stocked(price: u32, datasets: &[&str]) -> Option<(Cluster, Replica)> {
         tenant("default", json!({"credit": 1000})),
     ];
     cluster.apply(&Vec::from_iter(datasets.iter().map(|name| dataset(name)).chain(rest)));
-    let berth = cluster.berth("--lease-duration=30");
+    let berth = cluster.berth("--lease-duration=30s");
     Some((cluster, berth))
 }
 
@@ -86,14 +86,14 @@ fn a_task_goes_to_the_cheaper_member_with_its_dataset_and_runs_once_though_that_
     };
     let hub = Cluster::start().unwrap();
     let (is_cut, _) = (join(&hub, "cheap", &cheap), join(&hub, "dear", &dear));
-    let berth = hub.berth("--lease-duration=10");
+    let berth = hub.berth("--lease-duration=10s");
     hub.enforce(&[policy("where", "cluster", json!({}))]);
     let view = || hub.shell("berth get clusters -o json").json()["items"].take();
     eventually("the members", || {
         column(&view(), "accelerators/t20/freeCards") == json!([null, 8, 8])
     });
     assert_eq!(
-        column(&hub.shell("berth get credits -o json").json()["items"], "cardHours/t20"),
+        column(&hub.shell("berth get credits -o json").json()["items"], "card_hours/t20"),
         json!([1000.0, 500.0])
     );
     insta::assert_snapshot!(hub.shell("berth get clusters").ok());
@@ -137,7 +137,7 @@ fn a_task_goes_to_the_cheaper_member_with_its_dataset_and_runs_once_though_that_
     hub.shell("berth stop rare").ok();
     hub.wait_for_task("rare", "phase", "Stopped");
     drop(berth);
-    let _berth = hub.berth("--lease-duration=10");
+    let _berth = hub.berth("--lease-duration=10s");
     send("later", "both", 1);
     hub.wait_for_task("later", "cluster", "dear");
     assert_eq!(column(&view(), "reachable"), json!([true, false, true]));
@@ -202,7 +202,7 @@ fn code_runs_on_a_members_kubelet_with_its_logs_here_and_a_missing_image_costs_n
         return;
     };
     let (_node, _berths) =
-        (start_node(&member), [&member, &hub].map(|each| each.berth("--lease-duration=30")));
+        (start_node(&member), [&member, &hub].map(|each| each.berth("--lease-duration=30s")));
     join(&hub, "far", &member);
     let script = "echo $BERTH_ROLE has $BERTH_TRAIN_BLOCKS $*; busybox seq 30000; sleep 2; echo '{\"loss\": 0.5}' > $BERTH_RESULT_FILE; echo -n end";
     let algorithm = own_kind(

@@ -1,6 +1,7 @@
 //! berth against a real kube-apiserver and etcd, under the chart's own service account.
 
 mod differential;
+mod doctor;
 mod faults;
 mod gangs;
 mod harness;
@@ -12,6 +13,7 @@ mod kubelet_tasks;
 mod launches;
 mod load_aware;
 mod members;
+mod monitoring;
 mod native;
 mod node;
 mod observe;

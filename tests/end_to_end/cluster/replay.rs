@@ -16,7 +16,7 @@ fn ten_thousand_decisions_are_reproduced_across_a_swap_and_a_restart_with_a_plug
     ));
     let [first, second] = [b'a', b'b']
         .map(|letter| policy("rota", &cluster.push(edition("rota", letter)), json!({})));
-    let replica = cluster.berth("--lease-duration=60");
+    let replica = cluster.berth("--lease-duration=60s");
     cluster.enforce(&[first, policy("pack", "binpack", json!({}))]);
     let pods =
         Vec::from_iter((0..10_000).map(|number| berth_pod(&format!("p{number}"), number % 3)));
@@ -27,7 +27,7 @@ fn ten_thousand_decisions_are_reproduced_across_a_swap_and_a_restart_with_a_plug
     });
     replica.stop();
     cluster.post_all(&pods[5000..6000]);
-    let replica = cluster.berth("--lease-duration=60");
+    let replica = cluster.berth("--lease-duration=60s");
     cluster.post_all(&pods[6000..]);
     cluster.wait_until_all_are_bound();
     cluster.post(PODS, berth_pod("ask", 0).annotated("rota", "count"));

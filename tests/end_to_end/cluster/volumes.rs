@@ -54,7 +54,7 @@ fn claims_get_existing_or_provisioned_volumes_before_their_pods_are_bound() {
         cluster.post(CLAIMS, claim(name, "local"));
         cluster.post(PODS, user_of(name));
     }
-    let replica = cluster.berth("--lease-duration=60");
+    let replica = cluster.berth("--lease-duration=60s");
     for name in ["one", "three"] {
         assert_eq!(
             cluster.node_of(name),

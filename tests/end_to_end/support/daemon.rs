@@ -35,6 +35,12 @@ pub struct Daemon {
     pub flags: Vec<String>,
 }
 
+pub fn common_cache() -> PathBuf {
+    let cache = common_data_dir().join("cache");
+    DirBuilder::new().recursive(true).mode(0o700).create(&cache).unwrap();
+    cache
+}
+
 fn serve(folder: &Path, flags: &[String]) -> (Child, Client) {
     let log =
         fs::File::options().append(true).create(true).open(folder.join("daemon.log")).unwrap();
@@ -59,8 +65,7 @@ fn serve(folder: &Path, flags: &[String]) -> (Child, Client) {
 impl Daemon {
     pub fn start(flags: &[&str]) -> Self {
         let flags = Vec::from_iter(flags.iter().map(ToString::to_string));
-        let (folder, cache) = (tempfile::tempdir().unwrap(), common_data_dir().join("cache"));
-        DirBuilder::new().recursive(true).mode(0o700).create(&cache).unwrap();
+        let (folder, cache) = (tempfile::tempdir().unwrap(), common_cache());
         symlink(cache, folder.path().join("cache")).unwrap();
         let (process, client) = serve(folder.path(), &flags);
         Self { folder, client, process, flags }

@@ -1,3 +1,4 @@
+mod browser;
 mod daemon;
 mod receiver;
 mod site;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use berth_server::Remote;
+pub use browser::Browser;
 pub use daemon::*;
 pub use receiver::Receiver;
 pub use serde_json::{Value, json};
@@ -251,4 +253,9 @@ pub fn budget(epsilon: &str) -> Value {
 
 pub fn demand(block: &str, epsilon: &str) -> Value {
     json!({"budget": "reviews", "block": block, "epsilon": epsilon, "delta": "1e-6"})
+}
+
+/// It uses no proxy, and takes any status as an answer.
+pub fn plain_agent() -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into()
 }

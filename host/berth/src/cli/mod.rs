@@ -9,6 +9,7 @@ mod run;
 mod serve;
 mod sharing;
 mod tasks;
+mod threshold;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -84,6 +85,14 @@ pub enum Command {
     },
     /// Run the daemon, for a cluster or with this machine as the node
     Serve(Box<Serve>),
+    /// Print the link to the local daemon's dashboard, with its token
+    Dashboard,
+    /// Check rights, CRDs, webhooks, certificates and policies, and say how to mend each
+    Doctor(Installation),
+    /// Once berth has stopped, remove its webhooks and finalizers, and list what is left waiting
+    Uninstall(Installation),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Print the CustomResourceDefinitions
     Crds,
     /// Show where `serve --observe` differed from other schedulers
@@ -138,6 +147,15 @@ pub enum Format {
 pub struct Output {
     #[arg(short = 'o', long = "output", value_enum, ignore_case = true, default_value = "text")]
     pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Installation {
+    /// As `berth serve` has it
+    #[arg(long, value_name = "NAME", default_value = SCHEDULER_NAME)]
+    pub scheduler_name: String,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]
@@ -205,9 +223,9 @@ pub struct PluginLimits {
     /// Memory for one instance, such as 256Mi [default: 128Mi]
     #[arg(long, value_name = "BYTES")]
     plugin_memory: Option<Quantity>,
-    /// Real time for one call
-    #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().timeout.as_secs() as u32)]
-    plugin_timeout: u32,
+    /// Real time for one call [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = berth_objects::duration)]
+    plugin_timeout: Option<u64>,
 }
 
 /// How plugins are found and run.
@@ -227,7 +245,7 @@ impl PluginLimits {
             memory_bytes: self
                 .plugin_memory
                 .map_or(default.memory_bytes, |bytes| bytes.units() as usize),
-            timeout: Duration::from_secs(self.plugin_timeout.into()),
+            timeout: self.plugin_timeout.map_or(default.timeout, Duration::from_millis),
             ..default
         }
     }

@@ -33,7 +33,7 @@ pub struct Fetching {
     plugin_sources: Vec<Prefix>,
     /// How long the daemon keeps its copy of a plugin that no policy names
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = duration)]
-    plugin_keep: u64,
+    plugin_max_age: u64,
     #[command(flatten)]
     pub registry: Registry,
 }
@@ -65,6 +65,6 @@ impl Fetching {
     pub fn sources(&self, store: Option<PluginStore>) -> Sources {
         let client =
             Client { allowed: Some(self.plugin_sources.clone()), ..self.registry.client() };
-        Sources::new(store, client, std::time::Duration::from_millis(self.plugin_keep))
+        Sources::new(store, client, std::time::Duration::from_millis(self.plugin_max_age))
     }
 }

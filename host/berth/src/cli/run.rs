@@ -51,7 +51,7 @@ pub struct Job {
     #[arg(long, value_name = "FILE", conflicts_with = "command")]
     pub entrypoint: Option<PathBuf>,
     /// A text file to send along, into $BERTH_FILES
-    #[arg(long = "file", value_name = "FILE")]
+    #[arg(long = "attach", value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// Runs of one name share their usage history
     #[arg(long)]
@@ -79,7 +79,7 @@ pub struct Job {
     #[arg(long, value_name = "NAME", value_parser = one_of(&["PyTorch", "TensorFlow", "None"]))]
     pub framework: Option<String>,
     /// For each rank
-    #[arg(long, value_name = "CORES")]
+    #[arg(long, alias = "cpus", value_name = "CORES")]
     pub cpu: Option<Quantity>,
     /// For each rank, such as 16Gi
     #[arg(long, value_name = "BYTES")]

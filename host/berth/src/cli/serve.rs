@@ -47,8 +47,8 @@ pub struct Cluster {
     #[arg(long, value_name = "NAME", default_value = super::SCHEDULER_NAME)]
     pub scheduler_name: String,
     /// How long a standby waits for a silent leader
-    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(2..=3600))]
-    pub lease_duration: u32,
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = lease_duration)]
+    pub lease_duration: u64,
     /// Write nothing, and journal what berth would do with other schedulers' pods
     #[arg(long)]
     pub observe: bool,
@@ -113,7 +113,7 @@ pub struct Usage {
 #[command(next_help_heading = "On this machine")]
 pub struct Local {
     /// The cores that pods may request [default: all]
-    #[arg(long, value_name = "CORES")]
+    #[arg(long, alias = "cpu", value_name = "CORES")]
     pub cpus: Option<Quantity>,
     /// The memory that pods may request, such as 16Gi [default: all]
     #[arg(long, value_name = "BYTES")]
@@ -128,7 +128,7 @@ pub struct Local {
     #[arg(long = "node-label", value_name = "KEY=VALUE", value_parser = label)]
     pub node_labels: Vec<(String, String)>,
     /// How long pods keep running if the daemon is killed and not started again
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     pub orphan_timeout: u64,
 }
 
@@ -174,4 +174,10 @@ fn identifier(text: &str) -> Result<String, String> {
 
 pub(super) fn at_least_a_second(text: &str) -> Result<u64, String> {
     Some(duration(text)?).filter(|ms| *ms >= 1000).ok_or("it must be at least 1s".into())
+}
+
+/// A Lease holds whole seconds.
+fn lease_duration(text: &str) -> Result<u64, String> {
+    let is_valid = |ms: &u64| (2000..=3_600_000).contains(ms) && ms.is_multiple_of(1000);
+    Some(duration(text)?).filter(is_valid).ok_or("it must be whole seconds, from 2s to 1h".into())
 }

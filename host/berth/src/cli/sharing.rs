@@ -34,7 +34,7 @@ pub struct Sharing {
     min_run_time: Option<u64>,
     /// How many pods may be preempted in a minute
     #[arg(long, value_name = "COUNT", default_value_t = Settings::default().max_evictions_a_minute as u32, value_parser = value_parser!(u32).range(1..))]
-    max_evictions: u32,
+    max_evictions_per_minute: u32,
     /// Let other schedulers' pods be preempted too
     #[arg(long)]
     preempt_other_schedulers: bool,
@@ -55,7 +55,7 @@ impl Sharing {
                 Mode::Off => Preemption::Off,
             },
             min_run_ms: self.min_run_time.unwrap_or(default.min_run_ms),
-            max_evictions_a_minute: self.max_evictions as usize,
+            max_evictions_a_minute: self.max_evictions_per_minute as usize,
             preempts_other_schedulers: self.preempt_other_schedulers,
             pause: None,
         }

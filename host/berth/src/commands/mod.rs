@@ -4,6 +4,7 @@ mod admit;
 mod catalogue;
 mod change;
 mod compare;
+mod doctor;
 mod follow;
 mod history;
 mod inspect;
@@ -21,6 +22,7 @@ mod size;
 mod snapshot;
 mod steer;
 mod targets;
+mod uninstall;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,9 +32,9 @@ use berth_cluster::{Access, ClusterRemote};
 use berth_local::DataDir;
 use berth_objects::DEFAULT_SYSTEM_NAMESPACE;
 use berth_server::Remote;
+use clap::CommandFactory;
 
 pub use self::overview::{Account, Cluster};
-pub use self::queue::Queued;
 use crate::cli::{Cli, Command};
 use crate::output;
 
@@ -45,19 +47,20 @@ pub fn run(
         || data_dir.clone().or_else(default_data_dir).and_then(|path| DataDir::new(&path).ok());
     let required = || folder().context("there is no home folder; name one with --data-dir");
     let access = kubeconfig.map(Access::Kubeconfig);
+    let cluster =
+        || access.as_ref().map(|own| ClusterRemote::connect(own, &system_namespace)).transpose();
     let client = || -> Result<Box<dyn Remote>> {
-        Ok(match &access {
-            Some(access) => Box::new(ClusterRemote::connect(access, &system_namespace)?),
+        Ok(match cluster()? {
+            Some(cluster) => Box::new(cluster),
             None => Box::new(required()?.connect()?),
         })
     };
     let link = follow::Link { client: &client, is_cluster: access.is_some() };
+    let own_namespace = if access.is_some() { &system_namespace } else { DEFAULT_SYSTEM_NAMESPACE };
     let desk = || -> Result<rollout::Desk> {
-        let system_namespace =
-            if access.is_some() { &system_namespace } else { DEFAULT_SYSTEM_NAMESPACE };
         Ok(rollout::Desk {
             client: client()?,
-            system_namespace: system_namespace.into(),
+            system_namespace: own_namespace.into(),
             namespace: namespace.namespace.clone(),
         })
     };
@@ -91,6 +94,24 @@ pub fn run(
         Command::Unpause { preemption } => desk()?.unpause(preemption)?,
         Command::Serve(arguments) => serve::run(*arguments, required()?, access, system_namespace)?,
         Command::Size(arguments) => size::run(&arguments, folder())?,
+        Command::Dashboard => {
+            ensure!(
+                access.is_none(),
+                "run `kubectl port-forward -n {system_namespace} service/berth 8080`, and open http://localhost:8080"
+            );
+            output::print(&[required()?.connect()?.dashboard_link()])?;
+        }
+        Command::Doctor(arguments) => {
+            return doctor::run(&arguments, own_namespace, cluster()?, client);
+        }
+        Command::Uninstall(arguments) => {
+            uninstall::run(&arguments, &cluster()?.context("name the cluster with --kubeconfig")?)?
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
+            output::write(&String::from_utf8(script)?)?;
+        }
         Command::Crds => output::write(&serde_saphyr::to_string_multiple(&berth_objects::crds())?)?,
         Command::Observations(output) => inspect::observations(output.format, &required()?)?,
         Command::Get(arguments) => inspect::get(&arguments, &namespace, &*client()?)?,

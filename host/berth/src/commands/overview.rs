@@ -8,7 +8,6 @@ use berth_objects::member::{Credit, Overview};
 use berth_objects::{Decimal, Kind, decode};
 use berth_server::Remote;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::cli::Format;
 use crate::{output, render};
@@ -23,7 +22,6 @@ pub struct Cluster {
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Account<'a> {
     pub cluster: Option<&'a String>,
     pub tenant: &'a String,
@@ -70,9 +68,7 @@ pub fn credits(tenants: &[String], format: Format, client: &dyn Remote) -> Resul
     }
     all.retain(|each| tenants.is_empty() || tenants.contains(each.tenant));
     all.is_empty().then(|| output::note("No Tenant has a spec.credit, so all Tasks are free."));
-    output::show(format, &berth_server::list(all.iter().map(|each| json!(each)).collect()), || {
-        render::credits(&all)
-    })
+    output::show(format, &berth_server::list(&all), || render::credits(&all))
 }
 
 pub fn clusters(names: &[String], format: Format, client: &dyn Remote) -> Result<()> {
@@ -86,7 +82,7 @@ pub fn clusters(names: &[String], format: Format, client: &dyn Remote) -> Result
     all.retain(|each| {
         names.is_empty() || each.name.as_ref().is_some_and(|own| names.contains(own))
     });
-    output::show(format, &berth_server::list(all.iter().map(|each| json!(each)).collect()), || {
+    output::show(format, &berth_server::list(&all), || {
         let credits = render::credits(&accounts(&all));
         render::clusters(&all)
             .into_iter()

@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 use berth_objects::Kind;
 use berth_objects::usage::{Recommendation, UsageProfile};
 use berth_server::Remote;
-use serde_json::json;
 
 use crate::cli::Format;
 use crate::{output, render};
@@ -41,7 +40,7 @@ pub fn get(
             "No sizing policy matches these. For advice, apply one with the rightsize plugin and `mode: Recommend`.",
         );
     }
-    let list = berth_server::list(all.iter().map(|each| json!(each)).collect());
+    let list = berth_server::list(&all);
     output::show(format, &list, || {
         render::recommendations(&all, namespace.is_none(), format == Format::Wide)
     })

@@ -9,6 +9,7 @@ use berth_local::{Daemon, DataDir, Machine};
 use berth_objects::check_label;
 use berth_objects::usage::Retention;
 use berth_policy::Loader;
+use berth_server::Token;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -102,7 +103,7 @@ pub fn run(
                 data_dir,
                 machine: Machine { name: node_name, cpus, memory, gpus, labels: node_labels },
                 program: std::env::current_exe()?,
-                orphan_seconds: orphan_timeout,
+                orphan_seconds: orphan_timeout.div_ceil(1000),
                 journal_bytes: journal_size.units() as usize,
                 retention,
                 settings: sharing.settings(),
@@ -116,7 +117,7 @@ pub fn run(
             access,
             scheduler_name: cluster.scheduler_name,
             system_namespace,
-            lease_duration: Duration::from_secs(cluster.lease_duration.into()),
+            lease_duration: Duration::from_millis(cluster.lease_duration),
             observe: cluster.observe,
             journal_bytes: if cluster.observe { 0 } else { journal_size.units() as usize },
             data_dir: data_dir.path().to_owned(),
@@ -172,7 +173,10 @@ async fn serve_machine(
         .with_context(|| format!("cannot serve from {}", data_dir.path().display()))?;
 
     // The API goes on answering while the pods stop.
-    let api = tokio::spawn(berth_server::serve(listener, daemon.backend(), data_dir.token()?));
+    let token = Token(data_dir.token()?.into());
+    let dashboard = berth_dashboard::router(daemon.door(token.clone()));
+    let router = berth_server::router(daemon.backend(), token).merge(dashboard);
+    let api = tokio::spawn(axum::serve(listener, router).into_future());
     data_dir.publish(address)?;
     let node = daemon.node();
     tracing::info!(

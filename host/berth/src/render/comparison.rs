@@ -20,8 +20,8 @@ pub(super) fn policies(side: &Summary) -> String {
 pub(super) fn amount(figure: &str, value: f64) -> String {
     match figure {
         "cpu" | "memory" | "gpu" => format!("{value:.2}%"),
-        "mean-wait" | "longest-wait" if value >= 120.0 => duration(value as u64),
-        "mean-wait" | "longest-wait" => format!("{}s", (10.0 * value).round() / 10.0),
+        "mean_wait" | "longest_wait" if value >= 120.0 => duration(value as u64),
+        "mean_wait" | "longest_wait" => format!("{}s", (10.0 * value).round() / 10.0),
         _ => value.to_string(),
     }
 }

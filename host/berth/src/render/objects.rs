@@ -1,13 +1,12 @@
 //! The tables that `get` prints.
 
 use berth_objects::json::items;
-use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LABEL};
+use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LABEL, Queued};
 use serde_json::Value;
 
 use super::jobs::job;
 use super::resources::{budget, entry};
 use super::{duration, short};
-use crate::commands::Queued;
 
 pub(super) type Row = Vec<(&'static str, String)>;
 

@@ -1,6 +1,6 @@
 //! Who calls the API, and what they may do: the cluster itself answers both.
 
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use berth_admission::Requester;
 use berth_objects::json::{items, text};
@@ -32,15 +32,6 @@ pub(super) struct Caller<'a> {
     pub user: Value,
 }
 
-async fn review(
-    shared: &Shared,
-    group: &str,
-    plural: &str,
-    spec: Value,
-) -> Result<Value, ApiError> {
-    Ok(shared.api.send(Method::POST, &path(group, "", plural), &json!({"spec": spec})).await?["status"].take())
-}
-
 impl<'a> Caller<'a> {
     pub async fn of(shared: &'a Shared, headers: &HeaderMap) -> Result<Self, Failure> {
         let unknown = || {
@@ -49,16 +40,14 @@ impl<'a> Caller<'a> {
                 "send a token of this cluster as `Authorization: Bearer`".into(),
             )
         };
-        let token = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let mut status = review(
-            shared,
-            "authentication.k8s.io/v1",
-            "tokenreviews",
-            json!({"token": token.ok_or_else(unknown)?}),
-        )
-        .await?;
+        let token = Some(berth_server::bearer(headers))
+            .filter(|own| !own.is_empty())
+            .ok_or_else(unknown)?;
+        let (reviews, review) = (
+            path("authentication.k8s.io/v1", "", "tokenreviews"),
+            json!({"spec": {"token": token}}),
+        );
+        let mut status = shared.api.send(Method::POST, &reviews, &review).await?["status"].take();
         (status["authenticated"] == true)
             .then(|| Self { shared, user: status["user"].take() })
             .ok_or_else(unknown)
@@ -67,12 +56,8 @@ impl<'a> Caller<'a> {
     /// `attributes` are those of a SubjectAccessReview.
     pub async fn may(&self, attributes: Value) -> Result<(), Failure> {
         let user = &self.user;
-        let question = json!({
-            "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"], "resourceAttributes": attributes,
-        });
-        if review(self.shared, "authorization.k8s.io/v1", "subjectaccessreviews", question).await?["allowed"]
-            == true
-        {
+        let subject = json!({"user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"]});
+        if self.shared.api.may(Some(subject), &attributes).await? {
             return Ok(());
         }
         let [name, verb, resource] =

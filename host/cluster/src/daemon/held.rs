@@ -13,7 +13,7 @@ const KEYS: [&str; 2] =
 
 /// A node's annotations, as far as they matter here.
 #[derive(Clone, Debug)]
-pub(super) struct Marks {
+pub(crate) struct Marks {
     /// Those of the keys that berth added, if it has marked the node.
     added: Option<Vec<&'static str>>,
     absent: Vec<&'static str>,
@@ -35,7 +35,7 @@ impl Marks {
         }
     }
 
-    fn patch(&self, is_held: bool, scheduler_name: &str) -> Option<Map<String, Value>> {
+    pub fn patch(&self, is_held: bool, scheduler_name: &str) -> Option<Map<String, Value>> {
         let (keys, value, own) = match (&self.added, is_held) {
             (None, true) => (&self.absent, json!("true"), json!(self.absent.join(","))),
             (Some(added), false) => (added, Value::Null, Value::Null),

@@ -17,7 +17,6 @@ use berth_objects::{DEFAULT_NAMESPACE, check_label, check_name};
 use berth_server::{MAX_MANIFEST_BYTES, manifests, unread};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::net::TcpListener;
 
 use super::Shared;
 use super::caller::{Caller, Failure};
@@ -27,7 +26,7 @@ use crate::{Observations, Verdict};
 
 type Answer = Result<Json<Value>, Failure>;
 
-pub(super) fn api() -> Router<Arc<Shared>> {
+pub(super) fn api(shared: &Arc<Shared>) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -36,10 +35,9 @@ pub(super) fn api() -> Router<Arc<Shared>> {
         .route("/api/v1/inventory", get(inventory))
         .route("/api/v1/observations", get(differences))
         .route("/api/v1/pods/{name}/explanation", get(explain))
-}
-
-pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) -> io::Result<()> {
-    axum::serve(listener, api().with_state(shared)).await
+        .route("/openapi.json", get(async || Json(berth_server::openapi("cluster"))))
+        .with_state(shared.clone())
+        .layer(axum::middleware::map_response(berth_server::as_json))
 }
 
 fn failure(status: StatusCode, message: impl ToString) -> Failure {
@@ -129,7 +127,8 @@ async fn explain(
         json!({"verb": "get", "resource": "pods", "namespace": namespace, "name": name}),
     )
     .await?;
-    Ok(Json(json!(explanation(&shared.api.get(&pod_path(namespace, &name)).await?))))
+    let found = explanation(&shared.api.get(&pod_path(namespace, &name)).await?);
+    Ok(Json(json!(found.map_err(|problem| failure(StatusCode::BAD_REQUEST, problem))?)))
 }
 
 /// What this replica counts on each node.
@@ -142,7 +141,7 @@ async fn inventory(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Ans
         let counted = json!({
             "allocatable": amounts(&node.allocatable),
             "requested": amounts(&load.requested),
-            "gpuFreeMilli": node.manages_gpus.then_some(&load.gpu_free_milli),
+            "gpu_free_milli": node.manages_gpus.then_some(&load.gpu_free_milli),
             "pods": Vec::from_iter(residents.keys()),
         });
         (node.name.clone(), counted)

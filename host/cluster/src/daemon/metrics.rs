@@ -1,16 +1,17 @@
-//! What `/metrics` shows. Label values come from fixed sets and the names of policies.
+//! What `/metrics` shows. Label values come from fixed sets and the names of policies and tenants.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use berth_engine::Decision;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::Shared;
+use super::{Shared, State};
 use crate::Verdict;
 
 type Counters = Family<[(&'static str, String); 1], Counter>;
@@ -19,7 +20,6 @@ pub(super) struct Metrics {
     decisions: Counters,
     decision_seconds: Histogram,
     binds: Counters,
-    policy_failures: Counters,
     lists: Counters,
     observations: Counters,
     reviews: Family<[(&'static str, &'static str); 2], Counter>,
@@ -38,7 +38,6 @@ impl Metrics {
             decisions: Counters::default(),
             decision_seconds: Histogram::new(exponential_buckets(25e-6, 2.0, 18)),
             binds: Counters::default(),
-            policy_failures: Counters::default(),
             lists: Counters::default(),
             observations: Counters::default(),
             reviews: Family::default(),
@@ -56,9 +55,6 @@ impl Metrics {
         };
         count(&self.decisions, "result", result);
         self.decision_seconds.observe(took.as_secs_f64());
-        for failed in decision.explanation.policies.iter().filter(|each| each.failure.is_some()) {
-            count(&self.policy_failures, "policy", &failed.by.policy);
-        }
     }
 
     pub fn bound(&self, succeeded: bool) {
@@ -93,11 +89,6 @@ impl Metrics {
             ("decisions", "Attempts to place a pod", &self.decisions),
             ("binds", "Placements that were carried out or given up", &self.binds),
             (
-                "policy_failures",
-                "Decisions in which a policy gave no answer",
-                &self.policy_failures,
-            ),
-            (
                 "lists",
                 "Whole lists of a resource, as at a start or after an expired watch",
                 &self.lists,
@@ -117,14 +108,19 @@ impl Metrics {
         registry.register("review_seconds", "Time to answer one", self.review_seconds.clone());
         let engine = state.scheduler.engine();
         for (name, help, value) in [
-            (
-                "leader",
-                "Whether this replica schedules",
-                usize::from(state.acting_term().is_some()),
-            ),
             ("nodes", "Nodes in the inventory", engine.inventory().node_count()),
             ("pending_pods", "Pods in the queue", engine.queued()),
             ("held_nodes", "Nodes on which room is held", engine.held_nodes().len()),
+            (
+                "paused",
+                "Whether somebody has paused scheduling",
+                engine.settings.pause.is_some().into(),
+            ),
+            (
+                "journal_failing",
+                "Whether the journal cannot be written",
+                state.scheduler.is_journal_failing().into(),
+            ),
             ("unmeasured_runs", "Runs that wait to be recorded", shared.backlog.lock().len()),
             (
                 "prometheus_down",
@@ -134,7 +130,52 @@ impl Metrics {
         ] {
             registry.register(name, help, ConstGauge::new(value as i64));
         }
+        if let Some(at) = state.certificate_expires {
+            let help = "When the webhook's certificate expires";
+            registry.register(
+                "certificate_expiry_timestamp_seconds",
+                help,
+                ConstGauge::new(at.as_second()),
+            );
+        }
+        // An observer neither leads nor writes a status, and that is no fault.
+        if !shared.config.observe {
+            let leads = ConstGauge::new(i64::from(state.acting_term().is_some()));
+            registry.register("leader", "Whether this replica schedules", leads);
+            register_policies(&mut registry, &state);
+        }
+        let shares = Family::<[(&'static str, String); 1], Gauge<f64, AtomicU64>>::default();
+        for report in engine.tenant_reports() {
+            shares.get_or_create(&[("tenant", report.tenant.name.clone())]).set(report.share);
+        }
+        registry.register(
+            "tenant_share",
+            "A tenant's greatest part of any of the cluster's resources",
+            shares,
+        );
+        drop(state);
         let mut text = String::new();
         encode(&mut text, &registry).map_or_else(|_| String::new(), |()| text)
     }
+}
+
+fn register_policies(registry: &mut Registry, state: &State) {
+    let (ready, calls) = (Family::<_, Gauge>::default(), Counters::default());
+    let failures = Counters::default();
+    let seconds = Family::<_, Counter<f64, AtomicU64>>::default();
+    for (id, record) in &state.policies {
+        let labels = [("policy", id.clone())];
+        let active = state.scheduler.policies().get(id);
+        let latency = active.map(|own| own.latency()).unwrap_or_default();
+        ready
+            .get_or_create(&labels)
+            .set((record.object["status"]["conditions"][0]["status"] == "True").into());
+        failures.get_or_create(&labels).inc_by(active.map_or(0, |own| own.failures().count));
+        calls.get_or_create(&labels).inc_by(latency.calls);
+        seconds.get_or_create(&labels).inc_by(latency.total.as_secs_f64());
+    }
+    registry.register("policy_ready", "Whether its status says Ready", ready);
+    registry.register("policy_calls", "Calls to its plugin since that was loaded", calls);
+    registry.register("policy_failures", "Those that failed", failures);
+    registry.register("policy_call_seconds", "The time that they took", seconds);
 }

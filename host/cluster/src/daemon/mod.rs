@@ -11,6 +11,7 @@ mod evictor;
 mod facts;
 mod held;
 mod http;
+mod kinds;
 mod lease;
 mod metrics;
 mod nodes;
@@ -29,6 +30,7 @@ mod usage;
 mod watch;
 mod watched;
 mod webhook;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -45,8 +47,10 @@ use parking_lot::{Condvar, Mutex};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 
+pub(crate) use self::held::Marks;
 use self::lease::Term;
 use self::metrics::Metrics;
+pub(crate) use self::webhook::{Greeting, PROBE_LABEL};
 pub use self::webhook::{WebhookAddress, WebhookConfig, tls_provider};
 use crate::api::Api;
 use crate::prometheus::Prometheus;
@@ -98,6 +102,8 @@ struct Shared {
     terms: tokio::sync::watch::Sender<u64>,
     /// Each bind holds a clone until it is first sent.
     unsent: Arc<()>,
+    /// Tells the connections of the webhooks to close, which they do once they have answered.
+    closing: tokio::sync::watch::Sender<()>,
     binds: Semaphore,
     retries: Semaphore,
     reports: Semaphore,
@@ -129,6 +135,8 @@ struct State {
     usage: History,
     /// PEM, by which the API server is to trust the webhook.
     trusted_roots: String,
+    /// Of the one that is served.
+    certificate_expires: Option<jiff::Timestamp>,
     /// The watches that have not finished their first list, and whatever else a start waits for.
     unsynced: BTreeSet<&'static str>,
     /// Whether the watches have synced and the first policies have loaded. It stays true.
@@ -222,6 +230,7 @@ pub async fn run(
         limits: Limits::default(),
         usage: History::new(config.retention.clone()),
         trusted_roots: String::new(),
+        certificate_expires: None,
         unsynced: awaited.into_iter().flatten().collect(),
         ready: false,
         term: None,
@@ -241,6 +250,7 @@ pub async fn run(
         policies_changed: Notify::new(),
         terms: tokio::sync::watch::Sender::new(0),
         unsent: Arc::default(),
+        closing: tokio::sync::watch::Sender::new(()),
         binds: Semaphore::new(CONCURRENT_BINDS),
         retries: Semaphore::new(CONCURRENT_RETRIES),
         reports: Semaphore::new(CONCURRENT_REPORTS),
@@ -254,19 +264,25 @@ pub async fn run(
         config,
     });
     tracing::info!(address = %listener.local_addr()?, identity = shared.identity, "starting");
-    watch::start_all(&shared);
+    kinds::start_all(&shared);
     let scheduling = tokio::task::spawn_blocking({
         let shared = shared.clone();
         move || scheduling::run(&shared)
     });
     let launching = tasks::start(&shared);
+    let anonymous = Api::anonymous(&shared.config.access).await.map_err(io::Error::other)?;
+    let router =
+        http::api(&shared).merge(berth_dashboard::router(window::door(shared.clone(), anonymous)));
     let work = async {
         stop.await;
         tracing::info!("stopping");
         shared.change(|state| state.stopping = true);
         shared.tasks.iter().for_each(Controller::stop);
+        shared.closing.send_replace(());
         let began = Instant::now();
-        while shared.state.lock().busy > 0 && began.elapsed() < SHUTDOWN_PATIENCE {
+        while (shared.state.lock().busy > 0 || !shared.closing.is_closed())
+            && began.elapsed() < SHUTDOWN_PATIENCE
+        {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         tokio::time::timeout(SHUTDOWN_PATIENCE / 5, policy_status::write_learned(&shared))
@@ -278,8 +294,8 @@ pub async fn run(
         // None of these ends by itself. If one does, a restart rebuilds everything.
         Err(error) = scheduling => return Err(io::Error::other(error)),
         Err(error) = launching => return Err(io::Error::other(error)),
-        ended = http::serve(shared.clone(), listener) => ended?,
-        ended = webhook::serve(&shared, webhook_listener) => ended?,
+        ended = axum::serve(listener, router.clone()).into_future() => ended?,
+        ended = webhook::serve(&shared, webhook_listener, router.clone()) => ended?,
         () = usage::watch_prometheus(&shared) => {}
         () = usage::keep_profiles(&shared), if !shared.config.observe => {}
         () = tenants::write_statuses(&shared) => {}

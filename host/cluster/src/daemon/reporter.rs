@@ -20,7 +20,7 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Report {
     pub reason: String,
-    message: String,
+    pub message: String,
     explanation: String,
     /// Where its victims are leaving, which other schedulers and autoscalers heed.
     nominated_node: Option<String>,

@@ -1,4 +1,4 @@
-//! Lists and watches each kind that the rules depend on.
+//! Lists and watches one kind.
 //!
 //! A list takes effect only once it is whole, in one step, so no decision sees half a cluster.
 
@@ -6,13 +6,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_engine::{Change, Storage, StorageChange};
-use berth_objects::usage::{PodRuns, UsageProfile};
-use berth_objects::{
-    API_VERSION, FieldError, Kind, NamespaceLimits, PodGroup, PodGroupApi, decode,
-    disruption_budget, storage,
-};
-use berth_policy::now;
 use berth_tasks::Controller;
 use futures_util::StreamExt;
 use kube::Resource;
@@ -20,9 +13,8 @@ use kube::api::{Api, ApiResource};
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 
-use super::held::Marks;
 use super::watched::Watched;
-use super::{Shared, State, nodes, overrides, pod_groups, pods, policies, tasks, tenants};
+use super::{Shared, State};
 use crate::ApiError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
@@ -31,8 +23,7 @@ const MAX_DELAY: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 /// A page is in memory whole, as JSON.
 const PAGE_SIZE: u32 = 250;
-const POD_GROUPS: &str = "podgroups";
-const STORAGE: &str = "storage.k8s.io/v1";
+pub(super) const POD_GROUPS: &str = "podgroups";
 
 pub(super) enum Update<T> {
     /// `None` for an object that is gone.
@@ -42,7 +33,7 @@ pub(super) enum Update<T> {
 }
 
 impl<A, B> Update<(A, B)> {
-    fn unzip(self) -> (Update<A>, Update<B>) {
+    pub fn unzip(self) -> (Update<A>, Update<B>) {
         match self {
             Self::One(key, both) => {
                 let (a, b) = both.unzip();
@@ -86,181 +77,6 @@ impl<T> Update<T> {
     }
 }
 
-pub(super) fn start_all(shared: &Arc<Shared>) {
-    let retention = shared.prometheus.as_ref().map(|_| shared.config.retention.clone());
-    let own_name = shared.config.scheduler_name.clone();
-    let parse = move |object: &Value| {
-        Some((
-            pods::parse(object, &own_name)?,
-            (
-                retention.as_ref().and_then(|retention| PodRuns::parse(object, retention)),
-                tasks::owner(object),
-            ),
-        ))
-    };
-    start(shared, "v1", "pods", parse, |shared, state, change| {
-        let (sightings, rest) = change.unzip();
-        let (runs, owners) = rest.unzip();
-        tasks::apply_pods(shared, state, owners);
-        pods::apply(shared, state, sightings);
-        let mut backlog = shared.backlog.lock();
-        for (uid, runs) in runs.each(backlog.uids()) {
-            backlog.follow(uid, runs.flatten(), now());
-        }
-    });
-    start(
-        shared,
-        API_VERSION,
-        Kind::Tenant.plural(),
-        |object| Some(object.clone()),
-        tenants::apply,
-    );
-    let own_name = shared.config.scheduler_name.clone();
-    let parse = move |object: &Value| {
-        Some((
-            nodes::parse(object)?,
-            Marks::of(object, &own_name),
-            decode(&object["metadata"]["annotations"]).unwrap_or_default(),
-        ))
-    };
-    start(shared, "v1", "nodes", parse, |_, state, change| nodes::apply(state, change));
-    let labels = |object: &Value| decode(&object["metadata"]["labels"]).ok();
-    start(shared, "v1", "namespaces", labels, |_, state, change| {
-        for (name, labels) in change.each(state.scheduler.namespaces().0.keys()) {
-            state.scheduler.tell(Change::Namespace(name, labels));
-        }
-    });
-    start(shared, API_VERSION, Kind::Override.plural(), overrides::parse, overrides::apply);
-    for kind in [Kind::ClusterPolicy, Kind::Policy] {
-        let apply = move |shared: &Arc<Shared>, state: &mut State, change| {
-            policies::apply(shared, state, kind, change)
-        };
-        start(shared, kind.api_version(), kind.plural(), |object| Some(object.clone()), apply);
-    }
-    if !shared.config.observe {
-        start_for_admission(shared);
-        start_for_sharing(shared);
-    }
-    for kind in Controller::KINDS.into_iter().filter(|_| shared.tasks.is_some()) {
-        let apply = move |shared: &Arc<Shared>, state: &mut State, change| {
-            tasks::apply(shared, state, kind, change)
-        };
-        start(shared, kind.api_version(), kind.plural(), |object| Some(object.clone()), apply);
-    }
-    start_storage(
-        shared,
-        "v1",
-        "persistentvolumeclaims",
-        storage::claim,
-        |all| &all.claims,
-        StorageChange::Claim,
-    );
-    start_storage(
-        shared,
-        "v1",
-        "persistentvolumes",
-        storage::volume,
-        |all| &all.volumes,
-        StorageChange::Volume,
-    );
-    start_storage(
-        shared,
-        STORAGE,
-        "storageclasses",
-        storage::class,
-        |all| &all.classes,
-        StorageChange::Class,
-    );
-    start_storage(
-        shared,
-        STORAGE,
-        "csidrivers",
-        storage::reports_capacity,
-        |all| &all.drivers,
-        StorageChange::Driver,
-    );
-    start_storage(
-        shared,
-        STORAGE,
-        "csinodes",
-        storage::attach_limits,
-        |all| &all.attach_limits,
-        StorageChange::AttachLimits,
-    );
-    start_storage(
-        shared,
-        STORAGE,
-        "csistoragecapacities",
-        storage::capacity,
-        |all| &all.capacities,
-        StorageChange::Capacity,
-    );
-    start_storage(
-        shared,
-        STORAGE,
-        "volumeattachments",
-        storage::attachment,
-        |all| &all.attachments,
-        StorageChange::Attachment,
-    );
-}
-
-fn start_for_admission(shared: &Arc<Shared>) {
-    for kind in [Kind::LimitRange, Kind::ResourceQuota] {
-        let parse = |object: &Value| NamespaceLimits::parse(object).ok();
-        start(shared, kind.api_version(), kind.plural(), parse, move |_, state, change| {
-            change.apply_to(state.limits.table(kind));
-        });
-    }
-    let parse = |object: &Value| {
-        let warn = |error: &FieldError| tracing::warn!(profile = %object["metadata"]["name"], "cannot read it: {error}");
-        UsageProfile::parse(object).inspect_err(warn).ok().map(Arc::new)
-    };
-    start(shared, API_VERSION, Kind::UsageProfile.plural(), parse, |_, state, change| {
-        change.apply_to(&mut state.usage.profiles);
-    });
-}
-
-fn start_for_sharing(shared: &Arc<Shared>) {
-    let (kind, parse) =
-        (Kind::DisruptionBudget, |object: &Value| disruption_budget(object, true).ok());
-    start(shared, kind.api_version(), kind.plural(), parse, |_, state, change| {
-        let changes = change.each(state.scheduler.engine().budgets());
-        state.scheduler.tell(Change::Budgets(changes));
-    });
-    for api in PodGroupApi::ALL {
-        let parse = |object: &Value| Some((PodGroup::parse(object).ok()?, object.clone()));
-        start(shared, api.version(), POD_GROUPS, parse, move |_, state, change| {
-            pod_groups::apply(state, api, change)
-        });
-    }
-}
-
-fn start_storage<T: PartialEq + Send + 'static>(
-    shared: &Arc<Shared>,
-    api_version: &'static str,
-    plural: &'static str,
-    parse: fn(&Value) -> T,
-    table: fn(&Storage) -> &BTreeMap<String, T>,
-    as_change: fn(String, Option<T>) -> StorageChange,
-) {
-    start(
-        shared,
-        api_version,
-        plural,
-        move |object| Some(parse(object)),
-        move |_, state, change| {
-            let known = table(state.scheduler.engine().inventory().storage());
-            let news = change
-                .each(known.keys())
-                .into_iter()
-                .filter(|(key, value)| known.get(key) != value.as_ref());
-            let changes = Vec::from_iter(news.map(|(key, value)| as_change(key, value)));
-            state.scheduler.tell(Change::Storage(changes));
-        },
-    );
-}
-
 /// A cluster need not have these CRDs, and may get them later.
 fn is_optional(plural: &str) -> bool {
     plural == POD_GROUPS || Controller::KINDS.iter().any(|kind| kind.plural() == plural)
@@ -277,7 +93,7 @@ fn key(plural: &str, object: &Watched) -> String {
     }
 }
 
-fn start<T: Send + 'static>(
+pub(super) fn start<T: Send + 'static>(
     shared: &Arc<Shared>,
     api_version: &'static str,
     plural: &'static str,
@@ -294,7 +110,8 @@ fn start<T: Send + 'static>(
         kind: String::new(),
         plural: plural.into(),
     };
-    let (shared, api) = (shared.clone(), Api::<Watched>::all_with(shared.api.0.clone(), &resource));
+    let (shared, api) =
+        (shared.clone(), Api::<Watched>::all_with(shared.api.client.clone(), &resource));
     let watching = tokio::spawn(async move {
         let mut terms = shared.terms.subscribe();
         loop {

@@ -4,6 +4,7 @@ mod attempt;
 mod ballot;
 mod change;
 mod claims;
+mod evictions;
 mod gangs;
 mod plan;
 mod preempt;
@@ -19,7 +20,7 @@ pub use self::change::Change;
 pub use self::claims::TenantReport;
 use serde::{Deserialize, Serialize};
 
-use self::preempt::Evictions;
+use self::evictions::Evictions;
 use crate::gang::{Gangs, key_of};
 use crate::holds::Holds;
 use crate::neighbours::is_affected;

@@ -14,6 +14,7 @@ mod site;
 mod status;
 mod tasks;
 mod usage;
+mod window;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use berth_admission::{Admission, Notes, Requester, Setting};
+use berth_dashboard::Door;
 use berth_engine::Change;
 use berth_journal::Writer;
 use berth_objects::usage::{History, Retention};
@@ -31,7 +33,7 @@ use berth_objects::{
     Tenants, decode, parse_node,
 };
 use berth_policy::{Loader, PolicySet, Scheduler};
-use berth_server::{ApiError, Backend, ObjectName, local_user};
+use berth_server::{ApiError, Backend, ObjectName, Token, local_user};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
@@ -146,6 +148,14 @@ impl Daemon {
 
     pub fn backend(&self) -> Arc<dyn Backend> {
         self.shared.clone()
+    }
+
+    pub fn door(&self, token: Token) -> Door {
+        let shared = self.shared.clone();
+        Arc::new(move |given| {
+            token.check(given)?;
+            Ok(Box::new(window::LocalWindow::new(shared.clone())))
+        })
     }
 
     pub fn node(&self) -> &Value {

@@ -31,7 +31,9 @@ fn failed(error: impl Into<ApiError>) -> SiteError {
         ApiError::Invalid(problem) => SiteError::Invalid(problem),
         ApiError::Refused(problem) => SiteError::Refused(problem),
         ApiError::NotFound(problem) | ApiError::Conflict(problem) => SiteError::Conflict(problem),
-        ApiError::Internal(problem) => SiteError::Unavailable(problem),
+        ApiError::Internal(problem)
+        | ApiError::Unavailable(problem)
+        | ApiError::Unauthenticated(problem) => SiteError::Unavailable(problem),
     }
 }
 

@@ -105,7 +105,7 @@ impl Accelerator {
             .map(|_| room(Shape { cards: 1, ..Shape::default() }))
             .unwrap_or_default();
         Stock {
-            cards: singles.idle,
+            cards: singles.capacity,
             free_cards: singles.now,
             shapes: self.shapes.iter().map(|each| (each.cards.to_string(), room(*each))).collect(),
         }

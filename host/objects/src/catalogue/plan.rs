@@ -345,9 +345,9 @@ impl Plan {
             .free_cards
             .saturating_sub(promised)
             .checked_div(self.cards)
-            .map(|now| Room { now, idle: stock.cards / self.cards });
+            .map(|now| Room { now, capacity: stock.cards / self.cards });
         let limits = stock.shapes.get(&self.cards.to_string()).copied().into_iter().chain(by_cards);
-        limits.reduce(|a, b| Room { now: a.now.min(b.now), idle: a.idle.min(b.idle) })
+        limits.reduce(|a, b| Room { now: a.now.min(b.now), capacity: a.capacity.min(b.capacity) })
     }
 
     pub fn offer(&self, room: Option<Room>) -> Offer {
@@ -365,7 +365,7 @@ impl Plan {
                 .collect(),
             figures: figures
                 .into_iter()
-                .chain(room.map(|own| ("capacity", own.idle.into())))
+                .chain(room.map(|own| ("capacity", own.capacity.into())))
                 .collect(),
             requests: self.pod().requests,
             room_for: room.map(|own| own.now),

@@ -31,7 +31,7 @@ pub(super) fn accelerator() -> Value {
         "price": decimal("Of one card for an hour."),
         "shapes": described("What one rank may get.", list_of(shape)),
     });
-    let room = object(json!({"now": count(), "idle": count()}), &[]);
+    let room = object(json!({"now": count(), "capacity": count()}), &[]);
     let status = json!({"cards": count(), "freeCards": count(), "shapes": described("How many ranks fit, by their cards.", map_of(room))});
     let columns = [
         ("Resource", "string", ".spec.resource"),

@@ -241,6 +241,10 @@ impl Scheduler {
         }
     }
 
+    pub fn is_journal_failing(&self) -> bool {
+        self.recorder.as_ref().is_some_and(|own| own.writer.is_failing())
+    }
+
     pub(super) fn wants_a_page(&self) -> bool {
         self.recorder.as_ref().is_some_and(|own| own.writer.wants_a_segment())
     }

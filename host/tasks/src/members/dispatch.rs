@@ -21,7 +21,7 @@ use crate::site::catalogue;
 use crate::submission::CHANGEABLE;
 
 /// Keeps a Task until its copy is deleted.
-const FINALIZER: &str = "berth.dev/member";
+pub const FINALIZER: &str = "berth.dev/member";
 /// These are carried out here.
 const NOT_SENT: [&str; 3] = ["cluster", "after", "ttlSecondsAfterFinished"];
 /// Polls tell of changes. This is in case they do not.
@@ -49,7 +49,8 @@ impl Reached {
                 .map(|own| Room { now: if is_funded { own.now } else { 0 }, ..own })
         };
         let shortage = |plan: &&Plan| {
-            room(plan).map(|own| [own.idle, own.now].map(|ranks| ranks < plan.task.spec.replicas()))
+            room(plan)
+                .map(|own| [own.capacity, own.now].map(|ranks| ranks < plan.task.spec.replicas()))
         };
         let plan = plans.iter().min_by_key(shortage)?;
         let mut offer = Offer { name: name.into(), ..plan.offer(room(plan)) };
@@ -58,7 +59,7 @@ impl Reached {
         );
         offer.figures.extend(
             stock(plan)
-                .map(|own| ("free-cards", own.free_cards.saturating_sub(promised(plan)).into())),
+                .map(|own| ("freeCards", own.free_cards.saturating_sub(promised(plan)).into())),
         );
         Some((plan, offer))
     }

@@ -1,7 +1,7 @@
 //! The member clusters, as they were last seen. Each is asked on a thread of its own, so one that
 //! does not answer holds up nothing else.
 
-mod dispatch;
+pub(crate) mod dispatch;
 pub(crate) mod logs;
 
 use std::collections::BTreeMap;

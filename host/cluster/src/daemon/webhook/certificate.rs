@@ -69,7 +69,10 @@ pub(super) async fn keep(shared: &Shared, config: &WebhookConfig, current: &Curr
                 || is_registered(shared, &found.roots).await
             {
                 current.set(&found.chain, &found.key).ok();
-                shared.change(|state| state.unsynced.remove(FIRST_CERTIFICATE));
+                shared.change(|state| {
+                    state.certificate_expires = current.expires();
+                    state.unsynced.remove(FIRST_CERTIFICATE);
+                });
                 match host(shared, config).filter(|host| !current.is_for(host)) {
                     Some(host) => tracing::error!(
                         "the webhook's certificate is not for {host}, so the API server will not trust it"

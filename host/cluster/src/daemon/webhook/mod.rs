@@ -1,6 +1,7 @@
 //! The admission webhooks, which every replica answers.
 
 mod certificate;
+mod probe;
 mod registration;
 mod scope;
 mod tasks;
@@ -10,18 +11,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use axum::{Json, Router};
 use berth_admission::webhook::{Phase, Review};
 use berth_server::{failure, unread};
 use tokio::net::TcpListener;
 
 pub(super) use self::certificate::FIRST_CERTIFICATE;
+pub(crate) use self::probe::{Greeting, PROBE_LABEL};
 pub(super) use self::registration::{Registered, Registrar};
 pub use self::tls::provider as tls_provider;
 use super::Shared;
@@ -47,11 +49,12 @@ pub enum WebhookAddress {
 pub(super) async fn serve(
     shared: &Arc<Shared>,
     listener: Option<TcpListener>,
+    api: Router,
 ) -> std::io::Result<()> {
     let (Some(listener), Some(config)) = (listener, &shared.config.webhook) else {
         return std::future::pending().await;
     };
-    let mut router = super::http::api().route(
+    let mut router = Router::new().route(&format!("/{}", probe::PATH), post(probe::answer)).route(
         &format!("/{}", tasks::PATH),
         post(tasks::review).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
     );
@@ -64,7 +67,7 @@ pub(super) async fn serve(
     }
     let current = Arc::new(tls::Current::default());
     tokio::select! {
-        ended = tls::serve(listener, current.clone(), router.with_state(shared.clone())) => ended,
+        ended = tls::serve(listener, current.clone(), router.with_state(shared.clone()).merge(api), shared.closing.subscribe()) => ended,
         () = certificate::keep(shared, config, &current) => Ok(()),
     }
 }

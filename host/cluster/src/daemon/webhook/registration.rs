@@ -228,8 +228,22 @@ fn webhooks(
         "timeoutSeconds": TIMEOUT_SECONDS,
         "admissionReviewVersions": ["v1"],
     }));
+    let probe = (phase == Phase::Validate).then(|| {
+        json!({
+            "name": "probe.berth.dev",
+            "clientConfig": client(super::probe::PATH),
+            "rules": [rule(&["CREATE"], &["configmaps"])],
+            "namespaceSelector": {"matchLabels": {NAME_LABEL: config.system_namespace}},
+            "objectSelector": {"matchLabels": {super::PROBE_LABEL: config.scheduler_name}},
+            "failurePolicy": "Fail",
+            "sideEffects": "None",
+            "timeoutSeconds": TIMEOUT_SECONDS,
+            "admissionReviewVersions": ["v1"],
+        })
+    });
     for_policies
         .chain(for_tasks)
+        .chain(probe)
         .chain(lacks_gpus.then(|| webhook("gpus".into(), &Scope::EVERYTHING, Some(asks_for_gpus))))
         .collect()
 }

@@ -15,6 +15,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::net::TcpListener;
+use tokio::sync::watch::Receiver;
 use tokio_rustls::TlsAcceptor;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,6 +49,12 @@ impl Current {
         Ok(())
     }
 
+    pub fn expires(&self) -> Option<jiff::Timestamp> {
+        let pair = self.0.lock().clone()?;
+        let (_, own) = x509_parser::parse_x509_certificate(pair.cert.first()?).ok()?;
+        jiff::Timestamp::from_second(own.validity().not_after.timestamp()).ok()
+    }
+
     pub fn is_for(&self, host: &str) -> bool {
         let check = |pair: Arc<CertifiedKey>| {
             let own = ParsedCertificate::try_from(pair.cert.first()?).ok()?;
@@ -67,6 +74,7 @@ pub(super) async fn serve(
     listener: TcpListener,
     current: Arc<Current>,
     router: Router,
+    mut closing: Receiver<()>,
 ) -> io::Result<()> {
     let builder = ServerConfig::builder_with_provider(provider().into())
         .with_safe_default_protocol_versions();
@@ -74,7 +82,11 @@ pub(super) async fn serve(
         builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(current);
     let acceptor = TlsAcceptor::from(Arc::new(config));
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            _ = closing.changed() => break,
+        };
+        let Ok((stream, _)) = accepted else {
             // Such as when there are no file descriptors left.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
@@ -82,16 +94,25 @@ pub(super) async fn serve(
         stream.set_nodelay(true).ok();
         let (handshake, service) =
             (acceptor.accept(stream), TowerToHyperService::new(router.clone()));
+        let mut closing = closing.clone();
         tokio::spawn(async move {
             match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await {
                 Ok(Ok(stream)) => {
                     let mut http = http1::Builder::new();
                     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-                    http.serve_connection(TokioIo::new(stream), service).await.ok();
+                    let mut connection =
+                        std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+                    tokio::select! {
+                        _ = &mut connection => return,
+                        _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+                    }
+                    connection.await.ok();
                 }
                 Ok(Err(error)) => tracing::debug!("a TLS handshake failed: {error}"),
                 Err(_) => {}
             }
         });
     }
+    drop((listener, closing));
+    std::future::pending().await
 }

@@ -1,0 +1,175 @@
+//! What the dashboard sees. Every call to the API server carries the viewer's token, and never berth's.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use berth_dashboard::{Door, LOG_BYTES, LOG_LINES, Sighting, Viewer, Window};
+use berth_objects::Kind;
+use berth_objects::json::items;
+use berth_policy::Scheduler;
+use berth_sandbox::sha256_hex;
+use berth_server::{ApiError as Failure, ObjectName, PodExplanation};
+use futures_util::{AsyncReadExt, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+
+use super::Shared;
+use crate::api::{Api, ApiError, path, pod_path};
+use crate::remote::explanation;
+
+/// A viewer's rights cost a call for each namespace, so they are kept this long.
+const RIGHTS_LAST: Duration = Duration::from_secs(30);
+const WAIT_FOR_RIGHTS: Duration = Duration::from_secs(2);
+const REVIEWS_AT_ONCE: usize = 8;
+const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+const SIGN_IN: &str = "send a token of this cluster";
+
+/// One token's, with when they were read. Only one call reads them at a time.
+type Rights = Mutex<Option<(Arc<Viewer>, Instant)>>;
+
+fn is_fresh((_, since): &(Arc<Viewer>, Instant)) -> bool {
+    since.elapsed() < RIGHTS_LAST
+}
+
+struct ClusterWindow {
+    shared: Arc<Shared>,
+    runtime: Handle,
+    api: Api,
+    viewer: Arc<Viewer>,
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        match error.code() {
+            Some(400) => Self::Invalid(error.to_string()),
+            Some(401) => Self::Unauthenticated(SIGN_IN.into()),
+            Some(403) => Self::Refused(error.to_string()),
+            Some(404) => Self::NotFound(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+pub(super) fn door(shared: Arc<Shared>, anonymous: Api) -> Door {
+    let (runtime, known) = (Handle::current(), Mutex::<HashMap<String, Arc<Rights>>>::default());
+    Arc::new(move |token| {
+        if token.trim().is_empty() {
+            return Err(Failure::Unauthenticated(SIGN_IN.into()));
+        } else if !shared.state.lock().ready {
+            return Err(Failure::Unavailable("berth is starting".into()));
+        }
+        let (api, key) = (anonymous.bearing(token)?, sha256_hex(token.as_bytes()));
+        let rights = {
+            let mut known = known.lock();
+            known.retain(|_, own| {
+                Arc::strong_count(own) > 1 || own.lock().as_ref().is_some_and(is_fresh)
+            });
+            known.entry(key).or_default().clone()
+        };
+        let mut rights = rights
+            .try_lock_for(WAIT_FOR_RIGHTS)
+            .ok_or(Failure::Unavailable("berth is reading your rights".into()))?;
+        let viewer = match rights.as_ref().filter(|own| is_fresh(own)) {
+            Some((viewer, _)) => viewer.clone(),
+            None => rights
+                .insert((runtime.block_on(identify(&shared, &api))?.into(), Instant::now()))
+                .0
+                .clone(),
+        };
+        Ok(Box::new(ClusterWindow {
+            shared: shared.clone(),
+            runtime: runtime.clone(),
+            api,
+            viewer,
+        }))
+    })
+}
+
+async fn identify(shared: &Shared, api: &Api) -> Result<Viewer, ApiError> {
+    let may_list = async |group: &str, resource: &str, namespace: &str| {
+        api.may(
+            None,
+            &json!({"verb": "list", "group": group, "resource": resource, "namespace": namespace}),
+        )
+        .await
+    };
+    let (user, mut namespaces) = (api.user().await?, None);
+    if !may_list("", "pods", "").await? {
+        let all = Vec::from_iter(shared.state.lock().scheduler.namespaces().0.keys().cloned());
+        let reviews = stream::iter(all)
+            .map(async |name| Ok(may_list("", "pods", &name).await?.then_some(name)));
+        let allowed: Result<Vec<_>, ApiError> =
+            reviews.buffer_unordered(REVIEWS_AT_ONCE).try_collect().await;
+        namespaces = Some(BTreeSet::from_iter(allowed?.into_iter().flatten()));
+    }
+    let sees_nodes = may_list("", "nodes", "").await?;
+    Ok(Viewer {
+        user,
+        namespaces,
+        sees_nodes,
+        sees_tenants: may_list("berth.dev", "tenants", "").await?,
+    })
+}
+
+impl Window for ClusterWindow {
+    fn viewer(&self) -> &Viewer {
+        &self.viewer
+    }
+
+    fn scheduler(&self, look: &mut dyn FnMut(&Scheduler)) {
+        look(&self.shared.state.lock().scheduler);
+    }
+
+    fn pods(&self, look: &mut dyn FnMut(Sighting)) {
+        for tracked in self.shared.state.lock().pods.values() {
+            let (pod, assumed) =
+                (&tracked.seen.pod, tracked.assumed.as_ref().map(|(node, _)| node));
+            let node = tracked.seen.node.as_ref().or(assumed).map(String::as_str);
+            look(Sighting {
+                pod,
+                node,
+                is_queued: node.is_none() && !pod.is_foreign && !pod.terminating,
+                waits_for: tracked
+                    .wanted
+                    .as_ref()
+                    .or(tracked.seen.shown.as_ref())
+                    .map(|own| own.message.as_str()),
+                has_ended: false,
+            });
+        }
+    }
+
+    fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, Failure> {
+        let collection = path(kind.api_version(), namespace.unwrap_or_default(), kind.plural());
+        // From the API server's cache, since a page asks every few seconds.
+        let list =
+            self.runtime.block_on(self.api.get(&format!("{collection}?resourceVersion=0")))?;
+        Ok(items(&list["items"]).cloned().collect())
+    }
+
+    fn get(&self, ObjectName { kind, namespace, name }: &ObjectName) -> Result<Value, Failure> {
+        let collection = path(kind.api_version(), namespace, kind.plural());
+        Ok(self.runtime.block_on(self.api.get(&format!("{collection}/{name}")))?)
+    }
+
+    fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, Failure> {
+        explanation(&self.get(pod)?).map_err(|problem| Failure::Invalid(problem.into()))
+    }
+
+    fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, Failure> {
+        let place = format!(
+            "{}/log?container={container}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}",
+            pod_path(&pod.namespace, &pod.name)
+        );
+        let read = async {
+            let mut all = Vec::new();
+            self.api.stream(&place).await?.take(LOG_BYTES as u64).read_to_end(&mut all).await?;
+            Ok(all)
+        };
+        let late = |_| Failure::Unavailable("its kubelet does not answer".into());
+        self.runtime
+            .block_on(async { tokio::time::timeout(LOG_TIMEOUT, read).await.map_err(late)? })
+    }
+}

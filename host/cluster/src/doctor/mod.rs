@@ -1,0 +1,123 @@
+//! `berth doctor`'s checks of an installation. They read, and make one dry run.
+
+mod rights;
+mod webhook;
+
+use berth_objects::health::Finding;
+use berth_objects::json::{items, text};
+use serde_json::Value;
+
+use crate::api::{Api, ApiError, path};
+use crate::leader;
+
+const APPLY_CRDS: &str = "run `berth crds | kubectl apply --server-side --force-conflicts -f -`";
+
+/// As the chart's Deployment says, where there is one.
+struct Installation {
+    namespace: String,
+    scheduler_name: String,
+    /// `None` outside the cluster.
+    service_account: Option<String>,
+    observes: bool,
+    has_tasks: bool,
+    has_webhook: bool,
+}
+
+impl Installation {
+    async fn find(api: &Api, namespace: &str, scheduler_name: &str) -> Result<Self, ApiError> {
+        let chart = Some(("app.kubernetes.io/name", "berth"));
+        let all = api.list(&path("apps/v1", namespace, "deployments"), chart).await?;
+        let has = |pod: &Value, flag: &str| {
+            items(&pod["containers"][0]["args"]).any(|each| text(each).starts_with(flag))
+        };
+        let own_name = Value::from(format!("--scheduler-name={scheduler_name}"));
+        let mut pods = all.iter().map(|each| &each["spec"]["template"]["spec"]);
+        let pod =
+            pods.find(|pod| items(&pod["containers"][0]["args"]).any(|each| *each == own_name));
+        let observes = pod.is_some_and(|pod| has(pod, "--observe"));
+        Ok(Self {
+            namespace: namespace.into(),
+            scheduler_name: scheduler_name.into(),
+            service_account: pod.map(|pod| text(&pod["serviceAccountName"])),
+            observes,
+            has_tasks: !observes && pod.is_none_or(|pod| !has(pod, "--tasks=false")),
+            has_webhook: pod.is_some_and(|pod| has(pod, "--webhook-listen")),
+        })
+    }
+}
+
+/// An error means that the cluster cannot be asked at all.
+pub(crate) async fn examine(
+    api: &Api,
+    namespace: &str,
+    scheduler_name: &str,
+) -> Result<Vec<Finding>, ApiError> {
+    let user = api.user().await?;
+    let mut found = vec![Finding::ok("access", format!("the API server takes you for {user}"))];
+    let mut add = |check, result: Result<Vec<Finding>, ApiError>| {
+        found.extend(result.unwrap_or_else(|error| vec![Finding::unchecked(check, error)]));
+    };
+    add("crds", crds(api).await);
+    match Installation::find(api, namespace, scheduler_name).await {
+        Ok(own) => {
+            add("rbac", rights::check(api, &own).await);
+            if !own.observes {
+                add("leader", leadership(api, &own).await);
+                add("webhook", webhook::check(api, &own).await);
+            }
+        }
+        Err(error) => found
+            .extend(["rbac", "leader", "webhook"].map(|check| Finding::unchecked(check, &error))),
+    }
+    Ok(found)
+}
+
+/// The API server fills in defaults, and may write a number in another way.
+fn holds(stored: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(key, each)| holds(&stored[key], each)),
+        Value::Array(all) => {
+            items(stored).count() == all.len()
+                && items(stored).zip(all).all(|(own, each)| holds(own, each))
+        }
+        Value::Number(number) => stored.as_f64() == number.as_f64(),
+        _ => stored == wanted,
+    }
+}
+
+async fn crds(api: &Api) -> Result<Vec<Finding>, ApiError> {
+    let (collection, mut details) =
+        (path("apiextensions.k8s.io/v1", "", "customresourcedefinitions"), Vec::new());
+    for wanted in berth_objects::crds() {
+        let name = text(&wanted["metadata"]["name"]);
+        match api.get(&format!("{collection}/{name}")).await {
+            Ok(stored) if holds(&stored["spec"], &wanted["spec"]) => {}
+            Ok(_) => details.push(format!("{name} differs")),
+            Err(error) if error.code() == Some(404) => details.push(format!("{name} is missing")),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(vec![match details.is_empty() {
+        true => Finding::ok("crds", "all are as this version needs them"),
+        false => Finding {
+            details,
+            ..Finding::problem("crds", "they are not this version's", APPLY_CRDS)
+        },
+    }])
+}
+
+async fn leadership(
+    api: &Api,
+    Installation { namespace, scheduler_name, .. }: &Installation,
+) -> Result<Vec<Finding>, ApiError> {
+    Ok(vec![match leader::find(api, namespace, scheduler_name).await? {
+        Some(holder) => Finding::ok("leader", format!("{holder} renews the Lease")),
+        None => Finding::problem(
+            "leader",
+            format!("nobody renews the Lease {namespace}/{scheduler_name}, so no pod is placed"),
+            format!(
+                "see `kubectl logs -n {namespace} -l app.kubernetes.io/name=berth`, or give the right --system-namespace and --scheduler-name"
+            ),
+        ),
+    }])
+}

@@ -1,0 +1,146 @@
+//! Takes away what would block a cluster once berth has gone. It deletes no pod, Task or ledger.
+
+use berth_objects::json::{given, items, text};
+use berth_objects::task::Status;
+use berth_objects::{API_VERSION, Kind, privacy};
+use http::Method;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::api::{Api, ApiError, path};
+use crate::daemon::Marks;
+use crate::leader;
+
+/// Its JSON form is a public interface. Pods and Tasks are `namespace/name`.
+#[derive(Default, Serialize)]
+pub struct Uninstalled {
+    pub removed: Vec<String>,
+    pub pending_pods: Vec<String>,
+    pub unfinished_tasks: Vec<String>,
+    pub privacy_ledgers: Vec<String>,
+}
+
+fn full_name(object: &Value) -> String {
+    let name = text(&object["metadata"]["name"]);
+    given(&object["metadata"]["namespace"]).map_or(name.clone(), |own| format!("{own}/{name}"))
+}
+
+fn unless_missing<T: Default>(result: Result<T, ApiError>) -> Result<T, ApiError> {
+    result.or_else(|error| if error.code() == Some(404) { Ok(T::default()) } else { Err(error) })
+}
+
+/// Looks in every namespace, and for a berth of any name, since a wrong flag must strip no running one.
+async fn sign_of_life(
+    api: &Api,
+    namespace: &str,
+    scheduler_name: &str,
+) -> Result<Option<String>, ApiError> {
+    let deployments = api
+        .list(&path("apps/v1", "", "deployments"), Some(("app.kubernetes.io/name", "berth")))
+        .await?;
+    let is_in_the_way = |own: &&Value| {
+        let has = |flag: &str| {
+            items(&own["spec"]["template"]["spec"]["containers"][0]["args"])
+                .any(|each| each == flag)
+        };
+        own["spec"]["replicas"] != 0
+            && !has("--observe")
+            && (has("--tasks=true") || has(&format!("--scheduler-name={scheduler_name}")))
+    };
+    if let Some(own) = deployments.iter().find(is_in_the_way) {
+        return Ok(Some(format!("the Deployment {}", full_name(own))));
+    }
+    for lease in api.list(&path("coordination.k8s.io/v1", "", "leases"), None).await? {
+        let [place, name] = ["namespace", "name"].map(|field| text(&lease["metadata"][field]));
+        if (name == scheduler_name || (place == namespace && name == "berth"))
+            && let Some(holder) = leader::find(api, &place, &name).await?
+        {
+            return Ok(Some(holder));
+        }
+    }
+    Ok(None)
+}
+
+/// It can be run again.
+pub(crate) async fn run(
+    api: &Api,
+    namespace: &str,
+    scheduler_name: &str,
+) -> Result<Uninstalled, ApiError> {
+    if let Some(sign) = sign_of_life(api, namespace, scheduler_name).await? {
+        let message =
+            format!("berth still runs, as {sign}; stop it first, as with `helm uninstall`");
+        return Err(ApiError::Status { code: 409, message });
+    }
+    let mut done = Uninstalled::default();
+    for plural in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"] {
+        let place =
+            format!("{}/{scheduler_name}", path("admissionregistration.k8s.io/v1", "", plural));
+        let deleted = unless_missing(api.send(Method::DELETE, &place, &Value::Null).await)?;
+        done.removed.extend((!deleted.is_null()).then(|| format!("{plural}/{scheduler_name}")));
+    }
+    let list = async |kind: Kind| {
+        unless_missing(api.list(&path(kind.api_version(), "", kind.plural()), None).await)
+    };
+    for node in list(Kind::Node).await? {
+        let Some(annotations) = Marks::of(&node, scheduler_name).patch(false, scheduler_name)
+        else {
+            continue;
+        };
+        let (name, patch) = (full_name(&node), json!({"metadata": {"annotations": annotations}}));
+        unless_missing(
+            api.patch(&format!("{}/{name}", path("v1", "", "nodes")), "merge", &patch).await,
+        )?;
+        done.removed.push(format!("the hold on node {name}"));
+    }
+    // A pod that is not paid for keeps its gate, so that no other scheduler starts it.
+    for pod in list(Kind::Pod)
+        .await?
+        .iter()
+        .filter(|pod| pod["spec"]["schedulerName"] == scheduler_name || has(pod, privacy::MARK))
+    {
+        done.removed.extend(release(api, "v1", "pods", pod, privacy::MARK).await?);
+        let waits =
+            pod["spec"]["nodeName"].is_null() && pod["metadata"]["deletionTimestamp"].is_null();
+        done.pending_pods
+            .extend((waits && pod["status"]["phase"] == "Pending").then(|| full_name(pod)));
+    }
+    for task in list(Kind::Task).await? {
+        done.removed.extend(
+            release(api, API_VERSION, "tasks", &task, berth_tasks::MEMBER_FINALIZER).await?,
+        );
+        let Status { phase, cluster, .. } = Status::of(&task);
+        let elsewhere =
+            cluster.map(|member| format!(", whose copy in {member} goes on")).unwrap_or_default();
+        done.unfinished_tasks.extend((!phase.is_final()).then(|| full_name(&task) + &elsewhere));
+    }
+    done.privacy_ledgers = list(Kind::PrivacyLedger).await?.iter().map(full_name).collect();
+    Ok(done)
+}
+
+fn has(object: &Value, finalizer: &str) -> bool {
+    items(&object["metadata"]["finalizers"]).any(|each| each == finalizer)
+}
+
+async fn release(
+    api: &Api,
+    version: &str,
+    plural: &str,
+    object: &Value,
+    finalizer: &str,
+) -> Result<Option<String>, ApiError> {
+    let metadata = &object["metadata"];
+    let Some(at) = items(&metadata["finalizers"]).position(|each| each == finalizer) else {
+        return Ok(None);
+    };
+    let (entry, collection) = (
+        format!("/metadata/finalizers/{at}"),
+        path(version, &text(&metadata["namespace"]), plural),
+    );
+    let patch =
+        json!([{"op": "test", "path": entry, "value": finalizer}, {"op": "remove", "path": entry}]);
+    unless_missing(
+        api.patch(&format!("{collection}/{}", text(&metadata["name"])), "json", &patch).await,
+    )?;
+    Ok(Some(format!("the finalizer of {plural}/{}", full_name(object))))
+}

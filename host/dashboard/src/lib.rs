@@ -1,0 +1,17 @@
+//! The dashboard: its files, and the data for each page. It changes nothing.
+//!
+//! A back end says who looks, and stands behind [`Window`]. Objects come through that with the
+//! viewer's own rights. What comes from the daemon's memory is sifted here, by [`Viewer`].
+
+mod nodes;
+mod objects;
+mod pods;
+mod policies;
+mod routes;
+mod sizing;
+mod tasks;
+mod tenants;
+mod window;
+
+pub use routes::router;
+pub use window::{Door, LOG_BYTES, LOG_LINES, Sighting, Viewer, Window};

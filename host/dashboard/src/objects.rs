@@ -1,0 +1,89 @@
+//! What a page asks for, and the objects that answer it.
+
+use berth_objects::{DEFAULT_NAMESPACE, Kind, check_label, check_name};
+use berth_server::{ApiError, ObjectName};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Window;
+
+const MAX_ROWS: usize = 200;
+/// It is matched under the daemon's lock.
+const MAX_SEARCH_WORDS: usize = 8;
+const MAX_SEARCH_BYTES: usize = 320;
+
+#[derive(Deserialize)]
+pub(crate) struct Ask {
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub node: Option<String>,
+    pub container: Option<String>,
+    pub rank: Option<u32>,
+    /// The node label that names a pool.
+    pub pool: Option<String>,
+    search: Option<String>,
+}
+
+impl Ask {
+    pub fn check(&self) -> Result<(), ApiError> {
+        let mut texts = self.search.iter().chain(&self.pool);
+        if texts.any(|own| {
+            own.len() > MAX_SEARCH_BYTES || own.split_whitespace().count() > MAX_SEARCH_WORDS
+        }) {
+            return Err(ApiError::Invalid(format!(
+                "search for at most {MAX_SEARCH_WORDS} words, in {MAX_SEARCH_BYTES} bytes"
+            )));
+        }
+        // These go into the paths of a cluster's API.
+        self.namespace.iter().try_for_each(|own| check_label("namespace", own))?;
+        self.container.iter().try_for_each(|own| check_label("container", own))?;
+        Ok(self.name.iter().try_for_each(|own| check_name("name", own))?)
+    }
+
+    pub fn object(&self, kind: Kind) -> Result<ObjectName, ApiError> {
+        let name = self.name.as_ref().ok_or_else(|| ApiError::Invalid("give a name".into()))?;
+        Ok(ObjectName::new(kind, self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE), name))
+    }
+
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|own| own == namespace)
+    }
+
+    /// Whether each word of the search is in one of the texts.
+    pub fn finds(&self, texts: &[&str]) -> bool {
+        let holds = |text: &str, word: &str| {
+            text.as_bytes()
+                .windows(word.len())
+                .any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
+        };
+        let mut words = self.search.iter().flat_map(|own| own.split_whitespace());
+        words.all(|word| texts.iter().any(|text| holds(text, word)))
+    }
+
+    /// All of a kind that the viewer may list. `None` if it may list none.
+    pub fn objects(&self, window: &dyn Window, kind: Kind) -> Result<Option<Vec<Value>>, ApiError> {
+        let list = |namespace: Option<&str>| match window.list(kind, namespace) {
+            Err(ApiError::Refused(_)) => Ok(None),
+            // A cluster need not have every CRD.
+            Err(ApiError::NotFound(_)) => Ok(Some(Vec::new())),
+            other => other.map(Some),
+        };
+        match (&window.viewer().namespaces, &self.namespace) {
+            _ if !kind.is_namespaced() => list(None),
+            (Some(visible), None) => {
+                let each =
+                    visible.iter().map(|own| list(Some(own))).collect::<Result<Vec<_>, _>>()?;
+                Ok(each.into_iter().flatten().reduce(|mut all, more| {
+                    all.extend(more);
+                    all
+                }))
+            }
+            (_, asked) => list(asked.as_deref()),
+        }
+    }
+}
+
+/// The first rows, and how many there are.
+pub(crate) fn first_rows<T, R: Serialize>(all: Vec<T>, row: impl FnMut(T) -> R) -> Value {
+    json!({"total": all.len(), "rows": Vec::from_iter(all.into_iter().take(MAX_ROWS).map(row))})
+}

@@ -1,0 +1,38 @@
+//! Policies with their status, and how long their calls take in this daemon.
+
+use berth_objects::Kind;
+use berth_objects::json::{given, text};
+use berth_server::ApiError;
+use serde_json::{Value, json};
+
+use crate::Window;
+use crate::objects::{Ask, first_rows};
+
+/// Who paused it, and why, is for those who see the whole cluster.
+pub(crate) fn pause(window: &(dyn Window + 'static)) -> Option<String> {
+    let order = window.read(|scheduler| scheduler.engine().settings.pause.clone())?;
+    Some(if window.viewer().namespaces.is_none() { order } else { "scheduling is paused".into() })
+}
+
+pub(crate) fn all(window: &(dyn Window + 'static), ask: &Ask) -> Result<Value, ApiError> {
+    let lists = [ask.objects(window, Kind::ClusterPolicy)?, ask.objects(window, Kind::Policy)?];
+    let (sees_platform, loaded) =
+        (lists[0].is_some(), window.read(|scheduler| scheduler.policies().clone()));
+    let id = |object: &Value| {
+        let name = text(&object["metadata"]["name"]);
+        given(&object["metadata"]["namespace"]).map_or(name.clone(), |own| format!("{own}/{name}"))
+    };
+    let row = |object: Value| {
+        let (id, status) = (id(&object), &object["status"]);
+        let latency = loaded.get(&id).map(|own| own.latency()).unwrap_or_default();
+        let seconds = |percent| latency.percentile(percent).map(|own| own.as_secs_f64());
+        json!({
+            "id": id, "bundled": object["spec"]["plugin"]["bundled"], "sha256": status["activeSha256"], "hooks": status["hooks"],
+            "ready": status["conditions"][0], "override": status["override"], "candidate": status["candidate"],
+            "failures": status["failures"], "lastFailure": status["lastFailure"],
+            "calls": latency.calls, "median": seconds(50), "slowest": seconds(99),
+        })
+    };
+    let found = lists.into_iter().flatten().flatten().filter(|each| ask.finds(&[&id(each)]));
+    Ok(json!({"policies": first_rows(found.collect(), row), "seesPlatform": sees_platform}))
+}

@@ -1,0 +1,20 @@
+//! Sizing advice, with the greatest saving of memory first.
+
+use std::cmp::Reverse;
+
+use berth_objects::Kind;
+use berth_objects::usage::UsageProfile;
+use berth_server::ApiError;
+use serde_json::Value;
+
+use crate::Window;
+use crate::objects::{Ask, first_rows};
+
+pub(crate) fn all(window: &dyn Window, ask: &Ask) -> Result<Value, ApiError> {
+    let Some(objects) = ask.objects(window, Kind::UsageProfile)? else { return Ok(Value::Null) };
+    let profiles = objects.iter().filter_map(|each| UsageProfile::parse(each).ok());
+    let mut advice = Vec::from_iter(profiles.flat_map(|each| each.recommendations()));
+    advice.retain(|each| ask.finds(&[&each.namespace, &each.workload, &each.container]));
+    advice.sort_by_key(|each| Reverse(each.memory_bytes.saving));
+    Ok(first_rows(advice, |each| each))
+}

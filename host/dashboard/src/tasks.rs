@@ -1,0 +1,112 @@
+//! Tasks with their ranks, and the history of jobs.
+
+use std::cmp::Reverse;
+
+use berth_objects::Kind;
+use berth_objects::json::{text, time};
+use berth_objects::task::RankPhase;
+use berth_server::{ApiError, ObjectName};
+use berth_tasks::history::{Course, Record};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::objects::{Ask, first_rows};
+use crate::{Window, pods};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Job {
+    kind: String,
+    namespace: String,
+    name: String,
+    /// The name of its TaskRecord, in the history.
+    record: Option<String>,
+    user: String,
+    created_at: u64,
+    running: usize,
+    replicas: usize,
+    #[serde(flatten)]
+    course: Course,
+}
+
+impl Job {
+    fn of_task(task: &Value) -> Self {
+        Self::new(
+            task,
+            Kind::Task.name().into(),
+            text(&task["spec"]["user"]),
+            Course::of(Kind::Task, task),
+        )
+    }
+
+    fn of_record(object: &Value) -> Option<Self> {
+        let Record { job, status, .. } = Record::parse(object)?;
+        let own = Self::new(object, job.kind, job.user, status.course);
+        Some(Self { record: Some(own.name), name: job.name, created_at: job.created_at.0, ..own })
+    }
+
+    fn new(object: &Value, kind: String, user: String, course: Course) -> Self {
+        let metadata = &object["metadata"];
+        Self {
+            kind,
+            namespace: text(&metadata["namespace"]),
+            name: text(&metadata["name"]),
+            record: None,
+            user,
+            created_at: time(&metadata["creationTimestamp"]),
+            running: course.ranks.iter().filter(|each| each.phase == RankPhase::Running).count(),
+            replicas: course.ranks.len(),
+            course,
+        }
+    }
+}
+
+fn newest_first(jobs: impl Iterator<Item = Job>, ask: &Ask) -> Value {
+    let is_found = |job: &Job| {
+        ask.finds(&[&job.name, &job.namespace, &job.user, &job.course.phase.to_string()])
+    };
+    let mut found = Vec::from_iter(jobs.filter(is_found));
+    found.sort_by_key(|job| Reverse(job.created_at));
+    first_rows(found, |mut job| {
+        (job.course.ranks, job.course.slices, job.course.phases) = Default::default();
+        job
+    })
+}
+
+pub(crate) fn all(window: &dyn Window, ask: &Ask) -> Result<Value, ApiError> {
+    Ok(ask
+        .objects(window, Kind::Task)?
+        .map(|all| newest_first(all.iter().map(Job::of_task), ask))
+        .into())
+}
+
+pub(crate) fn history(window: &dyn Window, ask: &Ask) -> Result<Value, ApiError> {
+    let records = ask.objects(window, Kind::TaskRecord)?;
+    Ok(records.map(|all| newest_first(all.iter().filter_map(Job::of_record), ask)).into())
+}
+
+pub(crate) fn record(window: &dyn Window, ask: &Ask) -> Result<Value, ApiError> {
+    let job = Job::of_record(&window.get(&ask.object(Kind::TaskRecord)?)?);
+    Ok(
+        json!({"job": job.ok_or_else(|| ApiError::Invalid("berth cannot read this record".into()))?}),
+    )
+}
+
+pub(crate) fn one(window: &dyn Window, ask: &Ask) -> Result<Value, ApiError> {
+    let task = window.get(&ask.object(Kind::Task)?)?;
+    let (job, member) = (Job::of_task(&task), task["status"]["cluster"].as_str());
+    let rank = job.course.ranks.iter().find(|each| each.rank == ask.rank.unwrap_or(0));
+    let log = rank.map(|rank| {
+        let name = ObjectName::new(Kind::Pod, &job.namespace, &rank.pod);
+        let problem = match member.ok_or_else(|| window.get(&name)) {
+            Err(Ok(pod)) => return pods::log(window, ask, &name, &pod),
+            Ok(member) => {
+                format!("It runs in {member}. `berth logs task/{}` fetches its logs.", job.name)
+            }
+            Err(Err(ApiError::NotFound(_))) => "Its pod is gone, and its log with it.".into(),
+            Err(Err(error)) => error.to_string(),
+        };
+        json!({"containers": [], "problem": problem})
+    });
+    Ok(json!({"job": job, "member": member, "log": log}))
+}

@@ -1,0 +1,74 @@
+//! The queue, and each tenant's share, quota, credit and budgets.
+
+use berth_engine::{Amounts, DEFAULT_TENANT, TenantReport};
+use berth_objects::json::text;
+use berth_objects::{Decimal, Kind, Queued, decode};
+use berth_policy::now;
+use berth_server::ApiError;
+use serde_json::{Value, json};
+
+use crate::objects::{Ask, first_rows};
+use crate::{Sighting, Window};
+
+pub(crate) fn queue(window: &(dyn Window + 'static), ask: &Ask) -> Result<Value, ApiError> {
+    let (mut waiting, tenants) = (Vec::new(), window.read(|scheduler| scheduler.tenants().clone()));
+    window.pods(&mut |Sighting { pod, is_queued, waits_for, .. }| {
+        waiting.extend(is_queued.then(|| (pod.clone(), waits_for.map(String::from))));
+    });
+    // A place in the default tenant would tell of strangers' pods.
+    waiting.retain(|(pod, _)| {
+        window.viewer().sees(&pod.namespace) || tenants.of(&pod.namespace).name != DEFAULT_TENANT
+    });
+    let mut queued = Queued::line_up(waiting, &tenants, now());
+    queued.retain(|each| {
+        window.viewer().sees(&each.namespace)
+            && ask.covers(&each.namespace)
+            && ask.finds(&[&each.name, &each.namespace, &each.tenant, &each.waits_for])
+    });
+    // Every tenant's head is on the page, however long another's line is.
+    queued.sort_by_key(|each| each.place);
+    let budget = |object: Value| {
+        let (metadata, status) = (&object["metadata"], &object["status"]);
+        json!({
+            "namespace": metadata["namespace"], "name": metadata["name"], "blocks": first_rows(decode(&status["blocks"]).unwrap_or_default(), |block: Value| block),
+            "problem": status["conditions"][0]["message"],
+        })
+    };
+    Ok(json!({
+        "queued": first_rows(queued, |each| each),
+        "tenants": shares(window, ask)?,
+        "budgets": ask.objects(window, Kind::PrivacyBudget)?.map(|all| first_rows(all, budget)),
+    }))
+}
+
+fn shares(window: &(dyn Window + 'static), ask: &Ask) -> Result<Vec<Value>, ApiError> {
+    let (viewer, ledgers) = (window.viewer(), ask.objects(window, Kind::CreditLedger)?);
+    let spent = |tenant: &str| {
+        let own = ledgers.as_ref()?.iter().find(|each| text(&each["metadata"]["name"]) == tenant);
+        Some(
+            own.and_then(|own| decode::<Decimal>(&own["status"]["spent"]).ok()).unwrap_or_default(),
+        )
+    };
+    let amounts =
+        |all: &Amounts| Value::from_iter(all.iter().map(|(name, amount)| (name, amount as f64)));
+    Ok(window.read(|scheduler| {
+        let tenants = scheduler.tenants();
+        let row = |TenantReport { tenant, used, share, waiting, .. }: TenantReport| {
+            let is_own = |namespace: &&String| viewer.sees(namespace) && tenants.of(namespace).name == tenant.name;
+            let namespaces = Vec::from_iter(tenant.namespaces.iter().filter(is_own));
+            // The default tenant's totals are of namespaces that have nothing to do with each other.
+            let is_visible = viewer.sees_tenants
+                || viewer.namespaces.is_none()
+                || (!namespaces.is_empty() && tenant.name != DEFAULT_TENANT);
+            let is_wanted = ask.namespace.as_ref().is_none_or(|own| viewer.sees(own) && tenants.of(own).name == tenant.name);
+            let credit = tenants.iter().find(|each| each.name == tenant.name)?.credit;
+            (is_visible && is_wanted).then(|| json!({
+                "name": tenant.name, "namespaces": namespaces, "share": share, "weight": tenant.weight,
+                "used": amounts(used), "guaranteed": amounts(&tenant.guaranteed), "limit": amounts(&tenant.limit),
+                "waiting": waiting.get("pods") as u64, "credit": credit,
+                "balance": credit.zip(spent(&tenant.name)).map(|(credit, spent)| credit - spent),
+            }))
+        };
+        scheduler.engine().tenant_reports().into_iter().filter_map(row).collect()
+    }))
+}

@@ -1,0 +1,39 @@
+// Amounts and times as people read them.
+
+/** @type {(value: number) => string} */
+export const number = (value) => (Math.abs(value) >= 100 ? whole : fine).format(value);
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const fine = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+/** @type {(count: number, noun: string) => string} */
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @type {(milli: number) => string} */
+export const units = (milli) => number(milli / 1000);
+
+/** @type {(value: number) => string} */
+export function bytes(value) {
+  const power = Math.min(5, Math.floor(Math.log2(Math.max(1, Math.abs(value))) / 10));
+  return `${number(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
+}
+
+/** @type {(resource: string, value: number) => string} */
+export function amount(resource, value) {
+  if (resource === "cpu" || resource === "nvidia.com/gpu") return units(value);
+  return /^(memory|ephemeral-storage|hugepages-)/.test(resource) ? bytes(value) : number(value);
+}
+
+/** @type {(seconds: number) => string} */
+export function duration(seconds) {
+  if (seconds > 0 && seconds < 0.001) return `${number(seconds * 1e6)} µs`;
+  if (seconds > 0 && seconds < 1) return `${number(seconds * 1000)} ms`;
+  if (seconds < 120) return `${Math.floor(seconds)} s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;
+  return seconds < 172800 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86400)} d`;
+}
+
+/** @type {(ms: number) => string} */
+export const age = (ms) => duration(Math.max(0, Math.floor((Date.now() - ms) / 1000)));
+
+/** @type {(time: string | undefined) => string} */
+export const moment = (time) => (time ? new Date(time).toLocaleString() : "");

@@ -1,0 +1,75 @@
+//! What the dashboard sees. The one user sees everything.
+
+use std::sync::Arc;
+
+use berth_dashboard::{LOG_BYTES, LOG_LINES, Sighting, Viewer, Window};
+use berth_objects::Kind;
+use berth_policy::Scheduler;
+use berth_server::{
+    ApiError, Backend, LogChunk, LogOptions, ObjectName, PodExplanation, local_user,
+};
+use serde_json::Value;
+
+use super::Shared;
+
+pub(super) struct LocalWindow(Arc<Shared>, Viewer);
+
+impl LocalWindow {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self(
+            shared,
+            Viewer { user: local_user(), namespaces: None, sees_nodes: true, sees_tenants: true },
+        )
+    }
+}
+
+impl Window for LocalWindow {
+    fn viewer(&self) -> &Viewer {
+        &self.1
+    }
+
+    fn scheduler(&self, look: &mut dyn FnMut(&Scheduler)) {
+        look(&self.0.state.lock().scheduler);
+    }
+
+    fn pods(&self, look: &mut dyn FnMut(Sighting)) {
+        for record in self.0.state.lock().pods.values() {
+            let Ok(pod) = &record.to_engine() else { continue };
+            look(Sighting {
+                pod,
+                node: record.binding.as_ref().map(|own| own.node.as_str()),
+                is_queued: record.binding.is_none() && !record.has_ended(),
+                waits_for: record.decision.as_ref().and_then(|own| own.reason.as_deref()),
+                has_ended: record.has_ended(),
+            });
+        }
+    }
+
+    fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ApiError> {
+        Backend::list(&*self.0, kind, namespace)
+    }
+
+    fn get(&self, name: &ObjectName) -> Result<Value, ApiError> {
+        Backend::get(&*self.0, name)
+    }
+
+    fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError> {
+        self.0.explain(pod)
+    }
+
+    fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, ApiError> {
+        let options = LogOptions {
+            container: Some(container.into()),
+            tail: Some(LOG_LINES),
+            ..LogOptions::default()
+        };
+        let (mut stream, mut all) = (self.0.clone().log(pod, &options)?, Vec::new());
+        while all.len() < LOG_BYTES
+            && let LogChunk::Bytes(more) = stream.next_chunk()?
+        {
+            all.extend(more);
+        }
+        all.truncate(LOG_BYTES);
+        Ok(all)
+    }
+}

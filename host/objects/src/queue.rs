@@ -1,0 +1,60 @@
+//! The waiting pods in their tenants' order, with what each waits for.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use berth_engine::{Pod, Timestamp};
+use serde::Serialize;
+
+use crate::Tenants;
+
+/// Its JSON form is a public interface.
+#[derive(Serialize)]
+pub struct Queued {
+    pub tenant: String,
+    /// Within its tenant, from 1. The members of a gang share one.
+    pub place: usize,
+    pub namespace: String,
+    pub name: String,
+    pub gang: Option<String>,
+    pub priority: i32,
+    pub waited_seconds: u64,
+    pub waits_for: String,
+}
+
+impl Queued {
+    /// Each pod comes with what it waits for, if it has been tried.
+    pub fn line_up(
+        mut pods: Vec<(Arc<Pod>, Option<String>)>,
+        tenants: &Tenants,
+        now: Timestamp,
+    ) -> Vec<Self> {
+        pods.sort_by(|(a, _), (b, _)| {
+            (Reverse(a.priority), a.created_at, &a.name).cmp(&(
+                Reverse(b.priority),
+                b.created_at,
+                &b.name,
+            ))
+        });
+        let mut places: HashMap<&str, HashMap<(&str, &str), usize>> = HashMap::new();
+        let mut all = Vec::from_iter(pods.iter().map(|(pod, reason)| {
+            let (tenant, gang) =
+                (&tenants.of(&pod.namespace).name, pod.gang.as_ref().map(|gang| &gang.name));
+            let line = places.entry(tenant).or_default();
+            let next = line.len() + 1;
+            Self {
+                tenant: tenant.clone(),
+                place: *line.entry((&pod.namespace, gang.unwrap_or(&pod.uid))).or_insert(next),
+                namespace: pod.namespace.clone(),
+                name: pod.name.clone(),
+                gang: gang.cloned(),
+                priority: pod.priority,
+                waited_seconds: now.saturating_sub(pod.created_at) / 1000,
+                waits_for: reason.clone().unwrap_or("its first turn".into()),
+            }
+        }));
+        all.sort_by(|a, b| (&a.tenant, a.place).cmp(&(&b.tenant, b.place)));
+        all
+    }
+}

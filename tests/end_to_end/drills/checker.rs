@@ -1,0 +1,219 @@
+//! Goes through every write that etcd took, in order. It uses none of berth's code or bookkeeping.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use futures_util::{AsyncBufReadExt, StreamExt};
+
+use super::stage::{EPSILON, NODE_CPU};
+use crate::cluster::hooked::*;
+
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases";
+const END: &str = "the-end";
+
+fn text(json: &Value) -> String {
+    json.as_str().unwrap_or_default().into()
+}
+
+/// Each version of each object, with whether that is its deletion.
+fn history(cluster: &mut Cluster, since: &str) -> Vec<(Value, bool)> {
+    // A restarted API server's cache has no past, and etcd has.
+    cluster.api_server_flags = "--watch-cache=false";
+    cluster.restart_api_server();
+    cluster.shell("kubectl delete mutatingwebhookconfiguration/berth validatingwebhookconfiguration/berth").ok();
+    cluster.post(PODS, berth_pod(END, 0));
+    cluster.post(TASKS, own_kind("Task", END, json!({})));
+    cluster.post(LEASES, json!({"metadata": {"name": END}}));
+    let read = async |path: &str| {
+        let request = http::Request::get(format!("{path}?watch=true&resourceVersion={since}"))
+            .body(Vec::new())
+            .unwrap();
+        let lines = cluster.client.as_ref().unwrap().request_stream(request).await.unwrap().lines();
+        let mut events = std::pin::pin!(
+            lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap())
+        );
+        let mut all = Vec::new();
+        loop {
+            let mut event = events.next().await.unwrap();
+            assert_ne!(event["type"], "ERROR", "{event}");
+            if event["object"]["metadata"]["name"] == END {
+                return all;
+            }
+            all.push((event["object"].take(), event["type"] == "DELETED"));
+        }
+    };
+    let mut all = ["/api/v1/pods", "/apis/berth.dev/v1/tasks", LEASES]
+        .map(|path| cluster.runtime.block_on(read(path)))
+        .concat();
+    all.sort_by_cached_key(|(object, _)| {
+        text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap()
+    });
+    all
+}
+
+#[derive(Default)]
+struct Books {
+    holder: Value,
+    holders: BTreeSet<String>,
+    /// These three are by uid.
+    bound: BTreeSet<String>,
+    on_nodes: HashMap<String, Value>,
+    tasks: HashMap<String, Value>,
+    /// The pod that ran as each Task's attempt and rank.
+    launches: BTreeMap<[String; 3], String>,
+}
+
+impl Books {
+    fn enter(&mut self, object: &Value, is_deleted: bool) -> Result<(), String> {
+        match object["kind"].as_str().unwrap() {
+            "Lease" => {
+                self.holder = object["spec"]["holderIdentity"].clone();
+                self.holders.extend(Some(text(&self.holder)).filter(|own| !own.is_empty()));
+                Ok(())
+            }
+            "Task" => {
+                self.tasks.insert(text(&object["metadata"]["uid"]), object.clone());
+                Ok(())
+            }
+            _ => self.enter_pod(object, is_deleted),
+        }
+    }
+
+    fn enter_pod(&mut self, pod: &Value, is_deleted: bool) -> Result<(), String> {
+        let (metadata, node, phase) =
+            (&pod["metadata"], &pod["spec"]["nodeName"], text(&pod["status"]["phase"]));
+        let (uid, ensure) = (text(&metadata["uid"]), |holds: bool, fault: &str| {
+            holds.then_some(()).ok_or(format!("{fault}: {pod}"))
+        });
+        ensure(pod["spec"]["containers"].to_string().contains("SEEN"), "it went round admission")?;
+        self.on_nodes.remove(&uid);
+        if node.is_null() || is_deleted || phase == "Succeeded" || phase == "Failed" {
+            return Ok(());
+        }
+        if self.bound.insert(uid.clone()) {
+            ensure(
+                metadata["annotations"]["berth.dev/bound-by"] == self.holder,
+                "one who does not lead bound it",
+            )?;
+        }
+        let rank = |pod: &Value| {
+            ["task-uid", "attempt", "rank"]
+                .map(|key| text(&pod["metadata"]["labels"][format!("berth.dev/{key}")]))
+        };
+        let own = rank(pod);
+        if phase == "Running" && !own[0].is_empty() {
+            ensure(
+                *self.launches.entry(own.clone()).or_insert(uid.clone()) == uid,
+                "it was launched twice",
+            )?;
+            let is_twin = |other: &Value| {
+                other["status"]["phase"] == "Running"
+                    && rank(other)[0] == own[0]
+                    && rank(other)[2] == own[2]
+            };
+            ensure(!self.on_nodes.values().any(is_twin), "its rank runs twice at once")?;
+        }
+        self.on_nodes.insert(uid, pod.clone());
+        let (mut cpu, mut gpus) = (0, [0.0; 2]);
+        for each in self.on_nodes.values().filter(|each| each["spec"]["nodeName"] == *node) {
+            let notes = &each["metadata"]["annotations"];
+            cpu += text(&each["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+                .parse::<u32>()
+                .unwrap();
+            let (asked, indices) = (
+                text(&notes["berth.dev/gpus"]).parse().unwrap_or(0.0f64),
+                text(&notes["berth.dev/gpu-indices"]),
+            );
+            ensure(
+                indices.split_terminator(',').count() == asked.ceil() as usize,
+                "it has the wrong number of GPUs",
+            )?;
+            indices
+                .split_terminator(',')
+                .for_each(|index| gpus[index.parse::<usize>().unwrap()] += asked.min(1.0));
+        }
+        ensure(
+            cpu <= NODE_CPU && gpus.iter().all(|taken| *taken < 1.001),
+            "it overcommits its node",
+        )
+    }
+
+    /// Returns the tenths that were spent of each block.
+    fn close(&self) -> Result<BTreeMap<String, u32>, String> {
+        let mut spent = BTreeMap::new();
+        for (task, _) in
+            BTreeSet::from_iter(self.launches.keys().map(|[task, attempt, _]| (task, attempt)))
+        {
+            let demands = self.tasks[task]["spec"]["privacy"].as_array().into_iter().flatten();
+            demands.for_each(|each| *spent.entry(text(&each["block"])).or_default() += 1);
+        }
+        let has_ended_well = |status: &Value| {
+            status["phase"] == "Succeeded" || status["reason"] == "BudgetExhausted"
+        };
+        match self.tasks.values().find(|each| !has_ended_well(&each["status"])) {
+            Some(task) => Err(format!("it did not succeed: {task}")),
+            None if spent.values().any(|tenths| *tenths > EPSILON) => {
+                Err(format!("a block is overspent: {spent:?}"))
+            }
+            None => Ok(spent),
+        }
+    }
+}
+
+fn go_through(history: &[(Value, bool)]) -> Result<String, String> {
+    let mut books = Books::default();
+    history.iter().try_for_each(|(object, is_deleted)| books.enter(object, *is_deleted))?;
+    let (spent, Books { holders, bound, tasks, .. }) = (books.close()?, &books);
+    Ok(format!(
+        "{} writes, {} binds by {} leaders, {} Tasks, tenths spent {spent:?}",
+        history.len(),
+        bound.len(),
+        holders.len(),
+        tasks.len()
+    ))
+}
+
+pub fn check(cluster: &mut Cluster, since: &str) -> String {
+    go_through(&history(cluster, since)).unwrap()
+}
+
+#[test]
+fn the_checker_finds_each_kind_of_harm() {
+    let running = |uid: &str, cpu: &str| {
+        let pod = berth_pod(uid, 0)
+            .with("spec.containers.0.resources.requests.cpu", cpu)
+            .with("spec.containers.0.env", "SEEN");
+        pod.with("metadata.uid", uid).with("spec.nodeName", "n").with("status.phase", "Running")
+    };
+    let rank = |uid: &str, attempt: u32| {
+        let labels = json!({"berth.dev/task-uid": "t", "berth.dev/attempt": attempt.to_string(), "berth.dev/rank": "0"});
+        running(uid, "0").with("metadata.labels", labels)
+    };
+    let share = |uid| {
+        running(uid, "0").annotated("berth.dev/gpus", "0.6").annotated("berth.dev/gpu-indices", "1")
+    };
+    let task =
+        own_kind("Task", "t", json!({"privacy": [demand("jan", "0.1")]})).with("metadata.uid", "t");
+    let attempts = (0..=EPSILON).flat_map(|at| {
+        [rank(&at.to_string(), at), rank(&at.to_string(), at).with("status.phase", "Failed")]
+    });
+    for (writes, fault) in [
+        (vec![running("a", "5"), running("b", "4")], "it overcommits"),
+        (vec![share("a"), share("b")], "it overcommits"),
+        (
+            vec![running("a", "1").annotated("berth.dev/bound-by", "deposed")],
+            "one who does not lead",
+        ),
+        (vec![rank("a", 1), rank("b", 1)], "it was launched twice"),
+        (vec![rank("a", 1), rank("b", 2)], "its rank runs twice"),
+        (vec![task.clone()], "it did not succeed"),
+        (
+            attempts.chain([task.with("status.phase", "Succeeded")]).collect(),
+            "a block is overspent",
+        ),
+    ] {
+        assert_has(
+            go_through(&Vec::from_iter(writes.into_iter().map(|each| (each, false)))).unwrap_err(),
+            fault,
+        );
+    }
+}

@@ -1,0 +1,36 @@
+//! Quantities, decimals, times, locations and maintenance windows. What is written must read back.
+#![no_main]
+
+#[path = "../../plugins/maintenance/src/window.rs"]
+mod window;
+
+use std::fmt::{Debug, Display};
+use std::str::FromStr;
+
+use berth_objects::{Decimal, duration, parse_sha256};
+use berth_quantity::Quantity;
+use berth_registry::{Location, Prefix};
+
+fn read_back<T: FromStr + Display + PartialEq + Debug>(text: &str) {
+    if let Ok(value) = text.parse::<T>() {
+        assert_eq!(value.to_string().parse().ok(), Some(value));
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    read_back::<Quantity>(text);
+    read_back::<Decimal>(text);
+    _ = (duration(text), parse_sha256(text));
+    let (first, second) = text.split_once('\n').unwrap_or((text, text));
+    if let (Ok(prefix), Ok(location)) = (first.parse::<Prefix>(), second.parse::<Location>()) {
+        prefix.covers(&location);
+    }
+    if let Ok(window) = window::Window::try_from(first.to_owned()) {
+        let now = second.parse().unwrap_or(jiff::Timestamp::UNIX_EPOCH);
+        assert!(
+            window
+                .end_if_open(now, jiff::SignedDuration::from_mins(30))
+                .is_none_or(|end| end > now)
+        );
+    }
+});
