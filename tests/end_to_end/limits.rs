@@ -79,9 +79,10 @@ fn a_file_past_a_limit_is_refused() {
     assert_has(berth(&["simulate", "-f", "/dev/zero"], "").error(), "over the limit of 256 MiB");
     let reader =
         policy("p", "data-locality", json!({})).with("spec.facts", config_map_fact("datasets"));
-    for data in
-        [json!({"a": "x".repeat(4 << 20)}), (0..=100_000).map(|at| (at.to_string(), "")).collect()]
-    {
+    for data in [
+        json!({"a": "x".repeat((4 << 20) + 1)}),
+        (0..=100_000).map(|at| (at.to_string(), "")).collect(),
+    ] {
         let ran = offline("simulate", &[reader.clone(), config_map("datasets", data)], &[]);
         assert_has(ran.stdout + &ran.stderr, "over 100000 readings or 4 MiB");
     }
