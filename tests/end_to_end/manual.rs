@@ -124,11 +124,12 @@ fn furnish(cluster: &Cluster) {
         .iter()
         .for_each(|name| fs::create_dir_all(cluster.path(name)).unwrap());
     std::os::unix::fs::symlink(repository().join("deploy"), cluster.path("deploy")).unwrap();
-    fs::copy(test_plugin("rota"), cluster.path("my_plugin.wasm")).unwrap();
+    let plugin = berth_bundled::component("spread").unwrap();
+    fs::write(cluster.path("my_plugin.wasm"), plugin).unwrap();
     let usage = "workload,seconds,cpu_request_milli,cpu_peak_milli,memory_request_bytes,memory_peak_bytes\nw,1,2,1,2,1\n";
     for (names, content) in [
         (".kube/config hub.kubeconfig", cluster.read("admin.kubeconfig")),
-        ("policy.yaml", policy("own", &hash_of(&test_plugin("rota")), json!({})).to_string()),
+        ("policy.yaml", policy("own", &berth_sandbox::sha256_hex(plugin), json!({})).to_string()),
         ("new-policy.yaml policies.yaml", policy("pack", "spread", json!({})).to_string()),
         ("new-job.yaml manifests/pod.yaml", plain_pod("new").to_string()),
         ("nodes.csv", "sn,cpu_milli,memory_mib,gpu\nn,1000,1000,0\n".into()),

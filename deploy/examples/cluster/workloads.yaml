@@ -9,6 +9,7 @@ spec:
       labels: {app: infer, team: search}
       annotations: {berth.dev/gpus: "0.5"}
     spec:
+      schedulerName: berth
       containers:
         - {name: main, image: "registry.example/infer:1", resources: {requests: {cpu: 2, memory: 8Gi}}}
 ---
@@ -20,6 +21,7 @@ spec:
     metadata:
       labels: {team: vision}
     spec:
+      schedulerName: berth
       restartPolicy: Never
       containers:
         - {name: main, image: "registry.example/train:1", resources: {limits: {cpu: 32, nvidia.com/gpu: 8}}}

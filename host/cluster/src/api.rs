@@ -96,18 +96,18 @@ fn unusable(error: impl ToString) -> ApiError {
     ApiError::Config(error.to_string())
 }
 
-async fn config_of(file: Kubeconfig) -> Result<kube::Config, ApiError> {
-    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-        .await
-        .map_err(unusable)
-}
-
 impl Access {
     async fn config(&self) -> Result<kube::Config, ApiError> {
         match self {
             Self::InCluster => kube::Config::incluster().map_err(unusable),
             Self::Kubeconfig(file) => {
-                config_of(Kubeconfig::read_from(file).map_err(unusable)?).await
+                let named = |error: &dyn std::fmt::Display| {
+                    unusable(format!("{}: {error}", file.display()))
+                };
+                let read = Kubeconfig::read_from(file).map_err(|error| named(&error))?;
+                kube::Config::from_custom_kubeconfig(read, &KubeConfigOptions::default())
+                    .await
+                    .map_err(|error| named(&error))
             }
         }
     }
@@ -149,7 +149,11 @@ impl Api {
                 ));
             }
         }
-        Self::with(config_of(file).await?)
+        Self::with(
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .map_err(unusable)?,
+        )
     }
 
     fn with(mut config: kube::Config) -> Result<Self, ApiError> {

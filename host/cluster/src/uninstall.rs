@@ -55,7 +55,7 @@ async fn sign_of_life(
         if (name == scheduler_name || (place == namespace && name == "berth"))
             && let Some(holder) = leader::find(api, &place, &name).await?
         {
-            return Ok(Some(holder));
+            return Ok(Some(format!("the holder of the Lease {place}/{name}, {holder}")));
         }
     }
     Ok(None)
@@ -68,8 +68,9 @@ pub(crate) async fn run(
     scheduler_name: &str,
 ) -> Result<Uninstalled, ApiError> {
     if let Some(sign) = sign_of_life(api, namespace, scheduler_name).await? {
-        let message =
-            format!("berth still runs, as {sign}; stop it first, as with `helm uninstall`");
+        let message = format!(
+            "berth still runs, as {sign}; stop `berth serve`, or run `helm uninstall`, first"
+        );
         return Err(ApiError::Status { code: 409, message });
     }
     let mut done = Uninstalled::default();

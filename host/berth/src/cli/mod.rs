@@ -92,7 +92,10 @@ pub enum Command {
     /// Once berth has stopped, remove its webhooks and finalizers, and list what is left waiting
     Uninstall(Installation),
     /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Print the CustomResourceDefinitions
     Crds,
     /// Show where `serve --observe` differed from other schedulers

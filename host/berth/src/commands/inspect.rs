@@ -95,7 +95,7 @@ pub fn explain(arguments: &Explain, namespace: &Namespace, client: &dyn Remote) 
 
 pub fn observations(format: Format, data_dir: &DataDir) -> Result<()> {
     let journal = Observations::open(data_dir.path())
-        .context("name the --data-dir of `berth serve --observe`")?;
+        .context("no observer has run here; name the --data-dir of `berth serve --observe`")?;
     let observations = journal.all()?;
     output::show(format, &observations, || {
         render::observations(&observations, format == Format::Wide)

@@ -97,7 +97,7 @@ pub fn run(
         Command::Dashboard => {
             ensure!(
                 access.is_none(),
-                "run `kubectl port-forward -n {system_namespace} service/berth 8080`, and open http://localhost:8080"
+                "open the --listen address of `berth serve`; with the chart, run `kubectl port-forward -n {system_namespace} service/berth 8080` and open http://localhost:8080"
             );
             output::print(&[required()?.connect()?.dashboard_link()])?;
         }
@@ -113,7 +113,12 @@ pub fn run(
             output::write(&String::from_utf8(script)?)?;
         }
         Command::Crds => output::write(&serde_saphyr::to_string_multiple(&berth_objects::crds())?)?,
-        Command::Observations(output) => inspect::observations(output.format, &required()?)?,
+        Command::Observations(output) => {
+            access.is_some().then(|| {
+                output::warn("they are read from the data folder, and not from the cluster")
+            });
+            inspect::observations(output.format, &required()?)?
+        }
         Command::Get(arguments) => inspect::get(&arguments, &namespace, &*client()?)?,
         Command::Logs(arguments) => return inspect::logs(arguments, &namespace, &link),
         Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &*client()?)?,

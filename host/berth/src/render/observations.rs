@@ -18,6 +18,9 @@ fn words(verdict: Verdict) -> &'static str {
 
 /// The counts, then the most serious differences.
 pub fn observations(all: &[Observation], wide: bool) -> Vec<String> {
+    if all.is_empty() {
+        return vec!["No other scheduler has decided on a pod since the observer began.".into()];
+    }
     let mut counts: BTreeMap<Verdict, usize> = BTreeMap::new();
     all.iter().for_each(|each| *counts.entry(each.verdict).or_default() += 1);
     let mut lines =

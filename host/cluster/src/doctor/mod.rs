@@ -101,23 +101,24 @@ async fn crds(api: &Api) -> Result<Vec<Finding>, ApiError> {
         true => Finding::ok("crds", "all are as this version needs them"),
         false => Finding {
             details,
-            ..Finding::problem("crds", "they are not this version's", APPLY_CRDS)
+            ..Finding::problem("crds", "some are missing, or of another version", APPLY_CRDS)
         },
     }])
 }
 
 async fn leadership(
     api: &Api,
-    Installation { namespace, scheduler_name, .. }: &Installation,
+    Installation { namespace, scheduler_name, service_account, .. }: &Installation,
 ) -> Result<Vec<Finding>, ApiError> {
     Ok(vec![match leader::find(api, namespace, scheduler_name).await? {
         Some(holder) => Finding::ok("leader", format!("{holder} renews the Lease")),
         None => Finding::problem(
             "leader",
             format!("nobody renews the Lease {namespace}/{scheduler_name}, so no pod is placed"),
-            format!(
-                "see `kubectl logs -n {namespace} -l app.kubernetes.io/name=berth`, or give the right --system-namespace and --scheduler-name"
-            ),
+            match service_account {
+                Some(_) => format!("see `kubectl logs -n {namespace} -l app.kubernetes.io/name=berth`"),
+                None => "start `berth serve` without --observe, or give its --system-namespace and --scheduler-name".into(),
+            },
         ),
     }])
 }
