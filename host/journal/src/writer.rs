@@ -17,6 +17,8 @@ use crate::FORMAT;
 const WRITE_EVERY: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
+/// SQLite copies a row twice as it writes it. A record may span rows.
+const ROW_BYTES: usize = 256 << 10;
 const SEGMENTS: usize = 8;
 
 const SCHEMA: &str =
@@ -67,7 +69,10 @@ impl Writer {
     }
 
     pub fn open_segment(&mut self, opening: &impl Serialize) {
-        let (records, mut unwritten) = (crate::encode(opening), self.shared.0.lock());
+        // Room that is never written takes no memory, and a buffer that grows is copied.
+        let mut records = Vec::with_capacity(self.segment_bytes.min(MAX_UNWRITTEN_BYTES));
+        let records = rmp_serde::encode::write_named(&mut records, opening).map(|()| records);
+        let mut unwritten = self.shared.0.lock();
         unwritten.failed_at = records.is_err().then(Instant::now);
         self.bytes_left = self.segment_bytes.max(records.as_ref().map_or(0, Vec::len));
         unwritten.batches.extend(records.map(|records| Batch {
@@ -185,8 +190,9 @@ fn write(
     let Some((connection, segment)) = open else { return Ok(()) };
     let mut insert = || {
         let transaction = connection.transaction()?;
-        transaction
-            .execute("INSERT INTO batches VALUES (?, ?)", params![*segment, batch.records])?;
+        for part in batch.records.chunks(ROW_BYTES) {
+            transaction.execute("INSERT INTO batches VALUES (?, ?)", params![*segment, part])?;
+        }
         for (sha256, component) in &batch.plugins {
             transaction.execute(
                 "INSERT OR IGNORE INTO plugins VALUES (?, ?)",

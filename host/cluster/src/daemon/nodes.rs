@@ -15,8 +15,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 /// This long after a back-off, the next one starts short again.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 
+/// What the engine does not keep of a node.
 pub(super) struct KnownNode {
-    node: Node,
     pub marks: Marks,
     pub annotations: Labels,
     /// When the last back-off ends or ended, and its length.
@@ -41,8 +41,8 @@ pub(super) fn apply(state: &mut State, change: Update<(Node, Marks, Labels)>) {
             continue;
         };
         let backoff = earlier.as_ref().and_then(|earlier| earlier.backoff);
-        state.nodes.insert(name.clone(), KnownNode { node, marks, annotations, backoff });
-        state.publish_node(&name);
+        state.nodes.insert(name.clone(), KnownNode { marks, annotations, backoff });
+        state.publish_node(node);
         if earlier.is_none() {
             state.count_pods_on(&name);
         }
@@ -56,7 +56,7 @@ pub(super) async fn end_backoffs(shared: &Shared) {
             let nodes = state.scheduler.engine().inventory().nodes().map(|(_, each)| &each.node);
             let names: Vec<String> =
                 nodes.filter(|node| node.backed_off).map(|node| node.name.clone()).collect();
-            names.iter().for_each(|name| state.publish_node(name));
+            names.iter().for_each(|name| state.publish_again(name));
         });
     }
 }
@@ -72,13 +72,19 @@ impl State {
         };
         tracing::warn!(node = name, "its kubelet rejected a pod, so it gets none for {length:?}");
         known.backoff = Some((now + length, length));
-        self.publish_node(name);
+        self.publish_again(name);
     }
 
-    fn publish_node(&mut self, name: &str) {
-        if let Some(KnownNode { node, backoff, .. }) = self.nodes.get(name) {
-            let backed_off = backoff.is_some_and(|(until, _)| Instant::now() < until);
-            self.scheduler.tell(Change::Node(Node { backed_off, ..node.clone() }));
+    fn publish_again(&mut self, name: &str) {
+        let inventory = self.scheduler.engine().inventory();
+        if let Some(known) = inventory.id_of(name).and_then(|id| inventory.get(id)) {
+            self.publish_node(known.node.clone());
         }
+    }
+
+    fn publish_node(&mut self, node: Node) {
+        let backoff = self.nodes.get(&node.name).and_then(|known| known.backoff);
+        let backed_off = backoff.is_some_and(|(until, _)| Instant::now() < until);
+        self.scheduler.tell(Change::Node(Node { backed_off, ..node }));
     }
 }
