@@ -22,7 +22,7 @@ const MAX_DELAY: Duration = Duration::from_secs(5);
 /// The client puts no limit of its own on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 /// A page is in memory whole, as JSON.
-const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 100;
 pub(super) const POD_GROUPS: &str = "podgroups";
 
 pub(super) enum Update<T> {
