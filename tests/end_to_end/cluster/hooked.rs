@@ -57,16 +57,11 @@ impl Cluster {
         token: &str,
         body: impl ToString,
     ) -> (u16, Value) {
-        let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().unwrap());
-        config.root_cert = Some(
-            CertificateDer::pem_slice_iter(roots).map(|each| each.unwrap().to_vec()).collect(),
-        );
-        config.default_retry = false;
         let request = http::Request::post(path).header("authorization", format!("Bearer {token}"));
         let request =
             request.body(kube::client::Body::from(body.to_string().into_bytes())).unwrap();
         self.runtime.block_on(async {
-            let Ok(response) = kube::Client::try_from(config).unwrap().send(request).await else {
+            let Ok(response) = https_client(port, roots).send(request).await else {
                 return (0, Value::Null);
             };
             (
@@ -82,6 +77,15 @@ impl Cluster {
         let namespace = pod["metadata"]["namespace"].as_str().unwrap_or("default");
         self.call("POST", &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), pod)
     }
+}
+
+/// It keeps its connection. Call this inside a runtime.
+pub fn https_client(port: u16, roots: &[u8]) -> kube::Client {
+    let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().unwrap());
+    config.root_cert =
+        Some(CertificateDer::pem_slice_iter(roots).map(|each| each.unwrap().to_vec()).collect());
+    config.default_retry = false;
+    config.try_into().unwrap()
 }
 
 /// Kubeflow's, and both kinds of PodGroup.

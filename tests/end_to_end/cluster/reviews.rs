@@ -179,5 +179,32 @@ fn the_plain_call_shows_admission_to_whoever_may_create_the_workload() {
         403
     );
     assert_has(&call("nobody", "a: [").1["message"], "is not valid YAML");
+    let jobs = |count| {
+        let each = (0..count).map(|at| job.replace("name: j", &format!("name: j{at}")));
+        call("nobody", &Vec::from_iter(each).join("\n---\n"))
+    };
+    assert_eq!(jobs(100).0, 200);
+    assert_has(&jobs(101).1["message"], "at most 100 at once");
     assert_eq!(cluster.items("/api/v1/pods"), [] as [Value; 0]);
+}
+
+#[test]
+fn a_replica_that_stops_answers_once_more_on_an_open_connection_and_says_that_it_ends() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (mut berth, roots) = (cluster.hooked(""), cluster.roots());
+    let client = cluster.runtime.block_on(async { https_client(berth.port, &roots) });
+    let call = || {
+        let body = review(&plain_pod("p")).to_string().into_bytes();
+        cluster.runtime.block_on(async {
+            let request = http::Request::post("/mutate").body(body.into()).unwrap();
+            let (head, body) = client.send(request).await.unwrap().into_parts();
+            body.collect_bytes().await.unwrap();
+            (head.status.as_u16(), head.headers.contains_key("connection"))
+        })
+    };
+    assert_eq!(call(), (200, false));
+    berth.replica.process.signal(rustix::process::Signal::TERM);
+    eventually("it to stop", || std::net::TcpStream::connect(("127.0.0.1", berth.port)).is_err());
+    assert_eq!(call(), (200, true));
+    assert!(berth.replica.process.0.wait().unwrap().success());
 }

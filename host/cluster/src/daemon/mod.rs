@@ -280,9 +280,7 @@ pub async fn run(
         shared.tasks.iter().for_each(Controller::stop);
         shared.closing.send_replace(());
         let began = Instant::now();
-        while (shared.state.lock().busy > 0 || !shared.closing.is_closed())
-            && began.elapsed() < SHUTDOWN_PATIENCE
-        {
+        while shared.state.lock().busy > 0 && began.elapsed() < SHUTDOWN_PATIENCE {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         tokio::time::timeout(SHUTDOWN_PATIENCE / 5, policy_status::write_learned(&shared))
@@ -306,7 +304,9 @@ pub async fn run(
         () = nodes::end_backoffs(&shared) => {}
         () = lease::hold(&shared), if !shared.config.observe => {}
     }
-    shared.state.lock().scheduler.record_in(None);
+    // The next leader need not wait for the last reviews.
     lease::release(&shared).await;
+    tokio::time::timeout(SHUTDOWN_PATIENCE, shared.closing.closed()).await.ok();
+    shared.state.lock().scheduler.record_in(None);
     Ok(())
 }

@@ -5,6 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::State;
+use axum::http::header::{CONNECTION, HeaderValue};
+use axum::middleware::map_response_with_state;
+use axum::response::Response;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -21,6 +25,9 @@ use tokio_rustls::TlsAcceptor;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it never writes to a closed one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The API server does not retry a call that crosses with a close, so a replica that stops first
+/// waits this long for a call, and says in its answer that the connection ends.
+const LAST_CALL: Duration = Duration::from_secs(3);
 
 #[expect(
     deprecated,
@@ -81,6 +88,7 @@ pub(super) async fn serve(
     let config =
         builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(current);
     let acceptor = TlsAcceptor::from(Arc::new(config));
+    let router = router.layer(map_response_with_state(closing.clone(), announce_close));
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -102,9 +110,13 @@ pub(super) async fn serve(
                     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
                     let mut connection =
                         std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+                    let last_call = async {
+                        closing.changed().await.ok();
+                        tokio::time::sleep(LAST_CALL).await;
+                    };
                     tokio::select! {
                         _ = &mut connection => return,
-                        _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+                        () = last_call => connection.as_mut().graceful_shutdown(),
                     }
                     connection.await.ok();
                 }
@@ -113,6 +125,13 @@ pub(super) async fn serve(
             }
         });
     }
-    drop((listener, closing));
+    drop(listener);
     std::future::pending().await
+}
+
+async fn announce_close(State(closing): State<Receiver<()>>, mut response: Response) -> Response {
+    if closing.has_changed().unwrap_or(true) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
