@@ -5,8 +5,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use berth_objects::Kind;
+use parking_lot::Mutex;
 
 use crate::support::*;
+
+/// Beside cargo, the compiler of a Python component yields the cores until its time is up.
+static ONE_BUILD_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 /// Builds share one folder, and find nothing else of this repository.
 fn in_folder(folder: &Path, words: &str) -> Command {
@@ -26,6 +30,7 @@ fn cases(plugin: &str, cases: Value) -> Ran {
 
 #[test]
 fn a_new_rust_project_passes_its_cases_is_reloaded_on_a_save_and_shows_where_it_traps() {
+    let _alone = ONE_BUILD_AT_A_TIME.lock();
     let daemon = Daemon::start(&[]);
     let (project, source) = (daemon.folder.path().join("My_Zones"), Path::new("src/lib.rs"));
     run(&mut in_folder(daemon.folder.path(), "plugin new My_Zones"), "").ok();
@@ -99,7 +104,7 @@ fn a_new_python_project_runs_in_the_same_host() {
     if !has_programs(&["python3"]) {
         return;
     }
-    let folder = tempfile::tempdir().unwrap();
+    let (_alone, folder) = (ONE_BUILD_AT_A_TIME.lock(), tempfile::tempdir().unwrap());
     let here = |words: &str| run(&mut in_folder(folder.path(), words), "");
     here("plugin new zones --language python").ok();
     let validate = "    def validate(self, pod):\n        return pod['metadata']['labels']['team'] + ' was seen'\n\n    def score";
@@ -112,8 +117,8 @@ fn a_new_python_project_runs_in_the_same_host() {
         &mut in_folder(folder.path(), "plugin test zones -f -"),
         &json!({"cases": own}).to_string(),
     );
-    assert_has(&ran.stdout, "ok      warns\nFAILED  raises: the plugin trapped");
     assert_has(&ran.stderr, "KeyError: 'team'");
+    assert_has(&ran.stdout, "ok      warns\nFAILED  raises: the plugin trapped");
     assert_has(ran.error(), "app.py\", line");
 }
 

@@ -120,3 +120,29 @@ fn a_fetch_gives_up_on_a_sixth_redirect() {
     pull(1).ok();
     assert_has(pull(0).error(), "over 5 redirects");
 }
+
+#[test]
+fn a_large_manifest_from_a_registry_is_refused() {
+    let site = Site::start();
+    site.write("v2/p/manifests/1", vec![b' '; (1 << 20) + 1]);
+    let from = site.url.replace("https", "oci") + "/p:1";
+    let flags = ["-o", &site.path("pulled.wasm"), "--registry-ca-file", &site.path("ca.crt")];
+    let ran = berth(&[&["plugin", "pull", &from], &flags[..]].concat(), "");
+    assert_has(ran.error(), "over the limit of 1 MiB");
+}
+
+#[test]
+fn a_large_answer_from_prometheus_is_refused() {
+    let Some(cluster) = Cluster::start() else { return };
+    let site = Site::start();
+    site.write("api/v1/query", vec![b' '; (32 << 20) + 1]);
+    let flags =
+        format!("--prometheus-url={} --prometheus-ca-file={}", site.url, site.path("ca.crt"));
+    let _replica = cluster.berth(&flags);
+    let fact = json!([{"name": "load", "prometheus": {"query": "busy", "nodeLabel": "host"}}]);
+    cluster.enforce(&[policy("load", "load-aware", json!({})).with("spec.facts", fact)]);
+    eventually("the status to say why", || {
+        let status = cluster.get("/apis/berth.dev/v1/clusterpolicies/load")["status"].take();
+        status["facts"].to_string().contains("over the limit of 32 MiB")
+    });
+}

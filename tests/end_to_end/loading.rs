@@ -73,6 +73,29 @@ fn memories_tables_start_functions_and_types_are_checked_on_instantiation() {
 }
 
 #[test]
+fn a_plugin_may_name_only_so_many_labels_and_save_only_so_much() {
+    let sandbox = sandbox(BERTH, None, Limits::default());
+    let start = |bytes: &[u8], settings: Value| {
+        Instance::new(&sandbox.load(bytes).unwrap(), &settings.to_string(), &Limits::default())
+    };
+    let naming = |count: usize| {
+        let near = Vec::from_iter((0..count).map(|at| format!("l{at}")));
+        start(berth_bundled::component("data-locality").unwrap(), json!({"near": near})).err()
+    };
+    assert!(naming(256).is_none());
+    assert_has(naming(257).unwrap(), "over 256 node labels");
+
+    let mut rota = start(&edition("rota", b'a'), json!({})).unwrap();
+    let mut save = |bytes: usize| {
+        let learned = format!(r#"{{"{}":1}}"#, "n".repeat(bytes - 6));
+        rota.restore(learned.as_bytes()).unwrap().unwrap();
+        rota.save()
+    };
+    assert_eq!(save(128 << 10).unwrap().unwrap().len(), 128 << 10);
+    assert_has(save((128 << 10) + 1).unwrap_err(), "saves over 128 KiB");
+}
+
+#[test]
 fn the_compiler_is_stopped_at_its_limits() {
     let hurried = Limits { compile_timeout: Duration::from_millis(1), ..Limits::default() };
     assert_has(

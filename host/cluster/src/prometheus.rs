@@ -111,7 +111,13 @@ impl Prometheus {
                 .map_err(io::Error::other)?;
             let (body, mut bytes) =
                 (self.client.request_stream(request).await.map_err(described)?, Vec::new());
-            std::pin::pin!(body).take(MAX_ANSWER_BYTES).read_to_end(&mut bytes).await?;
+            std::pin::pin!(body).take(MAX_ANSWER_BYTES + 1).read_to_end(&mut bytes).await?;
+            if bytes.len() as u64 > MAX_ANSWER_BYTES {
+                let limit = MAX_ANSWER_BYTES >> 20;
+                return Err(io::Error::other(format!(
+                    "its answer is over the limit of {limit} MiB; ask for fewer series or labels"
+                )));
+            }
             Ok::<Value, io::Error>(serde_json::from_slice(&bytes)?)
         };
         match tokio::time::timeout(timeout, fetch).await {

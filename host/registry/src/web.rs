@@ -149,7 +149,7 @@ impl<'a> Web<'a> {
                 None => self.agent.run(request.body(())?),
             };
             let (head, mut body) = response?.into_parts();
-            let body = body.with_config().limit(*max_bytes as u64 + 1).read_to_vec()?;
+            let body = body.with_config().limit(*max_bytes as u64).read_to_vec()?;
             Ok(Answer { status: head.status, headers: head.headers, body, url: url.clone() })
         };
         exchange().map_err(|error: ureq::Error| {

@@ -129,4 +129,13 @@ mod tests {
         assert_eq!([all.of("Running"), all.of("Failed")], [Some(vec![]), Some(vec![])]);
         assert!(slip.unwrap().problem.contains("no topic \"Succeded\""));
     }
+
+    #[test]
+    fn a_twenty_first_owner_is_a_slip() {
+        let slip = |count: usize| {
+            let names = Vec::from_iter((0..count).map(|at| format!("owner{at}"))).join(",");
+            read(json!({"annotations": {OWNERS_KEY: names}}), "").1.map(|slip| slip.problem)
+        };
+        assert_eq!([slip(20), slip(21)], [None, Some("name at most 20 owners".into())]);
+    }
 }
