@@ -171,12 +171,16 @@ fn the_image_mounts_and_command_follow_unless_the_task_has_its_own() {
     );
     for (field, words) in [
         ("dataset", "no dataset x; it has [digits]"),
-        ("algorithm", "no algorithm x for a Task with PyTorch"),
-        ("image", "no image x"),
+        ("algorithm", "no algorithm x; it has [greet]"),
+        ("image", "no image x; it has [pytorch]"),
         ("accelerator", "no accelerator x"),
     ] {
         assert_has(admitted(asking("t", json!({field: "x"}))).unwrap_err(), words);
     }
+    assert_has(
+        admitted(own_kind("Task", "t", json!({"dataset": "digits"}))).unwrap_err(),
+        "no algorithm greet for a Task with no framework and dataset digits; set the Task's framework",
+    );
 }
 
 #[test]
@@ -280,4 +284,29 @@ fn tasks_draw_credit_down_and_wait_when_it_is_gone_unless_they_are_free() {
     daemon.wait_for_task("queued", "phase", "Succeeded");
     assert_eq!(account(&daemon)["card_hours"]["card"], 2.0);
     assert_has(daemon.berth("get credits").ok(), "CARD HOURS");
+}
+
+#[test]
+fn a_snapshot_has_the_catalogue_and_the_budgets_without_code_or_volumes() {
+    let daemon = Daemon::start(&[]);
+    daemon.berth(&format!("apply -f {}", example(""))).ok();
+    daemon.apply(&[budget("1")]);
+    daemon.berth("catalogue set dataset digits volume.hostPath.path=/hunter2").ok();
+    daemon.berth("catalogue set algorithm greet command=hunter2 parameters.key=hunter2").ok();
+    let snapshot = daemon.berth("snapshot").ok();
+    assert!(!snapshot.contains("hunter2") && !snapshot.contains("training on"));
+    let privacy = json!([{"budget": "reviews", "block": "jan", "epsilon": "0.1"}]);
+    let task = asking("t", json!({"dataset": "digits", "privacy": privacy}));
+    let all = [serde_json::from_str(&snapshot).unwrap(), task];
+    assert!(offline("simulate", &all, &[]).json()["pods"][0]["node"].is_string());
+}
+
+#[test]
+fn the_simulator_explains_a_task_that_it_refuses() {
+    let all = json!([node("a", 4, 0), asking("t", json!({"tops": 9999}))]);
+    let ran = berth(
+        &["simulate", "-f", "-", "-f", &example(""), "--explain", "t-master-0"],
+        &all.to_string(),
+    );
+    assert_has(ran.ok(), "was refused: no shape gives 9999 TOPS");
 }

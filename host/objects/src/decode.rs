@@ -6,7 +6,7 @@
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
-use serde_json::{Error, Value};
+use serde_json::{Error, Number, Value};
 
 const MAX_DEPTH: usize = 64;
 
@@ -79,8 +79,30 @@ pub(crate) fn misspelling_of<'a>(written: &str, known: &[&'a str]) -> Option<&'a
 #[derive(Clone, Copy)]
 struct Json<'a>(&'a Value);
 
+/// serde would name a type of Rust's.
+macro_rules! whole_numbers {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            let problem = match self.0.as_number().and_then(Number::as_i128) {
+                Some(number) if <$type>::try_from(number).is_ok() => {
+                    return self.deserialize_any(visitor);
+                }
+                Some(number) if number > 0 => format!("{number} is too large"),
+                Some(number) => format!("{number} is too small"),
+                None => format!("expected a whole number, found {:.80}", self.0.to_string()),
+            };
+            Err(Error::custom(problem))
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for Json<'de> {
     type Error = Error;
+
+    whole_numbers!(
+        deserialize_u8: u8, deserialize_u16: u16, deserialize_u32: u32, deserialize_u64: u64,
+        deserialize_i32: i32, deserialize_i64: i64
+    );
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.0 {
@@ -140,8 +162,8 @@ impl<'de> Deserializer<'de> for Json<'de> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit
-        unit_struct newtype_struct seq tuple tuple_struct map identifier
+        bool i8 i16 i128 u128 f32 f64 char str bytes byte_buf unit unit_struct
+        newtype_struct seq tuple tuple_struct map identifier
     }
 }
 
@@ -159,4 +181,23 @@ pub(crate) fn unless_empty<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 ) -> Result<Option<T>, D::Error> {
     let text = <String as serde::Deserialize>::deserialize(deserializer)?;
     (!text.is_empty()).then(|| T::deserialize(text.into_deserializer())).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Time;
+
+    #[test]
+    fn a_wrong_number_or_time_is_named_in_plain_words() {
+        let problem = |json| decode::<u8>(&json).unwrap_err().problem;
+        assert_eq!(problem(json!("10%")), "expected a whole number, found \"10%\"");
+        assert_eq!(problem(json!(0.1)), "expected a whole number, found 0.1");
+        assert_eq!([json!(256), json!(-1)].map(problem), ["256 is too large", "-1 is too small"]);
+        assert_eq!(decode(&json!(u64::MAX)), Ok(u64::MAX));
+        let problem = decode::<Time>(&json!("2027-04-01")).unwrap_err().problem;
+        assert!(problem.ends_with("write a time like 2027-04-01T00:00:00Z"), "{problem}");
+    }
 }

@@ -9,6 +9,8 @@ use serde_json::Value;
 use crate::json::items;
 use crate::{API_VERSION, FieldError, check_label, check_name, decode, duration};
 
+/// The kind that holds samples for the simulator.
+pub(crate) const READINGS: &str = "Readings";
 pub(crate) const MAX_FACTS: usize = 16;
 const MAX_READINGS: usize = 100_000;
 const MAX_TEXT_BYTES: usize = 4 << 20;
@@ -224,7 +226,7 @@ pub struct Sample {
 
 impl Sample {
     pub(crate) fn are_in(object: &Value) -> bool {
-        object["apiVersion"] == API_VERSION && object["kind"] == "Readings"
+        object["apiVersion"] == API_VERSION && object["kind"] == READINGS
     }
 
     pub fn timed(self) -> (Timestamp, (About, Datum)) {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::decode::misspelling_of;
+use crate::facts::READINGS;
 use crate::{API_VERSION, FieldError};
 
 /// In the order to apply them: from `Pod` on they are workloads.
@@ -143,15 +144,14 @@ impl Kind {
             let group = api_version.split_once('/').map_or("", |(group, _)| group);
             group.contains('.') && !own.starts_with(group)
         };
+        let misspelt =
+            |known| FieldError::new("kind", format!("unknown kind {name:?}; write `{known}`"));
         // Kubeflow's kinds are its own to check.
         let is_checked =
             |own: &str| !foreign(own) && (own == api_version || !own.starts_with("kubeflow"));
         for (kind, known, own, ..) in KINDS.into_iter().filter(|(_, _, own, ..)| is_checked(own)) {
             if misspelling_of(name, &[known]).is_some() {
-                return Err(FieldError::new(
-                    "kind",
-                    format!("unknown kind {name:?}; write `{known}`"),
-                ));
+                return Err(misspelt(known));
             }
             let is_older = api_version.contains("/v1beta") || api_version.contains("/v2alpha");
             if name == known && api_version != own && !(is_older && own != API_VERSION) {
@@ -163,6 +163,9 @@ impl Kind {
         }
         // A guard that is skipped for a slip of the pen would let everything through.
         if api_version.starts_with("berth") {
+            if let Some(known) = misspelling_of(name, &[READINGS]) {
+                return Err(misspelt(known));
+            }
             let problem = format!(
                 "berth has no {name} in {api_version}; `berth crds` lists its kinds, which are in {API_VERSION}"
             );
@@ -193,6 +196,7 @@ mod tests {
         assert_eq!(of("kyverno.io/v1", "ClusterPolicy"), Ok(None));
         assert_eq!(of("v1", "Service"), Ok(None));
         assert_eq!(of("v1", "pod").unwrap_err(), "kind: unknown kind \"pod\"; write `Pod`");
+        assert!(of(API_VERSION, "readings").unwrap_err().ends_with("write `Readings`"));
         assert_eq!(of("v1", "Job").unwrap_err(), "apiVersion: write `batch/v1` for a Job");
         for (api_version, kind) in
             [("berth.dev/v2", "Policy"), ("berth.io/v1", "Policy"), (API_VERSION, "Policies")]

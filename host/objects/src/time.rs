@@ -1,6 +1,7 @@
 //! Times and lengths of time, as objects and flags spell them.
 
 use berth_engine::Timestamp;
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Written as in RFC 3339.
@@ -37,7 +38,10 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        jiff::Timestamp::deserialize(deserializer).map(|at| Self(at.as_millisecond().max(0) as u64))
+        let at = jiff::Timestamp::deserialize(deserializer).map_err(|error| {
+            D::Error::custom(format!("{error}; write a time like 2027-04-01T00:00:00Z"))
+        })?;
+        Ok(Self(at.as_millisecond().max(0) as u64))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_objects::catalogue::{self, Algorithm, KINDS};
 use berth_objects::{API_VERSION, Kind};
 use berth_server::{ClientError, ObjectName, Remote};
@@ -46,9 +46,12 @@ pub fn run(Catalogue { edit, output }: Catalogue, client: &dyn Remote) -> Result
         }
         Some(Edit::Upload { algorithm, path }) => {
             let files = read_code(&path)?;
-            client
-                .get(&ObjectName::new(Kind::Algorithm, "", &algorithm))
-                .context("`berth catalogue set` adds an algorithm")?;
+            match client.get(&ObjectName::new(Kind::Algorithm, "", &algorithm)) {
+                Err(error @ ClientError::NotFound(_)) => {
+                    bail!("{error}; `berth catalogue set` adds one")
+                }
+                other => other?,
+            };
             edit_entry(Kind::Algorithm, &algorithm, client, |spec| spec["files"] = json!(files))
         }
         Some(Edit::Download { algorithm, folder }) => {
@@ -121,7 +124,8 @@ fn read_code(root: &Path) -> Result<BTreeMap<String, String>> {
     };
     let mut files = BTreeMap::new();
     for entry in walkdir::WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_code) {
-        let entry = entry?;
+        // Its message has its cause already.
+        let entry = entry.map_err(|error| anyhow!("{error}"))?;
         let (path, name) = (
             entry.path(),
             if entry.depth() == 0 {

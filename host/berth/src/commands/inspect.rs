@@ -90,7 +90,7 @@ pub fn logs(
 
 pub fn explain(arguments: &Explain, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
     let explanation = client.explain(&targets::pod(&arguments.pod, namespace)?)?;
-    output::show(arguments.output.format, &explanation, || render::explanation(&explanation))
+    output::show(arguments.output.format, &explanation, || render::explanation(&explanation, None))
 }
 
 pub fn observations(format: Format, data_dir: &DataDir) -> Result<()> {

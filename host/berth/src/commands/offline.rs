@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use berth_local::DataDir;
 use berth_objects::files::{Input, sources};
 use berth_objects::{PluginRef, Policy};
-use berth_policy::{Granter, Loader, PolicySet};
-use berth_sandbox::Sandbox;
+use berth_policy::{Granter, Loader, PolicyError, PolicySet};
+use berth_sandbox::{LoadError, Sandbox};
 
 use super::plugin;
 use crate::cli::{Loading, Offline};
@@ -55,9 +55,12 @@ pub fn load_all(loader: &Loader, policies: Vec<Policy>, input: &Input) -> Result
     let (mut set, mut granter) = (PolicySet::default(), Granter::new(&input.tenants));
     for policy in policies {
         let (id, grant) = (policy.id(), granter.next(&policy));
-        set.insert(
-            loader.load(policy, grant.as_ref()).with_context(|| format!("policy {id}"))?.into(),
-        );
+        match loader.load(policy, grant.as_ref()) {
+            Err(PolicyError::Load(error @ LoadError::Missing(_))) => {
+                bail!("policy {id}: {error}; name its file with --plugin")
+            }
+            loaded => set.insert(loaded.with_context(|| format!("policy {id}"))?.into()),
+        };
     }
     Ok(set)
 }

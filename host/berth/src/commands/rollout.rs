@@ -221,7 +221,8 @@ impl Desk {
         reason: String,
     ) -> Result<()> {
         let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
-        let written_out = json!(release).to_string();
+        let written_out =
+            release.plugin.as_ref().map_or("no plugin".into(), |_| json!(release).to_string());
         self.give(
             action,
             Some(name),

@@ -80,7 +80,7 @@ fn show(report: Report, explain: Option<&String>, format: Format) -> Result<()> 
         admission: pod.admission,
         decision: pod.decision,
     };
-    output::show(format, &explanation, || render::explanation(&explanation))
+    output::show(format, &explanation, || render::explanation(&explanation, pod.reason.as_deref()))
 }
 
 /// Shows nothing in a short run. The bar clears itself when it is dropped.

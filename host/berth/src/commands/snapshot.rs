@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 use super::rollout::Desk;
 use crate::output;
 
-const PLAIN: [Kind; 8] = [
+const PLAIN: [Kind; 11] = [
     Kind::Namespace,
     Kind::PriorityClass,
     Kind::Tenant,
@@ -24,12 +24,17 @@ const PLAIN: [Kind; 8] = [
     Kind::LimitRange,
     Kind::ResourceQuota,
     Kind::UsageProfile,
+    Kind::PrivacyBudget,
+    Kind::Accelerator,
+    Kind::Image,
     Kind::Node,
 ];
 const TOP: &str = "apiVersion kind spec value globalDefault preemptionPolicy";
 const METADATA: &str = "name namespace labels ownerReferences creationTimestamp";
 const POD_SPEC: &str = "nodeName nodeSelector affinity tolerations topologySpreadConstraints schedulerName schedulingGates priority priorityClassName preemptionPolicy overhead resources hostNetwork restartPolicy";
 const CONTAINER: &str = "name image resources ports restartPolicy securityContext";
+const DATASET: &str = "mountPath algorithm";
+const ALGORITHM: &str = "name framework dataset accelerator image";
 const ANNOTATIONS: [&str; 3] = ["berth.dev/", "scheduling.k8s.io/", "scheduling.volcano.sh/"];
 /// These tell of the past, and may quote a plugin.
 const NOTES: [&str; 3] = [ADMISSION_ANNOTATION, ASKED_ANNOTATION, EXPLANATION_ANNOTATION];
@@ -65,12 +70,24 @@ fn outline(object: &Value, annotations: &BTreeSet<String>) -> Value {
     copy
 }
 
+fn part(object: &Value, spec_fields: &str) -> Value {
+    let mut copy = outline(object, &BTreeSet::new());
+    copy["spec"] = only(&object["spec"], spec_fields);
+    copy
+}
+
 fn pod(object: &Value) -> Value {
-    let (mut copy, spec) = (outline(object, &BTreeSet::new()), &object["spec"]);
-    copy["spec"] = only(spec, POD_SPEC);
+    let (mut copy, spec) = (part(object, POD_SPEC), &object["spec"]);
     for list in ["initContainers", "containers"].into_iter().filter(|list| spec[list].is_array()) {
         copy["spec"][list] = items(&spec[list]).map(|each| only(each, CONTAINER)).collect();
     }
+    copy
+}
+
+/// Its volume may say how to log in to a server.
+fn dataset(object: &Value) -> Value {
+    let mut copy = part(object, DATASET);
+    copy["spec"]["volume"] = json!({"emptyDir": {}});
     copy
 }
 
@@ -155,6 +172,8 @@ pub fn run(folder: Option<&Path>, desk: &Desk) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     files.extend([
         ("podgroups", outlines(desk.client.pod_groups()?)),
+        ("datasets", list(Kind::Dataset)?.iter().map(dataset).collect()),
+        ("algorithms", list(Kind::Algorithm)?.iter().map(|each| part(each, ALGORITHM)).collect()),
         ("policies", policies),
         ("configmaps", config_maps),
         ("pods", pods.iter().map(pod).collect()),

@@ -6,7 +6,8 @@ use berth_server::PodExplanation;
 
 use super::{counted, indices, policy};
 
-pub fn explanation(pod: &PodExplanation) -> Vec<String> {
+/// `refusal` is for a pod that never came as far as admission.
+pub fn explanation(pod: &PodExplanation, refusal: Option<&str>) -> Vec<String> {
     let state = match (&pod.node, &pod.decision) {
         (Some(node), _) if pod.gpus.is_empty() => format!("is placed on {node}"),
         (Some(node), _) => format!("is placed on {node}, GPU {}", indices(&pod.gpus)),
@@ -16,7 +17,9 @@ pub fn explanation(pod: &PodExplanation) -> Vec<String> {
         (None, None) if pod.admission.iter().any(|step| step.refusal.is_some()) => {
             "was refused".into()
         }
-        (None, None) => "is pending: it has not been tried yet".into(),
+        (None, None) => refusal.map_or("is pending: it has not been tried yet".into(), |reason| {
+            format!("was refused: {reason}")
+        }),
     };
     let mut lines = vec![format!("Pod {}/{} {state}", pod.namespace, pod.name)];
     let mut section = |title: &str, body: Vec<String>| {

@@ -1,6 +1,6 @@
 //! The ways in which the catalogue can complete a Task. Whatever the Task sets itself stands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_engine::{Pod, Room};
 use serde_json::{Value, json};
@@ -162,7 +162,11 @@ impl Catalogue {
 
     fn software(&self, task: &Task, card: Option<&str>) -> Result<Software<'_>, String> {
         let (spec, container) = (&task.spec, &task.spec.template["spec"]["containers"][0]);
-        let lacks = |what: &str, name: Option<&String>| {
+        let lacks = |what: &str, name: Option<&String>, known: BTreeSet<&String>| {
+            if let Some(name) = name.filter(|name| !known.contains(name)) {
+                return format!("no {what} {name}; it has [{}]", listed(known.into_iter()));
+            }
+            let advice = spec.framework.map_or("; set the Task's framework", |_| "");
             let framework =
                 spec.framework.map_or("no framework".into(), |own: Framework| format!("{own:?}"));
             let dataset = spec
@@ -174,7 +178,7 @@ impl Catalogue {
                 .filter(|_| spec.accelerator.is_some())
                 .map_or(String::new(), |name| format!(" on {name}"));
             format!(
-                "no {what}{} for a Task with {framework}{dataset}{card}",
+                "no {what}{} for a Task with {framework}{dataset}{card}{advice}",
                 name.map_or(String::new(), |name| format!(" {name}"))
             )
         };
@@ -192,7 +196,8 @@ impl Catalogue {
                     suits(own.framework, spec.framework)?,
                 ])
             });
-            found.ok_or_else(|| lacks("algorithm", Some(wanted)))
+            let known = self.algorithms.iter().map(|(name, own)| own.name.as_ref().unwrap_or(name));
+            found.ok_or_else(|| lacks("algorithm", Some(wanted), known.collect()))
         });
         let algorithm = algorithm.transpose()?;
         let wanted = spec.image.as_ref().or(algorithm.and_then(|own| own.image.as_ref()));
@@ -205,8 +210,9 @@ impl Catalogue {
         // Local mode needs no images.
         let needs_one =
             given(&container["image"]).is_none() && (wanted.is_some() || !self.images.is_empty());
+        let known = self.images.iter().map(|(name, own)| own.name.as_ref().unwrap_or(name));
         match image {
-            None if needs_one => Err(lacks("image", wanted)),
+            None if needs_one => Err(lacks("image", wanted, known.collect())),
             image => Ok(Software { algorithm, image: image.filter(|_| needs_one) }),
         }
     }
