@@ -104,14 +104,19 @@ fn a_task_goes_to_the_cheaper_member_with_its_dataset_and_runs_once_though_that_
             own_kind("Task", name, json!({"cluster": "any", "dataset": dataset, "tops": tops})),
         )
     };
-    for (name, dataset, cluster) in [
-        ("t", "both", "cheap"),
-        ("rare", "rare", "dear"),
-        ("doomed", "both", "cheap"),
-        ("overflow", "both", "dear"),
+    for (name, dataset, cluster, free) in [
+        ("t", "both", "cheap", [4, 8]),
+        ("rare", "rare", "dear", [4, 4]),
+        ("doomed", "both", "cheap", [0, 4]),
+        ("overflow", "both", "dear", [0, 0]),
     ] {
         send(name, dataset, 300);
         hub.wait_for_task(name, "cluster", cluster);
+        // A member tells of a Task's place and of its free cards at different times.
+        eventually("its cards to count as taken", || {
+            hub.get(&format!("{TASKS}/{name}"))["status"]["placedAt"].is_string()
+                && column(&view(), "accelerators/t20/freeCards") == json!([null, free[0], free[1]])
+        });
     }
     send("nowhere", "missing", 1);
     assert_has(
