@@ -9,51 +9,15 @@ Usage: device_driver.py DRIVER KUBELET_FOLDER RELAY_SOCKET RUNTIME_SOCKET
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import grpc
+from plain_grpc import field, fields, serve
 
 DRIVER, KUBELET_FOLDER, RELAY_SOCKET, RUNTIME_SOCKET = sys.argv[1:]
 DRIVER_SOCKET = f"{KUBELET_FOLDER}/plugins_registry/driver.sock"
-LENGTH_DELIMITED = 2
 
 runtime = grpc.insecure_channel(f"unix:{RUNTIME_SOCKET}")
-
-
-def varint(number: int) -> bytes:
-    if number < 128:
-        return bytes([number])
-    return bytes([number % 128 + 128]) + varint(number // 128)
-
-
-def field(number: int, content: bytes | str) -> bytes:
-    """One string or message of a protobuf."""
-    body = content.encode() if isinstance(content, str) else content
-    return varint(number * 8 + LENGTH_DELIMITED) + varint(len(body)) + body
-
-
-def read_varint(data: Iterator[int]) -> int | None:
-    number = 0
-    for position, byte in enumerate(data):
-        number |= (byte % 128) << (7 * position)
-        if byte < 128:
-            return number
-    return None
-
-
-def fields(message: bytes, number: int) -> list[bytes]:
-    """The strings or messages under one number. The other fields must be those, or integers."""
-    data, found = iter(message), []
-    while tag := read_varint(data):
-        length = read_varint(data) or 0
-        if tag % 8 == LENGTH_DELIMITED:
-            body = bytes(next(data) for _ in range(length))
-            if tag // 8 == number:
-                found.append(body)
-    return found
 
 
 def prepare(claim: bytes) -> bytes:
@@ -104,26 +68,6 @@ def answer_as_relay(method: str, request: bytes, context: Any) -> bytes:
     except grpc.RpcError as error:
         context.abort(error.code(), error.details())
         raise
-
-
-class AnyMethod:
-    def __init__(self, answer: Callable[[str, bytes, Any], bytes]) -> None:
-        self.answer = answer
-
-    def service(self, call: Any) -> Any:
-        if "Health" in call.method:
-            return None
-        return grpc.unary_unary_rpc_method_handler(
-            lambda request, context: self.answer(call.method, request, context)
-        )
-
-
-def serve(socket: str, answer: Callable[[str, bytes, Any], bytes]) -> Any:
-    Path(socket).parent.mkdir(parents=True, exist_ok=True)
-    server = grpc.server(ThreadPoolExecutor(16), handlers=[AnyMethod(answer)])
-    server.add_insecure_port(f"unix:{socket}")
-    server.start()
-    return server
 
 
 servers = [serve(DRIVER_SOCKET, answer_as_driver), serve(RELAY_SOCKET, answer_as_relay)]

@@ -12,7 +12,8 @@ fi
 
 ip link set lo up
 ip address add "$3/32" dev lo
-for scratch in /run /var/log; do
+for scratch in /run /var/log /var/lib/kubelet; do
+  mkdir -p "$scratch"
   mount -t tmpfs scratch "$scratch"
 done
 mount --make-rshared /
@@ -30,6 +31,12 @@ install -D "$(command -v busybox)" "$root/bin/busybox"
 for tool in sh sleep; do
   ln -s busybox "$root/bin/$tool"
 done
+# It names the device that tests/device_driver.py has given the container.
+cat >"$root/bin/nvidia-smi" <<'SCRIPT'
+#!/bin/sh
+echo "GPU-${DEVICES#*=}"
+SCRIPT
+chmod +x "$root/bin/nvidia-smi"
 install "$2" "$root/bin/berth"
 ldd "$2" | grep -o '/[^ ]*' | while read -r library; do
   install -D "$library" "$root$library"

@@ -140,7 +140,7 @@ proptest! {
                         uid: uid.to_string(),
                         namespace: if own { "team" } else { "other" }.into(),
                         requests: RESOURCES.into_iter().map(|resource| (resource, u64::from(size))).collect(),
-                        gpus: GpuDemand { count: u32::from(size.min(1)), milli_each: u16::from(size) * 300, managed: true },
+                        gpus: GpuDemand { count: u32::from(size.min(1)), milli_each: u16::from(size) * 300, managed: true, memory_mib: 0 },
                         ..Pod::default()
                     });
                     uids.by_ref().take(members).map(member).for_each(|pod| scheduler.apply(Change::Submit(pod, None)));

@@ -24,6 +24,7 @@ libfuzzer_sys::fuzz_target!(|rounds: Vec<Round>| {
             count: (gpus % 3).into(),
             milli_each: [0, 400, 1000][usize::from(gpus % 3)],
             managed: true,
+            memory_mib: 0,
         };
         let requests = Resources::new(u64::from(cpu % 5) * 1000, 0);
         engine

@@ -13,7 +13,7 @@ spec:
       expression: oldObject.spec.?nodeName.orValue('') != ''
   validations:
     - expression: >-
-        ['berth.dev/gpus', 'berth.dev/gpu-indices'].all(key,
+        ['berth.dev/gpus', 'berth.dev/gpu-indices', 'berth.dev/gpu-slots'].all(key,
         object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])
       message: pods cannot change their GPUs once they have a node
 ---

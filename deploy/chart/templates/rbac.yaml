@@ -27,6 +27,7 @@ rules:
   {{- if not .Values.observe }}
   - {apiGroups: [""], resources: [namespaces, pods], verbs: [get]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [usageprofiles], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
   # To undo a gang's unfinished start, and to keep autoscalers off held nodes.
@@ -105,6 +106,10 @@ rules:
   {{- if not .Values.observe }}
   # To keep pinned plugins for the next version.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  # For the pods that hold shared GPUs, and those that show autoscalers the demand for them.
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -30,6 +30,8 @@ pub struct Case {
     digest: u64,
     #[serde(default)]
     scheduler_aliases: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gpu_runtime_class: Option<String>,
 }
 
 /// The answers of the surroundings, each under a digest of its question.
@@ -121,6 +123,9 @@ impl Case {
             steps: admitted.steps.clone(),
             digest: digest(admitted),
             scheduler_aliases: admission.cluster.map_or(Vec::new(), |own| own.aliases.to_vec()),
+            gpu_runtime_class: admission
+                .cluster
+                .and_then(|own| own.gpu_runtime_class.map(String::from)),
         }
     }
 
@@ -133,6 +138,7 @@ impl Case {
                 scheduler_name,
                 aliases: &self.scheduler_aliases,
                 gpu_variable,
+                gpu_runtime_class: self.gpu_runtime_class.as_deref(),
             }),
             notes: self.notes,
             dry_run: false,

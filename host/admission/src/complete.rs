@@ -137,6 +137,12 @@ pub(crate) fn devices(
                 "{GPUS_ANNOTATION} has no effect without `schedulerName: {scheduler_name}`"
             ));
         }
+        if let Some(class) = cluster.gpu_runtime_class
+            && pod["spec"]["runtimeClassName"].is_null()
+        {
+            pod["spec"]["runtimeClassName"] = class.into();
+            step.changes.push(format!("set runtimeClassName to {class}"));
+        }
         let source = json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.annotations['{GPU_INDICES_ANNOTATION}']")}});
         for (_, each) in view.containers() {
             let env = list_at(container(pod, &each.name)?, &[], "env")?;

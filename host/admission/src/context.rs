@@ -28,6 +28,8 @@ pub struct Cluster<'a> {
     /// The further names that it answers to.
     pub aliases: &'a [String],
     pub gpu_variable: &'a str,
+    /// For shares, whose variable only NVIDIA's container runtime reads.
+    pub gpu_runtime_class: Option<&'a str>,
 }
 
 impl Cluster<'_> {

@@ -54,7 +54,7 @@ impl Expected {
             };
             let taken_ranks = fellows().filter_map(|pod| pod.rank()).collect();
             (count > 0).then(|| Self {
-                model: inventory.with_needs(Arc::new(model), true),
+                model: inventory.as_waiting(Arc::new(model)),
                 count,
                 taken_ranks,
             })

@@ -17,8 +17,19 @@ pub struct GpuDemand {
     /// How many distinct devices.
     pub count: u32,
     pub milli_each: u16,
-    /// Asked for by annotation, which only a node whose GPUs berth manages can serve.
+    /// Asked for by annotation, so that berth and not the kubelet tells the pod its devices.
     pub managed: bool,
+    /// Unless 0, what it asks for of each device. The engine then works out `milli_each`.
+    #[serde(default)]
+    pub memory_mib: u32,
+}
+
+/// What hands out a node's GPUs, if that is not berth. To share one, berth runs a holder pod.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum GpuSource {
+    DevicePlugin,
+    /// A DRA driver, whose whole GPUs are the devices of this class.
+    DeviceClass(String),
 }
 
 impl GpuDemand {
@@ -26,9 +37,28 @@ impl GpuDemand {
         u64::from(self.count) * u64::from(self.milli_each)
     }
 
+    /// What it takes of each device that has this much memory. That is more than a whole one if the
+    /// device is too small, or its size is not known.
+    pub fn milli_of(self, device_mib: u32) -> u16 {
+        match (self.memory_mib, device_mib) {
+            (0, _) => self.milli_each,
+            (_, 0) => u16::MAX,
+            (wanted, all) => {
+                let milli = (u64::from(wanted) * u64::from(WHOLE_GPU_MILLI)).div_ceil(all.into());
+                milli.try_into().unwrap_or(u16::MAX)
+            }
+        }
+    }
+
+    /// Whatever share the engine has worked out for an amount of memory.
+    pub fn asks_the_same_as(self, other: Self) -> bool {
+        self == other
+            || (self.memory_mib > 0 && self == Self { milli_each: self.milli_each, ..other })
+    }
+
     /// Whether other pods can be on the same devices.
     pub(crate) fn is_share(self) -> bool {
-        self.count > 0 && self.milli_each < WHOLE_GPU_MILLI
+        self.count > 0 && (self.milli_each < WHOLE_GPU_MILLI || self.memory_mib > 0)
     }
 }
 

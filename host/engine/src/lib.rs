@@ -60,7 +60,7 @@ pub use engine::{
 pub use expected::MAX_EXPECTED_PODS;
 pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, ScorePart};
 pub use gangs::{GangSpec, Units};
-pub use gpu::{GPU_RESOURCE, GpuDemand, GpuSet, MAX_GPUS, WHOLE_GPU_MILLI};
+pub use gpu::{GPU_RESOURCE, GpuDemand, GpuSet, GpuSource, MAX_GPUS, WHOLE_GPU_MILLI};
 pub use image::{ImageId, Images};
 pub use node::{Effect, Node, Taint};
 pub use places::Places;

@@ -37,7 +37,7 @@ impl Inventory {
             None => {
                 tolerates_and_matches(pod, node)
                     && pool.matches(&node.labels)
-                    && (!pod.gpus.managed || node.manages_gpus)
+                    && (!pod.gpus.managed || node.serves_shares())
             }
         };
         let mut largest: Vec<Resources> = Vec::new();

@@ -31,6 +31,9 @@ pub struct Pod {
     pub is_foreign: bool,
     pub requests: Resources,
     pub gpus: GpuDemand,
+    /// For one of berth's holders, the slot whose shares it takes a GPU for. They pay for that GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_slot: Option<u8>,
     /// A node that the pod names itself. Only the kubelet's own rules then apply.
     pub node_name: Option<String>,
     pub affinity: NodeAffinity,

@@ -9,8 +9,8 @@ use berth_engine::{ClaimRef, DeviceChange, StorageChange, Timestamp};
 use berth_objects::devices::{DeviceKind, check_selectors};
 use berth_objects::json::{text, time};
 use berth_objects::{
-    DaemonSets, FieldError, Kind, Metadata, PodView, PriorityClasses, RuntimeClass, Sighting,
-    decode, storage,
+    DaemonSets, FieldError, Holder, Kind, Metadata, PodView, PriorityClasses, RuntimeClass,
+    Sighting, decode, storage,
 };
 use serde_json::Value;
 
@@ -212,6 +212,9 @@ impl ClusterState {
             let mut sighting = Sighting::parse(object, is_foreign)?;
             if let Sighting::Live(live) = &mut sighting {
                 self.daemon_sets.check(live);
+                if let Some(holder) = Holder::parse(object) {
+                    holder.describe(live);
+                }
                 let pod = Arc::make_mut(&mut live.pod);
                 pod.claims.retain(|claim| self.volume_rules_apply_to(claim, false));
                 // The API server writes the priority, and a dump that was cut by hand may lack it.

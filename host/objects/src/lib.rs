@@ -36,16 +36,19 @@ pub use kind::{Kind, READINGS};
 pub use limits::{Limits, NamespaceLimits, Range, in_namespace};
 pub use meta::{LabelSelector, Metadata, Owner, check_label, check_name, is_key};
 pub use network::{HYPER_NODE_API_VERSION, HyperNode, HyperNodes, NetworkTopology};
-pub use node::{GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, live_node, machine_node, parse_node};
+pub use node::{
+    GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, is_doubly_managed, live_node, machine_node, parse_node,
+};
 pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
     ContainerRole, DaemonSet, DaemonSets, EXPLANATION_ANNOTATION, EndedPod, FLAGS_ANNOTATION,
     GANG_ANNOTATION, GANG_SIZE_ANNOTATION, GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION,
-    GPUS_ANNOTATION, GangSize, GroupFields, LivePod, MAX_GANG_SIZE, MIRROR_ANNOTATION,
-    NODES_ANNOTATION, OWN_REQUEST_PREFIX, PROVISIONING_REQUEST_ANNOTATION, PodView, Qos,
-    Quantities, ROLE_ANNOTATION, ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy,
-    SIDECARS_ANNOTATION, Sighting, TERMINATION_LOG_VARIABLE, VOLCANO_TASK_KEY, ZONES_ANNOTATION,
-    add_volumes, amounts_of, gang_start, has_ended, is_in_thousandths, literal, membership,
+    GPU_SLOTS_ANNOTATION, GPUS_ANNOTATION, GangSize, GroupFields, HOLDER_LABEL, HeldGpu, Holder,
+    HolderState, LivePod, MAX_GANG_SIZE, MIRROR_ANNOTATION, NODES_ANNOTATION, OWN_REQUEST_PREFIX,
+    PROVISIONING_REQUEST_ANNOTATION, PodView, Qos, Quantities, ROLE_ANNOTATION,
+    ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy, SIDECARS_ANNOTATION, STAMP_ANNOTATION,
+    Sighting, TERMINATION_LOG_VARIABLE, VOLCANO_TASK_KEY, ZONES_ANNOTATION, add_volumes,
+    amounts_of, gang_start, has_ended, is_in_thousandths, literal, membership,
 };
 pub use pod_group::{PodGroup, PodGroupApi, add_subgroups};
 pub use priority::{PriorityClass, PriorityClasses};

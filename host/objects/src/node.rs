@@ -1,6 +1,8 @@
 //! Node objects.
 
-use berth_engine::{Effect, GPU_RESOURCE, GpuSet, ImageId, Labels, MAX_GPUS, Node, Taint};
+use berth_engine::{
+    Effect, GPU_RESOURCE, GpuSet, GpuSource, ImageId, Labels, MAX_GPUS, Node, Taint,
+};
 use berth_quantity::Quantity;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,6 +13,8 @@ use crate::{FieldError, Metadata, Quantities, decode};
 pub const GPU_MODEL_LABEL: &str = "nvidia.com/gpu.product";
 /// How many GPUs berth hands out on this node, whole or in shares.
 pub const MANAGED_GPUS_LABEL: &str = "berth.dev/managed-gpus";
+/// Each GPU's memory in MiB, from NVIDIA's feature discovery.
+const GPU_MEMORY_LABEL: &str = "nvidia.com/gpu.memory";
 /// Indices of devices that get no new pods.
 const UNHEALTHY_GPUS_ANNOTATION: &str = "berth.dev/unhealthy-gpus";
 
@@ -108,6 +112,14 @@ fn convert(NodeView { metadata, spec, status }: NodeView) -> Result<Node, FieldE
         max_pods: max_pods.try_into().unwrap_or(u32::MAX),
         gpus: managed.unwrap_or(told_apart),
         manages_gpus: managed.is_some(),
+        gpu_source: (managed.is_none() && told_apart > 0).then_some(GpuSource::DevicePlugin),
+        refuses_holders: refuses_holders(&metadata.labels),
+        has_failed_holder: false,
+        gpu_memory_mib: metadata
+            .labels
+            .get(GPU_MEMORY_LABEL)
+            .and_then(|own| own.parse().ok())
+            .unwrap_or(0),
         unhealthy_gpus: managed
             .map_or(Ok(GpuSet::default()), |_| unhealthy_gpus(&metadata.annotations))?,
         images: status.images.iter().flat_map(Image::by_each_name).collect(),
@@ -115,6 +127,25 @@ fn convert(NodeView { metadata, spec, status }: NodeView) -> Result<Node, FieldE
         device_resources: Vec::new(),
         name: metadata.name,
         labels: metadata.labels,
+    })
+}
+
+/// Whether both berth and a device plugin hand out a cluster node's GPUs.
+pub fn is_doubly_managed(node: &Node) -> bool {
+    node.manages_gpus && node.allocatable.get(GPU_RESOURCE) > 0
+}
+
+/// Whether its owner says so, or what its device plugin calls a GPU is a time slice or a MIG partition.
+fn refuses_holders(labels: &Labels) -> bool {
+    labels.iter().any(|(key, value)| match key.as_str() {
+        "berth.dev/share-gpus" => value.eq_ignore_ascii_case("false"),
+        "nvidia.com/gpu.replicas" => value.parse().is_ok_and(|replicas: u32| replicas > 1),
+        "nvidia.com/gpu.sharing-strategy" => value != "none",
+        GPU_MODEL_LABEL => value.contains("-MIG-") || value.ends_with("-SHARED"),
+        "cloud.google.com/gke-gpu-sharing-strategy" | "cloud.google.com/gke-gpu-partition-size" => {
+            true
+        }
+        _ => false,
     })
 }
 

@@ -61,13 +61,19 @@ fn gpus_are_asked_for_whole_or_in_shares() {
             "metadata: {{annotations: {{berth.dev/gpus: '{asked}'}}}}\nspec: {{containers: [{{name: a}}]}}"
         );
         let gpus = view(&yaml).ok()?.to_engine(String::new(), 0).gpus;
-        Some((gpus.count, gpus.milli_each))
+        Some((
+            gpus.count,
+            if gpus.memory_mib > 0 { gpus.memory_mib } else { gpus.milli_each.into() },
+        ))
     };
     assert_eq!(demand("0"), Some((0, 0)));
     assert_eq!(demand("2"), Some((2, 1000)));
     assert_eq!(demand("0.25"), Some((1, 250)));
     assert_eq!(demand("2x500m"), Some((2, 500)));
-    for bad in ["1.5", "65", "-1", "0x1", "2x2", "half", ""] {
+    assert_eq!(demand("20Gi"), Some((1, 20_480)));
+    assert_eq!(demand("2x1G"), Some((2, 954)));
+    for bad in ["20GB", "20000", "65x1Gi", "9999999Ti", "1.5", "65", "-1", "0x1", "2x2", "half", ""]
+    {
         assert_eq!(demand(bad), None, "{bad}");
     }
 }
@@ -143,4 +149,19 @@ fn a_node_has_indexed_gpus_from_its_label_or_its_device_plugin() {
     assert_eq!(gpus(json!({}), 8), (8, false));
     assert_eq!(gpus(json!({}), 80), (0, false));
     assert_eq!(gpus(json!({"berth.dev/managed-gpus": "4"}), 0), (4, true));
+}
+
+#[test]
+fn time_slices_and_partitions_are_not_shared_further() {
+    let is_shared = |key: &str, value: &str| {
+        let status = json!({"capacity": {"nvidia.com/gpu": 8}});
+        let node = parse_node(&json!({"metadata": {"labels": {key: value}}, "status": status}));
+        node.unwrap().serves_shares()
+    };
+    assert!(is_shared("nvidia.com/gpu.replicas", "1"));
+    assert!(is_shared("nvidia.com/gpu.sharing-strategy", "none"));
+    assert!(!is_shared("berth.dev/share-gpus", "false"));
+    assert!(!is_shared("nvidia.com/gpu.replicas", "4"));
+    assert!(!is_shared("nvidia.com/gpu.product", "A100-SXM4-40GB-MIG-1g.5gb"));
+    assert!(!is_shared("cloud.google.com/gke-gpu-sharing-strategy", "time-sharing"));
 }

@@ -464,6 +464,21 @@ pub fn berth_pod(name: &str, cpu: u32) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"schedulerName": "berth", "containers": [container]}})
 }
 
+/// Asks for GPUs by annotation, and is prepared as the webhook would prepare it.
+pub fn with_share(pod: Value, amount: &str) -> Value {
+    let source =
+        json!({"fieldRef": {"fieldPath": "metadata.annotations['berth.dev/gpu-indices']"}});
+    let mut pod = pod.annotated("berth.dev/gpus", amount);
+    for list in ["initContainers", "containers"] {
+        for container in
+            pod["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
+        {
+            container["env"] = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": source}]);
+        }
+    }
+    pod
+}
+
 /// An admission policy that turns away the requests for which the expression is false.
 pub fn forbid(cluster: &Cluster, operation: &str, resources: &[&str], allowed: &str) {
     let (version, metadata) = ("admissionregistration.k8s.io/v1", json!({"name": "frozen"}));

@@ -3,9 +3,25 @@
 use super::harness::*;
 use super::node::*;
 
-const DRIVER: &str = "gpu.test";
+pub const DRIVER: &str = "gpu.test";
 const CARD: &str = "example.com/card";
-const RELAY: &str = "/run/relay.sock";
+pub const RELAY: &str = "/run/relay.sock";
+
+pub fn start_driver(cluster: &Cluster) -> Process {
+    let script = repository().join("tests/device_driver.py");
+    let (script, folder) = (script.display(), cluster.folder.path().display());
+    let line = format!("python -B {script} {DRIVER} {folder}/kubelet {RELAY} {CONTAINERD_SOCKET}");
+    let driver = cluster.spawn("driver.log", &line);
+    eventually("the relay", || std::fs::exists(RELAY).unwrap());
+    driver
+}
+
+/// A kubelet that starts deletes the slices that name its node.
+pub fn slice_for_any_node(devices: u32) -> Value {
+    node_slice("real", DRIVER, numbered_devices(devices))
+        .with("spec.nodeName", ())
+        .with("spec.allNodes", true)
+}
 
 /// It ends at once, and its termination message has its devices.
 fn reporter(name: &str, resources: Value) -> Value {
@@ -33,22 +49,14 @@ fn each_container_gets_the_devices_that_berth_chose_for_it() {
         return;
     }
     let Some(cluster) = Cluster::start_with_device_gates() else { return };
-    let script = repository().join("tests/device_driver.py");
-    let (script, folder) = (script.display(), cluster.folder.path().display());
-    let line = format!("python {script} {DRIVER} {folder}/kubelet {RELAY} {CONTAINERD_SOCKET}");
-    let _driver = cluster.spawn("driver.log", &line);
-    eventually("the relay", || std::fs::exists(RELAY).unwrap());
-    let (_node, _berth) = (start_node_on(&cluster, RELAY), cluster.berth(""));
+    let _driver = start_driver(&cluster);
+    let (_node, _berth) = (start_node_on(&cluster, RELAY, ""), cluster.berth(""));
 
-    // A kubelet that starts deletes the slices that name its node.
-    let slice = node_slice("real", DRIVER, numbered_devices(4))
-        .with("spec.nodeName", ())
-        .with("spec.allNodes", true);
     let is_last = cel("device.attributes['gpu.test'].index == 3");
     let requests =
         [exactly("last", DRIVER, 1).with("exactly.selectors", is_last), exactly("two", DRIVER, 2)];
     cluster.apply(&[
-        slice,
+        slice_for_any_node(4),
         device_class(DRIVER).with("spec.extendedResourceName", CARD),
         claim_template("three", requests),
     ]);

@@ -85,9 +85,8 @@ fn managed_gpus_are_shared_by_index_and_remembered_across_a_restart() {
     let indices = |name: &str, asked: &str| {
         cluster.post(
             PODS,
-            berth_pod(name, 0)
+            with_share(berth_pod(name, 0), asked)
                 .with("spec.nodeSelector", json!({"kubernetes.io/hostname": "managed"}))
-                .annotated("berth.dev/gpus", asked)
                 .annotated("berth.dev/gpu-indices", "0"),
         );
         assert_eq!(cluster.node_of(name), "managed");

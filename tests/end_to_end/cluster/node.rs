@@ -47,11 +47,11 @@ pub fn is_isolated() -> bool {
 }
 
 pub fn start_node(cluster: &Cluster) -> [Process; 3] {
-    start_node_on(cluster, CONTAINERD_SOCKET)
+    start_node_on(cluster, CONTAINERD_SOCKET, "--node-labels=berth.dev/managed-gpus=2")
 }
 
 /// The kubelet reaches containerd through this socket.
-pub fn start_node_on(cluster: &Cluster, socket: &str) -> [Process; 3] {
+pub fn start_node_on(cluster: &Cluster, socket: &str, kubelet_flags: &str) -> [Process; 3] {
     let (folder, gates) = (cluster.folder.path().display(), cluster.gates);
     cluster.write(
         "containerd.toml",
@@ -77,7 +77,7 @@ pub fn start_node_on(cluster: &Cluster, socket: &str) -> [Process; 3] {
     cluster.write("kubelet.json", kubelet);
     let kubelet = format!(
         "kubelet --config=kubelet.json --kubeconfig=admin.kubeconfig --root-dir={folder}/kubelet --cert-dir=kubelet-certs
-         --hostname-override=real --node-ip={ADDRESS} --node-labels=berth.dev/managed-gpus=2
+         --hostname-override=real --node-ip={ADDRESS} {kubelet_flags}
          --container-runtime-endpoint=unix://{socket} {gates}"
     );
     // There is no pod network, so the node is never Ready, and must not be tainted for it.

@@ -47,7 +47,7 @@ fn a_policy_waits_for_its_plugin_and_its_last_good_spec_survives_a_restart() {
         cluster.node_of(name);
         cluster.pod(name)["metadata"]["annotations"]["berth.dev/gpu-indices"].take()
     };
-    let sharing = |name| berth_pod(name, 0).annotated("berth.dev/gpus", "0.1");
+    let sharing = |name| with_share(berth_pod(name, 0), "0.1");
 
     let (plugin, replica) = (test_plugin("probe"), cluster.berth(""));
     let (hash, good) = (hash_of(&plugin), policy("place", &hash_of(&plugin), json!({"gpu": 2})));

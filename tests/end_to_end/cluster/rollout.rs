@@ -147,3 +147,37 @@ fn orders_outlast_a_sync_and_name_who_gave_them() {
     std::thread::sleep(std::time::Duration::from_secs(4));
     assert!(version() == before && cluster.get(POLICY)["spec"]["settings"] == only("n4"));
 }
+
+#[test]
+fn a_plugin_that_ranks_devices_can_be_shadowed_and_its_failure_holds_the_pod_back() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (_replica, probe) = (cluster.berth(""), cluster.push(edition("probe", b'a')));
+    let slice = node_slice("n", "gpu.test", numbered_devices(4));
+    cluster.apply(&[cluster_node("n", 4), device_class("gpu.test"), slice]);
+    let submit = |name: &str, way: &str| {
+        cluster.post(DEVICE_CLAIMS, device_claim(name, [exactly("gpu", "gpu.test", 1)]));
+        cluster.post(PODS, with_claim(berth_pod(name, 0), name).annotated("devices", way));
+    };
+    let devices = |name: &str| {
+        cluster.node_of(name);
+        devices_of(&cluster.get(&format!("{DEVICE_CLAIMS}/{name}"))).concat()
+    };
+    let shadow = json!({"plugin": {"sha256": probe}});
+    cluster.enforce(&[policy("place", "binpack", json!({})).with("spec.candidate", shadow)]);
+    candidate(&cluster, "phase", |phase| phase == "Running");
+    submit("shadowed", "");
+    assert_has(devices("shadowed"), "d0");
+    eventually("the difference", || {
+        cluster.get(POLICY)["status"].to_string().contains("it would prefer the devices")
+    });
+
+    let live = policy("place", &probe, json!({}));
+    cluster.pipe("kubectl replace -f -", live).ok();
+    eventually("the swap", || cluster.get(POLICY)["status"]["activeSha256"] == probe);
+    submit("last", "");
+    assert_has(devices("last"), "d3");
+    for way in ["trap", "too-few"] {
+        submit(way, way);
+        assert_eq!(cluster.waits(way, "policy place failed"), "Waiting");
+    }
+}

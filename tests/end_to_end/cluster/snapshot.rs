@@ -60,7 +60,7 @@ fn probe(random: &Random, number: usize) -> Value {
     let pod = pod.with("apiVersion", "v1").with("kind", "Pod");
     match number {
         0 => member(pod.with("metadata.namespace", "default")),
-        1 | 2 => pod.annotated("berth.dev/gpus", random.pick(&["0.3", "0.6", "1"])),
+        1 | 2 => with_share(pod, random.pick(&["0.3", "0.6", "1"])),
         // It fills one of the smaller nodes, whose pods it may have to preempt.
         3..7 => berth_pod("probe", 3)
             .with("metadata.namespace", "default")

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures_util::{AsyncBufReadExt, StreamExt};
 
-use super::stage::{EPSILON, NODE_CPU};
+use super::kubelets::is_holder;
+use super::stage::{EPSILON, NODE_CPU, NODE_GPUS};
 use crate::cluster::hooked::*;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases";
@@ -69,6 +70,8 @@ struct Books {
     /// The pod that ran as each Task's attempt and rank.
     launches: BTreeMap<[String; 3], String>,
     allocations: usize,
+    /// For each GPU holder's uid, whether berth has deleted it.
+    gpu_holders: HashMap<String, bool>,
 }
 
 impl Books {
@@ -111,8 +114,14 @@ impl Books {
         let (uid, ensure) = (text(&metadata["uid"]), |holds: bool, fault: &str| {
             holds.then_some(()).ok_or(format!("{fault}: {pod}"))
         });
-        ensure(pod["spec"]["containers"].to_string().contains("SEEN"), "it went round admission")?;
+        let is_admitted = pod["spec"]["containers"].to_string().contains("SEEN");
+        ensure(is_admitted || metadata["namespace"] == "berth-system", "it went round admission")?;
         self.on_nodes.remove(&uid);
+        if is_holder(pod) {
+            // The kubelets' stand-in removes a lost node's pods with no grace period.
+            let is_released = metadata["deletionGracePeriodSeconds"].as_u64() > Some(0);
+            *self.gpu_holders.entry(uid.clone()).or_default() |= is_released;
+        }
         if node.is_null() || is_deleted || phase == "Succeeded" || phase == "Failed" {
             return Ok(());
         }
@@ -149,28 +158,34 @@ impl Books {
             ensure(!self.on_nodes.values().any(is_twin), "its rank runs twice at once")?;
         }
         self.on_nodes.insert(uid, pod.clone());
-        let (mut cpu, mut gpus) = (0, [0.0; 2]);
+        self.check_node(node).map_err(|fault| format!("{fault}: {pod}"))
+    }
+
+    fn check_node(&self, node: &Value) -> Result<(), &str> {
+        let (mut cpu, mut whole_gpus, mut shares) = (0, 0, HashMap::<String, f64>::new());
         for each in self.on_nodes.values().filter(|each| each["spec"]["nodeName"] == *node) {
+            let requests = &each["spec"]["containers"][0]["resources"]["requests"];
+            let requested =
+                |name: &str| requests[name].as_str().map_or(0, |own| own.parse().unwrap());
+            cpu += requested("cpu");
+            whole_gpus += requested("nvidia.com/gpu") as usize;
             let notes = &each["metadata"]["annotations"];
-            cpu += text(&each["spec"]["containers"][0]["resources"]["requests"]["cpu"])
-                .parse::<u32>()
-                .unwrap();
-            let (asked, indices) = (
-                text(&notes["berth.dev/gpus"]).parse().unwrap_or(0.0f64),
-                text(&notes["berth.dev/gpu-indices"]),
-            );
-            ensure(
-                indices.split_terminator(',').count() == asked.ceil() as usize,
-                "it has the wrong number of GPUs",
-            )?;
-            indices
-                .split_terminator(',')
-                .for_each(|index| gpus[index.parse::<usize>().unwrap()] += asked.min(1.0));
+            let asked = text(&notes["berth.dev/gpus"]).parse().unwrap_or(0.0f64);
+            let devices = text(&notes["berth.dev/gpu-indices"]);
+            if devices.split_terminator(',').count() != asked.ceil() as usize {
+                return Err("it has the wrong number of GPUs");
+            }
+            for device in devices.split_terminator(',') {
+                let is_managed = device.parse().is_ok_and(|index: usize| index < NODE_GPUS);
+                if !is_managed && self.gpu_holders.get(device) != Some(&false) {
+                    return Err("a share has no holder");
+                }
+                *shares.entry(device.into()).or_default() += asked.min(1.0);
+            }
         }
-        ensure(
-            cpu <= NODE_CPU && gpus.iter().all(|taken| *taken < 1.001),
-            "it overcommits its node",
-        )
+        let fits =
+            cpu <= NODE_CPU && whole_gpus <= NODE_GPUS && shares.values().all(|own| *own < 1.001);
+        if fits { Ok(()) } else { Err("it overcommits its node") }
     }
 
     /// Returns the tenths that were spent of each block.
@@ -200,11 +215,12 @@ fn go_through(history: &[(Value, bool)]) -> Result<String, String> {
     history.iter().try_for_each(|(object, is_deleted)| books.enter(object, *is_deleted))?;
     let (spent, Books { holders, bound, tasks, allocations, .. }) = (books.close()?, &books);
     Ok(format!(
-        "{} writes, {} binds by {} leaders, {} Tasks, {allocations} allocations, tenths spent {spent:?}",
+        "{} writes, {} binds by {} leaders, {} Tasks, {allocations} allocations, {} GPU holders, tenths spent {spent:?}",
         history.len(),
         bound.len(),
         holders.len(),
-        tasks.len()
+        tasks.len(),
+        books.gpu_holders.len()
     ))
 }
 
@@ -227,6 +243,10 @@ fn the_checker_finds_each_kind_of_harm() {
     let share = |uid| {
         running(uid, "0").annotated("berth.dev/gpus", "0.6").annotated("berth.dev/gpu-indices", "1")
     };
+    let whole = |uid| {
+        running(uid, "0")
+            .with("spec.containers.0.resources.requests", json!({"nvidia.com/gpu": "2"}))
+    };
     let task =
         own_kind("Task", "t", json!({"privacy": [demand("jan", "0.1")]})).with("metadata.uid", "t");
     let attempts = (0..=EPSILON).flat_map(|at| {
@@ -242,6 +262,8 @@ fn the_checker_finds_each_kind_of_harm() {
         (vec![claim("a"), with_claim(running("p", "1"), "a")], "it has no device"),
         (vec![running("a", "5"), running("b", "4")], "it overcommits"),
         (vec![share("a"), share("b")], "it overcommits"),
+        (vec![share("a").annotated("berth.dev/gpu-indices", "unknown")], "a share has no holder"),
+        (vec![whole("a"), whole("b")], "it overcommits"),
         (
             vec![running("a", "1").annotated("berth.dev/bound-by", "deposed")],
             "one who does not lead",

@@ -24,6 +24,16 @@ fn status(phase: &str, reason: Option<&str>) -> Value {
     json!({"phase": phase, "reason": reason, "containerStatuses": [{"name": "app", "state": state}]})
 }
 
+pub fn is_holder(pod: &Value) -> bool {
+    pod["metadata"]["labels"]["berth.dev/gpu-holder"].is_string()
+}
+
+/// Its GPU's UUID is its own uid.
+fn holding(holder: &Value) -> Value {
+    let state = json!({"terminated": {"exitCode": 0, "message": holder["metadata"]["uid"]}});
+    json!({"phase": "Running", "initContainerStatuses": [{"name": "report", "state": state}]})
+}
+
 pub fn run(caller: &Caller, is_over: &AtomicBool) {
     let mut started = HashMap::new();
     while !is_over.load(Ordering::SeqCst) {
@@ -61,9 +71,11 @@ pub fn run(caller: &Caller, is_over: &AtomicBool) {
                 "Succeeded" | "Failed" => {}
                 _ if !has_node => remove(),
                 "Pending" if is_deleted => report(json!({"phase": "Failed"})),
+                "Pending" if is_holder(pod) => report(holding(pod)),
                 "Pending" => report(status("Running", None)),
+                _ if is_deleted && is_holder(pod) => report(json!({"phase": "Succeeded"})),
                 _ if is_deleted => report(status("Failed", Some("Terminated"))),
-                _ if metadata["labels"][LASTS].is_string() => {}
+                _ if metadata["labels"][LASTS].is_string() || is_holder(pod) => {}
                 _ if started
                     .entry(metadata["uid"].to_string())
                     .or_insert_with(Instant::now)

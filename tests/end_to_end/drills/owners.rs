@@ -24,19 +24,22 @@ pub struct Load {
 }
 
 /// The objects of one job.
-fn job(number: usize, has_claims: bool, random: &mut fastrand::Rng) -> Vec<Value> {
+fn job(number: usize, has_devices: bool, random: &mut fastrand::Rng) -> Vec<Value> {
     let (name, namespace, size) =
         (format!("j{number}"), NAMESPACES[random.usize(..2)], random.usize(2..5));
     let mut pod = berth_pod(&name, random.u32(1..4)).with("spec.restartPolicy", "Never");
     pod["spec"]["priorityClassName"] = (random.u8(..8) == 0).then_some("urgent").into();
     let container = pod["spec"]["containers"][0].clone();
-    if has_claims && random.bool() {
+    if has_devices && random.bool() {
         pod = with_template(pod, CLAIM_TEMPLATE);
     }
     let objects = match random.u8(..10) {
+        1 if has_devices => {
+            vec![pod.with("spec.containers.0.resources.limits", json!({"nvidia.com/gpu": 1}))]
+        }
         0..2 => vec![pod],
-        2..4 => vec![pod.annotated("berth.dev/gpus", ["0.3", "0.6", "1", "2"][random.usize(..4)])],
-        4..7 => (0..size)
+        2..5 => vec![with_share(pod, ["0.3", "0.6", "1", "2"][random.usize(..4)])],
+        5..7 => (0..size)
             .map(|at| {
                 in_gang(pod.clone().with("metadata.name", format!("{name}-{at}")), &name, size)
             })
@@ -75,7 +78,7 @@ fn is_done(object: &Value) -> bool {
     if status["step"].is_null() { status["phase"] == "Succeeded" } else { status["step"] == "Done" }
 }
 
-pub fn run(caller: &Caller, load: &Load, seed: u64, has_claims: bool) {
+pub fn run(caller: &Caller, load: &Load, seed: u64, has_devices: bool) {
     let (mut random, mut numbers) = (fastrand::Rng::with_seed(seed), 0..);
     let (mut open, mut done) = (Vec::<Vec<Value>>::new(), HashSet::new());
     while !(load.is_over.load(SeqCst) || load.is_closed.load(SeqCst) && open.is_empty()) {
@@ -86,7 +89,7 @@ pub fn run(caller: &Caller, load: &Load, seed: u64, has_claims: bool) {
         let all = [pods, tasks].into_iter().flat_map(|list| list["items"].as_array().unwrap());
         let present = HashMap::<_, _>::from_iter(all.map(|each| (name_of(each), each)));
         while open.len() < OPEN_JOBS && !load.is_closed.load(SeqCst) {
-            open.push(job(numbers.next().unwrap(), has_claims, &mut random));
+            open.push(job(numbers.next().unwrap(), has_devices, &mut random));
         }
         open.retain(|objects| {
             let seen = Vec::from_iter(objects.iter().filter_map(|each| present.get(name_of(each))));

@@ -12,6 +12,7 @@ use super::{checker, kubelets};
 use crate::cluster::hooked::*;
 
 pub const NODE_CPU: u32 = 8;
+pub const NODE_GPUS: usize = 2;
 pub const NAMESPACES: [&str; 2] = ["default", "vision"];
 /// Of each block, in tenths.
 pub const EPSILON: u32 = 5;
@@ -31,13 +32,19 @@ pub struct Stage {
     threads: Vec<JoinHandle<()>>,
     /// Where the checker's history begins.
     first_version: String,
+    has_devices: bool,
     _claim_controller: Process,
     pub cluster: Cluster,
 }
 
-fn node(number: usize) -> Value {
+/// With `has_device_plugin`, the last three have one.
+fn node(number: usize, has_device_plugin: bool) -> Value {
     let mut own = cluster_node(&format!("n{number}"), NODE_CPU);
-    own["metadata"]["labels"]["berth.dev/managed-gpus"] = "2".into();
+    if has_device_plugin && number >= NODE_COUNT / 2 {
+        own["status"]["allocatable"]["nvidia.com/gpu"] = NODE_GPUS.into();
+    } else {
+        own["metadata"]["labels"]["berth.dev/managed-gpus"] = NODE_GPUS.to_string().into();
+    }
     own
 }
 
@@ -59,7 +66,9 @@ impl Stage {
         let urgent = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10});
         let vision = tenant("vision", json!({"guaranteed": {"cpu": 16}}));
         cluster.apply(&[namespace("vision"), vision, urgent, budget(&format!("0.{EPSILON}"))]);
-        cluster.apply(&Vec::from_iter((0..NODE_COUNT).map(node)));
+        // Release 0.1.0 leaves a pod with a claim pending, and knows no holders.
+        let has_devices = program == BERTH;
+        cluster.apply(&Vec::from_iter((0..NODE_COUNT).map(|number| node(number, has_devices))));
         add_devices(&cluster);
         cluster.write("small-disk.sh", SMALL_DISK);
         std::fs::create_dir(cluster.path("disk")).unwrap();
@@ -75,6 +84,7 @@ impl Stage {
             random,
             threads,
             first_version,
+            has_devices,
             _claim_controller,
             cluster,
         };
@@ -86,10 +96,8 @@ impl Stage {
         let (callers, loads) =
             ([(); 2].map(|()| stage.cluster.caller()), [(); 2].map(|()| stage.load.clone()));
         let ([for_owners, for_kubelets], [load, same]) = (callers, loads);
-        // Release 0.1.0 leaves a pod with a claim pending.
-        let has_claims = program == BERTH;
         stage.threads = vec![
-            std::thread::spawn(move || owners::run(&for_owners, &load, seed, has_claims)),
+            std::thread::spawn(move || owners::run(&for_owners, &load, seed, has_devices)),
             std::thread::spawn(move || kubelets::run(&for_kubelets, &same.is_over)),
         ];
         stage.wait_for_more_jobs(2);
@@ -147,7 +155,7 @@ impl Stage {
         let number = self.random.usize(..NODE_COUNT);
         self.cluster.delete(&format!("{NODES}/n{number}"));
         std::thread::sleep(Duration::from_millis(self.random.u64(..1500)));
-        self.cluster.post(NODES, node(number));
+        self.cluster.post(NODES, node(number, self.has_devices));
     }
 
     /// Submits no more, and waits until every job has ended and all that it made is gone.

@@ -130,6 +130,11 @@ pub enum Command {
     /// Work with plugins
     #[command(subcommand)]
     Plugin(Plugin),
+    #[command(hide = true)]
+    HoldGpu {
+        #[arg(long)]
+        report: Option<PathBuf>,
+    },
     #[command(hide = true, name = berth_sandbox::COMPILE_COMMAND)]
     CompilePlugin { memory_bytes: u64, cpu_seconds: u64 },
     #[command(hide = true, name = berth_local::SUPERVISE_COMMAND)]

@@ -30,6 +30,8 @@ pub struct Serve {
     #[command(flatten)]
     pub webhook: Webhook,
     #[command(flatten)]
+    pub gpu_shares: GpuShares,
+    #[command(flatten)]
     pub usage: Usage,
     #[command(flatten)]
     pub tasks: super::Tasks,
@@ -86,9 +88,36 @@ pub struct Webhook {
     /// Leave the pods of this namespace alone, like those of kube-system and berth's own
     #[arg(long = "exempt-namespace", value_name = "NAME", value_delimiter = ',')]
     pub exempt_namespaces: Vec<String>,
-    /// The variable that tells a container its managed GPUs
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Shares of GPUs on a cluster")]
+pub struct GpuShares {
+    /// Whether pods may share the GPUs of a device plugin or a DRA driver
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub share_gpus: bool,
+    /// The variable that tells a container its GPUs
     #[arg(long, value_name = "NAME", default_value = super::GPU_VARIABLE, value_parser = identifier)]
     pub gpu_variable: String,
+    /// The RuntimeClass for shares that name none, if the cluster has it; empty for none
+    #[arg(long, value_name = "NAME", default_value = "nvidia")]
+    pub gpu_runtime_class: String,
+    /// Name a held GPU as a CDI device of this kind, such as k8s.device-plugin.nvidia.com/gpu
+    #[arg(long, value_name = "KIND", value_parser = cdi_kind)]
+    pub gpu_cdi_kind: Option<String>,
+    /// The most pods that show autoscalers what waiting shares need; 0 for none
+    #[arg(long, value_name = "COUNT", default_value_t = 100)]
+    pub gpu_demand_pods: usize,
+}
+
+fn cdi_kind(text: &str) -> Result<String, &'static str> {
+    let is_plain = |part: &str| {
+        !part.is_empty()
+            && part.chars().all(|own| own.is_ascii_alphanumeric() || "._-".contains(own))
+    };
+    let is_valid =
+        text.split_once('/').is_some_and(|(vendor, class)| is_plain(vendor) && is_plain(class));
+    is_valid.then(|| text.to_owned()).ok_or("write VENDOR/CLASS, such as nvidia.com/gpu")
 }
 
 #[derive(Args)]

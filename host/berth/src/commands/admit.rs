@@ -58,6 +58,7 @@ pub fn preview(input: &Input, policies: &PolicySet, seed: u64, time: u64) -> Res
             scheduler_name: SCHEDULER_NAME,
             aliases: &input.kinds.scheduler_names,
             gpu_variable: GPU_VARIABLE,
+            gpu_runtime_class: None,
         }),
         notes: Notes::Trusted,
         dry_run: true,

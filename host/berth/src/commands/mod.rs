@@ -7,6 +7,7 @@ mod compare;
 mod doctor;
 mod follow;
 mod history;
+mod hold_gpu;
 mod inspect;
 mod offline;
 mod overview;
@@ -126,6 +127,7 @@ pub fn run(
         Command::Logs(arguments) => return inspect::logs(arguments, &namespace, &link),
         Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &*client()?)?,
         Command::Plugin(command) => return plugin::run(command, folder(), &link),
+        Command::HoldGpu { report } => hold_gpu::run(report.as_deref())?,
         Command::CompilePlugin { memory_bytes, cpu_seconds } => {
             berth_sandbox::compile_in_this_process(memory_bytes, cpu_seconds)?;
         }

@@ -59,6 +59,7 @@ impl Shared {
         let running = tokio::task::spawn_blocking(move || {
             let (_turn, policies, config) =
                 (turn, shared.state.lock().scheduler.policies().clone(), &shared.config);
+            let gpu_runtime_class = shared.state.lock().gpu_runtime_class(&shared);
             work(&Admission {
                 policies: &policies,
                 surroundings: &*shared,
@@ -66,7 +67,8 @@ impl Shared {
                 cluster: Some(Cluster {
                     scheduler_name: &config.scheduler_name,
                     aliases: &config.workload_kinds.scheduler_names,
-                    gpu_variable: &config.gpu_variable,
+                    gpu_variable: &config.gpu_shares.variable,
+                    gpu_runtime_class,
                 }),
                 notes: Notes::Discarded,
                 dry_run: true,

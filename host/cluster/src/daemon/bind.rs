@@ -1,8 +1,9 @@
 //! One placement that is to be carried out, and the check on whether it still may be.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use berth_engine::{Assignment, ClaimBinding, Explanation, Labels};
+use berth_engine::{Assignment, ClaimBinding, Explanation, GpuSource, Labels};
 
 use super::Shared;
 use super::devices::ExtendedClaim;
@@ -13,6 +14,9 @@ pub(super) struct Bind {
     pub assignment: Assignment,
     pub node: String,
     pub node_manages_gpus: bool,
+    pub gpu_source: Option<GpuSource>,
+    /// The annotations that tell a share its GPUs, once their holders have started.
+    pub gpu_annotations: OnceLock<Labels>,
     pub claims: Vec<ClaimBinding>,
     pub extended_claim: Option<ExtendedClaim>,
     /// Whether the pod's status names one from an earlier attempt.
@@ -26,6 +30,14 @@ pub(super) struct Bind {
 }
 
 impl Bind {
+    /// Sleeps between two looks at what it waits for. An error says why it cannot go on. What it has
+    /// asked for stands, so after a shutdown the next leader can take up the wait.
+    pub async fn pause(&self, shared: &Shared, time: Duration) -> Result<(), String> {
+        tokio::time::sleep(time).await;
+        shared.may_start(self)?;
+        if shared.state.lock().stopping { Err(LEASE_LOST.into()) } else { Ok(()) }
+    }
+
     /// Says what a slow bind waits for. The nomination keeps other schedulers and autoscalers off
     /// the pod's place meanwhile.
     pub fn report_wait(&self, shared: &Arc<Shared>, message: String) {
@@ -51,6 +63,10 @@ impl Shared {
             None => Err("the pod or its node is gone, or the pod is already bound".into()),
             Some((on, _)) if on.is_overcommitted_for(pod) => {
                 Err("the node no longer has the room".into())
+            }
+            // A team can edit the annotation until the pod is bound.
+            Some((_, tracked)) if !tracked.seen.live.pod.gpus.asks_the_same_as(pod.gpus) => {
+                Err("its GPUs have been changed".into())
             }
             Some((_, tracked)) => Ok(tracked.seen.resource_version.clone()),
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_engine::{Assignment, Labels, Pod};
 use berth_objects::{
     ABANDONED_ANNOTATION, EXPLANATION_ANNOTATION, GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION,
+    GPU_SLOTS_ANNOTATION,
 };
 use berth_policy::now;
 use futures_util::future::try_join_all;
@@ -18,14 +19,14 @@ use tokio::time::sleep;
 use super::bind::Bind;
 use super::events::Event;
 use super::reporter::{self, Report, short_form};
-use super::{Shared, claims, devices, events};
+use super::{Shared, claims, devices, events, shares};
 use crate::api::{ApiError, named, pod_path, timestamp};
 
 /// The chart's admission policy compares this with the Lease's holder.
 const BOUND_BY_ANNOTATION: &str = "berth.dev/bound-by";
 
-/// To move one member of a gang would stop them all.
-const UNDISTURBED: [(&str, &str); 2] = [
+/// These keep autoscalers from moving a pod.
+pub(super) const UNDISTURBED: [(&str, &str); 2] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
     ("karpenter.sh/do-not-disrupt", "true"),
 ];
@@ -52,10 +53,17 @@ pub(super) fn run(shared: Arc<Shared>, binds: Vec<Bind>) -> impl Future<Output =
     // The first binds count as unsent at once, before the scheduler decides on any other pod.
     let is_immediate = binds.iter().all(|bind| bind.claims.is_empty());
     let first = binds.iter().take(BINDS_OF_A_GANG_AT_ONCE).filter(|_| is_immediate);
-    let unsent = Vec::from_iter(first.map(|bind| bind.count_as_unsent(&shared)));
+    let mut unsent = Vec::from_iter(first.map(|bind| bind.count_as_unsent(&shared)));
     async move {
+        let mut prepared = Ok(());
+        if binds.iter().any(|bind| shares::is_behind_idle_holder(&shared, bind)) {
+            unsent.clear();
+            prepared = shares::wait_for_idle_holders(&shared, &binds).await;
+        }
         let writer = devices::Writer::new(&shared, &binds);
-        let mut prepared = devices::reserve_all(&shared, &binds).await;
+        if prepared.is_ok() {
+            prepared = devices::reserve_all(&shared, &binds).await;
+        }
         drop(unsent);
         if prepared.is_ok() {
             prepared = tokio::select! {
@@ -71,6 +79,7 @@ pub(super) fn run(shared: Arc<Shared>, binds: Vec<Bind>) -> impl Future<Output =
 
 async fn prepare(shared: &Arc<Shared>, bind: &Bind) -> Result<(), String> {
     claims::bind_all(shared, bind).await?;
+    shares::hold_gpus(shared, bind).await?;
     devices::wait_until_ready(shared, bind).await?;
     devices::name_in_status(shared, bind).await
 }
@@ -155,6 +164,11 @@ impl Bind {
             let indices = if pod.gpus.managed { gpus.to_string() } else { String::new() };
             annotations.insert(GPU_INDICES_ANNOTATION.into(), indices);
         }
+        if self.node_manages_gpus && pod.gpus.managed {
+            annotations.insert(GPU_SLOTS_ANNOTATION.into(), String::new());
+        }
+        annotations.extend(self.gpu_annotations.get().cloned().unwrap_or_default());
+        // To move one member of a gang would stop them all.
         for (key, value) in UNDISTURBED {
             if pod.gang.is_some() && !pod.annotations.contains_key(key) {
                 annotations.insert(key.into(), value.into());

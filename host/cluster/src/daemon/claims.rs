@@ -12,7 +12,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::Shared;
 use super::bind::Bind;
-use super::lease::LEASE_LOST;
 use crate::api::{ApiError, named};
 
 /// As long as kube-scheduler waits.
@@ -41,12 +40,7 @@ pub(super) async fn bind_all(shared: &Arc<Shared>, bind: &Bind) -> Result<(), St
             }
             looked_at = Instant::now();
         }
-        tokio::time::sleep(POLL).await;
-        shared.may_start(bind)?;
-        // The request stands, so the next leader can take up the wait.
-        if shared.state.lock().stopping {
-            return Err(LEASE_LOST.into());
-        }
+        bind.pause(shared, POLL).await?;
     }
     Ok(())
 }

@@ -15,7 +15,6 @@ use berth_tasks::history::Sighting;
 use berth_workloads::WorkloadKind;
 use serde_json::Value;
 
-use super::held::Marks;
 use super::watch::{start, start_optional};
 use super::{
     Shared, State, devices, nodes, overrides, pod_groups, pods, policies, tasks, tenants, workloads,
@@ -23,10 +22,10 @@ use super::{
 
 pub(super) fn start_all(shared: &Arc<Shared>) {
     let retention = shared.prometheus.as_ref().map(|_| shared.config.retention.clone());
-    let kinds = shared.config.workload_kinds.clone();
+    let own = shared.clone();
     let parse = move |object: &Value| {
         Some((
-            Box::new(pods::parse(object, &kinds)?),
+            Box::new(pods::parse(object, &own.config)?),
             (
                 retention.as_ref().and_then(|own| PodRuns::parse(object, own)).map(Box::new),
                 tasks::owner(object),
@@ -50,14 +49,8 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
         |object| Some(object.clone()),
         tenants::apply,
     );
-    let own_name = shared.config.scheduler_name.clone();
-    let parse = move |object: &Value| {
-        Some(Box::new((
-            nodes::parse(object)?,
-            Marks::of(object, &own_name),
-            decode(&object["metadata"]["annotations"]).unwrap_or_default(),
-        )))
-    };
+    let own = shared.clone();
+    let parse = move |object: &Value| nodes::parse(object, &own.config).map(Box::new);
     start(shared, "v1", "nodes", parse, |_, state, change| nodes::apply(state, change));
     let kind = Kind::DaemonSet;
     start_optional(
@@ -146,6 +139,15 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
 }
 
 fn start_for_admission(shared: &Arc<Shared>) {
+    start_optional(
+        shared,
+        "node.k8s.io/v1",
+        "runtimeclasses",
+        |_| Some(()),
+        |_, state, change| {
+            change.apply_to(&mut state.shares.runtime_classes);
+        },
+    );
     for kind in [Kind::LimitRange, Kind::ResourceQuota] {
         let parse = |object: &Value| NamespaceLimits::parse(object).ok();
         start(shared, kind.api_version(), kind.plural(), parse, move |_, state, change| {

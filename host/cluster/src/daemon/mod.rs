@@ -30,6 +30,7 @@ mod policy_status;
 mod provisioning;
 mod reporter;
 mod scheduling;
+mod shares;
 mod task_backend;
 mod tasks;
 mod tenants;
@@ -68,6 +69,7 @@ use crate::prometheus::Prometheus;
 use crate::{Access, Observations, PrometheusConfig};
 
 pub(crate) use self::held::Marks;
+pub use self::shares::GpuShareConfig;
 pub(crate) use self::webhook::{Greeting, PROBE_LABEL};
 pub use self::webhook::{WebhookAddress, WebhookConfig, tls_provider};
 
@@ -95,8 +97,7 @@ pub struct Config {
     pub webhook: Option<WebhookConfig>,
     /// Admission leaves their pods alone.
     pub exempt_namespaces: Vec<String>,
-    /// Tells a container which managed GPUs are its own.
-    pub gpu_variable: String,
+    pub gpu_shares: GpuShareConfig,
     pub prometheus: Option<PrometheusConfig>,
     pub retention: Retention,
     pub settings: Settings,
@@ -148,6 +149,7 @@ struct State {
     bound: HashMap<String, BTreeSet<String>>,
     daemon_sets: DaemonSets,
     devices: devices::Devices,
+    shares: shares::Shares,
     policies: BTreeMap<String, policy_record::PolicyRecord>,
     overrides: Overrides,
     /// By name, as they are stored.
@@ -250,6 +252,7 @@ pub async fn run(
         bound: HashMap::new(),
         daemon_sets: DaemonSets::default(),
         devices: Default::default(),
+        shares: Default::default(),
         policies: BTreeMap::new(),
         overrides: Overrides::new(&config.system_namespace),
         tenants: BTreeMap::new(),
@@ -345,6 +348,8 @@ pub async fn run(
         () = pod_groups::write_statuses(&shared) => {}
         () = workloads::ask_for_awaited(&shared) => {}
         () = provisioning::keep_requests(&shared), if shared.config.provisioning_class.is_some() => {}
+        () = shares::keep_holders(&shared), if !shared.config.observe => {}
+        () = shares::show_demand(&shared), if !shared.config.observe => {}
         () = held::mark_nodes(&shared) => {}
         () = policies::run(&shared) => {}
         () = facts::keep_fresh(&shared) => {}

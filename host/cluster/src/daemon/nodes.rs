@@ -1,14 +1,17 @@
-//! Nodes, and the back-off of those whose kubelet turns pods away.
+//! Nodes, and the back-off of those on which pods fail to start.
 
 use std::time::{Duration, Instant};
 
 use berth_engine::{Change, Labels, Node};
-use berth_objects::{GPU_RESOURCE, HyperNode, HyperNodes, MANAGED_GPUS_LABEL, live_node};
+use berth_objects::json::text;
+use berth_objects::{
+    HyperNode, HyperNodes, MANAGED_GPUS_LABEL, decode, is_doubly_managed, live_node,
+};
 use serde_json::Value;
 
 use super::held::Marks;
 use super::update::Update;
-use super::{Shared, State};
+use super::{Config, Shared, State};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
@@ -17,12 +20,35 @@ const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 
 /// What the engine does not keep of a node.
 pub(super) struct KnownNode {
+    pub uid: String,
     pub marks: Marks,
     pub annotations: Labels,
-    /// When the last back-off ends or ended, and its length.
-    backoff: Option<(Instant, Duration)>,
+    for_pods: Backoff,
+    for_shares: Backoff,
     /// Whether both berth and a device plugin hand out its GPUs.
     is_doubly_managed: bool,
+}
+
+/// When the last back-off ends or ended, and its length.
+#[derive(Clone, Copy, Default)]
+struct Backoff(Option<(Instant, Duration)>);
+
+impl Backoff {
+    fn is_on(self) -> bool {
+        self.0.is_some_and(|(until, _)| Instant::now() < until)
+    }
+
+    /// Returns its length, or `None` for the rest of the same burst.
+    fn start(&mut self) -> Option<Duration> {
+        let now = Instant::now();
+        let length = match self.0 {
+            Some((until, _)) if now < until => return None,
+            Some((until, length)) if now < until + FORGIVEN_AFTER => MAX_BACKOFF.min(length * 2),
+            _ => FIRST_BACKOFF,
+        };
+        self.0 = Some((now + length, length));
+        Some(length)
+    }
 }
 
 /// Volcano's HyperNodes, from which the nodes get labels.
@@ -44,39 +70,51 @@ pub(super) fn apply_hyper_nodes(state: &mut State, change: Update<HyperNode>) {
     }
 }
 
-pub(super) fn parse(object: &Value) -> Option<Node> {
+pub(super) fn parse(object: &Value, config: &Config) -> Option<(Node, KnownNode)> {
+    let metadata = &object["metadata"];
     let (node, problem) = live_node(object)
         .map_or_else(|error| (None, Some(error)), |(node, problem)| (Some(node), problem));
     if let Some(problem) = problem {
-        tracing::warn!(node = %object["metadata"]["name"], "{problem}");
+        tracing::warn!(node = %metadata["name"], "{problem}");
     }
-    node
+    let mut node = node?;
+    node.refuses_holders |= !config.gpu_shares.has_holders;
+    let known = KnownNode {
+        uid: text(&metadata["uid"]),
+        marks: Marks::of(object, &config.scheduler_name),
+        annotations: decode(&metadata["annotations"]).unwrap_or_default(),
+        for_pods: Backoff::default(),
+        for_shares: Backoff::default(),
+        is_doubly_managed: is_doubly_managed(&node),
+    };
+    Some((node, known))
 }
 
-pub(super) fn apply(state: &mut State, change: Update<Box<(Node, Marks, Labels)>>) {
+pub(super) fn apply(state: &mut State, change: Update<Box<(Node, KnownNode)>>) {
+    let version = state.scheduler.engine().inventory().version();
     for (name, node) in change.each(state.nodes.keys()) {
         let earlier = state.nodes.remove(&name);
-        let Some((node, marks, annotations)) = node.map(|node| *node) else {
+        let Some((node, mut known)) = node.map(|node| *node) else {
             // A bind that is under way ends as it will, and its pod is counted if it lands.
             state.scheduler.apply(Change::NodeGone(name));
             continue;
         };
-        let backoff = earlier.as_ref().and_then(|earlier| earlier.backoff);
-        let is_doubly_managed = node.manages_gpus && node.allocatable.get(GPU_RESOURCE) > 0;
-        if is_doubly_managed && earlier.as_ref().is_none_or(|own| !own.is_doubly_managed) {
+        if known.is_doubly_managed && earlier.as_ref().is_none_or(|own| !own.is_doubly_managed) {
             tracing::warn!(
                 node = name,
                 "it has both {MANAGED_GPUS_LABEL} and a device plugin, which can give out the same GPU"
             );
         }
-        state
-            .nodes
-            .insert(name.clone(), KnownNode { marks, annotations, backoff, is_doubly_managed });
+        if let Some(earlier) = &earlier {
+            (known.for_pods, known.for_shares) = (earlier.for_pods, earlier.for_shares);
+        }
+        state.nodes.insert(name.clone(), known);
         state.publish_node(node);
         if earlier.is_none() {
             state.count_pods_on(&name);
         }
     }
+    state.shares.have_nodes_changed |= version != state.scheduler.engine().inventory().version();
 }
 
 pub(super) async fn keep_current(shared: &Shared) {
@@ -91,23 +129,25 @@ impl State {
     fn publish_outdated_nodes(&mut self) {
         let is_network_new = std::mem::take(&mut self.network.has_changed);
         let nodes = self.scheduler.engine().inventory().nodes().map(|(_, each)| &each.node);
-        let outdated = nodes.filter(|node| is_network_new || node.backed_off);
+        let outdated =
+            nodes.filter(|node| is_network_new || node.backed_off || node.has_failed_holder);
         for name in Vec::from_iter(outdated.map(|node| node.name.clone())) {
             self.publish_again(&name);
         }
     }
 
-    pub(super) fn back_off_node(&mut self, name: &str) {
-        let (Some(known), now) = (self.nodes.get_mut(name), Instant::now()) else { return };
-        let length = match known.backoff {
-            // The rest of the same burst.
-            Some((until, _)) if now < until => return,
-            Some((until, length)) if now < until + FORGIVEN_AFTER => MAX_BACKOFF.min(length * 2),
-            _ => FIRST_BACKOFF,
-        };
-        tracing::warn!(node = name, "its kubelet rejected a pod, so it gets none for {length:?}");
-        known.backoff = Some((now + length, length));
-        self.publish_again(name);
+    pub(super) fn back_off_node(&mut self, name: &str, cause: &str) {
+        if let Some(length) = self.nodes.get_mut(name).and_then(|known| known.for_pods.start()) {
+            tracing::warn!(node = name, "{cause}, so it gets no pods for {length:?}");
+            self.publish_again(name);
+        }
+    }
+
+    pub(super) fn back_off_shares(&mut self, name: &str) {
+        if let Some(length) = self.nodes.get_mut(name).and_then(|known| known.for_shares.start()) {
+            tracing::warn!(node = name, "a GPU holder failed, so it gets no shares for {length:?}");
+            self.publish_again(name);
+        }
     }
 
     fn publish_again(&mut self, name: &str) {
@@ -119,8 +159,10 @@ impl State {
 
     fn publish_node(&mut self, mut node: Node) {
         self.network.hyper_nodes.label(&mut node);
-        let backoff = self.nodes.get(&node.name).and_then(|known| known.backoff);
-        let backed_off = backoff.is_some_and(|(until, _)| Instant::now() < until);
-        self.scheduler.apply(Change::Node(Node { backed_off, ..node }));
+        if let Some(known) = self.nodes.get(&node.name) {
+            node.backed_off = known.for_pods.is_on();
+            node.has_failed_holder = known.for_shares.is_on();
+        }
+        self.scheduler.apply(Change::Node(node));
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use berth_engine::{Change, Timestamp};
 use berth_objects::json::text;
-use berth_objects::{DaemonSet, EndedPod, Sighting, decode};
-use berth_workloads::{PartOf, WorkloadKinds};
+use berth_objects::{DaemonSet, EndedPod, Holder, Sighting, decode};
+use berth_workloads::PartOf;
 use serde_json::Value;
 
 use super::reporter::Report;
 use super::tracked::{Seen, Tracked};
 use super::update::Update;
-use super::{Shared, State, newer, observer, reporter};
+use super::{Config, Shared, State, newer, observer, reporter, shares};
 
 /// Any pod, as the watch shows it.
 pub(super) struct Parsed {
@@ -22,17 +22,25 @@ pub(super) struct Parsed {
     foreign_part_of: Option<Box<PartOf>>,
     resource_version: String,
     shown: Option<Box<Report>>,
+    holder: Option<Box<Holder>>,
 }
 
-pub(super) fn parse(object: &Value, kinds: &WorkloadKinds) -> Option<Parsed> {
+pub(super) fn parse(object: &Value, config: &Config) -> Option<Parsed> {
+    let kinds = &config.workload_kinds;
     let (metadata, spec) = (&object["metadata"], &object["spec"]);
     let is_foreign = !kinds.answers_to(spec["schedulerName"].as_str().unwrap_or_default());
-    let Some(sighting) = Sighting::parse(object, is_foreign) else {
+    let Some(mut sighting) = Sighting::parse(object, is_foreign) else {
         tracing::error!(namespace = %metadata["namespace"], pod = %metadata["name"], "cannot read its requests");
         return None;
     };
     if !is_foreign && spec["nodeName"].is_null() {
         newer::warn_of_unknown_fields("pods", object);
+    }
+    let is_own = !is_foreign && metadata["namespace"] == *config.system_namespace;
+    let holder = is_own.then(|| Holder::parse(object)).flatten().map(Box::new);
+    if let Sighting::Live(live) = &mut sighting {
+        holder.iter().for_each(|holder| holder.describe(live));
+        shares::block_if_not_admitted(live, object, &config.gpu_shares.variable);
     }
     let may_have_a_workload = metadata["ownerReferences"].is_array();
     let part_of = may_have_a_workload.then(|| kinds.part_of(&decode(metadata).ok()?)).flatten();
@@ -43,6 +51,7 @@ pub(super) fn parse(object: &Value, kinds: &WorkloadKinds) -> Option<Parsed> {
         sighting,
         part_of,
         foreign_part_of,
+        holder,
         resource_version: text(&metadata["resourceVersion"]),
         shown: spec["nodeName"].is_null().then(|| Report::shown_on(object)).flatten().map(Box::new),
     })
@@ -52,11 +61,13 @@ pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Update<Box<
     if let Update::All(_, term) = change {
         state.listed_in_term = term;
     }
-    let mut changes = change
-        .each(state.pods.keys().chain(state.ended.keys()).chain(state.workloads.foreign_members()));
+    let known = state.pods.keys().chain(state.ended.keys()).chain(state.shares.holder_uids());
+    let mut changes = change.each(known.chain(state.workloads.foreign_members()));
     changes.sort_by_cached_key(|(_, parsed)| parsed.as_ref()?.sighting.arrival());
     for (uid, mut parsed) in changes {
         state.note_foreign_member(&uid, parsed.as_mut().and_then(|own| own.foreign_part_of.take()));
+        let holder = parsed.as_mut().and_then(|own| own.holder.take());
+        state.shares.note_holder(&uid, holder.map(|own| *own));
         match parsed.map(|parsed| *parsed) {
             Some(Parsed {
                 sighting: Sighting::Live(mut live),
@@ -90,7 +101,7 @@ fn end(state: &mut State, ended: EndedPod, part_of: Option<Box<PartOf>>) {
     if let Some(node) = placed.and_then(|tracked| tracked.seen.live.node)
         && ended.was_rejected_by_kubelet
     {
-        state.back_off_node(&node);
+        state.back_off_node(&node, "its kubelet rejected a pod");
     }
     let EndedPod { uid, namespace, gang, has_succeeded, .. } = ended;
     if gang.is_some() || part_of.is_some() {
@@ -131,6 +142,9 @@ fn update(shared: &Arc<Shared>, state: &mut State, seen: Seen) {
         state.devices.remove_pod(&earlier.seen.live.pod);
     }
     state.devices.add_pod(&seen.live.pod);
+    if seen.live.pod.gpus.managed {
+        state.shares.pods.insert(uid.clone());
+    }
     let mut tracked = match earlier {
         Some(earlier) => Tracked { seen, ..*earlier },
         None => Tracked {
@@ -211,6 +225,7 @@ impl State {
         }
         let tracked = self.pods.remove(uid)?;
         self.devices.remove_pod(&tracked.seen.live.pod);
+        self.shares.pods.remove(uid);
         tracked
             .seen
             .live

@@ -24,7 +24,7 @@ pub(super) struct Report {
     pub message: String,
     explanation: String,
     /// Where its victims are leaving, which other schedulers and autoscalers heed.
-    nominated_node: Option<String>,
+    pub nominated_node: Option<String>,
     /// The ProvisioningRequest that berth makes for its gang.
     pub request: Option<String>,
 }

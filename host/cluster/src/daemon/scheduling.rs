@@ -62,6 +62,8 @@ fn request_nodes(shared: &Shared, state: &mut State, decisions: &[Decision]) -> 
     let would_help = |each: &Decision| {
         each.explanation.lacks_a_node
             && each.nominated.is_none()
+            // A request would not show a share's GPU. Demand pods do.
+            && !each.pod.gpus.managed
             // The engine's pods lack berth's own value, so this one is another controller's.
             && !each.pod.annotations.contains_key(PROVISIONING_REQUEST_ANNOTATION)
             && state.pods.get(&each.pod.uid).is_some_and(|tracked| !tracked.is_unbindable)
@@ -99,7 +101,8 @@ fn take_in(
     };
     let extended_claim = ExtendedClaim::of(&assignment.pod, node);
     let had_extended_claim = tracked.seen.live.has_extended_claim;
-    let (node_manages_gpus, node) = (node.manages_gpus, node.name.clone());
+    let (node_manages_gpus, gpu_source) = (node.manages_gpus, node.gpu_source.clone());
+    let node = node.name.clone();
     (tracked.assumed, tracked.wanted) = (Some((node.clone(), assignment.gpus)), None);
     tracked.was_placed = true;
     let has_failed_before = tracked.failed_binds > 0;
@@ -108,6 +111,8 @@ fn take_in(
         assignment,
         node,
         node_manages_gpus,
+        gpu_source,
+        gpu_annotations: Default::default(),
         claims: decision.claims,
         extended_claim,
         had_extended_claim,

@@ -1,8 +1,8 @@
 //! Devices that two pods could be given at once.
 
-use berth_engine::{Engine, GPU_RESOURCE};
+use berth_engine::Engine;
 use berth_objects::devices::{API_VERSION, DeviceKind};
-use berth_objects::live_node;
+use berth_objects::{is_doubly_managed, live_node};
 use berth_policy_kinds::health::Finding;
 
 use super::list_if_served;
@@ -20,7 +20,7 @@ pub(super) async fn check(api: &Api) -> Result<Vec<Finding>, ApiError> {
 async fn doubly_managed_nodes(api: &Api) -> Result<Option<Finding>, ApiError> {
     let all = list_if_served(api, "v1", "nodes").await?;
     let nodes = all.iter().filter_map(|object| live_node(object).ok()).map(|(node, _)| node);
-    let both = nodes.filter(|node| node.manages_gpus && node.allocatable.get(GPU_RESOURCE) > 0);
+    let both = nodes.filter(is_doubly_managed);
     let details = Vec::from_iter(both.map(|node| node.name));
     let message = "some nodes have both berth.dev/managed-gpus and a device plugin, which can give out the same GPU";
     let mend = "remove the label from them, or the device plugin";

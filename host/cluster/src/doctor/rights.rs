@@ -34,7 +34,10 @@ const TO_OBSERVE: Rules = &[
 const TO_SCHEDULE: Rules = &[
     ("get", "", "namespaces pods persistentvolumeclaims persistentvolumes"),
     ("list watch", "", "limitranges resourcequotas"),
-    ("create", "", "pods/binding pods/eviction @configmaps"),
+    ("create", "", "pods/binding pods/eviction @configmaps @pods"),
+    ("get", "", "@podtemplates"),
+    ("list watch", "node.k8s.io", "runtimeclasses"),
+    ("create", "resource.k8s.io", "@resourceclaimtemplates"),
     ("patch", "", "nodes pods/status persistentvolumeclaims persistentvolumes"),
     ("delete", "", "pods"),
     ("list watch", "resource.k8s.io", "resourceclaimtemplates"),

@@ -46,7 +46,7 @@ pub(crate) fn copies_that_fit(pod: &Pod, id: NodeId, node: &Node, load: &Load) -
         copies = u64::min(copies, load.free(node, name) / amount);
     }
     if needs_devices(pod, node) {
-        let shares = load.gpu_free_milli.iter().map(|free| free / pod.gpus.milli_each.max(1));
+        let shares = load.gpu_free_milli.iter().map(|free| free / load.gpu_share(pod).max(1));
         copies = copies.min(shares.map(u64::from).sum::<u64>() / u64::from(pod.gpus.count));
     }
     copies as u32
@@ -91,7 +91,12 @@ impl<'a> NodeRules<'a> {
         Host::of(self.inventory, id).is_some_and(|host| self.check(pod, host).is_ok())
     }
 
-    /// The same, on exactly these devices.
+    /// The same for anybody, as far as counts tell. It runs no selector, and searches no devices.
+    pub fn allow_by_counts(&self, pod: &Pod, id: NodeId) -> bool {
+        Host::of(self.inventory, id).is_some_and(|host| check_for_anybody(pod, host).is_ok())
+    }
+
+    /// As [`Self::allow`], on exactly these devices.
     pub fn allow_on(&self, pod: &Pod, id: NodeId, gpus: GpuSet) -> bool {
         Host::of(self.inventory, id).is_some_and(|host| {
             self.check(pod, host).is_ok() && gpus.is_subset(self.free_gpus(pod, host))

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::pool::all_select;
 use super::{DeviceClass, DeviceState, Grant};
-use crate::{Node, Resources};
+use crate::{GpuSource, Node, Resources};
 
 /// Kubernetes' name for a class's devices as an extended resource begins with this.
 pub const CLASS_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
@@ -86,6 +86,9 @@ impl DeviceState {
         if self.classes.is_empty() && node.device_resources.is_empty() {
             return;
         }
+        if matches!(node.gpu_source, Some(GpuSource::DeviceClass(_))) {
+            (node.gpus, node.gpu_source) = (0, None);
+        }
         let earlier = std::mem::take(&mut node.device_resources);
         let own =
             node.allocatable.iter().filter(|(name, _)| !earlier.iter().any(|own| own == name));
@@ -109,5 +112,6 @@ impl DeviceState {
         }
         node.allocatable = allocatable;
         node.device_resources = added;
+        self.add_gpus(node);
     }
 }

@@ -21,6 +21,7 @@
 mod allocator;
 mod claim;
 mod counts;
+mod gpus;
 mod holders;
 mod needs;
 mod offer;

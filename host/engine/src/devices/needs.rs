@@ -50,6 +50,21 @@ pub struct Need {
 pub(crate) type Likeness<'a> = Vec<(&'a ClaimSpec, Option<&'a str>)>;
 
 impl Need {
+    /// For a claim that does not exist.
+    pub(super) fn of_class(class: &str, count: u32) -> Self {
+        let ask = Ask { class: class.to_owned(), count: Some(count), ..Ask::default() };
+        let requests = vec![DeviceRequest { name: String::new(), alternatives: vec![ask] }];
+        Self {
+            name: String::new(),
+            key: String::new(),
+            owner: Some(String::new()),
+            spec: Arc::new(ClaimSpec { requests, constraints: Vec::new() }),
+            is_for_extended_resources: false,
+            is_allocated: false,
+            charge: Amounts::default(),
+        }
+    }
+
     pub(crate) fn is_shared(&self) -> bool {
         self.owner.is_none()
     }
@@ -142,7 +157,9 @@ impl Inventory {
                 needs.problem = needs.problem.take().or_else(|| devices.obstacle_to(need));
             }
             needs.spans_nodes |= need.is_shared() || devices.could_use_spanning_pools(need);
-            self.charge_for(need, &mut needs.counted);
+            if pod.held_slot.is_none() {
+                self.charge_for(need, &mut needs.counted);
+            }
         }
         needs
     }

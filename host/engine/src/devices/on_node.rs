@@ -15,7 +15,7 @@ use crate::{Inventory, Node, Pod};
 /// A pod with claims, as a part of a load.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct DeviceUser {
-    uid: String,
+    pub uid: String,
     needs: Arc<DeviceNeeds>,
 }
 
@@ -49,7 +49,9 @@ impl<'a> NodeDevices<'a> {
         let state = inventory.devices();
         let on = inventory.get(host.id);
         let differs = on.is_none_or(|on| !std::ptr::eq(&on.load, host.load));
-        let freed = if differs { freed_claims(inventory, host) } else { Vec::new() };
+        let has_idle_holder = host.load.held_gpus.as_ref().is_some_and(|own| own.has_idle_claim());
+        let freed =
+            if differs || has_idle_holder { freed_claims(inventory, host) } else { Vec::new() };
         let pools = state.pools_for(host.node).map(|own| {
             let usage = if freed.iter().any(|key| own.claims.contains(*key)) {
                 Cow::Owned(state.usage_without(own, &freed))
@@ -98,6 +100,11 @@ impl<'a> NodeDevices<'a> {
     pub fn check<'p>(&self, pod: &'p Pod) -> Result<(), Shortage<'p>> {
         let open = self.unallocated(&pod.uid, pod.needs())?;
         self.allocator(&open)?.search(Order::First)
+    }
+
+    /// Takes so many devices of the class, for claims that do not exist yet. Returns whether it could.
+    pub fn set_aside(&mut self, class: &str, count: u32) -> bool {
+        count == 0 || self.take("", &[Need::of_class(class, count)])
     }
 
     /// How many pods like this one fit, up to `most`.
@@ -204,7 +211,10 @@ impl<'a> NodeDevices<'a> {
 fn freed_claims<'a>(inventory: &'a Inventory, host: Host) -> Vec<&'a String> {
     let state = inventory.devices();
     let residents = inventory.get(host.id).into_iter().flat_map(|on| on.residents.values());
-    let is_in_load = |uid: &String| host.load.device_users.iter().any(|user| user.uid == *uid);
+    let is_in_load = |uid: &String| {
+        host.load.device_users.iter().any(|user| user.uid == *uid)
+            || host.load.held_gpus.as_ref().is_some_and(|held| held.needs_holder(uid))
+    };
     let gone =
         residents.filter(|each| each.pod.device_needs.is_some() && !is_in_load(&each.pod.uid));
     let gone = Vec::from_iter(gone);

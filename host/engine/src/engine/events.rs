@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Engine, waiting_pods};
 use crate::diagnosis::Protection;
 use crate::relations::is_affected;
-use crate::snapshot::{Presence, Resident};
+use crate::snapshot::{Presence, Resident, with_share_on};
 use crate::workload::Workload;
 use crate::{
     Assignment, DisruptionBudget, GangSpec, GpuSet, Health, Labels, Membership, Node, NodeId, Pod,
@@ -90,7 +90,7 @@ impl Engine {
     /// Queues a pod in place of any of its uid. `not_before` delays it, as after a failed bind.
     pub fn submit(&mut self, pod: Arc<Pod>, not_before: Option<Timestamp>) {
         self.take_out(&pod.uid);
-        let pod = self.inventory().with_needs(pod, true);
+        let pod = self.inventory().as_waiting(pod);
         self.count_for_budgets(&pod, Presence::Absent);
         match self.gangs.wait(&pod, not_before) {
             Some(run) => {
@@ -111,7 +111,10 @@ impl Engine {
 
     /// Counts a pod that already runs, whether or not it fits. Without devices it gets some that do.
     pub fn restore(&mut self, pod: Arc<Pod>, node: NodeId, gpus: Option<GpuSet>) {
-        let pod = self.inventory().with_needs(pod, false);
+        let mut pod = self.inventory().with_needs(pod, false);
+        if let Some(on) = self.inventory().get(node) {
+            pod = with_share_on(pod, &on.node);
+        }
         let is_same = |known: &Resident| {
             known.node == node
                 && gpus.is_none_or(|gpus| gpus == known.gpus)

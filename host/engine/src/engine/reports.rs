@@ -41,6 +41,14 @@ impl Engine {
         self.queue.pod_count()
     }
 
+    /// As it counts in the queue.
+    pub fn waiting_pod(&self, uid: &str) -> Option<&Arc<Pod>> {
+        match self.gangs.run_of(uid) {
+            Some(run) => run.waiting.get(uid).map(|member| &member.pod),
+            None => self.queue.workload_of(uid)?.pods.first(),
+        }
+    }
+
     /// The keys of the disruption budgets.
     pub fn budgets(&self) -> impl Iterator<Item = &String> {
         self.snapshot.budgets.iter().map(|(key, _)| key)

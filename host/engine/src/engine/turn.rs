@@ -7,6 +7,7 @@ use crate::Timestamp;
 use crate::queue::Ticket;
 
 /// After passing over this many parked workloads, a turn ends, so that others get the engine.
+/// One with claims ends it at once, since its selectors may have been slow.
 const MAX_DECLINED_IN_A_TURN: usize = 64;
 
 impl Engine {
@@ -22,8 +23,14 @@ impl Engine {
         self.queue.wake_due(now);
         for _ in 0..MAX_DECLINED_IN_A_TURN {
             let ticket = self.fair_order.first(&mut self.queue, &self.snapshot, &is_open)?;
+            let has_claims = self.queue.parked(ticket).is_some_and(|parked| {
+                parked.workload.shapes().any(|pod| pod.device_needs.is_some())
+            });
             if !self.decline_if_hopeless(ticket) {
                 return Some(self.begin(ticket));
+            }
+            if has_claims {
+                break;
             }
         }
         Some(Step::Decided(Vec::new()))

@@ -11,6 +11,8 @@ use crate::snapshot::TenantId;
 use crate::workload::Workload;
 use crate::{NodeId, Pod, Preemption, Timestamp, Version};
 
+/// Selectors are a team's code. Past this many nodes, a planner runs them without the lock.
+const MAX_DEVICE_SEARCHES: usize = 8;
 const BETWEEN_REVIEWS_MS: u64 = 1000;
 /// Each workload that a review sends on a search may look at every pod.
 const REST_FOR_EACH_SEARCH_MS: u64 = 20;
@@ -31,10 +33,6 @@ impl VictimReviews {
     }
 }
 
-fn fits_a_member(rules: &NodeRules, workload: &Workload, node: NodeId) -> bool {
-    workload.shapes().any(|pod| rules.allow(pod, node))
-}
-
 impl Engine {
     /// Retries the pods that a policy held back.
     pub fn policies_changed(&mut self) {
@@ -53,7 +51,8 @@ impl Engine {
         let inventory = &self.snapshot.inventory;
         let rules = NodeRules::for_anybody(inventory);
         self.queue.offer(inventory.version() - 1, |parked| {
-            parked.waits_for.capacity && fits_a_member(&rules, &parked.workload, node)
+            parked.waits_for.capacity
+                && parked.workload.shapes().any(|pod| rules.allow_by_counts(pod, node))
         });
         self.gangs.changed.extend(self.gangs.short_of_capacity.iter().cloned());
         self.victims_changed();
@@ -81,8 +80,15 @@ impl Engine {
         }
         let claimant = self.snapshot.claimant(workload);
         let rules = NodeRules::new(&self.snapshot, &claimant);
+        let mut device_searches = 0;
+        let mut may_fit = |pod: &Pod, id| {
+            if pod.device_needs.is_some() && rules.allow_by_counts(pod, id) {
+                device_searches += 1;
+            }
+            device_searches > MAX_DEVICE_SEARCHES || rules.allow(pod, id)
+        };
         let mut changed = self.inventory().changes_since(since);
-        waits_for.capacity && changed.any(|(id, _)| fits_a_member(&rules, workload, id))
+        waits_for.capacity && changed.any(|(id, _)| workload.shapes().any(|pod| may_fit(pod, id)))
     }
 
     pub(super) fn note_lapse(&mut self, protection: Protection) {

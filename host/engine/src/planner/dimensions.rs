@@ -52,8 +52,9 @@ impl<'a> Dimensions<'a> {
 
     pub fn size_of(&self, pod: &Pod) -> Vec<u64> {
         let requests = self.resources.iter().map(|name| pod.requests.get(name));
-        let gpus =
-            |measure: &GpuMeasure| u64::from(pod.gpus.count) * measure.of(pod.gpus.milli_each);
+        // An amount of memory is a different share on each node, so it rules out no layout.
+        let share = if pod.gpus.memory_mib > 0 { 0 } else { pod.gpus.milli_each };
+        let gpus = |measure: &GpuMeasure| u64::from(pod.gpus.count) * measure.of(share);
         requests.chain([1]).chain(self.gpu_measures.iter().map(gpus)).collect()
     }
 

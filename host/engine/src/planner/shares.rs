@@ -33,21 +33,25 @@ impl Trial<'_> {
         if !pod.gpus.is_share() || pod.gpus.count > 1 || last.possible_gpus.is_subset(*gpus) {
             return None;
         }
+        let load = &self.state.inventory.get(*node)?.load;
         let mut coming = Vec::new();
         for (class, pods) in layout.classes_on(*node) {
-            let demand = self.classes[class].example().gpus;
-            coming.extend(std::iter::repeat_n(demand.milli_each, (pods * demand.count) as usize));
+            let like = self.classes[class].example();
+            coming.extend(std::iter::repeat_n(
+                load.gpu_share(like),
+                (pods * like.gpus.count) as usize,
+            ));
         }
         coming.sort_by_key(|share| Reverse(*share));
 
         let present = gpus.indices().next()?;
-        let mut free = self.state.inventory.get(*node)?.load.gpu_free_milli.clone();
-        *free.get_mut(present)? += pod.gpus.milli_each;
+        let mut free = load.gpu_free_milli.clone();
+        *free.get_mut(present)? += load.gpu_share(pod);
         let mut tries = MAX_SHARES_TRIED;
         let others = last.possible_gpus.indices().filter(|device| *device != present);
         let mut devices = [present].into_iter().chain(others);
         let device = devices.find(|device| {
-            fit_after(&mut free, *device, pod.gpus.milli_each, &coming, &mut tries)
+            fit_after(&mut free, *device, load.gpu_share(pod), &coming, &mut tries)
         })?;
         (device != present).then(|| GpuSet::from_iter([device]))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Column, score_each};
-use crate::{Inventory, NodeId, NodeState, Pod, WHOLE_GPU_MILLI};
+use crate::{GPU_RESOURCE, Inventory, NodeId, NodeState, Pod, WHOLE_GPU_MILLI};
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
@@ -60,12 +60,14 @@ fn least_allocated(pod: &Pod, NodeState { node, load, .. }: &NodeState) -> f64 {
 fn best_fit(pod: &Pod, NodeState { node, load, .. }: &NodeState) -> f64 {
     let cpu = load.free(node, "cpu").saturating_sub(pod.requests.cpu_milli);
     let free_gpu: u64 = load.gpu_free_milli.iter().copied().map(u64::from).sum();
-    let mut gpu = free_gpu.saturating_sub(pod.gpus.total_milli());
+    let mut gpu =
+        free_gpu.saturating_sub(u64::from(pod.gpus.count) * u64::from(load.gpu_share(pod)));
     if pod.device_needs.is_some() {
         let served = pod
             .requests
             .other()
-            .filter(|(name, _)| node.device_resources.iter().any(|own| own == name));
+            .filter(|(name, _)| node.device_resources.iter().any(|own| own == name))
+            .filter(|(name, _)| node.gpus == 0 || *name != GPU_RESOURCE);
         let left = served.map(|(name, count)| load.free(node, name).saturating_sub(count));
         gpu += left.sum::<u64>() * u64::from(WHOLE_GPU_MILLI);
     }

@@ -11,6 +11,7 @@ use imbl::{HashMap, OrdMap};
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
+use super::gpu_shares::with_share_on;
 use super::load::{Load, NodeId, Resident};
 use super::peers::Peers;
 use super::pod_indexes::PodIndexes;
@@ -312,9 +313,8 @@ impl Inventory {
     /// Counts a pod without asking whether it fits.
     pub(crate) fn assign(&mut self, mut resident: Resident) {
         let id = resident.node;
-        if self.get(id).is_none() {
-            return;
-        }
+        let Some(on) = self.get(id) else { return };
+        resident.assignment.pod = with_share_on(resident.assignment.pod, &on.node);
         debug_assert!(!self.node_of_pod.contains_key(&resident.pod.uid), "it is counted already");
         resident.tenant = self.quota.id_of(&resident.pod.namespace);
         self.node_of_pod.insert(resident.pod.uid.clone(), id);
@@ -329,7 +329,11 @@ impl Inventory {
         }
         if let Some(state) = self.state_mut(id) {
             state.load.add(&resident.pod, resident.gpus);
+            let is_on_slots = resident.pod.gpus.managed && state.load.held_gpus.is_some();
             state.residents.insert(resident.pod.uid.clone(), resident);
+            if is_on_slots {
+                state.clear_shared_slots();
+            }
         }
         self.touch(id);
     }

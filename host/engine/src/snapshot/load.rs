@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::held_gpus::HeldGpus;
 use super::quota::TenantId;
 use crate::devices::DeviceUser;
 use crate::workload::Key;
@@ -92,6 +93,11 @@ pub struct Load {
     pub(crate) daemons: Resources,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) device_users: Vec<DeviceUser>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) held_gpus: Option<Box<HeldGpus>>,
+    /// Of each of the node's GPUs.
+    #[serde(default)]
+    gpu_memory_mib: u32,
 }
 
 impl Load {
@@ -104,6 +110,8 @@ impl Load {
             host_ports: Vec::new(),
             daemons: Resources::default(),
             device_users: Vec::new(),
+            held_gpus: HeldGpus::of(node),
+            gpu_memory_mib: node.gpu_memory_mib,
         };
         for resident in residents {
             load.add(&resident.pod, resident.gpus);
@@ -116,10 +124,26 @@ impl Load {
         node.allocatable.get(resource).saturating_sub(self.requested.get(resource))
     }
 
+    /// The slots that need a holder.
+    pub fn shared_slots(&self) -> GpuSet {
+        self.held_gpus.as_ref().map_or(GpuSet::default(), |held| held.shared)
+    }
+
+    /// The thousandths that the pod would take of each of its devices here.
+    pub(crate) fn gpu_share(&self, pod: &Pod) -> u16 {
+        pod.gpus.milli_of(self.gpu_memory_mib).min(WHOLE_GPU_MILLI)
+    }
+
     /// The devices that have enough free for the pod.
     pub(crate) fn gpus_fitting(&self, pod: &Pod) -> GpuSet {
-        let free = self.gpu_free_milli.iter().enumerate();
-        free.filter(|(_, free)| **free >= pod.gpus.milli_each).map(|(index, _)| index).collect()
+        let (share, free) = (self.gpu_share(pod), self.gpu_free_milli.iter().enumerate());
+        free.filter(|(_, free)| **free >= share).map(|(index, _)| index).collect()
+    }
+
+    /// How many more holders the pod needs at least, on a node that has them.
+    pub(crate) fn holders_lacking(&self, pod: &Pod) -> u32 {
+        let Some(held) = self.held_gpus.as_ref().filter(|_| pod.gpus.managed) else { return 0 };
+        pod.gpus.count.saturating_sub(GpuSet(self.gpus_fitting(pod).0 & held.shared.0).len())
     }
 
     /// The fitting devices with the least free, so that whole ones stay whole.
@@ -138,6 +162,7 @@ impl Load {
         self.add(pod, gpus);
         if gpus.len() < pod.gpus.count {
             self.gpu_free_milli.fill(0);
+            self.held_gpus.iter_mut().for_each(|held| held.keep_blocked());
         }
         gpus
     }
@@ -148,12 +173,20 @@ impl Load {
             self.daemons.add_all(&pod.requests);
         }
         self.pods += 1;
-        self.device_users.extend(DeviceUser::of(pod));
+        self.device_users.extend(DeviceUser::of(pod).filter(|_| pod.held_slot.is_none()));
         self.host_ports.extend_from_slice(&pod.host_ports);
+        if let Some(held) = &mut self.held_gpus {
+            held.unblock_slots(&mut self.gpu_free_milli);
+        }
+        let share = self.gpu_share(pod);
         for (index, free) in self.gpu_free_milli.iter_mut().enumerate() {
             if gpus.contains(index) {
-                *free = free.saturating_sub(pod.gpus.milli_each);
+                *free = free.saturating_sub(share);
             }
+        }
+        if let Some(held) = &mut self.held_gpus {
+            held.add(pod, gpus, &mut self.requested);
+            held.block_excess_slots(&mut self.gpu_free_milli);
         }
     }
 }

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::held_gpus::{shares, whole};
 use crate::world::*;
 use crate::*;
 
@@ -73,6 +74,7 @@ impl World {
         }
         for (at, count) in counts.iter().enumerate() {
             let node = format!("n{at}");
+            world.engine.set_node(Node { manages_gpus: false, ..crate::node(&node, 64_000, 0) });
             let devices = (0..*count).map(|index| device(index, Reach::Node(node.clone())));
             world.publish(&node, slice("gpu", &node, devices.collect()));
         }
@@ -346,7 +348,7 @@ fn claims_count_in_quota_as_their_class_and_as_gpus_and_a_shared_one_counts_once
     world.claim("a/common", spec([ask_for("gpu", 2, "")]));
     world.submit(gang("a/rank", 4, 1).into_iter().map(|pod| sharing(pod, "common")));
     let mut plain = Pod {
-        gpus: GpuDemand { count: 2, milli_each: 1000, managed: false },
+        gpus: GpuDemand { count: 2, milli_each: 1000, managed: false, memory_mib: 0 },
         ..cores("a/plain", 1)
     };
     plain.requests.add(GPU_RESOURCE, 2);
@@ -437,4 +439,44 @@ fn under_any_events_no_device_is_given_out_twice_and_none_stays_idle_while_a_pod
             assert!(!waits || is_held || holders.len() == 11, "seed {seed}, step {step}");
         }
     }
+}
+
+/// The holder of a slot of `n0`, as a back end makes it.
+fn holder(slot: u8) -> Pod {
+    let pod = with(cores(&format!("holder{slot}"), 0), "1");
+    Pod { held_slot: Some(slot), node_name: Some("n0".into()), workload: "Node/n0".into(), ..pod }
+}
+
+#[test]
+fn shares_and_claims_divide_a_drivers_gpus() {
+    let mut world = World::with_gpus(&[3]);
+    world.claim("/common", spec([ask_for("gpu", 1, "")]));
+    world.submit(many("c", 2, 0).into_iter().map(|pod| sharing(pod, "common")));
+    world.submit(shares("q", 4, 250)).submit([with(cores("two", 0), "2")]);
+    world.assert_waits("two", "0/1 nodes");
+    world.submit([holder(0)]).submit([whole("one", 1)]).submit(shares("late", 1, 250));
+    assert_eq!(world.running(), ["c0", "c1", "holder0", "one", "q0", "q1", "q2", "q3"]);
+    assert_eq!(
+        ["c0", "holder0", "one"].map(|pod| world.devices_of(pod)),
+        ["gpu/n0/d0", "gpu/n0/d1", "gpu/n0/d2"]
+    );
+    assert_eq!(world.engine.inventory().quota().used_with("").get(GPU_RESOURCE), 3000);
+}
+
+#[test]
+fn a_claim_preempts_shares_for_their_holders_device_and_a_share_preempts_a_claim() {
+    let mut world = World::with_gpus(&[1]);
+    world.submit(shares("q", 2, 250)).submit([holder(0)]);
+    world.submit([with(ranked_pod("urgent", 0, 5), "1")]);
+    assert_eq!(world.victims(), ["q0", "q1"]);
+    assert_eq!(world.replace_victims().running(), ["holder0", "urgent"]);
+    world.end(&["holder0"]).submit([Pod { priority: 9, ..gpu_pod("most", 1, 100) }]);
+    assert_eq!(world.victims(), ["urgent"]);
+}
+
+#[test]
+fn a_share_does_not_count_on_a_gpu_that_no_holder_could_get() {
+    let mut world = World::with_gpus(&[1]);
+    world.store("/foreign", "d0", &["elsewhere"]).submit(shares("q", 1, 250));
+    world.assert_waits("q0", "too few GPUs with enough room");
 }

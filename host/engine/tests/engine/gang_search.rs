@@ -143,7 +143,12 @@ impl Case {
         pod.labels.insert("role".into(), role.to_string());
         pod.affinity.selector.extend(own.model.map(|model| is("model", model)));
         if own.gpus > 0 {
-            pod.gpus = GpuDemand { count: own.gpus as u32, milli_each: 1000, managed: true };
+            pod.gpus = GpuDemand {
+                count: own.gpus as u32,
+                milli_each: 1000,
+                managed: true,
+                memory_mib: 0,
+            };
         }
         match own.rule {
             Rule::None => {}

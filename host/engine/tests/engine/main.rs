@@ -5,6 +5,7 @@ mod defaults;
 mod devices;
 mod gang_search;
 mod gangs;
+mod held_gpus;
 mod holds;
 mod invariants;
 mod preemption;
@@ -45,7 +46,7 @@ fn pod(name: &str, cpu_milli: u64) -> Pod {
 }
 
 fn gpu_pod(name: &str, count: u32, milli_each: u16) -> Pod {
-    Pod { gpus: GpuDemand { count, milli_each, managed: true }, ..pod(name, 0) }
+    Pod { gpus: GpuDemand { count, milli_each, managed: true, memory_mib: 0 }, ..pod(name, 0) }
 }
 
 fn member(pod: Pod, gang: &str, size: usize) -> Pod {

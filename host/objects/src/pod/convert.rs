@@ -1,20 +1,12 @@
 //! From a checked pod to the engine's.
 
 use berth_engine::{
-    Comparison, GpuDemand, HostPort, ImageId, MAX_GPUS, NodeAffinity, Pod, Requirement,
-    ResourceClaimRef, Toleration, WHOLE_GPU_MILLI,
+    Comparison, Effect, GPU_RESOURCE, HostPort, ImageId, NodeAffinity, Pod, Requirement,
+    ResourceClaimRef, Toleration,
 };
-use berth_quantity::Quantity;
 
 use super::neighbours::pod_affinity;
 use super::{ContainerRole, PodView, TolerationOperator};
-use crate::{FieldError, GPU_RESOURCE};
-
-/// Asks for GPUs that berth manages: `2` whole ones, `0.5` of one, or `2x0.5` on two devices.
-pub const GPUS_ANNOTATION: &str = "berth.dev/gpus";
-
-/// The devices that berth chose, as in `CUDA_VISIBLE_DEVICES`.
-pub const GPU_INDICES_ANNOTATION: &str = "berth.dev/gpu-indices";
 
 impl PodView {
     pub fn to_engine(&self, uid: String, priority: i32) -> Pod {
@@ -35,6 +27,14 @@ impl PodView {
             claim: written.resource_claim_name.clone(),
             template: written.resource_claim_template_name.clone(),
         };
+        let gpus = self.gpu_demand().unwrap_or_default();
+        // Managed clusters give this toleration only to pods that request the resource.
+        let for_gpu_nodes = gpus.managed.then(|| Toleration {
+            key: Some(GPU_RESOURCE.into()),
+            value: None,
+            effect: Some(Effect::NoSchedule),
+            comparison: None,
+        });
         let mut annotations = metadata.annotations.clone();
         annotations.retain(|key, value| !super::notes::is_note(key, value));
         Pod {
@@ -48,10 +48,10 @@ impl PodView {
             annotations,
             priority,
             requests: self.requests(),
-            gpus: self.gpu_demand().unwrap_or_default(),
+            gpus,
             node_name: non_empty(&spec.node_name),
             affinity: self.node_affinity(),
-            tolerations: spec.tolerations.iter().map(toleration).collect(),
+            tolerations: spec.tolerations.iter().map(toleration).chain(for_gpu_nodes).collect(),
             host_ports: self.host_ports(),
             pod_affinity: pod_affinity(
                 &spec.affinity.pod_affinity,
@@ -70,27 +70,6 @@ impl PodView {
             // Volumes, times and deletion are read from the JSON of a pod that a cluster has.
             ..Pod::default()
         }
-    }
-
-    pub fn gpu_demand(&self) -> Result<GpuDemand, FieldError> {
-        let whole = self.requests().get(GPU_RESOURCE);
-        let Some(asked) = self.metadata.annotations.get(GPUS_ANNOTATION) else {
-            let count = whole.try_into().unwrap_or(u32::MAX);
-            let milli_each = if count == 0 { 0 } else { WHOLE_GPU_MILLI };
-            return Ok(GpuDemand { count, milli_each, managed: false });
-        };
-        let error =
-            |problem| FieldError::new(format!("metadata.annotations.{GPUS_ANNOTATION}"), problem);
-        if whole > 0 {
-            return Err(error(format!(
-                "the pod also requests {GPU_RESOURCE}; use one or the other"
-            )));
-        }
-        parse_gpus(asked).ok_or_else(|| {
-            let forms =
-                format!("a whole number up to {MAX_GPUS}, a share like 0.5, or shares like 2x0.5");
-            error(format!("{asked:?} is not {forms}"))
-        })
     }
 
     fn node_affinity(&self) -> NodeAffinity {
@@ -123,19 +102,4 @@ impl PodView {
 
 fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
-}
-
-fn parse_gpus(text: &str) -> Option<GpuDemand> {
-    let whole = u64::from(WHOLE_GPU_MILLI);
-    let milli = |text: &str| text.parse().ok().map(Quantity::milli);
-    let (count, milli_each) = match text.split_once('x') {
-        Some((count, share)) => (count.trim().parse().ok()?, milli(share)?),
-        None => match milli(text)? {
-            0 => return Some(GpuDemand::default()),
-            milli if milli % whole == 0 => (milli / whole, whole),
-            share => (1, share),
-        },
-    };
-    ((1..=MAX_GPUS as u64).contains(&count) && (1..=whole).contains(&milli_each))
-        .then_some(GpuDemand { count: count as u32, milli_each: milli_each as u16, managed: true })
 }

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::daemons::{DaemonSetClaim, seems_false};
-use super::{ContainerRole, GPU_INDICES_ANNOTATION, PodView, Quantities, Requirements};
+use super::gpus::{HeldGpu, take_assigned_gpus};
+use super::{ContainerRole, PodView, Quantities, Requirements};
 use crate::json::{given, items, text, time};
 use crate::{FieldError, decode};
 
@@ -18,6 +19,8 @@ pub struct LivePod {
     pub node: Option<String>,
     /// The managed devices that it was given.
     pub gpus: Option<GpuSet>,
+    /// The same, if it has them through holders.
+    pub held_gpus: Vec<HeldGpu>,
     pub nominated_node: Option<String>,
     /// The API server keeps the condition of such a pod itself.
     pub gated: bool,
@@ -71,14 +74,12 @@ impl LivePod {
         let grace_seconds = object["metadata"]["deletionGracePeriodSeconds"]
             .as_u64()
             .or(object["spec"]["terminationGracePeriodSeconds"].as_u64());
-        let indices = pod.annotations.remove(GPU_INDICES_ANNOTATION).filter(|_| pod.gpus.managed);
-        let gpus = indices.map(|listed| {
-            listed.split(',').filter_map(|index| index.parse().ok()).collect::<GpuSet>()
-        });
+        let (gpus, held_gpus) = take_assigned_gpus(&mut pod.annotations, pod.gpus);
         Some(Self {
             scheduler_name: text(&object["spec"]["schedulerName"]),
             node: pod.node_name.take(),
-            gpus: gpus.filter(|gpus| gpus.len() == pod.gpus.count),
+            gpus,
+            held_gpus,
             nominated_node: given(&object["status"]["nominatedNodeName"]),
             gated: !view.spec.scheduling_gates.is_empty(),
             has_extended_claim: object["status"]["extendedResourceClaimStatus"].is_object(),

@@ -5,6 +5,8 @@ mod convert;
 mod daemons;
 mod features;
 mod gang;
+mod gpus;
+mod holder;
 mod live;
 mod neighbours;
 mod notes;
@@ -24,7 +26,6 @@ use crate::{FieldError, Metadata, check_depth, decode};
 
 pub use self::requests::{amounts_of, is_in_thousandths};
 pub(crate) use check::check_resource_names;
-pub use convert::{GPU_INDICES_ANNOTATION, GPUS_ANNOTATION};
 pub use daemons::{DaemonSet, DaemonSets, MIRROR_ANNOTATION};
 pub(crate) use features::FEATURES_FOR_SCHEDULING;
 pub(crate) use gang::number_of_pods;
@@ -32,6 +33,8 @@ pub use gang::{
     GANG_ANNOTATION, GANG_SIZE_ANNOTATION, GangSize, GroupFields, MAX_GANG_SIZE, ROLE_ANNOTATION,
     ROLE_SIZE_ANNOTATION, VOLCANO_TASK_KEY, gang_start, membership,
 };
+pub use gpus::{GPU_INDICES_ANNOTATION, GPU_SLOTS_ANNOTATION, GPUS_ANNOTATION, HeldGpu};
+pub use holder::{HOLDER_LABEL, Holder, HolderState};
 pub use live::{LivePod, add_volumes};
 pub use notes::*;
 pub use requests::Qos;

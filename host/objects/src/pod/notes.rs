@@ -6,6 +6,9 @@ pub const EXPLANATION_ANNOTATION: &str = "berth.dev/explanation";
 /// When berth last gave up on a bind whose outcome it did not know.
 pub const ABANDONED_ANNOTATION: &str = "berth.dev/bind-abandoned";
 
+/// berth writes the time here to move a claim or a holder past a deposed leader's writes.
+pub const STAMP_ANNOTATION: &str = "berth.dev/written-at";
+
 /// What each policy did at admission, as JSON.
 pub const ADMISSION_ANNOTATION: &str = "berth.dev/admission";
 
@@ -36,7 +39,8 @@ pub(super) fn is_note(key: &str, value: &str) -> bool {
         || (key == PROVISIONING_REQUEST_ANNOTATION && value.starts_with(OWN_REQUEST_PREFIX))
 }
 
-const NOTES: [&str; 9] = [
+const NOTES: [&str; 10] = [
+    STAMP_ANNOTATION,
     NODES_ANNOTATION,
     ZONES_ANNOTATION,
     FLAGS_ANNOTATION,

@@ -6,8 +6,8 @@ use std::hint::black_box;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use berth_sdk::{
-    Context, Event, Needs, Node, Nodes, Observe, Place, Plugin, Pod, Review, Score, Validate,
-    Verdict,
+    Context, DeviceOffer, Event, Needs, Node, Nodes, Observe, Place, Plugin, Pod, RankDevices,
+    Review, Score, Validate, Verdict,
 };
 use serde::Deserialize;
 
@@ -103,6 +103,17 @@ impl Place for Probe {
     }
 }
 
+impl RankDevices for Probe {
+    fn rank_devices(&self, _: &Context, pod: &Pod, _: &Node, offer: &DeviceOffer) -> Vec<f64> {
+        let count = offer.devices.len();
+        match pod.annotation("devices") {
+            Some("trap") => panic!("asked to"),
+            Some("too-few") => vec![50.0],
+            _ => (0..count).map(|at| (at + 1) as f64 / count as f64).collect(),
+        }
+    }
+}
+
 impl Observe for Probe {
     fn observe(&mut self, _: &Context, event: &Event, nodes: &Nodes) {
         let (sign, about) = match event {
@@ -124,4 +135,4 @@ impl Validate for Probe {
     }
 }
 
-berth_sdk::export!(Probe: Place, Observe, Validate);
+berth_sdk::export!(Probe: Place, RankDevices, Observe, Validate);

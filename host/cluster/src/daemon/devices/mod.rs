@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use berth_engine::{DeviceState, Pod, Timestamp};
+use berth_objects::STAMP_ANNOTATION;
 use berth_objects::devices::API_VERSION;
 use berth_policy::now;
 use serde_json::{Value, json};
@@ -34,7 +35,6 @@ use crate::api::{ApiError, path, timestamp};
 
 /// By this, Kubernetes knows that it is to clear the allocation once no pod uses it.
 const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
-const STAMP_ANNOTATION: &str = "berth.dev/written-at";
 /// A pod whose claims are on their way is not told for so long that they are missing.
 const CLAIM_DELAY_MS: u64 = 3000;
 const TRIES: u32 = 6;

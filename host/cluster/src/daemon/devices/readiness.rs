@@ -7,7 +7,6 @@ use berth_engine::DeviceClaim;
 
 use crate::daemon::Shared;
 use crate::daemon::bind::Bind;
-use crate::daemon::lease::LEASE_LOST;
 
 /// As long as kube-scheduler waits.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -28,11 +27,7 @@ pub(in crate::daemon) async fn wait_until_ready(
             bind.report_wait(shared, format!("waiting for device {device} on node {}", bind.node));
             reported = Some(device);
         }
-        tokio::time::sleep(POLL).await;
-        shared.may_start(bind)?;
-        if shared.state.lock().stopping {
-            return Err(LEASE_LOST.into());
-        }
+        bind.pause(shared, POLL).await?;
     }
     Ok(())
 }

@@ -83,6 +83,7 @@ fn apply_slices(shared: &Arc<Shared>, state: &mut State, update: Update<Arc<Slic
     let mut changes = update.each(known.slice_names());
     changes.retain(|(name, slice)| known.slice(name) != slice.as_ref());
     let spanning_pools = known.spanning_pool_count();
+    state.shares.have_nodes_changed |= !changes.is_empty();
     tell(state, changes, DeviceChange::Slice);
     if state.device_state().spanning_pool_count() != spanning_pools {
         state.resubmit_pods_with_devices(shared);
@@ -100,6 +101,7 @@ fn apply_classes(
     let mut changes = classes.each(known.keys());
     changes.retain(|(name, class)| known.get(name) != class.as_ref());
     if !changes.is_empty() {
+        state.shares.have_nodes_changed = true;
         tell(state, changes, DeviceChange::Class);
         state.resubmit_pods_with_devices(shared);
     }

@@ -194,11 +194,15 @@ fn webhooks(
             (phase == Phase::Validate).then(|| changes_much.clone()),
         )
     });
-    let lacks_gpus =
-        phase == Phase::Mutate && !scopes.iter().any(|scope| scope.covers(&Scope::EVERYTHING));
     let asks_for_gpus = format!(
         "has(object.metadata.annotations) && '{GPUS_ANNOTATION}' in object.metadata.annotations"
     );
+    // A share that was not prepared could never be bound, so it is refused while berth is down.
+    let for_shares = (phase == Phase::Mutate).then(|| {
+        let mut own = webhook("gpus.berth.dev".into(), &Scope::EVERYTHING, Some(asks_for_gpus));
+        own["failurePolicy"] = "Fail".into();
+        own
+    });
     // No namespace is exempt from these.
     let for_own_kinds = |name: &str, route: &str, plurals: &[&str], failure_policy: &str| {
         json!({
@@ -232,13 +236,5 @@ fn webhooks(
             "admissionReviewVersions": ["v1"],
         })
     });
-    for_policies
-        .chain(for_tasks)
-        .chain(for_specs)
-        .chain(probe)
-        .chain(
-            lacks_gpus
-                .then(|| webhook("gpus.berth.dev".into(), &Scope::EVERYTHING, Some(asks_for_gpus))),
-        )
-        .collect()
+    for_policies.chain(for_tasks).chain(for_specs).chain(probe).chain(for_shares).collect()
 }

@@ -12,7 +12,7 @@ use super::rights::{Glance, Rights};
 use super::{Cost, Victim};
 use crate::constraints::{Filter, Host, NodeRules};
 use crate::snapshot::Snapshot;
-use crate::{NodeId, Pod, Timestamp, Version};
+use crate::{CLASS_RESOURCE_PREFIX, GPU_RESOURCE, NodeId, Pod, Timestamp, Version};
 
 /// For like pods. It outlasts a move, after which only the changed nodes are looked at again.
 #[derive(Default)]
@@ -108,9 +108,22 @@ impl Rights {
 /// How much a pod has of one thing that can be short.
 type Measure<'a> = Option<&'a str>;
 
-/// `None` stands for thousandths of the GPUs that berth hands out.
+/// The most that a pod's going can free. `None` stands for thousandths of a node's GPUs.
 fn amount(pod: &Pod, measure: Measure) -> u64 {
-    measure.map_or(pod.gpus.total_milli(), |resource| pod.requests.get(resource))
+    match measure {
+        // Its claims may have any number of them.
+        None if pod.device_needs.is_some() => u64::MAX,
+        None => pod.gpus.total_milli(),
+        // The last share of a slot takes its holder with it.
+        Some(name) if pod.gpus.managed && (name == GPU_RESOURCE || is_class_resource(name)) => {
+            pod.requests.get(name).saturating_add(pod.gpus.count.into())
+        }
+        Some(name) => pod.requests.get(name),
+    }
+}
+
+fn is_class_resource(name: &str) -> bool {
+    name.starts_with(CLASS_RESOURCE_PREFIX)
 }
 
 /// By how much the node is short of each thing that the pod needs.
@@ -123,8 +136,8 @@ fn shortfalls<'a>(pod: &'a Pod, host: Host, rules: &NodeRules) -> Vec<(Measure<'
             (Some(name), needed.saturating_sub(host.node.allocatable.get(name)))
         });
     let free_gpu = host.load.gpu_free_milli.iter().copied().map(u64::from).sum();
-    let of_devices =
-        pod.gpus.managed.then(|| (None, pod.gpus.total_milli().saturating_sub(free_gpu)));
+    let wanted = u64::from(pod.gpus.count) * u64::from(load.gpu_share(pod));
+    let of_devices = pod.gpus.managed.then(|| (None, wanted.saturating_sub(free_gpu)));
     of_resources.chain(of_devices).filter(|(_, short)| *short > 0).collect()
 }
 
