@@ -20,7 +20,7 @@ MEASURED = $(TEST_ENV) cargo test --release --locked --test end_to_end -- --noca
 SEEDS ?= 10
 FUZZ_SECONDS ?= 300
 
-.PHONY: build demo tools check test lint crds dist try-installs all-reduce bench isolation differential drills upgrade-drill soak fuzz
+.PHONY: build demo tools check test lint crds dist try-installs all-reduce bench history isolation differential drills upgrade-drill soak fuzz
 
 # The build adds Rust's WebAssembly target itself if it is missing.
 build:
@@ -62,6 +62,9 @@ all-reduce: build
 # The figures of docs/performance.md.
 bench: tools
 	$(MEASURED) --ignored bench::
+
+history: tools
+	$(MEASURED) --ignored each_users_wait
 
 isolation: tools
 	$(MEASURED) --ignored isolation

@@ -24,7 +24,7 @@ fn with_a_teams_policy() -> Scheduler {
     let sandbox = Sandbox::new(BERTH.into(), Some(&common_cache()), Limits::default()).unwrap();
     let policy =
         Policy::parse(Kind::Policy, &team_policy("team", "own", "spread", json!({}))).unwrap();
-    let grant = Granter::new(&Tenants::default()).next(&policy);
+    let grant = Granter::new(&Tenants::default()).next(&mut policy.clone());
     let mut policies = PolicySet::default();
     policies.insert(
         Loader::new(sandbox, Default::default()).load(policy, grant.as_ref()).unwrap().into(),

@@ -1,6 +1,6 @@
 //! Public traces and manifests, as they are. `docs/testing.md` says where they come from.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use crate::support::*;
@@ -123,6 +123,45 @@ fn every_training_job_runs_and_every_gang_starts_together() {
             *used += sign * pod["requests"][name].as_i64().unwrap();
             assert!(*used <= capacity, "{pod}");
         }
+    }
+}
+
+/// The table in `docs/performance.md` is this one's output.
+#[test]
+#[ignore = "an experiment"]
+fn each_users_wait_with_and_without_history() {
+    let Some(jobs) = public_data("jobs") else { return };
+    let table = std::fs::read_to_string(jobs.join("helios.csv")).unwrap();
+    let users = BTreeSet::from_iter(table.lines().skip(1).filter_map(|row| row.split(',').nth(1)));
+    let tenants = json!(Vec::from_iter(users.iter().map(|user| tenant(user, json!({})))));
+    let [without, with] = [&[][..], &["--fair-share-half-life=7d"]].map(|flags| {
+        let command = ["simulate", "-o=json", "-f=-", "-f", jobs.to_str().unwrap()];
+        let report = berth(&[&command, flags].concat(), &tenants.to_string()).json();
+        assert_eq!(report["summary"]["pending"], 0);
+        // By user: jobs, GPU-hours, hours of waiting and the longest wait.
+        let mut sums = BTreeMap::<String, [f64; 4]>::new();
+        for gang in report["pods"].as_array().unwrap().chunk_by(|a, b| a["group"] == b["group"]) {
+            let [submit, start, end] =
+                ["submit", "start", "end"].map(|own| gang[0][own].as_f64().unwrap() / 3600.0);
+            let gpus = gang.len() as f64 * gang[0]["requests"]["nvidia.com/gpu"].as_f64().unwrap();
+            for name in [gang[0]["namespace"].as_str().unwrap(), "all"] {
+                let [count, hours, waited, longest] = sums.entry(name.into()).or_default();
+                *count += 1.0;
+                *hours += gpus * (end - start);
+                *waited += start - submit;
+                *longest = longest.max(start - submit);
+            }
+        }
+        sums
+    });
+    let mut by_use = Vec::from_iter(without);
+    by_use.sort_by(|(_, a), (_, b)| b[1].total_cmp(&a[1]));
+    for (name, [count, hours, waited, longest]) in by_use {
+        let [.., waited_with, longest_with] = with[&name];
+        let [mean, mean_with] = [waited, waited_with].map(|own| own / count);
+        println!(
+            "| {name} | {count} | {hours:.0} | {mean:.1} | {mean_with:.1} | {longest:.0} | {longest_with:.0} |"
+        );
     }
 }
 

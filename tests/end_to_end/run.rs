@@ -161,5 +161,11 @@ fn flags_go_before_the_file_and_that_before_the_environment() {
         "in a BERTH_RUN_ variable: unexpected argument '--imag'",
     );
     assert_has(draft(&["--node-selector", "a = b"], ("A", "")).stderr, "put no spaces round");
+    for share in ["0.5", "20Gi", "2x0.5"] {
+        let task: Value =
+            serde_saphyr::from_str(&draft(&["--gpus", share], ("A", "")).ok()).unwrap();
+        assert_eq!(task["spec"]["template"]["metadata"]["annotations"]["berth.dev/gpus"], share);
+    }
+    assert_has(draft(&["--gpus=1.5"], ("A", "")).stderr, "write a whole number");
     assert_has(draft(&["--pytorchjob", "--manager=m"], ("A", "")).error(), "cannot have a manager");
 }

@@ -201,3 +201,66 @@ fn a_local_daemon_keeps_limits_starts_gangs_whole_and_preempts() {
         column(&json!(daemon.pods()), "metadata/name") == json!(["g0", "g1", "urgent"])
     });
 }
+
+#[test]
+fn a_tenant_that_cannot_work_as_written_says_why_and_is_not_refused() {
+    let daemon = Daemon::start(&[]);
+    let cpu = |count: u32| json!({"cpu": count});
+    let tenants = [
+        (
+            "department",
+            json!({"guaranteed": cpu(1), "nodeSelector": {"pool": "a"}}),
+            "Ready InForce",
+        ),
+        ("orphan", json!({"parent": "absent"}), "Ready MissingParent"),
+        ("loop", json!({"parent": "loop"}), "Ready Cycle"),
+        (
+            "elsewhere",
+            json!({"parent": "department", "nodeSelector": {"pool": "b"}}),
+            "Ready PoolConflict",
+        ),
+        (
+            "greedy",
+            json!({"parent": "department", "guaranteed": cpu(2)}),
+            "Attainable ExceedsParent",
+        ),
+        ("huge", json!({"guaranteed": cpu(1000)}), "Attainable ExceedsCluster"),
+        ("model", json!({"limit": {"nvidia.com/h100": 8}}), "Attainable UnknownResource"),
+        ("taker", json!({"queues": [{"name": "q", "namespace": "huge"}]}), "Ready QueueTaken"),
+    ];
+    daemon.apply(&tenants.each_ref().map(|(name, spec, _)| tenant(name, spec.clone()))).ok();
+    for (name, _, wanted) in tenants {
+        let conditions = daemon.get(Kind::Tenant, name)["status"]["conditions"].take();
+        let said = |own: &Value| format!("{} {}", own["type"], own["reason"]).replace('"', "");
+        assert!(
+            conditions.as_array().unwrap().iter().any(|own| said(own) == wanted),
+            "{name}: {conditions}"
+        );
+    }
+    assert_has(
+        daemon.berth("get tenants").ok(),
+        "no node has nvidia.com/h100; for one model of GPU, use a flavor",
+    );
+}
+
+#[test]
+fn a_departments_policy_acts_on_its_teams_and_its_grant_bounds_theirs() {
+    let variable = |name: &str| json!({"env": {name: "1"}});
+    let objects = [
+        tenant("department", json!({"policies": {"sources": ["env"]}})),
+        tenant("team", json!({"parent": "department"})),
+        tenant("other", json!({})),
+        team_policy("department", "shared", "env", variable("SHARED")),
+        pod("inside").with("metadata.namespace", "team"),
+        pod("outside").with("metadata.namespace", "other"),
+    ];
+    let admitted = offline("admit", &objects, &[]).json().to_string();
+    let (inside, outside) = admitted.split_at(admitted.find("outside").unwrap());
+    assert!(inside.contains("SHARED") && !outside.contains("SHARED"), "{admitted}");
+    let refused = offline(
+        "admit",
+        &[&objects[..], &[team_policy("team", "own", "binpack", json!({}))]].concat(),
+        &[],
+    );
+    assert_has(refused.stderr, "tenant department");
+}

@@ -23,4 +23,25 @@ metadata: {name: {{ .Release.Name }}-bound-pods}
 spec:
   policyName: {{ .Release.Name }}-bound-pods
   validationActions: [Deny]
+---
+# A pod counts against its user's limit for as long as it has this record.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: {{ .Release.Name }}-requesters}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  validations:
+    - expression: >-
+        ['berth.dev/requester', 'berth.dev/requester-proof'].all(key,
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])
+      message: the annotations that say who asked for a pod cannot be changed
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: {{ .Release.Name }}-requesters}
+spec:
+  policyName: {{ .Release.Name }}-requesters
+  validationActions: [Deny]
 {{- end }}

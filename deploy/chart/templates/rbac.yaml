@@ -27,6 +27,10 @@ rules:
   {{- if not .Values.observe }}
   - {apiGroups: [""], resources: [namespaces, pods], verbs: [get]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
+  # For the bill and its prices, and to carry a user from a workload to its pods.
+  - {apiGroups: [berth.dev], resources: [usageledgers], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [berth.dev], resources: [accelerators], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [usageprofiles], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
@@ -121,7 +125,7 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
   {{- end }}
   {{- if include "berth.hasWebhook" . }}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Values.schedulerName }}-webhook], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Values.schedulerName }}-webhook, {{ .Values.schedulerName }}-requesters], verbs: [get, update]}
   {{- end }}
 ---
 # Whoever may view a namespace may see its policies and its sizing advice.
@@ -143,7 +147,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, pods, pods/log], verbs: [get, list]}
   - apiGroups: [berth.dev]
-    resources: [clusterpolicies, creditledgers, policies, privacybudgets, taskrecords, tasks, tenants, usageprofiles]
+    resources: [clusterpolicies, creditledgers, policies, privacybudgets, taskrecords, tasks, tenants, usageledgers, usageprofiles]
     verbs: [get, list]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---

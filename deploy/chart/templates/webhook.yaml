@@ -9,6 +9,14 @@ metadata:
   name: {{ $.Values.schedulerName }}
   {{- include "berth.labels" $ | nindent 2 }}
 {{- end }}
+---
+# Its key signs the record of who asked for each pod.
+apiVersion: v1
+kind: Secret
+metadata:
+  namespace: {{ .Release.Namespace }}
+  name: {{ .Values.schedulerName }}-requesters
+  {{- include "berth.labels" . | nindent 2 }}
 {{- if not .Values.webhook.certSecret }}
 ---
 apiVersion: v1

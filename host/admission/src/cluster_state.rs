@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_engine::{Amounts, Inventory, Labels, Pod, Resources, Timestamp};
-use berth_objects::{Limits, Metadata, NamespaceLimits};
+use berth_objects::{Limits, Metadata, NamespaceLimits, amounts_of};
 use berth_policy::PolicySet;
 use berth_policy_kinds::usage::{History, UsageProfile};
 use berth_policy_kinds::{Tenant, Tenants};
@@ -28,6 +28,9 @@ pub struct Namespace {
     pub(crate) tenant_name: String,
     /// By its whole tenant.
     pub(crate) used: Amounts,
+    /// The tenants above that one which have limits of any kind, each with its limit and its use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) limits_above: Vec<(Amounts, Amounts)>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -49,7 +52,13 @@ impl ClusterState for Setting<'_> {
     fn namespace(&self, name: &str) -> Arc<Namespace> {
         let (tenant, used) =
             (self.tenants.of(name).clone(), self.inventory.quota().used_with(name).clone());
+        let (quota, tree) = (self.inventory.quota(), self.inventory.quota().tree());
+        let above = tree.path(tree.of_namespace(name)).zip(self.tenants.above(name)).skip(1);
+        let limited = above.filter(|(_, each)| each.has_limits());
         Arc::new(Namespace {
+            limits_above: limited
+                .map(|(id, each)| (amounts_of(&each.limit), quota.used(id).clone()))
+                .collect(),
             labels: self.inventory.namespaces().labels(name),
             limits: self.limits.of(name),
             tenant_name: tenant.name.clone(),

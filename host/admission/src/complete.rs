@@ -9,6 +9,9 @@ use crate::json::{Problem, container, list_at};
 use crate::size::{differences, write};
 use crate::{Admission, Admitted, Cluster, HOST, HookStep};
 
+/// What NVIDIA's container runtime takes to mean none.
+const NO_GPUS: [&str; 3] = ["", "none", "void"];
+
 pub(crate) fn take_step(
     admitted: &mut Admitted,
     hook: &str,
@@ -146,11 +149,24 @@ pub(crate) fn devices(
         let source = json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.annotations['{GPU_INDICES_ANNOTATION}']")}});
         for (_, each) in view.containers() {
             let env = list_at(container(pod, &each.name)?, &[], "env")?;
-            if env.iter().all(|own| own["name"] != *variable) {
-                // First, so that the container's own variables can refer to it.
-                env.insert(0, json!({"name": variable, "valueFrom": source}));
-                step.changes.push(format!("set {variable} in {}", each.name));
+            match env.iter().rfind(|own| own["name"] == *variable) {
+                None => {
+                    // First, so that the container's own variables can refer to it.
+                    env.insert(0, json!({"name": variable, "valueFrom": source}));
+                    step.changes.push(format!("set {variable} in {}", each.name));
+                }
+                Some(own) if own["value"].as_str().is_some_and(|text| !NO_GPUS.contains(&text)) => {
+                    step.warning = Some(format!(
+                        "container {} sets {variable} itself, so it may not get the GPUs that berth chooses",
+                        each.name
+                    ));
+                }
+                Some(_) => {}
             }
+        }
+        if pod["spec"]["nodeName"].as_str().is_some_and(|name| !name.is_empty()) {
+            step.warning =
+                Some(format!("with a nodeName, {GPUS_ANNOTATION} gets no GPU; use a nodeSelector"));
         }
         Ok(())
     });

@@ -56,8 +56,9 @@ pub(crate) fn require_berth(admission: &Admission, admitted: &mut Admitted, old:
                 [view, old].map(|each| Amounts::of([&each.to_engine(String::new(), 0)]));
             growth.subtract(had.iter());
             let own = admission.surroundings.namespace(view.metadata.namespace());
-            let passed =
-                amounts_of(&own.tenant.limit).first_passed(&own.used, &growth).map(String::from);
+            let own_limit = [(amounts_of(&own.tenant.limit), own.used.clone())];
+            let mut limits = own_limit.iter().chain(&own.limits_above);
+            let passed = limits.find_map(|(limit, used)| limit.first_passed(used, &growth));
             match passed {
                 Some(resource) => format!("cannot grow past its limit of {resource}"),
                 None if view.gpu_demand() != old.gpu_demand() => {

@@ -62,7 +62,11 @@ impl TeamChange<'_> {
         let scheduler = &self.view.spec.scheduler_name;
         let leaves_berth = *scheduler != before.spec.scheduler_name
             && admission.cluster.is_some_and(|own| !own.answers_to(scheduler));
-        if leaves_berth && !admission.surroundings.namespace(namespace).tenant.limit.is_empty() {
+        let has_limits = || {
+            let own = admission.surroundings.namespace(namespace);
+            own.tenant.has_limits() || !own.limits_above.is_empty()
+        };
+        if leaves_berth && has_limits() {
             Err("another scheduler would not hold the pod to its tenant's limit".into())
         } else {
             Ok(())

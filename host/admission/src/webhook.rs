@@ -68,6 +68,15 @@ pub fn refuse(response: &mut Value, message: &str) {
     response["status"] = json!({"code": 403, "reason": "Forbidden", "message": message});
 }
 
+/// Has the response turn `before` into `after`.
+pub fn add_patch(response: &mut Value, before: &Value, after: &Value) {
+    let patch = json_patch::diff(before, after);
+    if !patch.is_empty() {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
+    }
+}
+
 pub fn review_of(response: Value) -> Value {
     json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response})
 }
@@ -134,12 +143,9 @@ impl Review {
                     old.as_ref().map(|old| &old.view),
                 );
             }
-            let patch = json_patch::diff(&before, &admitted.pod);
-            if let Some(message) = admitted.refusal() {
-                refuse(&mut response, &message);
-            } else if !patch.is_empty() {
-                response["patchType"] = "JSONPatch".into();
-                response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
+            match admitted.refusal() {
+                Some(message) => refuse(&mut response, &message),
+                None => add_patch(&mut response, &before, &admitted.pod),
             }
             response["warnings"] = admitted.warnings().collect();
         }

@@ -34,8 +34,9 @@ pub(crate) async fn enforce(
 ) -> Result<bool, ApiError> {
     let place = format!("{}/{}", path(API_VERSION, &name.namespace, name.kind.plural()), name.name);
     let object = api.get(&place).await?;
-    let may_refuse =
-        PHASES.iter().any(|phase| refusing_scope(name.kind, &object, *phase).is_some());
+    let may_refuse = PHASES
+        .iter()
+        .any(|phase| refusing_scope(name.kind, &object, *phase, &Tenants::default()).is_some());
     if !may_refuse || is_shown_disabled(api, &place, LEADER_ANSWERS_IN).await? {
         return Ok(false);
     }
@@ -60,7 +61,7 @@ async fn is_shown_disabled(api: &Api, place: &str, patience: Duration) -> Result
 }
 
 /// The pods that are refused for this policy's sake while berth is down, as its status tells.
-fn refusing_scope(kind: Kind, object: &Value, phase: Phase) -> Option<Scope> {
+fn refusing_scope(kind: Kind, object: &Value, phase: Phase, tenants: &Tenants) -> Option<Scope> {
     // No leader has seen it, so no webhook is for it.
     object["status"].as_object()?;
     let status = PolicyStatus::of(object);
@@ -71,6 +72,7 @@ fn refusing_scope(kind: Kind, object: &Value, phase: Phase) -> Option<Scope> {
     let unreadable = || Policy::for_plugin("", PluginRef::bundled("")).spec;
     let policy = Policy {
         name: metadata.name,
+        namespaces_below: namespace.iter().flat_map(|own| tenants.namespaces_below(own)).collect(),
         namespace,
         spec: decode(spec).unwrap_or_else(|_| unreadable()),
     };
@@ -113,8 +115,9 @@ async fn narrow_webhooks(api: &Api, system_namespace: &str) -> Result<bool, ApiE
 
     let mut has_changed = false;
     for phase in PHASES {
-        let of_policies =
-            enabled.iter().filter_map(|(kind, object)| refusing_scope(*kind, object, phase));
+        let of_policies = enabled
+            .iter()
+            .filter_map(|(kind, object)| refusing_scope(*kind, object, phase, &tenants));
         let required = of_tenants(&tenants, phase).into_iter().filter(|scope| scope.fails_closed);
         let refusing = fewest(of_policies.chain(required));
         // Every berth in a cluster runs the same policies, and each has a configuration of its own.

@@ -21,7 +21,9 @@ mod webhook_scope;
 
 pub use api::{Access, ApiError};
 pub use crds::crds;
-pub use daemon::{Config, GpuShareConfig, WebhookAddress, WebhookConfig, run, tls_provider};
+pub use daemon::{
+    BillingConfig, Config, GpuShareConfig, WebhookAddress, WebhookConfig, run, tls_provider,
+};
 pub use observations::{Agreement, Observation, Observations};
 pub use prometheus::{BasicAuth, Header, PrometheusConfig};
 pub use remote::ClusterRemote;

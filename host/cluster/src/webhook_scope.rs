@@ -47,9 +47,14 @@ impl Scope {
     };
 
     /// `None` if the policy can match no pod.
-    pub fn of(Policy { namespace, spec, .. }: &Policy, only_warns: bool) -> Option<Self> {
+    pub fn of(
+        Policy { namespace, spec, namespaces_below, .. }: &Policy,
+        only_warns: bool,
+    ) -> Option<Self> {
         let mut scope = Self {
-            namespaces: namespace.clone().map(|own| [own].into()),
+            namespaces: namespace
+                .as_ref()
+                .map(|own| [own].into_iter().chain(namespaces_below).cloned().collect()),
             of_namespace: spec.selectors.namespace_selector.valid_requirements()?,
             of_pod: spec.selectors.pod_selector.valid_requirements()?,
             fails_closed: spec.failure_policy == FailurePolicy::Fail && !only_warns,
@@ -118,15 +123,15 @@ pub(crate) fn of_tenants(tenants: &Tenants, phase: Phase) -> Vec<Scope> {
         .filter(|each| each.require_berth || (phase == Phase::Mutate && !each.pool().is_empty()));
     let scopes = confined.flat_map(|tenant| {
         let all = Scope { fails_closed: tenant.require_berth, ..Scope::EVERYTHING };
-        let listed = tenants.iter().flat_map(|each| &each.namespaces);
-        let (own, others): (Vec<String>, Vec<String>) =
-            listed.cloned().partition(|name| tenants.of(name).name == tenant.name);
+        let is_own = |name: &&String| tenants.of(name).name == tenant.name;
         if tenant.name != DEFAULT_TENANT {
+            let own = tenant.namespaces.iter().filter(is_own);
             return own
-                .into_iter()
-                .map(|name| Scope { namespaces: Some([name].into()), ..all.clone() })
+                .map(|name| Scope { namespaces: Some([name.clone()].into()), ..all.clone() })
                 .collect();
         }
+        let listed = tenants.iter().flat_map(|each| &each.namespaces);
+        let others = Vec::from_iter(listed.filter(|name| !is_own(name)).cloned());
         let unlisted = (!others.is_empty()).then(|| Requirement {
             key: NAME_LABEL.into(),
             operator: Operator::NotIn,

@@ -1,10 +1,10 @@
 //! The queue, and each tenant's share, quota, credit and budgets.
 
-use berth_engine::{Amounts, DEFAULT_TENANT, TenantReport};
+use berth_engine::{Amounts, Branch, DEFAULT_TENANT, TenantId, TenantReport};
 use berth_objects::json::text;
 use berth_objects::{Decimal, Kind, decode};
 use berth_policy::now;
-use berth_policy_kinds::Queued;
+use berth_policy_kinds::{Queued, Tenants, tenant_status};
 use berth_server::ApiError;
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ pub(crate) fn queue(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Va
     });
     // A place in the default tenant would tell of strangers' pods.
     waiting.retain(|(pod, _)| {
-        source.viewer().sees(&pod.namespace) || tenants.of(&pod.namespace).name != DEFAULT_TENANT
+        source.viewer().sees(&pod.namespace) || tenants.of_pod(pod).name != DEFAULT_TENANT
     });
     let mut queued = Queued::line_up(waiting, &tenants, now());
     queued.retain(|each| {
@@ -50,26 +50,47 @@ fn shares(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Vec<Value>, 
             own.and_then(|own| decode::<Decimal>(&own["status"]["spent"]).ok()).unwrap_or_default(),
         )
     };
-    let amounts =
-        |all: &Amounts| Value::from_iter(all.iter().map(|(name, amount)| (name, amount as f64)));
     Ok(source.read(|scheduler| {
-        let tenants = scheduler.tenants();
-        let row = |TenantReport { tenant, used, share, waiting, .. }: TenantReport| {
+        let (tenants, engine) = (scheduler.tenants(), scheduler.engine());
+        let mut statuses = tenant_status(tenants, engine);
+        let row = |(id, report): (TenantId, TenantReport)| {
+            let TenantReport { branch: Branch { tenant, .. }, total, .. } = &report;
             let is_own = |namespace: &&String| viewer.sees(namespace) && tenants.of(namespace).name == tenant.name;
             let namespaces = Vec::from_iter(tenant.namespaces.iter().filter(is_own));
             // The default tenant's totals are of namespaces that have nothing to do with each other.
             let is_visible = viewer.sees_tenants
                 || viewer.namespaces.is_none()
-                || (!namespaces.is_empty() && tenant.name != DEFAULT_TENANT);
-            let is_wanted = ask.namespace.as_ref().is_none_or(|own| viewer.sees(own) && tenants.of(own).name == tenant.name);
-            let credit = tenants.iter().find(|each| each.name == tenant.name)?.credit;
+                || (tenant.name != DEFAULT_TENANT && namespaces_of(tenants, id).any(|own| viewer.sees(own)));
+            let is_wanted = ask.namespace.as_ref().is_none_or(|wanted| {
+                let is_above = tenants.above(wanted).any(|own| own.name == tenant.name);
+                viewer.sees(wanted) && (is_above || namespaces_of(tenants, id).any(|own| own == wanted))
+            });
+            let (credit, status) = (tenants.get(id).credit, statuses.remove(&tenant.name)?);
             (is_visible && is_wanted).then(|| json!({
-                "name": tenant.name, "namespaces": namespaces, "share": share, "weight": tenant.weight,
-                "used": amounts(used), "guaranteed": amounts(&tenant.guaranteed), "limit": amounts(&tenant.limit),
-                "waiting": waiting.get("pods") as u64, "credit": credit,
+                "name": tenant.name, "parent": report.branch.parent.map(|own| &tenants.get(own).name), "depth": report.depth,
+                "namespaces": namespaces, "share": report.share, "weight": tenant.weight,
+                "used": amounts(&total.used), "guaranteed": amounts(&total.guaranteed), "limit": amounts(&total.limit),
+                "waiting": total.waiting.get("pods") as u64, "status": status, "credit": credit,
                 "balance": credit.zip(spent(&tenant.name)).map(|(credit, spent)| credit - spent),
             }))
         };
-        scheduler.engine().tenant_reports().into_iter().filter_map(row).collect()
+        engine.tenant_reports().into_iter().enumerate().filter_map(row).collect()
     }))
+}
+
+fn amounts(all: &Amounts) -> Value {
+    Value::from_iter(all.iter().map(|(name, amount)| (name, amount as f64)))
+}
+
+/// Those whose pods it takes: its own, or those of the tenant above it whose pods it selects.
+fn namespaces_of(tenants: &Tenants, id: TenantId) -> impl Iterator<Item = &String> {
+    let tree = tenants.tree();
+    let takes_from_above = |id: &TenantId| {
+        let tenant = &tree.branch(*id).tenant;
+        tenant.namespaces.is_empty() && (tenant.pod_selector.is_some() || !tenant.queues.is_empty())
+    };
+    let owner = tree.path(id).find(|id| !takes_from_above(id)).unwrap_or(id);
+    let listed =
+        tenants.get(owner).namespaces.iter().filter(move |own| tree.of_namespace(own) == owner);
+    listed.filter(move |_| tenants.get(owner).name != DEFAULT_TENANT)
 }

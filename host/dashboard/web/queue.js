@@ -8,20 +8,59 @@ import { amount, duration, number } from "./words.js";
 /** @import {Query, Rows} from "./parts.js" */
 /** @typedef {Record<string, number>} Amounts */
 /** @typedef {{tenant: string, place: number, namespace: string, name: string, gang: string | null, priority: number, waited_seconds: number, waits_for: string}} Queued */
-/** @typedef {{name: string, namespaces: string[], share: number, weight: number, used: Amounts, guaranteed: Amounts, limit: Amounts, waiting: number, credit: string | null, balance: string | null}} Tenant */
+/** @typedef {Record<string, string>} Quantities */
+/** @typedef {{borrowed: Quantities, borrowedFrom?: Record<string, Quantities>}} Borrowing */
+/** @typedef {Borrowing & {name: string, used: Quantities, guaranteed: Quantities, limit: Quantities}} Flavor */
+/** @typedef {Borrowing & {flavors?: Flavor[], pastSharePercent?: number, budgetPercent?: number, conditions: {message?: string}[]}} Status */
+/** @typedef {{name: string, depth: number, status: Status, namespaces: string[], share: number, weight: number, used: Amounts, guaranteed: Amounts, limit: Amounts, waiting: number, credit: string | null, balance: string | null}} Tenant */
 /** @typedef {{epsilon: string, delta: string}} Loss */
 /** @typedef {{name: string, left: Loss, locked: Loss, held: Loss, spent: Loss, spenders: {name: string, epsilon: string}[]}} Block */
 /** @typedef {{namespace: string, name: string, problem: string | null, blocks: Rows<Block>}} Budget */
 
-/** @type {(tenant: Tenant) => Tag[]} */
-function quota({ used, guaranteed, limit }) {
-  const resources = Object.keys({ ...used, ...guaranteed, ...limit }).sort();
+/** @type {<T>(label: string, all: Record<"used" | "guaranteed" | "limit", Record<string, T>>, write: (resource: string, own?: T) => string) => Tag[]} */
+function bounded(label, { used, guaranteed, limit }, write) {
+  const resources = Object.keys({ ...(label ? {} : used), ...guaranteed, ...limit }).sort();
   return resources.map((resource) => {
     const bounds = Object.entries({ guaranteed, limit }).filter(([, all]) => resource in all);
-    const words = bounds.map(([name, all]) => `, ${name} ${amount(resource, all[resource])}`);
-    return h("div", {}, `${resource} ${amount(resource, used[resource] ?? 0)}`, h("span", { class: "faint" }, words));
+    const words = bounds.map(([name, all]) => `, ${name} ${write(resource, all[resource])}`);
+    return h("div", {}, `${label}${resource} ${write(resource, used[resource])}`, h("span", { class: "faint" }, words));
   });
 }
+
+/** @type {(tenant: Tenant) => Tag[]} */
+const quota = (tenant) => [
+  ...bounded("", tenant, (resource, own) => amount(resource, own ?? 0)),
+  ...(tenant.status.flavors ?? []).flatMap((flavor) => bounded(`${flavor.name}: `, flavor, (_, own) => own ?? "0")),
+];
+
+/** @type {(label: string, borrowing: Borrowing) => Tag[]} */
+const loans = (label, { borrowed, borrowedFrom = {} }) =>
+  Object.entries(borrowed).map(([resource, all]) => {
+    const lenders = Object.entries(borrowedFrom).filter(([, lent]) => resource in lent);
+    const words = lenders.map(([name, lent]) => `, ${lent[resource]} from ${name}`);
+    return h("div", {}, `${label}${resource} ${all}`, h("span", { class: "faint" }, words));
+  });
+
+/** @type {(tenant: Tenant) => Tag[]} */
+const borrowing = ({ status }) => [
+  ...loans("", status),
+  ...(status.flavors ?? []).flatMap((flavor) => loans(`${flavor.name}: `, flavor)),
+];
+
+/** @type {(tenant: Tenant) => Tag} */
+const branch = ({ name, depth, status }) =>
+  h(
+    "div",
+    { style: `margin-left: ${depth}rem` },
+    name,
+    status.conditions.map(({ message }) => message && h("div", { class: "bad" }, message)),
+  );
+
+/** @type {(tenant: Tenant) => Part[]} */
+const share = ({ share, status: { pastSharePercent } }) => [
+  meter(share, `${Math.round(100 * share)}%`),
+  pastSharePercent !== undefined && h("div", { class: "faint" }, `${pastSharePercent}% in the past`),
+];
 
 /** @type {(budget: Budget) => Tag} */
 const budget = ({ namespace, name, problem, blocks }) =>
@@ -47,12 +86,15 @@ export const queuePage = ({ queued, tenants, budgets }, query) => [
     table(
       tenants,
       {
-        Tenant: (each) => each.name,
+        Tenant: branch,
         Namespaces: (each) => each.namespaces.join(", "),
-        Share: (each) => meter(each.share, `${Math.round(100 * each.share)}%`),
+        Share: share,
         Weight: (each) => number(each.weight),
         "Use and quota": quota,
+        Borrowed: borrowing,
         Waiting: (each) => number(each.waiting),
+        Budget: ({ status: { budgetPercent } }) =>
+          budgetPercent !== undefined && meter(budgetPercent / 100, `${budgetPercent}% spent`),
         Credit: ({ credit, balance }) =>
           credit && (balance ? meter(+balance / +credit, `${balance} of ${credit}`) : `${credit} given`),
       },

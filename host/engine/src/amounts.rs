@@ -39,6 +39,16 @@ impl Serialize for Amounts {
 }
 
 impl Amounts {
+    pub(crate) const NONE: Self = Self(Vec::new());
+
+    /// What a pod counts for by itself, and for each claim that it can share, by the claim's key.
+    pub fn by_claim(pod: &Pod) -> (Self, impl Iterator<Item = (&str, &Self)>) {
+        let mut own = Self::default();
+        own.add(own_charge(pod));
+        let shared = pod.needs().iter().filter(|need| need.is_shared());
+        (own, shared.map(|need| (&*need.key, &need.charge)))
+    }
+
     /// A claim that pods share counts once, and not at all if others have paid for it.
     pub fn of<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Self {
         let mut sum = Self::default();

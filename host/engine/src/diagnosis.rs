@@ -15,6 +15,12 @@ pub(crate) struct WaitsFor {
     #[serde(alias = "room")]
     pub capacity: bool,
     pub quota: bool,
+    /// The key of each flavor whose limit leaves too little, with what it leaves.
+    #[serde(default)]
+    pub flavors: Vec<(String, u128)>,
+    /// A change of the tenants, or of their budgets.
+    #[serde(default)]
+    pub tenants: bool,
     pub policy: bool,
     /// Other pods, volumes, namespaces, or nodes that it does not fit.
     pub surroundings: bool,
@@ -54,6 +60,10 @@ impl WaitsFor {
     /// Whether it would help if running pods left.
     pub fn departures(&self) -> bool {
         self.capacity || self.quota
+    }
+
+    pub fn is_for_a_limit(&self) -> bool {
+        self.quota || !self.flavors.is_empty()
     }
 
     pub fn retry_by(&mut self, time: Timestamp) {

@@ -44,6 +44,8 @@ impl Expected {
             let model = Pod {
                 is_expected: true,
                 namespace: leading.namespace.clone(),
+                user: leading.user.clone(),
+                queue: leading.queue.clone(),
                 priority: leading.priority,
                 never_preempts: leading.never_preempts,
                 created_at: leading.created_at,

@@ -34,7 +34,7 @@ mod settings;
 mod snapshot;
 mod storage;
 mod table;
-mod tenant;
+mod tenants;
 mod toleration;
 mod topology_rule;
 mod workload;
@@ -54,8 +54,8 @@ pub use devices::{
 };
 pub use disruption::{Cause, DisruptionBudget, DisruptionRule, Eviction, Share};
 pub use engine::{
-    Change, Decision, DeviceRanking, Engine, EngineV1, GangRequest, PodSet, Request, Search,
-    Searched, Step, TenantReport,
+    Change, Decision, DeviceRanking, Engine, EngineV1, FlavorReport, GangRequest, PodSet, Request,
+    Search, Searched, Step, TenantReport,
 };
 pub use expected::MAX_EXPECTED_PODS;
 pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, ScorePart};
@@ -78,7 +78,10 @@ pub use storage::{
     Attachment, Capacity, Claim, ClaimBinding, ClaimRef, CsiDriver, Disk, Storage, StorageChange,
     StorageClass, StorageTable, Traits, Volume,
 };
-pub use tenant::{DEFAULT_TENANT, Tenant};
+pub use tenants::{
+    Branch, DEFAULT_TENANT, Flavor, PastUse, QueueName, SpentBudget, Tenant, TenantHistory,
+    TenantId, TenantTree, TreeFault, UNKNOWN_USER,
+};
 pub use toleration::{Comparison, Toleration};
 pub use topology_rule::{MAX_TOPOLOGY_RULES, Subgroups, TopologyRule};
 pub use workload::Minimum;

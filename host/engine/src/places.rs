@@ -16,7 +16,7 @@ pub struct Places {
 impl Inventory {
     /// By the rules that depend on a node alone. A pod with no namespace is held to no pool.
     pub fn places_for(&self, pod: &Pod) -> Places {
-        let pool = &self.quota().tenant_of(&pod.namespace).pool;
+        let pool = &self.quota().branch_of(pod).pool;
         let mut places = Places::default();
         for (id, NodeState { node, load, .. }) in self.nodes() {
             if pod.namespace.is_empty() || pool.matches(&node.labels) {
@@ -31,7 +31,7 @@ impl Inventory {
     /// What the nodes that a pod may use would offer it with only their daemons on them, leaving
     /// out any that another beats in everything.
     pub fn largest_capacities(&self, pod: &Pod) -> Vec<Resources> {
-        let pool = &self.quota().tenant_of(&pod.namespace).pool;
+        let pool = &self.quota().branch_of(pod).pool;
         let may_use = |node: &Node| match &pod.node_name {
             Some(name) => *name == node.name,
             None => {

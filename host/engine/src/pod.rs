@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::devices::Likeness;
 use crate::{
     ClaimRef, DeviceNeeds, Disk, Effect, GpuDemand, ImageId, Labels, NodeAffinity, PodAffinity,
-    ResourceClaimRef, Resources, Spread, Taint, Timestamp, Toleration, TopologyRule,
+    ResourceClaimRef, Resources, Spread, Taint, Timestamp, Toleration, TopologyRule, UNKNOWN_USER,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -20,6 +20,12 @@ pub struct Pod {
     /// Whether it names a DaemonSet or a Node as its owner, and the back end has found that untrue.
     #[serde(default)]
     pub has_false_owner: bool,
+    /// Who asked for it. Empty if berth has not verified that.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub user: String,
+    /// What it or its workload names by another scheduler's queue label. Empty if nothing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub queue: String,
     pub created_at: Timestamp,
     pub gang: Option<Membership>,
     pub labels: Labels,
@@ -70,6 +76,10 @@ pub struct Pod {
 }
 
 impl Pod {
+    pub fn user(&self) -> &str {
+        if self.user.is_empty() { UNKNOWN_USER } else { &self.user }
+    }
+
     /// Whether it belongs to its node, as a DaemonSet's pod or a static one does.
     pub(crate) fn is_daemon(&self) -> bool {
         self.is_owned_by(&["DaemonSet", "Node"]) && !self.has_false_owner

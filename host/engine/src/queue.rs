@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::diagnosis::WaitsFor;
 use crate::snapshot::Basis;
 use crate::workload::Workload;
-use crate::{Timestamp, Version};
+use crate::{TenantId, TenantTree, Timestamp, Version};
 
 /// Names a workload and is its place among those of its tenant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
@@ -36,32 +36,52 @@ pub(crate) struct Parked {
     pub is_up_for_review: bool,
 }
 
-/// The tickets that are ready, in one line for each namespace.
+/// Ready workloads that go strictly in the order of their tickets.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+pub(crate) struct Line {
+    pub tenant: TenantId,
+    pub namespace: String,
+    /// Only where a tenant's users take turns.
+    pub user: Option<String>,
+}
+
+/// The tickets that are ready.
 #[derive(Debug, Default, Deserialize, Serialize)]
 struct Lines {
+    tree: Arc<TenantTree>,
+    is_by_user: bool,
     /// With no empty sets.
-    by_namespace: BTreeMap<String, BTreeSet<Ticket>>,
-    /// The namespaces whose first ticket has changed.
+    tickets: BTreeMap<Line, BTreeSet<Ticket>>,
+    /// Those whose first ticket has changed.
     #[serde(skip)]
-    moved: HashSet<String>,
+    moved: HashSet<Line>,
 }
 
 impl Lines {
-    fn insert(&mut self, namespace: &str, ticket: Ticket) {
-        let line = self.by_namespace.entry(namespace.to_owned()).or_default();
-        if line.insert(ticket) && line.first() == Some(&ticket) {
-            self.moved.insert(namespace.to_owned());
+    fn line_of(&self, workload: &Workload) -> Line {
+        let pod = &workload.pods[0];
+        let user = self.is_by_user.then(|| pod.user().to_owned());
+        Line { tenant: self.tree.of_pod(pod), namespace: pod.namespace.clone(), user }
+    }
+
+    fn insert(&mut self, workload: &Workload, ticket: Ticket) {
+        let line = self.line_of(workload);
+        let tickets = self.tickets.entry(line.clone()).or_default();
+        if tickets.insert(ticket) && tickets.first() == Some(&ticket) {
+            self.moved.insert(line);
         }
     }
 
-    fn remove(&mut self, namespace: &str, ticket: Ticket) {
-        let Some(line) = self.by_namespace.get_mut(namespace) else { return };
-        if line.first() == Some(&ticket) {
-            self.moved.insert(namespace.to_owned());
+    fn remove(&mut self, workload: &Workload, ticket: Ticket) {
+        let line = self.line_of(workload);
+        let Some(tickets) = self.tickets.get_mut(&line) else { return };
+        let was_first = tickets.first() == Some(&ticket);
+        tickets.remove(&ticket);
+        if tickets.is_empty() {
+            self.tickets.remove(&line);
         }
-        line.remove(&ticket);
-        if line.is_empty() {
-            self.by_namespace.remove(namespace);
+        if was_first {
+            self.moved.insert(line);
         }
     }
 }
@@ -117,19 +137,29 @@ impl Queue {
         self.starving.first().map(|(due, _)| *due)
     }
 
-    /// The namespaces that have a ready workload.
-    pub fn ready_namespaces(&self) -> impl Iterator<Item = &String> {
-        self.ready.by_namespace.keys()
+    pub fn workload(&self, ticket: Ticket) -> &Workload {
+        &self.workloads[&ticket]
     }
 
-    /// The first ready workload of a namespace.
-    pub fn head_of(&self, namespace: &str) -> Option<(Ticket, &Workload)> {
-        let ticket = *self.ready.by_namespace.get(namespace)?.first()?;
-        Some((ticket, &self.workloads[&ticket]))
+    /// Sorts the ready workloads into their lines anew.
+    pub fn set_lines(&mut self, tree: Arc<TenantTree>, is_by_user: bool) {
+        let old =
+            std::mem::replace(&mut self.ready, Lines { tree, is_by_user, ..Lines::default() });
+        for ticket in old.tickets.into_values().flatten() {
+            self.ready.insert(&self.workloads[&ticket], ticket);
+        }
     }
 
-    /// The namespaces whose first ready workload has changed since the last call.
-    pub fn take_moved_heads(&mut self) -> HashSet<String> {
+    pub fn ready_lines(&self) -> impl Iterator<Item = &Line> {
+        self.ready.tickets.keys()
+    }
+
+    pub fn head_of(&self, line: &Line) -> Option<Ticket> {
+        self.ready.tickets.get(line)?.first().copied()
+    }
+
+    /// The lines whose first workload has changed since the last call.
+    pub fn take_moved_heads(&mut self) -> HashSet<Line> {
         std::mem::take(&mut self.ready.moved)
     }
 
@@ -165,7 +195,7 @@ impl Queue {
     /// The workload is in flight until it is parked, woken or finished.
     pub fn take(&mut self, ticket: Ticket) -> Arc<Workload> {
         let workload = self.workloads[&ticket].clone();
-        self.ready.remove(workload.namespace(), ticket);
+        self.ready.remove(&workload, ticket);
         self.unpark(ticket);
         workload
     }
@@ -214,7 +244,7 @@ impl Queue {
 
     pub fn wake(&mut self, ticket: Ticket) {
         self.unpark(ticket);
-        self.ready.insert(self.workloads[&ticket].namespace(), ticket);
+        self.ready.insert(&self.workloads[&ticket], ticket);
     }
 
     pub fn wake_due(&mut self, now: Timestamp) {
@@ -244,7 +274,7 @@ impl Queue {
         for (ticket, parked) in &mut self.parked {
             if parked.offered_after.is_none() && could_use(parked) {
                 parked.offered_after = Some(before);
-                self.ready.insert(parked.workload.namespace(), *ticket);
+                self.ready.insert(&parked.workload, *ticket);
             }
         }
     }
@@ -254,7 +284,7 @@ impl Queue {
         for (ticket, parked) in &mut self.parked {
             if !parked.is_up_for_review && may_evict(parked) {
                 parked.is_up_for_review = true;
-                self.ready.insert(parked.workload.namespace(), *ticket);
+                self.ready.insert(&parked.workload, *ticket);
             }
         }
     }
@@ -262,7 +292,7 @@ impl Queue {
     /// Leaves a workload parked whose offer or review came to nothing on this basis.
     pub fn decline(&mut self, ticket: Ticket, basis: Basis) {
         let Some(parked) = self.parked.get_mut(&ticket) else { return };
-        self.ready.remove(parked.workload.namespace(), ticket);
+        self.ready.remove(&parked.workload, ticket);
         parked.offered_after = None;
         if std::mem::take(&mut parked.is_up_for_review) {
             parked.basis = basis;

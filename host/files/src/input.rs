@@ -94,8 +94,8 @@ impl Input {
         input.count_foreign_pods();
         input.fix_allowances();
         input.tenants = Tenants::new(input.read_tenants.values().cloned().collect());
-        let conflicts = input.tenants.iter().filter_map(|each| {
-            Some(format!("tenant {}: {}", each.name, input.tenants.conflict(each)?))
+        let conflicts = input.tenants.iter().enumerate().filter_map(|(id, each)| {
+            Some(format!("tenant {}: {}", each.name, input.tenants.fault(id)?.1))
         });
         input.warnings.extend(conflicts.chain(input.cluster.warning()));
         Ok(input)
@@ -361,6 +361,7 @@ impl Input {
             | Kind::ManagerTemplate
             | Kind::PrivacyLedger
             | Kind::CreditLedger
+            | Kind::UsageLedger
             | Kind::MemberCluster
             | Kind::LogRequest
             | Kind::TaskRecord

@@ -1,7 +1,7 @@
 //! A pod as a row of a table gives it.
 
 use berth_engine::{Requirement, WHOLE_GPU_MILLI};
-use berth_objects::{GPU_MODEL_LABEL, GPU_RESOURCE, GPUS_ANNOTATION};
+use berth_objects::{GPU_MODEL_LABEL, GPU_RESOURCE, GPUS_ANNOTATION, REQUESTER_ANNOTATION};
 use berth_quantity::Quantity;
 use serde_json::{Value, json};
 
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 pub(crate) struct RowPod {
     pub name: String,
     pub namespace: String,
+    pub user: Option<String>,
     pub cpu_milli: u64,
     pub memory_bytes: u64,
     pub gpus: u64,
@@ -37,6 +38,9 @@ impl RowPod {
         } else if self.gpus > 0 {
             pod["metadata"]["annotations"][GPUS_ANNOTATION] =
                 format!("{}x0.{:03}", self.gpus, self.gpu_milli).into();
+        }
+        if let Some(user) = &self.user {
+            pod["metadata"]["annotations"][REQUESTER_ANNOTATION] = user.as_str().into();
         }
         if let Some(models) = &self.gpu_models {
             let on_model = Requirement::one_of(GPU_MODEL_LABEL, models.clone());

@@ -11,7 +11,8 @@ use crate::{Replicas, Workload};
 
 const NODE_COLUMNS: [&str; 4] = ["sn", "cpu_milli", "memory_mib", "gpu"];
 const POD_COLUMNS: [&str; 4] = ["name", "cpu_milli", "memory_mib", "num_gpu"];
-const OPTIONAL_POD_COLUMNS: [&str; 8] = [
+const OPTIONAL_POD_COLUMNS: [&str; 9] = [
+    "user",
     "gpu_milli",
     "gpu_spec",
     "tenant",
@@ -109,6 +110,7 @@ fn pod(row: &Row) -> Result<RowPod, InputError> {
     Ok(RowPod {
         name: row.name("name")?.into(),
         namespace: row.text("tenant")?.unwrap_or(DEFAULT_NAMESPACE).into(),
+        user: row.text("user")?.map(String::from),
         cpu_milli: row.required_whole("cpu_milli")?,
         memory_bytes: memory_bytes(row)?,
         gpus,

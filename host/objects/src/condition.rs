@@ -30,6 +30,11 @@ impl Condition {
         Self { status: "False".into(), ..Self::ready(reason).saying(message) }
     }
 
+    /// In place of `Ready`.
+    pub fn of_type(self, kind: &str) -> Self {
+        Self { kind: kind.into(), ..self }
+    }
+
     pub fn saying(self, message: impl ToString) -> Self {
         Self { message: Some(message.to_string()), ..self }
     }

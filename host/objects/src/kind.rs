@@ -30,6 +30,7 @@ pub enum Kind {
     PrivacyBudget,
     PrivacyLedger,
     CreditLedger,
+    UsageLedger,
     MemberCluster,
     LogRequest,
     TaskRecord,
@@ -46,7 +47,7 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 32] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 33] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
@@ -66,6 +67,7 @@ const KINDS: [(Kind, &str, &str, &str, &str); 32] = [
     (Kind::PrivacyBudget, "PrivacyBudget", API_VERSION, "privacybudgets", "budget"),
     (Kind::PrivacyLedger, "PrivacyLedger", API_VERSION, "privacyledgers", "privacyledger"),
     (Kind::CreditLedger, "CreditLedger", API_VERSION, "creditledgers", "creditledger"),
+    (Kind::UsageLedger, "UsageLedger", API_VERSION, "usageledgers", "usageledger"),
     (Kind::MemberCluster, "MemberCluster", API_VERSION, "memberclusters", "member"),
     (Kind::LogRequest, "LogRequest", API_VERSION, "logrequests", "logrequest"),
     (Kind::TaskRecord, "TaskRecord", API_VERSION, "taskrecords", "record"),
@@ -108,6 +110,7 @@ impl Kind {
                 | Self::Algorithm
                 | Self::PrivacyLedger
                 | Self::CreditLedger
+                | Self::UsageLedger
                 | Self::MemberCluster
                 | Self::Node
         )
@@ -117,7 +120,11 @@ impl Kind {
     pub fn is_written_whole(self) -> bool {
         matches!(
             self,
-            Self::UsageProfile | Self::TaskRecord | Self::PrivacyLedger | Self::CreditLedger
+            Self::UsageProfile
+                | Self::TaskRecord
+                | Self::PrivacyLedger
+                | Self::CreditLedger
+                | Self::UsageLedger
         )
     }
 

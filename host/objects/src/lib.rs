@@ -20,6 +20,7 @@ mod node;
 mod pod;
 mod pod_group;
 mod priority;
+mod queue_name;
 pub mod schema;
 pub mod storage;
 mod time;
@@ -41,14 +42,16 @@ pub use node::{
 };
 pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
-    ContainerRole, DaemonSet, DaemonSets, EXPLANATION_ANNOTATION, EndedPod, FLAGS_ANNOTATION,
-    GANG_ANNOTATION, GANG_SIZE_ANNOTATION, GANG_START_ANNOTATION, GPU_INDICES_ANNOTATION,
-    GPU_SLOTS_ANNOTATION, GPUS_ANNOTATION, GangSize, GroupFields, HOLDER_LABEL, HeldGpu, Holder,
-    HolderState, LivePod, MAX_GANG_SIZE, MIRROR_ANNOTATION, NODES_ANNOTATION, OWN_REQUEST_PREFIX,
-    PROVISIONING_REQUEST_ANNOTATION, PodView, Qos, Quantities, ROLE_ANNOTATION,
+    ContainerRole, DaemonSet, DaemonSets, EXPLANATION_ANNOTATION, EndedPod, EndedRun,
+    FLAGS_ANNOTATION, GANG_ANNOTATION, GANG_SIZE_ANNOTATION, GANG_START_ANNOTATION,
+    GPU_INDICES_ANNOTATION, GPU_SLOTS_ANNOTATION, GPUS_ANNOTATION, GangSize, GroupFields,
+    HOLDER_LABEL, HeldGpu, Holder, HolderState, LivePod, MAX_GANG_SIZE, MIRROR_ANNOTATION,
+    NODES_ANNOTATION, OWN_REQUEST_PREFIX, PROVISIONING_REQUEST_ANNOTATION, PodView, Qos,
+    Quantities, REQUESTER_ANNOTATION, REQUESTER_PROOF_ANNOTATION, ROLE_ANNOTATION,
     ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy, SIDECARS_ANNOTATION, STAMP_ANNOTATION,
-    Sighting, TERMINATION_LOG_VARIABLE, VOLCANO_TASK_KEY, ZONES_ANNOTATION, add_volumes,
-    amounts_of, gang_start, has_ended, is_in_thousandths, literal, membership,
+    Sighting, TERMINATION_LOG_VARIABLE, VOLCANO_TASK_KEY, ZONES_ANNOTATION, add_volumes, amount_of,
+    amounts_of, gang_start, has_ended, is_a_gpu_uuid, is_in_thousandths, literal, membership,
+    parse_gpus, written_amount, written_amounts,
 };
 pub use pod_group::{PodGroup, PodGroupApi, add_subgroups};
 pub use priority::{PriorityClass, PriorityClasses};

@@ -215,7 +215,7 @@ impl LabelSelector {
             && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
     }
 
-    pub(crate) fn selector(&self) -> Selector {
+    pub fn selector(&self) -> Selector {
         let exact = self
             .match_labels
             .iter()

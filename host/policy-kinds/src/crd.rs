@@ -2,7 +2,7 @@
 
 use berth_objects::Kind;
 use berth_objects::json::push;
-use berth_objects::schema::{AGE, NoStatus, READY, crd};
+use berth_objects::schema::{AGE, NoStatus, READY, crd, ledger_crd};
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
@@ -19,6 +19,7 @@ pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
     ];
     let of_tenants = [
         READY,
+        ("Parent", "string", ".spec.parent"),
         ("Share", "integer", ".status.sharePercent"),
         ("Pods", "string", ".status.used.pods"),
         ("Waiting", "string", ".status.waiting.pods"),
@@ -33,6 +34,7 @@ pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
             &[("Workload", "string", ".spec.workload"), AGE],
         ),
         crd::<Tenant, TenantStatus>(Kind::Tenant, &of_tenants),
+        ledger_crd(Kind::UsageLedger),
     ]
 }
 

@@ -16,4 +16,6 @@ pub use plugin::{PluginRef, parse_sha256};
 pub use policy::{FailurePolicy, Policy, PolicySpec, ValidationAction};
 pub use queue::Queued;
 pub use rollout::{CandidateSpec, Mode, Release, Revision, digest};
-pub use tenant::{PluginRules, Tenant, TenantStatus, Tenants, tenant_status};
+pub use tenant::{
+    Budget, Period, PluginRules, Tenant, TenantStatus, Tenants, WhenSpent, tenant_status,
+};

@@ -17,6 +17,9 @@ pub struct Policy {
     /// `None` for a `ClusterPolicy`.
     pub namespace: Option<String>,
     pub spec: PolicySpec,
+    /// For a team's policy, the namespaces of the tenants below its own, on which it acts too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces_below: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -115,7 +118,7 @@ impl Policy {
             }
             None => {}
         }
-        Ok(Self { name: metadata.name, namespace, spec })
+        Ok(Self { name: metadata.name, namespace, spec, namespaces_below: Vec::new() })
     }
 
     /// A cluster-wide policy with every default.
@@ -130,7 +133,7 @@ impl Policy {
             validation_action: ValidationAction::default(),
             candidate: None,
         };
-        Self { name: name.to_owned(), namespace: None, spec }
+        Self { name: name.to_owned(), namespace: None, spec, namespaces_below: Vec::new() }
     }
 
     /// `name`, or `namespace/name` for a team's policy.
@@ -140,6 +143,7 @@ impl Policy {
 
     pub fn reaches(&self, namespace: &str) -> bool {
         self.namespace.as_ref().is_none_or(|own| own == namespace)
+            || self.namespaces_below.iter().any(|own| own == namespace)
     }
 
     pub fn matches(&self, namespace: &str, namespace_labels: &Labels, pod_labels: &Labels) -> bool {

@@ -40,7 +40,7 @@ impl Queued {
         let mut places: HashMap<&str, HashMap<(&str, &str), usize>> = HashMap::new();
         let mut all = Vec::from_iter(pods.iter().map(|(pod, reason)| {
             let (tenant, gang) =
-                (&tenants.of(&pod.namespace).name, pod.gang.as_ref().map(|gang| &gang.name));
+                (&tenants.of_pod(pod).name, pod.gang.as_ref().map(|gang| &gang.name));
             let line = places.entry(tenant).or_default();
             let next = line.len() + 1;
             Self {

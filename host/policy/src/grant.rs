@@ -12,6 +12,9 @@ pub struct Grant {
     pub(crate) team: String,
     tenant: String,
     pub(crate) rules: PluginRules,
+    /// For each tenant above it that has rules, its name and the sources that it allows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sources_above: Vec<(String, Vec<String>)>,
     /// Whether the team has its greatest count of older policies.
     is_surplus: bool,
 }
@@ -28,23 +31,31 @@ impl<'a> Granter<'a> {
     }
 
     /// `None` for the platform's own policy. One from a source that is not allowed is not counted.
-    pub fn next(&mut self, policy: &Policy) -> Option<Grant> {
+    /// It also tells a team's policy which further namespaces it acts on.
+    pub fn next(&mut self, policy: &mut Policy) -> Option<Grant> {
         let namespace = policy.namespace.as_ref()?;
+        policy.namespaces_below = self.tenants.namespaces_below(namespace);
         let (tenant, team) = (self.tenants.of(namespace), self.tenants.team(namespace));
-        let count = self.counts.entry(team.clone()).or_default();
-        *count += usize::from(allows_source(&tenant.policies, policy));
-        Some(Grant {
-            team,
+        let above = self.tenants.above(namespace).skip(1).filter(|each| each.has_plugin_rules());
+        let mut grant = Grant {
+            team: team.clone(),
             tenant: tenant.name.clone(),
-            is_surplus: *count > tenant.policies.max_count,
-            rules: tenant.policies.clone(),
-        })
+            rules: tenant.plugin_rules(),
+            sources_above: above
+                .map(|each| (each.name.clone(), each.plugin_rules().sources))
+                .collect(),
+            is_surplus: false,
+        };
+        let count = self.counts.entry(team).or_default();
+        *count += usize::from(grant.refuser_of_source(policy).is_none());
+        grant.is_surplus = *count > grant.rules.max_count;
+        Some(grant)
     }
 }
 
-fn allows_source(rules: &PluginRules, policy: &Policy) -> bool {
+fn allows_source(sources: &[String], policy: &Policy) -> bool {
     let Some(plugin) = &policy.spec.plugin else { return true };
-    rules.sources.iter().any(|source| {
+    sources.iter().any(|source| {
         let names_its_hash = parse_sha256(source).is_ok_and(|hash| plugin.sha256() == Some(&hash));
         names_its_hash
             || match plugin {
@@ -65,11 +76,19 @@ fn allows_source(rules: &PluginRules, policy: &Policy) -> bool {
 }
 
 impl Grant {
+    /// The highest tenant that does not allow the policy's source, with those that it does.
+    fn refuser_of_source(&self, policy: &Policy) -> Option<(&String, &Vec<String>)> {
+        let above = self.sources_above.iter().rev().map(|(tenant, sources)| (tenant, sources));
+        above
+            .chain([(&self.tenant, &self.rules.sources)])
+            .find(|(_, own)| !allows_source(own, policy))
+    }
+
     /// Before anything is compiled.
     pub(crate) fn check_policy(&self, policy: &Policy) -> Result<(), String> {
         let Self { tenant, rules, .. } = self;
-        if !allows_source(rules, policy) {
-            Err(format!("tenant {tenant} allows plugins only from [{}]", rules.sources.join(", ")))
+        if let Some((tenant, sources)) = self.refuser_of_source(policy) {
+            Err(format!("tenant {tenant} allows plugins only from [{}]", sources.join(", ")))
         } else if let Some((fact, _)) =
             policy.facts().find(|(_, source)| !rules.facts.contains(&source.kind()))
         {

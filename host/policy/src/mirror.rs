@@ -92,8 +92,9 @@ impl Mirrored {
         loaded: &Loaded,
         World { inventory, planned, rest }: World,
     ) -> Self {
-        let own = active.policy.namespace.as_ref();
-        let pool = own.map(|own| inventory.quota().tenant_of(own).pool.clone()).unwrap_or_default();
+        let (own, tree) = (active.policy.namespace.as_ref(), inventory.quota().tree());
+        let pool =
+            own.map(|own| tree.branch(tree.of_namespace(own)).pool.clone()).unwrap_or_default();
         let since = if earlier.pool == pool { earlier.version } else { 0 };
         let residents = |state: &NodeState| {
             let all = state.residents.values().take_while(|_| loaded.needs.residents);

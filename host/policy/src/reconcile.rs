@@ -61,8 +61,8 @@ pub fn wanted<K>(
         .into_iter()
         .filter(|(_, policy)| overrides.find(Action::Disable, Some(policy)).is_none());
     let want = |(key, policy)| {
-        let policy = overrides.applied_to(policy);
-        (key, Wanted { grant: granter.next(&policy), policy })
+        let mut policy: Policy = overrides.applied_to(policy);
+        (key, Wanted { grant: granter.next(&mut policy), policy })
     };
     enabled.map(want).collect()
 }

@@ -64,7 +64,7 @@ pub(crate) fn pod(pod: &Pod, tenants: &Tenants, gang_size: usize) -> types::Pod 
         namespace: pod.namespace.clone(),
         name: pod.name.clone(),
         workload: pod.workload.clone(),
-        tenant: tenants.of(&pod.namespace).name.clone(),
+        tenant: tenants.of_pod(pod).name.clone(),
         gang: gang(pod),
         labels: labels(&pod.labels),
         annotations: labels(&pod.annotations),

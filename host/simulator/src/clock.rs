@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use berth_admission::Admitted;
-use berth_engine::{Cause, Change, Decision, Eviction, Pod, Timestamp};
+use berth_engine::{Assignment, Cause, Change, Decision, Eviction, Pod, Timestamp};
 use berth_policy::Scheduler;
 
 use crate::PodRecord;
+use crate::accounts::Accounts;
 use crate::facts::Feeds;
 use crate::preludes::Preludes;
 use crate::report::Meter;
@@ -29,6 +30,7 @@ pub(crate) struct Simulation<'a> {
     pub start: Timestamp,
     pub now: Timestamp,
     pub feeds: Feeds,
+    pub accounts: Option<Accounts<'a>>,
     pub records: Vec<PodRecord>,
     /// Each waiting or running pod's record and how long it runs, by uid. No policy sees this.
     pub live: HashMap<String, (usize, Option<u64>)>,
@@ -61,6 +63,7 @@ impl<'a> Simulation<'a> {
             start,
             now: start,
             feeds,
+            accounts: None,
             records: Vec::with_capacity(total),
             live,
             departures,
@@ -83,7 +86,10 @@ impl<'a> Simulation<'a> {
             let departure = self.departures.first().map(|(at, _)| *at);
             let retry = self.scheduler.engine().next_action();
             let retry = retry.filter(|_| self.fruitless_retries < MAX_FRUITLESS_RETRIES);
-            let reading = self.feeds.next_change().filter(|_| self.scheduler.engine().queued() > 0);
+            let renewal =
+                self.accounts.as_ref().and_then(|own| own.next_renewal(&self.scheduler, self.now));
+            let change = self.feeds.next_change().into_iter().chain(renewal).min();
+            let reading = change.filter(|_| self.scheduler.engine().queued() > 0);
             let Some(next) = [departure, retry, reading, end].into_iter().flatten().min() else {
                 return;
             };
@@ -91,6 +97,9 @@ impl<'a> Simulation<'a> {
             let next = self.scheduler.engine().next_hold().map_or(next, |due| due.min(next));
             self.now = self.now.max(next);
             self.fruitless_retries += u32::from(retry == Some(next));
+            if let Some(accounts) = &mut self.accounts {
+                accounts.count(&mut self.scheduler, self.now);
+            }
             for (source, fact) in self.feeds.due(self.now) {
                 self.scheduler.set_fact(source, fact);
             }
@@ -111,7 +120,7 @@ impl<'a> Simulation<'a> {
         if let Some((index, _)) = self.live.get(uid) {
             self.records[*index].decision.get_or_insert_default();
         }
-        if let Some(assignment) = self.scheduler.release(uid) {
+        if let Some(assignment) = self.release(uid) {
             self.meter.release(&assignment.pod);
             self.note_end_of(&assignment.pod);
         }
@@ -121,6 +130,13 @@ impl<'a> Simulation<'a> {
         if let Some(change) = self.farewells.remove(uid) {
             self.scheduler.apply(change);
         }
+    }
+
+    fn release(&mut self, uid: &str) -> Option<Assignment> {
+        if let Some(accounts) = &mut self.accounts {
+            accounts.meter.note_end(self.scheduler.engine().inventory(), uid, self.now);
+        }
+        self.scheduler.release(uid)
     }
 
     pub fn decide(&mut self) {
@@ -146,7 +162,7 @@ impl<'a> Simulation<'a> {
             return;
         }
         let Some((index, duration_ms)) = self.live.remove(&pod.uid) else { return };
-        self.scheduler.release(&pod.uid);
+        self.release(&pod.uid);
         self.meter.release(&pod);
         let (uid, record) = (self.records.len().to_string(), &mut self.records[index]);
         if let Some(end) = record.end {

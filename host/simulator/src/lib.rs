@@ -2,6 +2,7 @@
 //!
 //! Nothing runs and nothing depends on real time: one input and one seed give one result.
 
+mod accounts;
 mod arrivals;
 mod backtest;
 mod clock;

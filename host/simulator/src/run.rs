@@ -12,6 +12,7 @@ use berth_objects::{LivePod, Sighting, add_volumes};
 use berth_policy::{PolicySet, Scheduler};
 use berth_workloads::Declarations;
 
+use crate::accounts::Accounts;
 use crate::arrivals::{Arrival, Stage, arrivals, fill_gpus, ranks};
 use crate::clock::Simulation;
 use crate::facts::Feeds;
@@ -21,6 +22,8 @@ use crate::{Error, PodRecord, Progress, Report};
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub settings: Settings,
+    /// `None` if past use does not count towards shares.
+    pub half_life_ms: Option<u64>,
     pub seed: u64,
     /// Replaces the arrivals by a random stream that asks for this percentage of the GPUs.
     pub fill_gpus: Option<u32>,
@@ -50,6 +53,8 @@ pub fn simulate(
         arrivals.iter().map(Arrival::pods).sum::<usize>() + ranks(input),
         on_progress,
     );
+    clock.accounts =
+        Accounts::new(options.half_life_ms, &input.catalogue, &mut clock.scheduler, options.start);
     clock.feeds = Feeds::new(input, clock.scheduler.policies(), options.start, &mut clock.warnings);
     clock.warnings.extend(input.warnings.iter().cloned().chain(input.notes()));
     let mut pod_intake = PodIntake { input, options, clock, gangs: HashSet::new() };
@@ -103,7 +108,7 @@ impl PodIntake<'_> {
             self.clock.rebase(&mut live, self.input.cluster.read_at);
             let pod = &live.pod;
             let group = pod.gang.as_ref().map_or(&pod.name, |gang| &gang.name);
-            let tenant = &self.input.tenants.of(&pod.namespace).name;
+            let tenant = &self.input.tenants.of_pod(pod).name;
             if self
                 .clock
                 .add_existing_pod(&live, PodRecord::new(pod, tenant, group, None, Vec::new()))
@@ -163,7 +168,7 @@ impl PodIntake<'_> {
         for name in names {
             let (pod, admitted) = self.admit(arrival, name, gang.clone())?;
             let shown_as = group_name(arrival, &pod, gang.is_some());
-            let tenant = &self.input.tenants.of(&pod.namespace).name;
+            let tenant = &self.input.tenants.of_pod(&pod).name;
             let running = self.as_running(arrival, &pod, &admitted);
             let record = PodRecord::new(&pod, tenant, shown_as, admitted.refusal(), admitted.steps);
             if let Some(live) = running {

@@ -100,7 +100,12 @@ impl Declarations {
         }
         // A pod takes no more than this from its group.
         let essence = |group: &PodGroup| {
-            (group.priority_class.clone(), group.has_owner, group.spec.topology.clone())
+            (
+                group.priority_class.clone(),
+                group.queue.clone(),
+                group.has_owner,
+                group.spec.topology.clone(),
+            )
         };
         let are_pods_stale = before.as_ref().map(essence).unwrap_or_default()
             != self.group(key).map(essence).unwrap_or_default();
@@ -179,7 +184,7 @@ impl Declarations {
         is_the_operators.then_some(outline)
     }
 
-    /// The pod as the engine is to see it: in its workload's gang, and with its group's priority.
+    /// The pod as the engine is to see it: in its workload's gang and queue, and with its group's priority.
     pub fn resolve(
         &self,
         pod: &Arc<Pod>,
@@ -213,7 +218,20 @@ impl Declarations {
             pod.priority = class.value;
             pod.never_preempts |= class.never_preempts();
         }
+        if pod.queue.is_empty()
+            && let Some(queue) = self.queue_of(part_of).or(group.and_then(|own| own.queue.as_ref()))
+        {
+            Arc::make_mut(&mut pod).queue.clone_from(queue);
+        }
         pod
+    }
+
+    fn queue_of(&self, part_of: Option<&PartOf>) -> Option<&String> {
+        let outline = self.outline_of(part_of?)?;
+        outline
+            .queue
+            .as_ref()
+            .or_else(|| self.workloads.get(outline.parent.as_ref()?)?.queue.as_ref())
     }
 
     /// The gang towards whose minimum a pod counts once it has succeeded.

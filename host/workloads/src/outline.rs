@@ -43,6 +43,7 @@ pub struct Outline {
     pub problem: Option<FieldError>,
     /// The key of a CronJob or a TrainJob that made it.
     pub(crate) parent: Option<String>,
+    pub(crate) queue: Option<String>,
     pub(crate) annotated: GangAnnotations,
     /// Whether it is a gang with no annotation.
     is_inferred: bool,
@@ -82,6 +83,7 @@ impl Outline {
     ) -> Result<(), FieldError> {
         let metadata = Metadata::of(object)?;
         self.parent = kinds.parent_of(&metadata);
+        self.queue = metadata.queue_name_with(&object["spec"]);
         // A size that is wrong must keep the pods waiting, as a right one would.
         let is_marked = [&metadata.annotations, &metadata.labels]
             .iter()
@@ -226,6 +228,7 @@ impl Outline {
             (outline.is_gang(None), outline.names_a_group, replicas)
         };
         (&self.uid, &self.problem, &self.parent) == (&other.uid, &other.problem, &other.parent)
+            && self.queue == other.queue
             && essence(self) == essence(other)
     }
 

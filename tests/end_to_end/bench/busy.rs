@@ -183,6 +183,30 @@ fn many_tenants() -> Row {
     beside("CPU for 10,000 pods of 1,000 tenants, beside 100", [(&many, &[]), (&few, &[])], 0, 3.0)
 }
 
+/// 10 divisions of 3 departments of 4 groups of 7 teams make 1,000 tenants.
+fn deep_tree() -> Row {
+    let [deep, flat] = [&[10, 3, 4, 7][..], &[10]].map(|widths| {
+        let (mut tenants, mut level) = (Vec::new(), vec![String::from("t")]);
+        for (depth, width) in widths.iter().enumerate() {
+            let guaranteed = 8400 / (level.len() * width);
+            let mut below = Vec::new();
+            for (parent, at) in level.iter().flat_map(|own| (0..*width).map(move |at| (own, at))) {
+                let name = format!("{parent}-{at}");
+                let spec = json!({"parent": (depth > 0).then_some(parent), "guaranteed": {"cpu": guaranteed}, "limit": {"cpu": 2 * guaranteed}});
+                tenants.push(tenant(&name, spec));
+                below.push(name);
+            }
+            level = below;
+        }
+        let pods = (0..10_000).map(|at| {
+            berth_pod(&format!("p{at}"), 1).with("metadata.namespace", &*level[at % level.len()])
+        });
+        Vec::from_iter(nodes(16).into_iter().chain(tenants).chain(pods))
+    });
+    let measure = "CPU for 10,000 pods of 1,000 tenants four deep, beside 10 flat ones";
+    beside(measure, [(&deep, &[]), (&flat, &[])], 0, 2.0)
+}
+
 fn many_affinity_terms() -> Row {
     let [many, few] = [10_000, 1000].map(|count: usize| {
         let pod = |at: usize| {
@@ -204,6 +228,7 @@ pub fn simulated() -> Vec<Row> {
         preemption(),
         hopeless_waiters(),
         many_tenants(),
+        deep_tree(),
         many_affinity_terms(),
     ]
 }

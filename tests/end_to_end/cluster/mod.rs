@@ -2,6 +2,7 @@
 
 mod autoscaling;
 mod broken_policies;
+mod company;
 mod connections;
 mod control_plane;
 mod device_checker;
@@ -36,6 +37,7 @@ mod random;
 mod random_devices;
 mod reinvocation;
 mod replay;
+mod requesters;
 mod reviews;
 mod rollout;
 mod scheduling_groups;

@@ -112,6 +112,39 @@ fn a_failed_holder_sends_the_share_to_another_node_and_says_why() {
 }
 
 #[test]
+fn a_holder_that_reports_no_single_gpu_or_one_that_is_held_gets_no_share() {
+    let Some(cluster) = Cluster::start() else { return };
+    cluster.apply(&[gpu_node("a", 2, "16384"), gpu_node("b", 1, "16384")]);
+    let _berth = cluster.hooked("");
+    let on = |node: &str, name| {
+        share(name, "0.75").with("spec.nodeSelector", json!({"kubernetes.io/hostname": node}))
+    };
+    cluster.post(PODS, on("a", "first"));
+    report(&cluster, 0, "GPU-a");
+    cluster.node_of("first");
+    for (node, name, message, problem) in [
+        ("a", "second", "GPU-a", "has the same GPU"),
+        ("b", "third", "all", "and not one GPU's UUID"),
+    ] {
+        cluster.post(PODS, on(node, name));
+        report(&cluster, 0, message);
+        eventually(problem, || cluster.shell("kubectl get events").ok().contains(problem));
+        assert!(cluster.pod(name)["spec"]["nodeName"].is_null());
+        cluster.delete(&format!("{PODS}/{name}"));
+    }
+
+    let variable = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]);
+    let create = |pod| cluster.pipe("kubectl create --dry-run=server -f -", pod).stderr;
+    assert_has(
+        create(share("p", "0.5").with("spec.containers.0.env", variable)),
+        "sets NVIDIA_VISIBLE_DEVICES itself",
+    );
+    assert_has(create(share("p", "0.5").with("spec.nodeName", "a")), "gets no GPU");
+    cluster.shell("kubectl delete podtemplate berth-gpu-holder -n berth-system").ok();
+    assert_has(cluster.shell("berth doctor").stdout, "berth-gpu-holder is missing");
+}
+
+#[test]
 fn a_share_that_admission_has_not_prepared_is_never_bound() {
     let Some(cluster) = Cluster::start() else { return };
     cluster.apply(&[gpu_node("n", 1, "16384"), share("early", "0.5")]);
@@ -198,7 +231,7 @@ fn shares_can_be_switched_off_and_another_schedulers_are_left_alone() {
     cluster.apply(&[gpu_node("n", 2, "16384"), foreign, orphan]);
     let _berth = cluster.hooked("--share-gpus=false");
     cluster.post(PODS, share("p", "0.5"));
-    cluster.waits("p", "had no GPUs managed by berth");
+    cluster.waits("p", "had no GPUs that berth can share");
     finish_once_deleted(&cluster, &format!("{PODS}/orphan"));
     assert_eq!(cluster.pod("foreign")["metadata"]["deletionTimestamp"], Value::Null);
 }

@@ -223,3 +223,21 @@ fn each_replica_of_a_service_gives_a_run_for_each_period_once_the_answer_is_comp
         json!({"asked": null, "used": 200 * MI, "advised": null, "saving": null})
     );
 }
+
+#[test]
+fn the_bill_shows_what_was_used_beside_what_was_allocated() {
+    let Some(cluster) = Cluster::start().filter(|_| has_programs(&["prometheus"])) else { return };
+    let port = free_port();
+    cluster.write("prometheus.yaml", "{}");
+    let _prometheus =
+        prometheus(&cluster, port, jiff::Timestamp::now().as_second(), &[("seen", 512 * MI)]);
+    let asking =
+        |name| berth_pod(name, 2).with("spec.containers.0.resources.requests.memory", "1Gi");
+    cluster.apply(&[cluster_node("n", 8), asking("seen"), asking("unseen")]);
+    let _berth =
+        cluster.berth(&format!("--bill-interval=1s --prometheus-url=http://127.0.0.1:{port}"));
+    // A pod that Prometheus has no figures for does not count as idle.
+    eventually("the bill", || cluster.shell("berth usage").ok().contains("(25% used)"));
+    let line = cluster.shell("berth usage -o json").json()["items"][0].take();
+    assert!(line["measured_hours"]["cpu"]["used"].as_f64().unwrap() > 0.0, "{line}");
+}

@@ -42,7 +42,7 @@ fn neither_a_broken_policy_nor_a_stopped_berth_blocks_pods_that_no_policy_matche
     };
     check("failed: its plugin is not loaded");
     let webhooks = cluster.get(&format!("{MUTATING}/berth"))["webhooks"].take();
-    assert_eq!(column(&webhooks, "reinvocationPolicy"), json!(["IfNeeded"; 4].to_vec()));
+    assert_eq!(column(&webhooks, "reinvocationPolicy"), json!(["IfNeeded"; 5].to_vec()));
 
     cluster.enforce(&[policy("all", "guardrails", json!({}))
         .with("spec.match.podSelector.matchLabels.strict", "yes")]);

@@ -177,7 +177,9 @@ impl Books {
             }
             for device in devices.split_terminator(',') {
                 let is_managed = device.parse().is_ok_and(|index: usize| index < NODE_GPUS);
-                if !is_managed && self.gpu_holders.get(device) != Some(&false) {
+                if !is_managed
+                    && self.gpu_holders.get(device.trim_start_matches("GPU-")) != Some(&false)
+                {
                     return Err("a share has no holder");
                 }
                 *shares.entry(device.into()).or_default() += asked.min(1.0);

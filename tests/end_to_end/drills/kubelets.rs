@@ -30,7 +30,7 @@ pub fn is_holder(pod: &Value) -> bool {
 
 /// Its GPU's UUID is its own uid.
 fn holding(holder: &Value) -> Value {
-    let state = json!({"terminated": {"exitCode": 0, "message": holder["metadata"]["uid"]}});
+    let state = json!({"terminated": {"exitCode": 0, "message": format!("GPU-{}", holder["metadata"]["uid"].as_str().unwrap())}});
     json!({"phase": "Running", "initContainerStatuses": [{"name": "report", "state": state}]})
 }
 

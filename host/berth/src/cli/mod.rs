@@ -1,5 +1,6 @@
 //! Every command and flag.
 
+mod accounting;
 mod catalogue;
 mod inference;
 mod plugin;
@@ -20,13 +21,14 @@ use berth_quantity::Quantity;
 use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+pub use accounting::{Accounting, Bill, BillFormat};
 pub use catalogue::{Catalogue, Edit};
 pub use inference::Inference;
 pub use plugin::{Bench, Language, Plugin, Subject};
 pub use proof::{Comparing, Replay};
 pub use registry::{Fetching, Registry};
 pub use rollout::{Order, Pause, PolicyName, Rollout, Switch};
-pub use run::{Job, Mount, Run};
+pub use run::{Gpus, Job, Mount, Run};
 pub use serve::{Local, Serve, Usage, Webhook};
 pub use sharing::Sharing;
 pub use tasks::{History, TaskNames, Tasks};
@@ -114,6 +116,10 @@ pub enum Command {
     Resume(TaskNames),
     /// Search the Tasks and workloads that there have been
     History(History),
+    /// Add up what pods were allocated, and what it cost
+    Usage(Bill),
+    /// Print Tenants for the queues of Kueue, Volcano or KAI in some files
+    Import(Apply),
     /// List or edit the accelerators, images, datasets and algorithms
     #[command(alias = "catalog")]
     Catalogue(Catalogue),

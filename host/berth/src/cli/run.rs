@@ -87,9 +87,9 @@ pub struct Job {
     /// For each rank, such as 16Gi
     #[arg(long, value_name = "BYTES")]
     pub memory: Option<Quantity>,
-    /// For each rank: whole ones, or a share of a managed one, such as 0.5
-    #[arg(long, value_name = "COUNT")]
-    pub gpus: Option<Quantity>,
+    /// For each rank: whole ones, or a share such as 0.5, 20Gi or 2x0.5
+    #[arg(long, value_name = "AMOUNT", value_parser = gpus)]
+    pub gpus: Option<Gpus>,
     /// For each rank. The catalogue then gives it a shape, and an image if it has none
     #[arg(long)]
     pub tops: Option<Decimal>,
@@ -172,6 +172,25 @@ pub struct Mount {
     pub source: String,
     pub path: String,
     pub is_read_only: bool,
+}
+
+#[derive(Clone)]
+pub enum Gpus {
+    Whole(Quantity),
+    /// As the annotation has it.
+    Share(String),
+}
+
+fn gpus(text: &str) -> Result<Gpus, &'static str> {
+    match text.parse::<Quantity>() {
+        Ok(count) if count.is_whole() && !text.contains(char::is_alphabetic) => {
+            Ok(Gpus::Whole(count))
+        }
+        _ if berth_objects::parse_gpus(text).is_some() => Ok(Gpus::Share(text.trim().to_owned())),
+        _ => Err(
+            "write a whole number, a share like 0.5, an amount of memory like 20Gi, or shares like 2x0.5",
+        ),
+    }
 }
 
 impl Job {

@@ -34,6 +34,8 @@ pub struct Serve {
     #[command(flatten)]
     pub usage: Usage,
     #[command(flatten)]
+    pub accounting: super::Accounting,
+    #[command(flatten)]
     pub tasks: super::Tasks,
     #[command(flatten)]
     pub sharing: super::Sharing,

@@ -44,6 +44,9 @@ pub struct Sharing {
     /// Let other schedulers' pods be preempted too
     #[arg(long)]
     preempt_other_schedulers: bool,
+    /// Count past use towards the shares of tenants and users, fading by half in this time
+    #[arg(long, value_name = "TIME", value_parser = at_least_a_second)]
+    pub fair_share_half_life: Option<u64>,
     /// Do not spread the replicas of a service over hosts and zones
     #[arg(long)]
     no_replica_spread: bool,

@@ -36,7 +36,7 @@ fn own_gpu() -> Result<String> {
         String::from_utf8_lossy(&output.stdout).into_owned()
     };
     let uuid = listed.trim();
-    if !uuid.starts_with("GPU-") || uuid.contains([',', '\n']) {
+    if !berth_objects::is_a_gpu_uuid(uuid) {
         bail!("the container was to get one GPU, and sees {uuid:?}");
     }
     Ok(uuid.to_owned())

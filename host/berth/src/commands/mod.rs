@@ -8,6 +8,7 @@ mod doctor;
 mod follow;
 mod history;
 mod hold_gpu;
+mod import;
 mod inspect;
 mod offline;
 mod overview;
@@ -24,6 +25,7 @@ mod snapshot;
 mod steer;
 mod targets;
 mod uninstall;
+mod usage;
 mod workloads;
 
 use std::path::PathBuf;
@@ -76,6 +78,8 @@ pub fn run(
             return steer::set(&tasks, steer::RESUME, &namespace, &*client()?);
         }
         Command::History(query) => history::run(&query, &namespace, &*client()?)?,
+        Command::Usage(bill) => usage::run(&bill, &*client()?)?,
+        Command::Import(arguments) => import::run(&arguments)?,
         Command::Catalogue(arguments) => catalogue::run(arguments, &*client()?)?,
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
         Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),

@@ -54,8 +54,8 @@ pub fn with_plugins(
 
 pub fn load_all(loader: &Loader, policies: Vec<Policy>, input: &Input) -> Result<PolicySet> {
     let (mut set, mut granter) = (PolicySet::default(), Granter::new(&input.tenants));
-    for policy in policies {
-        let (id, grant) = (policy.id(), granter.next(&policy));
+    for mut policy in policies {
+        let (id, grant) = (policy.id(), granter.next(&mut policy));
         match loader.load(policy, grant.as_ref()) {
             Err(PolicyError::Load(error @ LoadError::Missing(_))) => {
                 bail!("policy {id}: {error}; name its file with --plugin")

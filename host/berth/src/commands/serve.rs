@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use berth_cluster::{Access, BasicAuth, PrometheusConfig, WebhookAddress, WebhookConfig};
+use berth_cluster::{
+    Access, BasicAuth, BillingConfig, PrometheusConfig, WebhookAddress, WebhookConfig,
+};
 use berth_local::{Daemon, DataDir, Machine};
 use berth_objects::check_label;
 use berth_policy::Loader;
@@ -44,6 +46,7 @@ pub fn run(
         webhook,
         gpu_shares,
         usage,
+        accounting,
         tasks,
         sharing,
         inference,
@@ -73,6 +76,10 @@ pub fn run(
         kinds: workload_kinds.clone().into(),
         max_age_ms: usage.usage_max_age,
         period_ms: usage.usage_period,
+    };
+    let billing = berth_accounting::Settings {
+        half_life_ms: sharing.fair_share_half_life,
+        days_kept: accounting.bill_days,
     };
     ensure!(
         access.is_some() || listen.ip().is_loopback(),
@@ -111,6 +118,8 @@ pub fn run(
                 journal_bytes: journal_size.units() as usize,
                 retention,
                 settings: sharing.settings(),
+                billing,
+                billing_interval_ms: accounting.bill_interval,
                 history: tasks.settings(),
             };
             return serve_machine(config, loader, listener, stop).await;
@@ -138,6 +147,10 @@ pub fn run(
             prometheus: prometheus_config(usage),
             retention,
             settings: sharing.settings(),
+            billing: BillingConfig {
+                settings: billing,
+                interval: Duration::from_millis(accounting.bill_interval),
+            },
             owns_pod_groups: cluster.own_pod_groups,
             provisioning_class: Some(cluster.provisioning_class)
                 .filter(|class| !class.is_empty() && !cluster.observe),

@@ -39,6 +39,7 @@ pub fn run(arguments: &Simulate, data_dir: Option<DataDir>) -> Result<ExitCode> 
         start: arguments.start.unwrap_or(input.cluster.read_at),
         is_compared: comparing.has_two_sides(),
         is_instant: false,
+        half_life_ms: arguments.sharing.fair_share_half_life,
     };
     let (alteration, files) = compare::alteration(comparing, &mut loader, &input.tenants)?;
     compare::check_without(comparing, first.iter().map(Policy::id))?;

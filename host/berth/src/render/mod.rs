@@ -1,5 +1,6 @@
 //! Results as lines for people to read. Tabs separate the cells of a table.
 
+mod bill;
 mod cells;
 mod comparison;
 mod explanation;
@@ -11,10 +12,12 @@ mod report;
 mod resources;
 mod rollout;
 mod sizing;
+mod tenants;
 mod workloads;
 
 use berth_engine::{GpuSet, PolicyRef};
 
+pub use bill::{bill, bill_as_csv};
 pub use comparison::{comparison, reproduction};
 pub use explanation::{explanation, preview};
 pub use jobs::history;

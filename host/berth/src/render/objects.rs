@@ -8,13 +8,16 @@ use serde_json::Value;
 use super::cells::{Row, joined, text};
 use super::jobs::job;
 use super::resources::{budget, entry};
+use super::tenants::tenants;
 use super::{duration, short};
 
 /// A table for each run of objects of one kind.
 pub fn objects(objects: &[Value], with_namespace: bool, wide: bool) -> Vec<String> {
     let table = |same_kind: &[Value]| {
-        let rows: Vec<Row> =
-            same_kind.iter().flat_map(|object| rows(object, with_namespace, wide)).collect();
+        let rows: Vec<Row> = match same_kind[0]["kind"].as_str() {
+            Some("Tenant") => tenants(same_kind, wide),
+            _ => same_kind.iter().flat_map(|object| rows(object, with_namespace, wide)).collect(),
+        };
         let header: Vec<&str> = rows.iter().take(1).flatten().map(|(title, _)| *title).collect();
         let cells =
             |row: &Row| row.iter().map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("\t");
@@ -47,30 +50,6 @@ pub fn queue(all: &[Queued]) -> Vec<String> {
     header.into_iter().chain(all.iter().map(row)).collect()
 }
 
-fn tenant(tenant: &Value) -> Row {
-    let (spec, status) = (&tenant["spec"], &tenant["status"]);
-    let amounts = |all: &Value| {
-        let each = all
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, amount)| format!("{name}={}", text(amount)));
-        each.reduce(|all, next| format!("{all},{next}")).unwrap_or("-".into())
-    };
-    vec![
-        ("GUARANTEED", amounts(&spec["guaranteed"])),
-        ("LIMIT", amounts(&spec["limit"])),
-        ("USED", amounts(&status["used"])),
-        ("BORROWED", amounts(&status["borrowed"])),
-        (
-            "SHARE",
-            status["sharePercent"].as_u64().map_or("-".into(), |percent| format!("{percent}%")),
-        ),
-        ("WAITING", status["waiting"]["pods"].as_str().unwrap_or("0").into()),
-        ("MESSAGE", text(&status["conditions"][0]["message"])),
-    ]
-}
-
 fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
     let (metadata, kind) = (&object["metadata"], text(&object["kind"]));
     let mut row = Row::new();
@@ -101,7 +80,10 @@ fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
         "ClusterPolicy" | "Policy" => row.extend(policy(object, wide)),
         "Task" => row.extend(job(Kind::Task, object, wide)),
         "PyTorchJob" | "TFJob" => row.extend(job(Kind::PyTorchJob, object, wide)),
-        "Tenant" => row.extend(tenant(object)),
+        "UsageLedger" => row.extend([
+            ("THROUGH", text(&object["status"]["through"])),
+            ("ROWS", items(&object["status"]["rows"]).count().to_string()),
+        ]),
         "Node" => row.extend(node(object)),
         "UsageProfile" => {
             let runs =

@@ -17,15 +17,33 @@ use serde_json::Value;
 
 use super::watch::{start, start_optional};
 use super::{
-    Shared, State, devices, nodes, overrides, pod_groups, pods, policies, tasks, tenants, workloads,
+    Shared, State, billing, devices, nodes, overrides, pod_groups, pods, policies, requesters,
+    tasks, tenants, workloads,
 };
 
-pub(super) fn start_all(shared: &Arc<Shared>) {
+/// A start waits for the pods, whose watch waits for the key to their users.
+const REQUESTER_KEY: &str = "the key for requesters";
+
+fn start_pods_once_the_key_is_known(shared: &Arc<Shared>) {
+    if shared.config.webhook.is_none() {
+        return start_pods(shared);
+    }
+    shared.state.lock().unsynced.insert(REQUESTER_KEY);
+    let shared = shared.clone();
+    tokio::spawn(async move {
+        requesters::load_key(&shared).await;
+        start_pods(&shared);
+        shared.state.lock().unsynced.remove(REQUESTER_KEY);
+        shared.policies_changed.notify_one();
+    });
+}
+
+fn start_pods(shared: &Arc<Shared>) {
     let retention = shared.prometheus.as_ref().map(|_| shared.config.retention.clone());
     let own = shared.clone();
     let parse = move |object: &Value| {
         Some((
-            Box::new(pods::parse(object, &own.config)?),
+            Box::new(pods::parse(object, &own)?),
             (
                 retention.as_ref().and_then(|own| PodRuns::parse(object, own)).map(Box::new),
                 tasks::owner(object),
@@ -42,6 +60,10 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
             backlog.follow(uid, runs.flatten().map(|runs| *runs), now());
         }
     });
+}
+
+pub(super) fn start_all(shared: &Arc<Shared>) {
+    start_pods_once_the_key_is_known(shared);
     start(
         shared,
         API_VERSION,
@@ -79,6 +101,7 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
         start_for_admission(shared);
         start_for_sharing(shared);
         start_for_gangs(shared);
+        billing::start_watch(shared);
     }
     for kind in Controller::KINDS.into_iter().filter(|_| shared.tasks.is_some()) {
         let apply = move |shared: &Arc<Shared>, state: &mut State, change| {

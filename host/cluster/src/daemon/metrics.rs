@@ -11,9 +11,10 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::{Shared, State};
+use super::{Shared, State, tenant_metrics};
 use crate::Agreement;
 
+type HistogramsByTwoLabels = Family<[(&'static str, String); 2], Histogram, fn() -> Histogram>;
 type Counters = Family<[(&'static str, String); 1], Counter>;
 
 pub(super) struct Metrics {
@@ -28,6 +29,7 @@ pub(super) struct Metrics {
     evictions: Counters,
     dropped_events: Counter,
     device_clashes: Counter,
+    waits: HistogramsByTwoLabels,
 }
 
 fn count(counters: &Counters, label: &'static str, value: &str) {
@@ -48,6 +50,9 @@ impl Metrics {
             evictions: Counters::default(),
             dropped_events: Counter::default(),
             device_clashes: Counter::default(),
+            waits: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(1.0, 4.0, 10))
+            }),
         }
     }
 
@@ -59,6 +64,11 @@ impl Metrics {
         };
         count(&self.decisions, "result", result);
         self.decision_seconds.observe(took.as_secs_f64());
+    }
+
+    pub fn waited(&self, tenant: &str, flavor: &str, ms: u64) {
+        let labels = [("tenant", tenant.to_owned()), ("flavor", flavor.to_owned())];
+        self.waits.get_or_create(&labels).observe(ms as f64 / 1000.0);
     }
 
     pub fn bound(&self, succeeded: bool) {
@@ -171,15 +181,12 @@ impl Metrics {
             registry.register("leader", "Whether this replica schedules", leads);
             register_policies(&mut registry, &state);
         }
-        let shares = Family::<[(&'static str, String); 1], Gauge<f64, AtomicU64>>::default();
-        for report in engine.tenant_reports() {
-            shares.get_or_create(&[("tenant", report.tenant.name.clone())]).set(report.share);
-        }
         registry.register(
-            "tenant_share",
-            "A tenant's greatest part of any of the cluster's resources",
-            shares,
+            "tenant_wait_seconds",
+            "From a pod's creation to its placement",
+            self.waits.clone(),
         );
+        tenant_metrics::register(&mut registry, engine);
         drop(state);
         let mut text = String::new();
         encode(&mut text, &registry).map_or_else(|_| String::new(), |()| text)

@@ -3,6 +3,7 @@
 //! The lock is held only for work in memory, never across a call to the API server.
 
 mod admission;
+mod billing;
 mod bind;
 mod binder;
 mod caller;
@@ -29,10 +30,12 @@ mod policy_record;
 mod policy_status;
 mod provisioning;
 mod reporter;
+mod requesters;
 mod scheduling;
 mod shares;
 mod task_backend;
 mod tasks;
+mod tenant_metrics;
 mod tenants;
 mod tracked;
 mod turns;
@@ -68,6 +71,7 @@ use crate::api::Api;
 use crate::prometheus::Prometheus;
 use crate::{Access, Observations, PrometheusConfig};
 
+pub use self::billing::BillingConfig;
 pub(crate) use self::held::Marks;
 pub use self::shares::GpuShareConfig;
 pub(crate) use self::webhook::{Greeting, PROBE_LABEL};
@@ -100,6 +104,7 @@ pub struct Config {
     pub gpu_shares: GpuShareConfig,
     pub prometheus: Option<PrometheusConfig>,
     pub retention: Retention,
+    pub billing: BillingConfig,
     pub settings: Settings,
     /// Take every PodGroup without pods as berth's.
     pub owns_pod_groups: bool,
@@ -135,6 +140,7 @@ struct Shared {
     events: Turns,
     reviews: Turns,
     prometheus: Option<Prometheus>,
+    requesters: requesters::Requesters,
     tasks: Option<Controller>,
     /// Taken after `state`.
     backlog: Mutex<usage::Backlog>,
@@ -150,6 +156,7 @@ struct State {
     daemon_sets: DaemonSets,
     devices: devices::Devices,
     shares: shares::Shares,
+    billing: billing::Billing,
     policies: BTreeMap<String, policy_record::PolicyRecord>,
     overrides: Overrides,
     /// By name, as they are stored.
@@ -253,6 +260,7 @@ pub async fn run(
         daemon_sets: DaemonSets::default(),
         devices: Default::default(),
         shares: Default::default(),
+        billing: billing::Billing::new(config.billing.settings),
         policies: BTreeMap::new(),
         overrides: Overrides::new(&config.system_namespace),
         tenants: BTreeMap::new(),
@@ -302,6 +310,7 @@ pub async fn run(
         conditions: Turns::new(CONCURRENT_REPORTS, CONCURRENT_REPORTS),
         events: Turns::new(CONCURRENT_REPORTS, CONCURRENT_REPORTS),
         reviews: Turns::new(CONCURRENT_REVIEWS, cores.clamp(2, 8)),
+        requesters: Default::default(),
         prometheus: config.prometheus.clone().map(Prometheus::new).transpose()?,
         tasks: config
             .tasks
@@ -334,6 +343,8 @@ pub async fn run(
         tokio::time::timeout(SHUTDOWN_PATIENCE / 5, policy_status::write_learned(&shared))
             .await
             .ok();
+        // There may be no other replica that has seen the pods which have ended since the last write.
+        tokio::time::timeout(SHUTDOWN_PATIENCE / 5, billing::write(&shared)).await.ok();
     };
     tokio::select! {
         () = work => {}
@@ -350,6 +361,7 @@ pub async fn run(
         () = provisioning::keep_requests(&shared), if shared.config.provisioning_class.is_some() => {}
         () = shares::keep_holders(&shared), if !shared.config.observe => {}
         () = shares::show_demand(&shared), if !shared.config.observe => {}
+        () = billing::keep_books(&shared), if !shared.config.observe => {}
         () = held::mark_nodes(&shared) => {}
         () = policies::run(&shared) => {}
         () = facts::keep_fresh(&shared) => {}

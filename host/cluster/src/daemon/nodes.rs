@@ -95,6 +95,9 @@ pub(super) fn apply(state: &mut State, change: Update<Box<(Node, KnownNode)>>) {
     for (name, node) in change.each(state.nodes.keys()) {
         let earlier = state.nodes.remove(&name);
         let Some((node, mut known)) = node.map(|node| *node) else {
+            for uid in state.bound.get(&name).cloned().unwrap_or_default() {
+                state.meter_end(&uid, berth_policy::now());
+            }
             // A bind that is under way ends as it will, and its pod is counted if it lands.
             state.scheduler.apply(Change::NodeGone(name));
             continue;

@@ -152,11 +152,15 @@ fn outdated(shared: &Shared, state: &State, had_our_pods: &mut HashSet<String>) 
         let (metadata, count) =
             (&object["metadata"], members.get(&group.key).copied().unwrap_or_default());
         let namespace = metadata["namespace"].as_str()?;
-        let is_within_quota = ledger
-            .tenant_of(namespace)
-            .limit
-            .first_passed(ledger.used_with(namespace), &group.demand)
-            .is_none();
+        let tree = ledger.tree();
+        let own = tree.resolve(
+            namespace,
+            group.queue.as_deref().unwrap_or_default(),
+            &Default::default(),
+        );
+        let is_within_quota = tree.path(own).all(|id| {
+            tree.branch(id).tenant.limit.first_passed(ledger.used(id), &group.demand).is_none()
+        });
         let status = status(api, group, &object["status"], count, is_within_quota);
         let uid = text(&metadata["uid"]);
         let has_had_our_pods = count.others == 0 && (count.ours > 0 || earlier.contains(&uid));

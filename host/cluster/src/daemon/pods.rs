@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use berth_engine::{Change, Timestamp};
 use berth_objects::json::text;
-use berth_objects::{DaemonSet, EndedPod, Holder, Sighting, decode};
+use berth_objects::{DaemonSet, EndedPod, EndedRun, Holder, Sighting, decode};
+use berth_policy::now;
 use berth_workloads::PartOf;
 use serde_json::Value;
 
 use super::reporter::Report;
 use super::tracked::{Seen, Tracked};
 use super::update::Update;
-use super::{Config, Shared, State, newer, observer, reporter, shares};
+use super::{Shared, State, newer, observer, reporter, shares};
 
 /// Any pod, as the watch shows it.
 pub(super) struct Parsed {
@@ -23,10 +24,11 @@ pub(super) struct Parsed {
     resource_version: String,
     shown: Option<Box<Report>>,
     holder: Option<Box<Holder>>,
+    ended_run: Option<Box<EndedRun>>,
 }
 
-pub(super) fn parse(object: &Value, config: &Config) -> Option<Parsed> {
-    let kinds = &config.workload_kinds;
+pub(super) fn parse(object: &Value, shared: &Shared) -> Option<Parsed> {
+    let (config, kinds) = (&shared.config, &shared.config.workload_kinds);
     let (metadata, spec) = (&object["metadata"], &object["spec"]);
     let is_foreign = !kinds.answers_to(spec["schedulerName"].as_str().unwrap_or_default());
     let Some(mut sighting) = Sighting::parse(object, is_foreign) else {
@@ -41,6 +43,11 @@ pub(super) fn parse(object: &Value, config: &Config) -> Option<Parsed> {
     if let Sighting::Live(live) = &mut sighting {
         holder.iter().for_each(|holder| holder.describe(live));
         shares::block_if_not_admitted(live, object, &config.gpu_shares.variable);
+        shared.requesters.verify(&mut live.pod, object);
+    }
+    let mut ended_run = EndedRun::parse(object).map(Box::new);
+    if let Some(run) = &mut ended_run {
+        shared.requesters.verify(&mut run.pod, object);
     }
     let may_have_a_workload = metadata["ownerReferences"].is_array();
     let part_of = may_have_a_workload.then(|| kinds.part_of(&decode(metadata).ok()?)).flatten();
@@ -52,12 +59,14 @@ pub(super) fn parse(object: &Value, config: &Config) -> Option<Parsed> {
         part_of,
         foreign_part_of,
         holder,
+        ended_run,
         resource_version: text(&metadata["resourceVersion"]),
         shown: spec["nodeName"].is_null().then(|| Report::shown_on(object)).flatten().map(Box::new),
     })
 }
 
 pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Update<Box<Parsed>>) {
+    let is_a_list = matches!(change, Update::All(..));
     if let Update::All(_, term) = change {
         state.listed_in_term = term;
     }
@@ -68,6 +77,13 @@ pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Update<Box<
         state.note_foreign_member(&uid, parsed.as_mut().and_then(|own| own.foreign_part_of.take()));
         let holder = parsed.as_mut().and_then(|own| own.holder.take());
         state.shares.note_holder(&uid, holder.map(|own| *own));
+        // A list can show an end long after it. An event comes at once, and by berth's own clock.
+        if let Some(run) =
+            parsed.as_mut().and_then(|own| own.ended_run.take()).filter(|_| is_a_list)
+        {
+            state.meter_end(&uid, run.until);
+            state.meter_earlier_run(*run);
+        }
         match parsed.map(|parsed| *parsed) {
             Some(Parsed {
                 sighting: Sighting::Live(mut live),
@@ -140,6 +156,9 @@ fn update(shared: &Arc<Shared>, state: &mut State, seen: Seen) {
         && observer::compare(shared, state, earlier.as_ref().map(|each| &each.seen), &seen);
     if let Some(earlier) = &earlier {
         state.devices.remove_pod(&earlier.seen.live.pod);
+        if earlier.seen.live.node.is_none() && seen.live.node.is_some() {
+            state.meter_start(&uid);
+        }
     }
     state.devices.add_pod(&seen.live.pod);
     if seen.live.pod.gpus.managed {
@@ -233,6 +252,7 @@ impl State {
             .iter()
             .chain(tracked.assumed.iter().map(|(node, _)| node))
             .for_each(|node| self.unlist(node, uid));
+        self.meter_end(uid, now());
         self.scheduler.release(uid);
         Some(*tracked)
     }

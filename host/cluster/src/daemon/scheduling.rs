@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use berth_engine::Decision;
 use berth_objects::PROVISIONING_REQUEST_ANNOTATION;
-use berth_policy::{Work, work};
+use berth_policy::{Work, now, work};
 use berth_task_kinds::task::placement_notes;
 use parking_lot::MutexGuard;
 
@@ -99,6 +99,9 @@ fn take_in(
         devices::release_if_waiting(shared, state, &decision);
         return None;
     };
+    let (tenants, pod) = (state.scheduler.tenants(), &assignment.pod);
+    let flavor = tenants.flavor_of(pod, &node.labels).unwrap_or_default();
+    shared.metrics.waited(&tenants.of_pod(pod).name, flavor, now().saturating_sub(pod.created_at));
     let extended_claim = ExtendedClaim::of(&assignment.pod, node);
     let had_extended_claim = tracked.seen.live.has_extended_claim;
     let (node_manages_gpus, gpu_source) = (node.manages_gpus, node.gpu_source.clone());

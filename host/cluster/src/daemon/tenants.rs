@@ -14,15 +14,24 @@ use crate::api::path;
 const TICK: Duration = Duration::from_secs(1);
 
 pub(super) fn apply(shared: &Arc<Shared>, state: &mut State, change: Update<Value>) {
-    change.apply_to(&mut state.tenants);
+    // Most changes are of a status, and reading a thousand tenants anew for each would take seconds.
+    let mut has_changed = false;
+    for (name, object) in change.each(state.tenants.keys()) {
+        let essence = |object: &Value| (object["metadata"]["uid"].clone(), object["spec"].clone());
+        has_changed |=
+            state.tenants.remove(&name).as_ref().map(essence) != object.as_ref().map(essence);
+        state.tenants.extend(object.map(|object| (name, object)));
+    }
+    if !has_changed {
+        return;
+    }
     // One that cannot be read keeps what it last had in force.
     let read = |(name, object): (&String, &Value)| {
-        Tenant::read(object)
-            .ok()
-            .or_else(|| state.scheduler.tenants().iter().find(|each| each.name == *name).cloned())
+        Tenant::read(object).ok().or_else(|| state.scheduler.tenants().written(name).cloned())
     };
     let tenants = Tenants::new(state.tenants.iter().filter_map(read).collect());
     state.scheduler.set_tenants(tenants);
+    state.apply_past_use();
     shared.policies_changed.notify_one();
 }
 
@@ -52,7 +61,7 @@ fn outdated(state: &State) -> Vec<(String, Value, Value)> {
     {
         return Vec::new();
     }
-    let statuses = tenant_status(tenants, &state.scheduler.engine().tenant_reports()).into_iter();
+    let statuses = tenant_status(tenants, state.scheduler.engine()).into_iter();
     let writes = statuses.filter_map(|(name, mut status)| {
         let stored = state.tenants.get(&name)?;
         let ready = status.conditions.first_mut()?;
@@ -64,7 +73,9 @@ fn outdated(state: &State) -> Vec<(String, Value, Value)> {
             Ok(_) => {}
         }
         let shown: TenantStatus = decode(&stored["status"]).unwrap_or_default();
-        ready.stamp(shown.conditions.first());
+        for (at, condition) in status.conditions.iter_mut().enumerate() {
+            condition.stamp(shown.conditions.get(at));
+        }
         status.observed_generation = stored["metadata"]["generation"].as_u64();
         (status != shown)
             .then(|| (name, stored["metadata"]["resourceVersion"].clone(), json!(status)))

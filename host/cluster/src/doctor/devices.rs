@@ -1,12 +1,12 @@
-//! Devices that two pods could be given at once.
+//! Devices that two pods could be given at once, and what shares of GPUs need.
 
 use berth_engine::Engine;
 use berth_objects::devices::{API_VERSION, DeviceKind};
 use berth_objects::{is_doubly_managed, live_node};
 use berth_policy_kinds::health::Finding;
 
-use super::list_if_served;
-use crate::api::{Api, ApiError};
+use super::{Installation, list_if_served};
+use crate::api::{Api, ApiError, path};
 
 pub(super) async fn check(api: &Api) -> Result<Vec<Finding>, ApiError> {
     let mut found = Vec::from_iter(doubly_managed_nodes(api).await?);
@@ -15,6 +15,25 @@ pub(super) async fn check(api: &Api) -> Result<Vec<Finding>, ApiError> {
         found.push(Finding::ok("devices", "none is given out twice"));
     }
     Ok(found)
+}
+
+pub(super) async fn check_holder_template(
+    api: &Api,
+    own: &Installation,
+) -> Result<Vec<Finding>, ApiError> {
+    let name = format!("{}-gpu-holder", own.scheduler_name);
+    if !own.shares_gpus {
+        return Ok(Vec::new());
+    }
+    match api.get(&format!("{}/{name}", path("v1", &own.namespace, "podtemplates"))).await {
+        Err(error) if error.code() == Some(404) => {
+            let message = format!(
+                "the PodTemplate {name} is missing, so no GPU of a device plugin or a driver can be shared"
+            );
+            Ok(vec![Finding::warning("devices", message, "upgrade the chart, which has it")])
+        }
+        found => found.map(|_| Vec::new()),
+    }
 }
 
 async fn doubly_managed_nodes(api: &Api) -> Result<Option<Finding>, ApiError> {

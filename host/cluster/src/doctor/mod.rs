@@ -23,6 +23,7 @@ struct Installation {
     observes: bool,
     has_tasks: bool,
     has_webhook: bool,
+    shares_gpus: bool,
 }
 
 impl Installation {
@@ -43,6 +44,7 @@ impl Installation {
             observes,
             has_tasks: !observes && !has("--tasks=false"),
             has_webhook: has("--webhook-listen"),
+            shares_gpus: !has("--share-gpus=false"),
         })
     }
 }
@@ -67,6 +69,7 @@ pub(crate) async fn examine(
             if !own.observes {
                 add("leader", leadership(api, &own).await);
                 add("webhook", webhook::check(api, &own).await);
+                add("devices", devices::check_holder_template(api, &own).await);
             }
         }
         Err(error) => found

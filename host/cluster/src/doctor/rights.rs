@@ -36,6 +36,9 @@ const TO_SCHEDULE: Rules = &[
     ("list watch", "", "limitranges resourcequotas"),
     ("create", "", "pods/binding pods/eviction @configmaps @pods"),
     ("get", "", "@podtemplates"),
+    ("list watch create update delete", "berth.dev", "usageledgers"),
+    ("list", "berth.dev", "accelerators"),
+    ("get", "apps", "replicasets"),
     ("list watch", "node.k8s.io", "runtimeclasses"),
     ("create", "resource.k8s.io", "@resourceclaimtemplates"),
     ("patch", "", "nodes pods/status persistentvolumeclaims persistentvolumes"),
@@ -101,7 +104,7 @@ const FOR_WEBHOOKS: Rules = &[
         "admissionregistration.k8s.io",
         "mutatingwebhookconfigurations=* validatingwebhookconfigurations=*",
     ),
-    ("get update", "", "@secrets=*-webhook"),
+    ("get update", "", "@secrets=*-webhook @secrets=*-requesters"),
 ];
 
 /// Each in words, and as the attributes of an access review.

@@ -1,6 +1,7 @@
 //! Queries Prometheus: for facts, and for a container's peaks in the kubelet's series.
 
 mod headers;
+mod present_use;
 #[cfg(test)]
 mod tests;
 

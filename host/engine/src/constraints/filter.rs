@@ -217,7 +217,7 @@ impl<'a> Filter<'a> {
         let digests = self.inventory.digests();
         let mut passing = Vec::with_capacity(digests.len());
         // For a plain pod, a digest says all there is to know about an open node that is not reserved.
-        let trusts_digests = self.pod.is_plain() && !self.node_rules.has_pool();
+        let trusts_digests = self.pod.is_plain() && !self.node_rules.has_tenant_rules();
         let mut reserved = self.node_rules.reserved_nodes().map(|id| id as usize).peekable();
         let mut next = 0;
         while next < digests.len() {

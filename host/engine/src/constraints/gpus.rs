@@ -24,7 +24,7 @@ impl Constraint for Gpus {
 }
 
 fn check_for_shares<'a>(pod: &Pod, Host { node, load, .. }: Host) -> Result<(), Rejection<'a>> {
-    Rejection::unless(node.serves_shares(), "node(s) had no GPUs managed by berth")?;
+    Rejection::unless(node.serves_shares(), "node(s) had no GPUs that berth can share")?;
     Rejection::unless(!node.has_failed_holder, "node(s) had just failed to start a GPU holder")?;
     let is_size_known = pod.gpus.memory_mib == 0 || node.gpu_memory_mib > 0;
     Rejection::unless(is_size_known, "node(s) did not report their GPUs' memory")?;

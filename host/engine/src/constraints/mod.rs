@@ -7,6 +7,7 @@ mod attach_limits;
 mod device_claims;
 mod disks;
 mod filter;
+mod flavor_quota;
 mod gpus;
 mod host_ports;
 mod moves;

@@ -2,6 +2,7 @@
 //! cheap enough to try on every waiting pod whenever a node changes.
 
 use super::device_claims::DeviceClaims;
+use super::flavor_quota::FlavorQuota;
 use super::gpus::{Gpus, needs_devices};
 use super::host_ports::HostPorts;
 use super::node_affinity::NodeAffinity;
@@ -54,16 +55,34 @@ pub(crate) fn copies_that_fit(pod: &Pod, id: NodeId, node: &Node, load: &Load) -
 
 pub(crate) struct NodeRules<'a> {
     inventory: &'a Inventory,
-    /// `None` if neither a pool nor reservations apply.
-    of_claimant: Option<(Pool<'a>, Reserved<'a>)>,
+    /// `None` if no tenant's rules and no reservations apply.
+    of_claimant: Option<(TenantRules<'a>, Reserved<'a>)>,
+}
+
+struct TenantRules<'a> {
+    pool: Pool<'a>,
+    flavors: FlavorQuota<'a>,
+}
+
+impl TenantRules<'_> {
+    fn check<'p>(&self, pod: &'p Pod, host: Host<'p, '_>) -> Result<(), Rejection<'p>> {
+        self.pool.check(pod, host)?;
+        self.flavors.check(pod, host)
+    }
 }
 
 impl<'a> NodeRules<'a> {
     pub fn new(snapshot: &'a Snapshot, claimant: &'a Claimant) -> Self {
-        let pool = Pool(&snapshot.quota().account(claimant.tenant).tenant.pool);
+        let tenant = TenantRules {
+            pool: Pool(&snapshot.quota().tree().branch(claimant.tenant).pool),
+            flavors: FlavorQuota {
+                inventory: &snapshot.inventory,
+                allowance: claimant.allowance.as_ref(),
+            },
+        };
         let devices = DeviceClaims(&snapshot.inventory);
         let reserved = Reserved { reservations: &snapshot.reservations, claimant, devices };
-        Self { inventory: &snapshot.inventory, of_claimant: Some((pool, reserved)) }
+        Self { inventory: &snapshot.inventory, of_claimant: Some((tenant, reserved)) }
     }
 
     pub fn for_anybody(inventory: &'a Inventory) -> Self {
@@ -71,16 +90,16 @@ impl<'a> NodeRules<'a> {
     }
 
     /// A pod that names its node is not the scheduler's to keep off it.
-    fn of_claimant(&self, pod: &Pod) -> Option<&(Pool<'a>, Reserved<'a>)> {
+    fn of_claimant(&self, pod: &Pod) -> Option<&(TenantRules<'a>, Reserved<'a>)> {
         self.of_claimant.as_ref().filter(|_| pod.node_name.is_none())
     }
 
     pub fn check<'p>(&self, pod: &'p Pod, host: Host<'p, '_>) -> Result<(), Rejection<'p>> {
-        let Some((pool, reserved)) = self.of_claimant(pod) else {
+        let Some((tenant, reserved)) = self.of_claimant(pod) else {
             check_for_anybody(pod, host)?;
             return DeviceClaims(self.inventory).check(pod, host);
         };
-        pool.check(pod, host)?;
+        tenant.check(pod, host)?;
         check_for_anybody(pod, host)?;
         DeviceClaims(self.inventory).check(pod, host)?;
         reserved.check(pod, host)
@@ -107,7 +126,7 @@ impl<'a> NodeRules<'a> {
     pub fn allow_if_empty(&self, pod: &Pod, host: Host) -> bool {
         pod.requests.fits_in(&host.node.allocatable)
             && tolerates_and_matches(pod, host.node)
-            && self.of_claimant(pod).is_none_or(|(pool, _)| pool.check(pod, host).is_ok())
+            && self.of_claimant(pod).is_none_or(|(tenant, _)| tenant.check(pod, host).is_ok())
     }
 
     /// The load with what is reserved ahead of the pod. `None` if nothing is.
@@ -130,7 +149,7 @@ impl<'a> NodeRules<'a> {
 
     /// As [`copies_that_fit`], and with devices for each copy's claims.
     pub fn copies(&self, pod: &Pod, host: Host) -> u32 {
-        if self.of_claimant(pod).is_some_and(|(pool, _)| pool.check(pod, host).is_err()) {
+        if self.of_claimant(pod).is_some_and(|(tenant, _)| tenant.check(pod, host).is_err()) {
             return 0;
         }
         let ahead = self.load_ahead(pod, host);
@@ -143,8 +162,10 @@ impl<'a> NodeRules<'a> {
         }
     }
 
-    pub(super) fn has_pool(&self) -> bool {
-        self.of_claimant.as_ref().is_some_and(|(pool, _)| !pool.0.0.is_empty())
+    pub(super) fn has_tenant_rules(&self) -> bool {
+        self.of_claimant.as_ref().is_some_and(|(tenant, _)| {
+            !tenant.pool.0.0.is_empty() || tenant.flavors.allowance.is_some()
+        })
     }
 
     /// In order of id.

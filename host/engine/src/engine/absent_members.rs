@@ -40,12 +40,19 @@ impl Engine {
         let mut workload = Workload::of_gang(key, pods, Minimum::of(absent.len() as u32));
         workload.is_replacement = true;
         // A lost member that is still terminating must not count twice.
-        let gone = || run.lost.iter().map(|each| &each.pod).chain(preludes).map(|pod| &**pod);
-        let reservation = self.snapshot.excess(&workload, gone()).is_empty().then(|| {
-            let slots = self.places_for_absent(&workload, &absent, preludes);
+        let gone = run.lost.iter().map(|each| &each.pod).chain(preludes);
+        let gone = Vec::from_iter(gone.filter_map(|pod| self.inventory().resident(&pod.uid)));
+        let (snapshot, claimant) = (&self.snapshot, self.snapshot.claimant(&workload));
+        let is_within_limit = |slots: &[&Assignment]| {
+            snapshot.exceeded_limits(&workload, &claimant, slots, &gone).is_empty()
+        };
+        let places =
+            is_within_limit(&[]).then(|| self.places_for_absent(&workload, &absent, preludes));
+        let slots = places.as_ref().map(Vec::from_iter).filter(|slots| is_within_limit(slots));
+        let reservation = slots.map(|slots| {
             let mut reservation =
-                self.snapshot.reservation_for(&workload, Purpose::AbsentMembers, &slots);
-            reservation.terms.is_borrowed = !self.snapshot.is_covered(&workload, gone());
+                snapshot.reservation_for(&workload, Purpose::AbsentMembers, &slots);
+            reservation.terms.is_borrowed = !snapshot.is_covered(&workload, &slots, &gone);
             reservation
         });
         if reservation.as_ref().is_none_or(|own| own.slots.len() < absent.len()) {

@@ -40,14 +40,14 @@ impl Engine {
         solution: &Solution,
         devices: Devices,
     ) -> Option<Vec<Vec<ClaimBinding>>> {
-        let members = Vec::from_iter(solution.placements.iter().map(|each| &each.assignment));
+        let members = solution.slots();
         if !members.iter().all(|each| self.is_as_policies_saw_it(attempt, each.node)) {
             return None;
         }
         if self.may_have_settled_elsewhere(attempt) {
             return None;
         }
-        let claimant = self.snapshot.claimant(&solution.workload);
+        let claimant = self.snapshot.claimant_on(&solution.workload, &members);
         recheck(state, &claimant, &members, devices).into_iter().collect()
     }
 
@@ -81,7 +81,8 @@ impl Engine {
         mut solution: Solution,
     ) -> Option<Step> {
         let claims = self.validate(&self.snapshot, &attempt, &solution, Devices::AsPlanned);
-        let Some(claims) = claims.filter(|_| self.snapshot.is_within_limit(&solution.workload))
+        let Some(claims) =
+            claims.filter(|_| self.snapshot.is_within_limit(&solution.workload, &solution.slots()))
         else {
             return self.plan_again(attempt, solution);
         };
@@ -93,6 +94,7 @@ impl Engine {
 
     fn commit(&mut self, attempt: &Attempt, solution: Solution) -> Step {
         self.queue.finish(attempt.ticket);
+        self.wake_overtaken_preemptors(&solution);
         let gang_start = self.note_start(&solution.workload);
         let mut decisions = Vec::new();
         let mut placeholders = Vec::new();
@@ -148,7 +150,8 @@ impl Engine {
     /// that came during the search count too, or a stream of small pods would outdate every plan.
     fn is_worth_reserving(&self, attempt: &Attempt, solution: &Solution) -> bool {
         let present = &self.snapshot;
-        let mut rights = Rights::new(present, &solution.workload, Strategy::Reserve);
+        let claimant = present.claimant(&solution.workload);
+        let mut rights = Rights::new(present, &solution.workload, &claimant, Strategy::Reserve);
         let nodes =
             BTreeSet::from_iter(solution.placements.iter().map(|each| each.assignment.node));
         let nodes = nodes.into_iter().filter_map(|id| present.inventory.get(id));
@@ -175,16 +178,15 @@ impl Engine {
         let Some(purpose) = self.snapshot.may_reserve(&solution.workload) else {
             return Some(self.give_up(attempt, diagnosis));
         };
-        // Nodes would stand idle for as long as the tenant's own pods fill its limit.
-        let is_within_limit = self.snapshot.is_within_limit(&solution.workload);
-        let slots = if is_within_limit { &solution.placements } else { &[][..] };
-        diagnosis.add(if slots.is_empty() {
-            "Quota is held for it."
+        let slots = solution.slots();
+        let mut reservation = self.snapshot.reservation_for(&solution.workload, purpose, &slots);
+        if self.snapshot.is_within_limit(&solution.workload, &slots) {
+            diagnosis.add("Room is held for it.");
         } else {
-            "Room is held for it."
-        });
-        let slots = slots.iter().map(|each| &each.assignment);
-        let reservation = self.snapshot.reservation_for(&solution.workload, purpose, slots);
+            // Nodes would stand idle for as long as the tenant's own pods fill its limit.
+            reservation.slots.clear();
+            diagnosis.add("Quota is held for it.");
+        }
         self.set_reservation(&attempt.workload.key, Some(reservation));
         Some(self.park(attempt, diagnosis))
     }

@@ -123,13 +123,26 @@ impl Engine {
             self.park(attempt, pause)
         } else if let Some(obstacle) = attempt.workload.obstacle.as_ref().map(saying) {
             self.give_up(attempt, obstacle)
+        } else if let Some(split) = self.split_between_tenants(&attempt.workload) {
+            self.give_up(attempt, split)
         } else if attempt.workload.gang.is_some() || attempt.workload.pods[0].device_needs.is_some()
         {
             // Selectors are a team's code, and too slow to run on every node under the lock.
             self.search(attempt, Start::Afresh)
         } else {
-            self.begin_lone_pod(attempt, &claimant)
+            self.begin_lone_pod(attempt, claimant)
         }
+    }
+
+    /// A gang is held to one tenant's quota, so its members' labels must not lead to several.
+    fn split_between_tenants(&self, workload: &Workload) -> Option<Diagnosis> {
+        let (quota, (first, others)) = (self.snapshot.quota(), workload.pods.split_first()?);
+        let other = others.iter().find(|pod| quota.id_of(pod) != quota.id_of(first))?;
+        let [first, other] = [first, other]
+            .map(|pod| format!("{} is in tenant {}", pod.name, quota.branch_of(pod).tenant.name));
+        let reason = format!("the pods of a gang must be in one tenant, but {first} and {other}");
+        let waits_for = WaitsFor { tenants: true, ..WaitsFor::default() };
+        Some(Diagnosis::saying(reason, self.inventory().node_count(), waits_for))
     }
 
     /// Hands the workload to a planner, on a copy of the present snapshot.
@@ -214,7 +227,7 @@ impl Engine {
         // Policies see the present nodes, so a candidate must still be the node that it was.
         let began = attempt.basis.revision.inventory;
         let has_pool =
-            !self.snapshot.quota().tenant_of(attempt.workload.namespace()).pool.0.is_empty();
+            !self.snapshot.quota().branch_of(&attempt.workload.pods[0]).pool.0.is_empty();
         if !self.inventory().has_same_ids_as(began)
             || (has_pool && !self.inventory().has_same_labels_as(began))
         {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, waiting_pods};
 use crate::{
-    DeviceChange, DisruptionBudget, GangSpec, GpuSet, Labels, Membership, Node, Pod, Settings,
-    StorageChange, Timestamp,
+    DeviceChange, DisruptionBudget, GangSpec, GpuSet, Labels, Membership, Node, PastUse, Pod,
+    Settings, StorageChange, Timestamp,
 };
 
 /// Each is the method of [`Engine`] that [`Engine::apply`] calls for it. Nodes go by name.
@@ -27,6 +27,7 @@ pub enum Change {
     Remove(String),
     Success { uid: String, namespace: String, gang: Membership },
     Spare(String, Timestamp),
+    Past(Arc<PastUse>),
 }
 
 impl Engine {
@@ -57,6 +58,7 @@ impl Engine {
             Change::Remove(uid) => drop(self.remove_pod(&uid)),
             Change::Success { uid, namespace, gang } => self.note_success(&uid, &namespace, &gang),
             Change::Spare(uid, until) => self.spare(&uid, until),
+            Change::Past(past) => self.set_past(past),
         }
     }
 
@@ -70,6 +72,7 @@ impl Engine {
             Change::Storage(inventory.storage().describe().collect()),
             Change::Devices(inventory.devices().describe()),
             Change::Budgets(budgets.collect()),
+            Change::Past(inventory.quota().past().clone()),
         ];
         for (name, labels) in &inventory.namespaces().0 {
             changes.push(Change::Namespace(name.clone(), Some(labels.clone())));

@@ -8,8 +8,8 @@ use crate::relations::is_affected;
 use crate::snapshot::{Presence, Resident, with_share_on};
 use crate::workload::Workload;
 use crate::{
-    Assignment, DisruptionBudget, GangSpec, GpuSet, Health, Labels, Membership, Node, NodeId, Pod,
-    StorageChange, Tenant, Timestamp,
+    Assignment, DisruptionBudget, GangSpec, GpuSet, Health, Labels, Membership, Node, NodeId,
+    PastUse, Pod, StorageChange, Tenant, Timestamp,
 };
 
 impl Engine {
@@ -18,6 +18,10 @@ impl Engine {
         if let Some(id) = self.snapshot.inventory.set_node(node) {
             self.fair_order.rank_all_again();
             self.offer_node(id);
+            // It can add capacity that is lent, or take its pods out of a flavor.
+            if self.snapshot.quota().tree().depends_on_nodes() {
+                self.offer_quota(None);
+            }
             self.reconsider_reservations_on(id);
             self.wake_for_surroundings(|_| true);
         }
@@ -34,7 +38,7 @@ impl Engine {
         self.fair_order.rank_all_again();
         self.reconsider_reservations_on(id);
         self.wake_for_surroundings(|_| true);
-        self.offer_quota(|_| true);
+        self.offer_quota(None);
         self.victims_changed();
         gone.into_iter().map(|resident| resident.assignment).collect()
     }
@@ -55,12 +59,34 @@ impl Engine {
     pub fn set_tenants(&mut self, tenants: Vec<Tenant>) {
         let snapshot = &mut self.snapshot;
         snapshot.inventory.set_tenants(tenants);
-        snapshot
-            .reservations
-            .renumber_tenants(|namespace| snapshot.inventory.quota().id_of(namespace));
-        self.fair_order.rank_all_again();
-        self.queue.wake_if(|parked| parked.waits_for.departures());
+        snapshot.reservations.renumber_tenants(snapshot.inventory.quota());
+        self.sort_lines_anew();
+        self.queue.wake_if(|parked| parked.waits_for.departures() || parked.waits_for.tenants);
         self.policies_changed();
+    }
+
+    /// Replaces what the engine knows of past use and spent budgets.
+    pub fn set_past(&mut self, past: Arc<PastUse>) {
+        let old = self.snapshot.quota().past().clone();
+        let old_shares = self.snapshot.quota().past_shares().clone();
+        self.snapshot.inventory.set_past(past.clone());
+        let shares = self.snapshot.quota().past_shares().iter();
+        if !shares.zip(old_shares.iter()).all(|(new, old)| new.has_same_order(old)) {
+            self.reconsider_whom_holds_keep_out();
+        }
+        if old.is_fair_to_users != past.is_fair_to_users {
+            self.sort_lines_anew();
+        }
+        self.fair_order.rank_all_again();
+        if old.spent_budgets().ne(past.spent_budgets()) {
+            self.queue.wake_if(|parked| parked.waits_for.departures() || parked.waits_for.tenants);
+        }
+    }
+
+    fn sort_lines_anew(&mut self) {
+        let quota = self.snapshot.quota();
+        self.queue.set_lines(quota.tree().clone(), quota.past().is_fair_to_users);
+        self.fair_order.rank_all_again();
     }
 
     pub fn change_storage(&mut self, changes: impl IntoIterator<Item = StorageChange>) {
@@ -186,7 +212,7 @@ impl Engine {
         let released = released?;
         self.fair_order.rank_again(released.tenant);
         self.offer_node(released.node);
-        self.offer_quota(|tenant| tenant == released.tenant);
+        self.offer_quota(Some(released.tenant));
         let gone = &released.pod;
         let has_volumes = |pod: &Pod| !pod.claims.is_empty() || !pod.disks.is_empty();
         self.wake_for_surroundings(|pod| {
@@ -203,9 +229,9 @@ impl Engine {
         resident.gang = self.gangs.place(&resident, resident.is_bound);
         self.count_for_budgets(&pod, presence_of(&resident));
         self.snapshot.inventory.assign(resident);
-        let tenant = self.snapshot.quota().id_of(&pod.namespace);
+        let tenant = self.snapshot.quota().id_of(&pod);
         self.fair_order.rank_again(tenant);
-        if self.snapshot.quota().account(tenant).is_past_its_guarantee() {
+        if self.snapshot.quota().is_past_a_guarantee(tenant) {
             self.note_lapse(Protection::Guarantee);
         }
         self.victims_changed();

@@ -67,7 +67,7 @@ impl Engine {
         }
         let (leaving, staying): (Vec<&Victim>, Vec<&Victim>) =
             solution.victims.iter().partition(|victim| victim.reason == EvictionReason::Leaving);
-        let batch = self.evictions_of(&staying, &solution.workload);
+        let batch = self.evictions_of(&staying, strategy, &solution);
         let is_reclaim = staying.iter().all(|victim| victim.reason == EvictionReason::Reclaim);
         let (count, now) = (batch.len(), self.now());
         let cap = self.settings.max_evictions_a_minute;
@@ -84,9 +84,11 @@ impl Engine {
             let overdue_at = leaving.filter_map(|each| self.snapshot.overdue_at(each)).min();
             Arc::make_mut(&mut self.snapshot.eviction_cap).count(count, is_reclaim, now);
             self.evict(batch);
-            let slots = solution.placements.iter().map(|each| &each.assignment);
-            let reservation =
-                self.snapshot.reservation_for(&solution.workload, Purpose::Preempting, slots);
+            let reservation = self.snapshot.reservation_for(
+                &solution.workload,
+                Purpose::Preempting,
+                &solution.slots(),
+            );
             self.set_reservation(&attempt.workload.key, Some(reservation));
             diagnosis.add("It waits for preempted pods to leave.");
             diagnosis.waits_for.time = Some(overdue_at.unwrap_or(now + OVERDUE_MS));
@@ -108,7 +110,9 @@ impl Engine {
         let planned = solution.victims.iter().flat_map(|victim| victim.members.iter());
         let planned: HashSet<&str> = planned.map(|each| each.pod.uid.as_str()).collect();
         let mut state = self.snapshot.clone();
-        let mut rights = Rights::new(&state, workload, strategy);
+        let slots = solution.slots();
+        let claimant = state.claimant_on(workload, &slots);
+        let mut rights = Rights::new(&state, workload, &claimant, strategy);
         let mut victims = Vec::new();
         for old in &solution.victims {
             for member in old.members.iter() {
@@ -124,27 +128,33 @@ impl Engine {
                 victims.push(victim);
             }
         }
-        let bounds = state.bounds_under(strategy, workload.namespace());
-        let excess =
-            state.excess_over(&bounds, &self.snapshot.claimant(workload), &workload.demand, []);
+        let excess = state.exceeded_bounds(strategy, workload, &claimant, &slots, &[]);
         self.validate(&state, attempt, solution, Devices::Any)?;
         excess.is_empty().then_some(victims)
     }
 
-    fn evictions_of(&self, victims: &[&Victim], preemptor: &Workload) -> Vec<Eviction> {
+    fn evictions_of(
+        &self,
+        victims: &[&Victim],
+        strategy: Strategy,
+        plan: &Solution,
+    ) -> Vec<Eviction> {
+        let claimant = self.snapshot.claimant_on(&plan.workload, &plan.slots());
+        let guarantor = claimant.guarantor().filter(|_| strategy != Strategy::Exchange);
+        let guarantor = self.snapshot.quota().tree().branch(guarantor.unwrap_or(claimant.tenant));
         let is_report = self.settings.preemption == Preemption::Report;
         let cause = if is_report { Cause::WouldPreempt } else { Cause::Preempted };
         let mut batch = Vec::new();
         for victim in victims {
-            let message = self.message_for(victim, preemptor);
+            let message = self.message_for(victim, &plan.workload, &guarantor.tenant.name);
             let pods = victim.members.iter().map(|each| each.pod.clone());
             batch.extend(pods.map(|pod| Eviction { pod, cause, message: message.clone() }));
         }
         batch
     }
 
-    /// Another tenant learns the preemptor's tenant, and no pod's name.
-    fn message_for(&self, victim: &Victim, preemptor: &Workload) -> String {
+    /// Another tenant learns the tenant whose guarantee it is, and no pod's name.
+    fn message_for(&self, victim: &Victim, preemptor: &Workload, tenant: &str) -> String {
         let (pod, namespace) = (&preemptor.pods[0], preemptor.namespace());
         let amount =
             |name: &String| format!("{} {name}", written(name, preemptor.demand.get(name)));
@@ -158,7 +168,6 @@ impl Engine {
             };
             format!("for {name}, which has a higher priority{needs}")
         } else if victim.reason == EvictionReason::Reclaim {
-            let tenant = &self.snapshot.quota().tenant_of(namespace).name;
             format!("to restore the guarantee of tenant {tenant}{needs}")
         } else {
             "for a pod that the cluster needs".into()

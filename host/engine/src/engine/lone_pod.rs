@@ -6,17 +6,19 @@ use super::attempt::{Attempt, Request};
 use super::{Engine, Step};
 use crate::constraints::{Feasible, Filter, Host, NodeRules};
 use crate::diagnosis::Diagnosis;
-use crate::planner::{Placement, Solution, Strategy};
+use crate::planner::{Placement, Solution, Start, Strategy};
 use crate::scores::Scoreboard;
 use crate::snapshot::Claimant;
 use crate::workload::Workload;
 use crate::{Opinion, PlannedNodes, PodQuestion};
 
 impl Engine {
-    pub(super) fn begin_lone_pod(&mut self, attempt: Attempt, claimant: &Claimant) -> Step {
-        let feasible = match self.feasible_nodes(&attempt.workload, claimant) {
+    pub(super) fn begin_lone_pod(&mut self, attempt: Attempt, mut claimant: Claimant) -> Step {
+        claimant.allowance =
+            self.snapshot.allowance(&attempt.workload, &claimant, &[], Strategy::Fit);
+        let feasible = match self.feasible_nodes(&attempt.workload, &claimant) {
             Ok(feasible) => feasible,
-            Err(diagnosis) => return self.search_after(attempt, Strategy::Fit, diagnosis),
+            Err(diagnosis) => return self.after_first_try(attempt, diagnosis),
         };
         let question = PodQuestion {
             pod: attempt.workload.pods[0].clone(),
@@ -32,12 +34,22 @@ impl Engine {
         Step::Ask(Request { question, attempt, planning: None })
     }
 
+    /// With flavors, the first try was only where the pod is guaranteed.
+    fn after_first_try(&mut self, attempt: Attempt, diagnosis: Diagnosis) -> Step {
+        let has_flavors = self.snapshot.quota().branch_of(&attempt.workload.pods[0]).has_flavors;
+        if has_flavors && diagnosis.waits_for.departures() {
+            self.search(attempt, Start::Afresh)
+        } else {
+            self.search_after(attempt, Strategy::Fit, diagnosis)
+        }
+    }
+
     fn feasible_nodes(
         &self,
         workload: &Workload,
         claimant: &Claimant,
     ) -> Result<Feasible, Diagnosis> {
-        self.snapshot.check_limit(workload)?;
+        self.snapshot.check_limit(workload, claimant)?;
         let feasible = Filter::new(&self.snapshot, claimant, &workload.pods[0])?.feasible();
         if feasible.nodes.is_empty() { Err(feasible.diagnose()) } else { Ok(feasible) }
     }
@@ -54,7 +66,7 @@ impl Engine {
             Err(failure) => return Some(self.give_up(attempt, failure)),
         };
         if !board.has_open_nodes() {
-            return Some(self.search_after(attempt, Strategy::Fit, board.diagnose(self.now())));
+            return Some(self.after_first_try(attempt, board.diagnose(self.now())));
         }
         let Some(placement) = self.best_valid_placement(&attempt, board) else {
             return self.start_over(&attempt);

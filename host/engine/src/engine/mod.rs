@@ -14,6 +14,7 @@ mod gang_units;
 mod lone_pod;
 mod reports;
 mod reserving;
+mod tenant_reports;
 mod turn;
 mod v1;
 mod waking;
@@ -25,7 +26,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::attempt::{DeviceRanking, GangRequest, Request, Search, Searched};
 pub use self::change::Change;
-pub use self::reports::{PodSet, TenantReport};
+pub use self::reports::PodSet;
+pub use self::tenant_reports::{FlavorReport, TenantReport};
 pub use self::v1::EngineV1;
 use self::waking::VictimReviews;
 use crate::fair_order::FairOrder;

@@ -5,18 +5,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::constraints::NodeRules;
-use crate::{Amounts, Assignment, GpuSet, Inventory, NodeId, Pod, Tenant, Timestamp};
-
-#[derive(Debug)]
-pub struct TenantReport<'a> {
-    pub tenant: &'a Tenant,
-    pub used: &'a Amounts,
-    /// What it uses beyond its guarantee.
-    pub borrowed: Amounts,
-    /// Its greatest part of any of the cluster's resources, from 0 to 1.
-    pub share: f64,
-    pub waiting: Amounts,
-}
+use crate::{Assignment, GpuSet, Inventory, NodeId, Pod, Timestamp};
 
 /// Members of a gang that need the same of a node.
 #[derive(Clone, Debug)]
@@ -94,26 +83,5 @@ impl Engine {
     /// Whether the pod passes the node's own rules on exactly these devices.
     pub fn fits(&self, pod: &Pod, node: NodeId, gpus: GpuSet) -> bool {
         NodeRules::for_anybody(self.inventory()).allow_on(pod, node, gpus)
-    }
-
-    /// The default tenant first.
-    pub fn tenant_reports(&self) -> Vec<TenantReport<'_>> {
-        let quota = self.snapshot.quota();
-        let mut reports = Vec::from_iter(quota.accounts().map(|account| {
-            let (tenant, used) = (&*account.tenant, &account.used);
-            let mut borrowed = used.clone();
-            borrowed.subtract(tenant.guaranteed.iter());
-            borrowed.retain(|name| {
-                tenant.guaranteed.stated(name).is_some()
-                    || (tenant.guaranteed.is_empty() && name != "pods")
-            });
-            let share = quota.share(used.iter());
-            TenantReport { tenant, used, borrowed, share, waiting: Amounts::default() }
-        }));
-        for workload in self.queue.workloads() {
-            let demand = Amounts::of(workload.pods.iter().map(|pod| &**pod));
-            reports[quota.id_of(workload.namespace())].waiting.add(demand.iter());
-        }
-        reports
     }
 }

@@ -1,9 +1,11 @@
 //! Makes and ends reservations, and offers to others what they no longer keep.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engine;
 use crate::NodeId;
+use crate::planner::Solution;
 use crate::snapshot::{Purpose, Reservation};
 
 fn slots_by_node(reservation: &Reservation) -> BTreeMap<NodeId, usize> {
@@ -56,14 +58,46 @@ impl Engine {
         let passes_on = old.terms.purpose == Purpose::Starving || !old.slots.is_empty();
         let snapshot = &self.snapshot;
         self.queue.offer(snapshot.inventory.version(), |parked| {
-            if parked.waits_for.quota {
-                return snapshot.quota().id_of(parked.workload.namespace()) == old.terms.tenant;
+            let quota = snapshot.quota();
+            if parked.waits_for.is_for_a_limit()
+                && quota.are_related(quota.id_of(&parked.workload.pods[0]), old.terms.tenant)
+            {
+                return true;
             }
             passes_on
+                && !parked.waits_for.quota
                 && parked.waits_for.capacity
                 && parked.waits_for.starves_at.is_none()
                 && snapshot.reservations.get(&parked.workload.key).is_none()
         });
+    }
+
+    /// A workload that outranks a preemptor may take what its victims have freed. It must then find others.
+    pub(super) fn wake_overtaken_preemptors(&mut self, solution: &Solution) {
+        let (reservations, slots) = (&self.snapshot.reservations, solution.slots());
+        let claimant = LazyCell::new(|| self.snapshot.claimant_on(&solution.workload, &slots));
+        let owners = slots.iter().flat_map(|each| reservations.owners_on(each.node));
+        let overtaken = owners.filter(|key| {
+            reservations.get(key).is_some_and(|own| {
+                own.terms.purpose == Purpose::Preempting && !own.terms.keep_out(&claimant)
+            })
+        });
+        let overtaken =
+            BTreeSet::from_iter(overtaken.filter(|key| **key != solution.workload.key).cloned());
+        if !overtaken.is_empty() {
+            self.queue.wake_if(|parked| overtaken.contains(&parked.workload.key));
+        }
+    }
+
+    /// After the order by past use has changed.
+    pub(super) fn reconsider_whom_holds_keep_out(&mut self) {
+        let snapshot = &mut self.snapshot;
+        snapshot.reservations.note_overuse(snapshot.inventory.quota());
+        for node in Vec::from_iter(snapshot.reservations.nodes()) {
+            self.snapshot.inventory.touch(node);
+            self.offer_node(node);
+        }
+        self.offer_quota(None);
     }
 
     /// After a node has changed or gone, those who have reserved it choose anew.

@@ -7,9 +7,9 @@ use crate::constraints::NodeRules;
 use crate::diagnosis::{Protection, WaitsFor};
 use crate::planner::{Rights, Strategy, evicting};
 use crate::queue::Parked;
-use crate::snapshot::TenantId;
+use crate::snapshot::Claimant;
 use crate::workload::Workload;
-use crate::{NodeId, Pod, Preemption, Timestamp, Version};
+use crate::{NodeId, Pod, Preemption, TenantId, Timestamp, Version};
 
 /// Selectors are a team's code. Past this many nodes, a planner runs them without the lock.
 const MAX_DEVICE_SEARCHES: usize = 8;
@@ -58,11 +58,12 @@ impl Engine {
         self.victims_changed();
     }
 
-    pub(super) fn offer_quota(&mut self, has_gained: impl Fn(TenantId) -> bool) {
-        let inventory = &self.snapshot.inventory;
-        self.queue.offer(inventory.version(), |parked| {
-            parked.waits_for.quota
-                && has_gained(inventory.quota().id_of(parked.workload.namespace()))
+    /// Tells that this tenant uses less, or with `None` that any may have more room.
+    pub(super) fn offer_quota(&mut self, tenant: Option<TenantId>) {
+        let (version, quota) = (self.snapshot.inventory.version(), self.snapshot.quota());
+        self.queue.offer(version, |Parked { workload, waits_for, .. }| {
+            waits_for.is_for_a_limit()
+                && tenant.is_none_or(|own| quota.are_related(own, quota.id_of(&workload.pods[0])))
         });
     }
 
@@ -74,11 +75,25 @@ impl Engine {
         since: Version,
     ) -> bool {
         if waits_for.quota
-            && (workload.has_unlike_stand_ins() || self.snapshot.is_within_limit(workload))
+            && (workload.has_unlike_stand_ins() || self.snapshot.is_within_limit(workload, &[]))
         {
             return true;
         }
+        if !waits_for.flavors.is_empty() {
+            let short = self.snapshot.short_flavors(workload);
+            let is_as_short = |(key, room): &(String, u128)| {
+                short.iter().any(|(bound, _)| bound.key == key && bound.remaining() <= *room)
+            };
+            if !waits_for.flavors.iter().all(is_as_short) {
+                return true;
+            }
+        }
         let claimant = self.snapshot.claimant(workload);
+        // Others may have taken the quota that its victims freed. It must then not go on holding any.
+        if waits_for.is_for_a_limit() && claimant.is_preempting() && !self.awaits_victims(&claimant)
+        {
+            return true;
+        }
         let rules = NodeRules::new(&self.snapshot, &claimant);
         let mut device_searches = 0;
         let mut may_fit = |pod: &Pod, id| {
@@ -89,6 +104,15 @@ impl Engine {
         };
         let mut changed = self.inventory().changes_since(since);
         waits_for.capacity && changed.any(|(id, _)| workload.shapes().any(|pod| may_fit(pod, id)))
+    }
+
+    fn awaits_victims(&self, claimant: &Claimant) -> bool {
+        let inventory = self.inventory();
+        let mut departing =
+            inventory.pod_indexes().departing().filter_map(|uid| inventory.resident(uid));
+        departing.any(|each| {
+            each.evicted_at.is_some() && inventory.quota().are_related(claimant.tenant, each.tenant)
+        })
     }
 
     pub(super) fn note_lapse(&mut self, protection: Protection) {
@@ -106,7 +130,7 @@ impl Engine {
         let Some(highest) = self.queue.highest_parked_priority() else { return };
         let quota = self.snapshot.quota();
         self.victim_reviews.is_needed |= self.settings.preemption != Preemption::Off
-            && (quota.has_pod_below(highest) || quota.has_guarantees());
+            && (quota.has_pod_below(highest) || quota.tree().has_guarantees);
     }
 
     pub(super) fn start_victim_review_if_due(&mut self) {
@@ -136,15 +160,17 @@ impl Engine {
             return false;
         }
         let Some(strategy) = evicting(snapshot, workload).pop() else { return false };
-        let depends_on_own_use = waits_for.quota || strategy == Strategy::Exchange;
-        if (claimant.is_guaranteed && !basis.is_guaranteed)
+        let depends_on_own_use =
+            waits_for.quota || strategy == Strategy::Exchange || snapshot.has_flavors(&claimant);
+        // A lower guarantor has a higher id, and can reclaim from more tenants.
+        if claimant.guarantor() > basis.guarantor
             || (depends_on_own_use
                 && snapshot.basis(&claimant).tenant_changes != basis.tenant_changes)
         {
             return true;
         }
         let rules = NodeRules::new(snapshot, &claimant);
-        let mut rights = Rights::new(snapshot, workload, strategy);
+        let mut rights = Rights::new(snapshot, workload, &claimant, strategy);
         snapshot.inventory.changes_since(basis.revision.inventory).any(|(id, _)| {
             workload.shapes().any(|pod| rights.could_clear(snapshot, &rules, pod, id))
         })

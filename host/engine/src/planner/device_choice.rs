@@ -38,7 +38,8 @@ impl Planner {
         solution: &Solution,
         Placement { assignment, explanation, .. }: &mut Placement,
     ) -> Result<Option<Allocations>, Diagnosis> {
-        let (pod, claimant) = (&assignment.pod, self.snapshot.claimant(&solution.workload));
+        let (pod, claimant) =
+            (&assignment.pod, self.snapshot.claimant_on(&solution.workload, &solution.slots()));
         let filter = Filter::new(state, &claimant, pod).ok();
         let Some((filter, host)) = filter.zip(Host::of(&state.inventory, assignment.node)) else {
             return Ok(None);

@@ -54,13 +54,14 @@ pub(crate) use self::recheck::{Devices, recheck};
 use self::search::unless_policy_failed;
 pub(crate) use self::topology::{Topology, confine_without_policies};
 use self::trial::Trial;
+use self::victims::no_victims;
 pub(crate) use self::victims::{EvictionReason, Extent, Rights, Victim};
 use crate::constraints::Host;
 use crate::devices::NodeDevices;
 use crate::diagnosis::Diagnosis;
-use crate::snapshot::{CRITICAL_PRIORITY, Snapshot};
+use crate::snapshot::{CRITICAL_PRIORITY, Claimant, Snapshot};
 use crate::workload::Workload;
-use crate::{Amounts, Assignment, ClaimBinding, Explanation, Preemption, Timestamp};
+use crate::{Amounts, Assignment, ClaimBinding, Explanation, Preemption, TenantId, Timestamp};
 
 /// The ways for a workload to get capacity, in the order in which they are tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +74,14 @@ pub(crate) enum Strategy {
     Exchange,
     /// Reserve nodes, and wait for the pods there to end.
     Reserve,
+}
+
+/// One try under a strategy.
+#[derive(Clone, Copy, Debug)]
+struct Approach {
+    strategy: Strategy,
+    /// The tenant whose guarantee the workload stays within, and reclaims for.
+    guarantor: Option<TenantId>,
 }
 
 /// Where a planner begins.
@@ -103,6 +112,12 @@ pub(crate) struct Solution {
     pub victims: Vec<Victim>,
     /// Whether a policy chose the nodes as a whole.
     pub is_proposed: bool,
+}
+
+impl Solution {
+    pub fn slots(&self) -> Vec<&Assignment> {
+        self.placements.iter().map(|each| &each.assignment).collect()
+    }
 }
 
 #[derive(Debug)]
@@ -149,24 +164,55 @@ pub(crate) fn evicting(snapshot: &Snapshot, workload: &Workload) -> Vec<Strategy
     let claimant = snapshot.claimant(workload);
     let account = snapshot.quota().account(claimant.tenant);
     let outranks_own = account.has_pod_below(claimant.priority);
-    let outranks_all =
-        claimant.priority >= CRITICAL_PRIORITY && snapshot.quota().has_pod_below(claimant.priority);
     let mut open = Vec::new();
-    if outranks_own || outranks_all || claimant.is_guaranteed || claimant.is_preempting() {
+    if outranks_any(snapshot, &claimant) || claimant.is_guaranteed() || claimant.is_preempting() {
         open.push(Strategy::Preempt);
     }
-    let could_be_covered = || account.tenant.covers(&Amounts::default(), &workload.demand);
-    if outranks_own && !claimant.is_guaranteed && could_be_covered() {
+    let could_be_covered = || {
+        snapshot.may_cover_beside(claimant.tenant, workload, &Amounts::default())
+            && !snapshot.has_spent_budget(snapshot.quota().tree().path(claimant.tenant))
+    };
+    // With flavors, it may be guaranteed only on nodes that it cannot have.
+    let is_covered =
+        claimant.guarantor() == Some(claimant.tenant) && !snapshot.has_flavors(&claimant);
+    if outranks_own && !is_covered && could_be_covered() {
         open.push(Strategy::Exchange);
     }
     open
+}
+
+/// In the order in which they are tried. A workload goes where its own tenant is guaranteed before it
+/// borrows. It reclaims from outside its department before it does from its siblings.
+fn approaches(snapshot: &Snapshot, workload: &Workload, strategy: Strategy) -> Vec<Approach> {
+    let mut guarantors = Vec::from_iter(snapshot.guarantors(workload, &[]).map(Some));
+    let plain = snapshot.claimant_under(workload, None);
+    let has_flavors = snapshot.has_flavors(&plain);
+    match strategy {
+        Strategy::Exchange if has_flavors => guarantors.clear(),
+        Strategy::Preempt => guarantors.reverse(),
+        _ if has_flavors => {}
+        _ => guarantors.truncate(1),
+    }
+    let may_evict_anyway = || outranks_any(snapshot, &plain) || plain.is_preempting();
+    if guarantors.is_empty()
+        || (has_flavors && (strategy != Strategy::Preempt || may_evict_anyway()))
+    {
+        guarantors.push(None);
+    }
+    guarantors.into_iter().map(|guarantor| Approach { strategy, guarantor }).collect()
+}
+
+/// Whether its priority lets it evict any running pod.
+fn outranks_any(snapshot: &Snapshot, Claimant { tenant, priority, .. }: &Claimant) -> bool {
+    snapshot.quota().account(*tenant).has_pod_below(*priority)
+        || (*priority >= CRITICAL_PRIORITY && snapshot.quota().has_pod_below(*priority))
 }
 
 /// Spares the search while not one pod could be evicted.
 fn capped_until(snapshot: &Snapshot, workload: &Workload) -> Option<Timestamp> {
     let claimant = snapshot.claimant(workload);
     let cap = snapshot.settings.max_evictions_a_minute;
-    let until = snapshot.eviction_cap.blocks_until(1, claimant.is_guaranteed, cap, snapshot.now);
+    let until = snapshot.eviction_cap.blocks_until(1, claimant.is_guaranteed(), cap, snapshot.now);
     until.filter(|_| !claimant.is_preempting())
 }
 
@@ -206,6 +252,7 @@ impl Planner {
         };
         if diagnosis.waits_for.capacity {
             self.note_devices(&workload, &mut diagnosis);
+            self.snapshot.note_short_flavors(&workload, &mut diagnosis);
         }
         if workload.pods.len() > 1 || !evicting(&self.snapshot, &workload).is_empty() {
             for sentence in std::mem::take(&mut diagnosis.amounts) {
@@ -216,7 +263,7 @@ impl Planner {
             match self.try_strategy(strategy, &workload).await {
                 Ok(solution)
                     if solution.victims.is_empty()
-                        && self.snapshot.is_within_limit(&solution.workload) =>
+                        && self.snapshot.is_within_limit(&solution.workload, &solution.slots()) =>
                 {
                     return Plan::Start(solution);
                 }
@@ -301,25 +348,42 @@ impl Planner {
         workload: Arc<Workload>,
         budget: &mut SearchBudget,
     ) -> Result<Solution, Diagnosis> {
-        if self.topology.rules.is_empty() {
-            self.try_anywhere(strategy, workload, budget).await
-        } else {
-            self.try_in_domains(strategy, workload, budget).await
+        let approaches = approaches(&self.snapshot, &workload, strategy);
+        let mut failure: Option<Diagnosis> = None;
+        for (at, approach) in approaches.iter().enumerate() {
+            let mut share = (at + 1 < approaches.len()).then(|| budget.split());
+            let own_budget = share.as_mut().unwrap_or(&mut *budget);
+            let result = if self.topology.rules.is_empty() {
+                self.try_anywhere(*approach, workload.clone(), own_budget).await
+            } else {
+                self.try_in_domains(*approach, workload.clone(), own_budget).await
+            };
+            share.into_iter().for_each(|share| budget.take_back(share));
+            match result {
+                // The last approach has the most nodes, and so the plainest reason.
+                Err(mut later) if !later.is_policy_failure => {
+                    failure.into_iter().for_each(|earlier| later.absorb(earlier));
+                    failure = Some(later);
+                }
+                result => return result,
+            }
         }
+        Err(failure.unwrap_or_else(|| no_victims(&self.snapshot)))
     }
 
     async fn try_anywhere(
         &self,
-        strategy: Strategy,
+        approach: Approach,
         workload: Arc<Workload>,
         budget: &mut SearchBudget,
     ) -> Result<Solution, Diagnosis> {
-        if strategy == Strategy::Fit
-            && let Some(solution) = self.fit_beside_reservations(&workload, budget).await?
+        if approach.strategy == Strategy::Fit
+            && let Some(solution) =
+                self.fit_beside_reservations(approach, &workload, budget).await?
         {
             return Ok(solution);
         }
-        let mut trial = Trial::new(&self.snapshot, &self.policies, workload, strategy);
+        let mut trial = Trial::new(&self.snapshot, &self.policies, workload, approach);
         let mut result = trial.place_all(budget).await;
         if let Ok(solution) = &mut result
             && let Err(diagnosis) = trial.settle_victims(solution, budget)
@@ -333,13 +397,14 @@ impl Planner {
     /// pod at a time, but a layout or a policy's proposal does not. An error is a policy's failure.
     async fn fit_beside_reservations(
         &self,
+        approach: Approach,
         workload: &Arc<Workload>,
         budget: &mut SearchBudget,
     ) -> Result<Option<Solution>, Diagnosis> {
         if !self.snapshot.reservations.any_gives_way_to(&self.snapshot.claimant(workload)) {
             return Ok(None);
         }
-        let mut trial = Trial::new(&self.snapshot, &self.policies, workload.clone(), Strategy::Fit);
+        let mut trial = Trial::new(&self.snapshot, &self.policies, workload.clone(), approach);
         trial.claimant.yields_to_all = true;
         let mut share = budget.split();
         let result = trial.place_all(&mut share).await;
@@ -349,7 +414,12 @@ impl Planner {
 
     async fn repair(&mut self, outdated: Solution) -> Option<Solution> {
         self.budget.refill();
-        self.snapshot.check_limit(&outdated.workload).ok()?;
+        // What it keeps would have to be counted against each flavor first.
+        let claimant = self.snapshot.claimant(&outdated.workload);
+        if self.snapshot.has_flavors(&claimant) {
+            return None;
+        }
+        self.snapshot.check_limit(&outdated.workload, &claimant).ok()?;
         let mut trial = Trial::keeping(&self.snapshot, &self.policies, outdated);
         trial.count_places().ok()?;
         trial.search(&mut self.budget).await.ok()?;

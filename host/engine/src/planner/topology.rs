@@ -9,7 +9,7 @@ use super::domains::{Barred, Confined};
 use super::look_ahead::MAX_CLASSES;
 use super::search::unless_policy_failed;
 use super::trial::Trial;
-use super::{Planner, Solution, Strategy};
+use super::{Approach, Planner, Solution, Strategy};
 use crate::diagnosis::Diagnosis;
 use crate::snapshot::Snapshot;
 use crate::workload::Workload;
@@ -29,35 +29,35 @@ pub(crate) struct Topology {
 impl Planner {
     pub(super) async fn try_in_domains(
         &self,
-        strategy: Strategy,
+        approach: Approach,
         workload: Arc<Workload>,
         budget: &mut SearchBudget,
     ) -> Result<Solution, Diagnosis> {
         let all = Vec::from_iter(self.topology.rules.iter());
         let required = Vec::from_iter(self.topology.rules.iter().filter(|rule| rule.is_required));
         // A preference is no reason to evict or to wait.
-        if strategy == Strategy::Fit && required.len() < all.len() {
+        if approach.strategy == Strategy::Fit && required.len() < all.len() {
             let mut share = budget.split();
-            let result = self.try_under_rules(&all, strategy, &workload, &mut share).await;
+            let result = self.try_under_rules(&all, approach, &workload, &mut share).await;
             budget.take_back(share);
             if let Some(solution) = unless_policy_failed(result)? {
                 return Ok(solution);
             }
         }
         if required.is_empty() {
-            return self.try_anywhere(strategy, workload, budget).await;
+            return self.try_anywhere(approach, workload, budget).await;
         }
-        self.try_under_rules(&required, strategy, &workload, budget).await
+        self.try_under_rules(&required, approach, &workload, budget).await
     }
 
     async fn try_under_rules(
         &self,
         rules: &[&TopologyRule],
-        strategy: Strategy,
+        approach: Approach,
         workload: &Arc<Workload>,
         budget: &mut SearchBudget,
     ) -> Result<Solution, Diagnosis> {
-        let mut trial = Trial::new(&self.snapshot, &self.policies, workload.clone(), strategy);
+        let mut trial = Trial::new(&self.snapshot, &self.policies, workload.clone(), approach);
         let prepared = trial.prepare_for_domains().await;
         prepared.map_err(|diagnosis| trial.with_hindrances(diagnosis))?;
         let mut barred = Barred::new();
@@ -73,7 +73,7 @@ impl Planner {
             let pods = confined.iter().map(|each| each.pod.clone()).collect();
             let mut share = budget.split();
             let chosen = Arc::new(workload.with_members(pods));
-            let result = self.try_anywhere(strategy, chosen, &mut share).await;
+            let result = self.try_anywhere(approach, chosen, &mut share).await;
             budget.take_back(share);
             let mut failure = match result {
                 Ok(solution) => return Ok(with_own_pods(solution, workload)),
@@ -131,7 +131,8 @@ pub(crate) fn confine_without_policies(
     rules: &[TopologyRule],
 ) -> Vec<Arc<Pod>> {
     let policies = Policies::default();
-    let mut trial = Trial::new(snapshot, &policies, workload.clone(), Strategy::Fit);
+    let approach = Approach { strategy: Strategy::Fit, guarantor: None };
+    let mut trial = Trial::new(snapshot, &policies, workload.clone(), approach);
     let mut budget = SearchBudget::new(workload.pods.len(), snapshot.inventory.node_count(), 0);
     budget.refill();
     let rules = Vec::from_iter(rules);

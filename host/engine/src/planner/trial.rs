@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::classes::{Class, classify};
 use super::dialogue::Policies;
 use super::victims::{NodesByCost, Rights, Victim};
-use super::{Devices, Placement, Solution, Strategy, recheck};
+use super::{Approach, Devices, Placement, Solution, Strategy, recheck};
 use crate::constraints::{Filter, Host};
 use crate::devices::Choice;
 use crate::diagnosis::Diagnosis;
@@ -59,13 +59,19 @@ impl<'a> Trial<'a> {
         base: &'a Snapshot,
         policies: &'a Policies,
         workload: Arc<Workload>,
-        strategy: Strategy,
+        Approach { strategy, guarantor }: Approach,
     ) -> Self {
-        let claimant = base.claimant(&workload);
+        let mut claimant = base.claimant_under(&workload, guarantor);
+        let mut rights =
+            (strategy != Strategy::Fit).then(|| Rights::new(base, &workload, &claimant, strategy));
+        if base.has_flavors(&claimant) {
+            let may_go = rights.as_mut().map_or(Vec::new(), |rights| rights.all_for_quota(base));
+            claimant.allowance = base.allowance(&workload, &claimant, &may_go, strategy);
+        }
         let mut trial = Self {
             base,
             policies,
-            rights: (strategy != Strategy::Fit).then(|| Rights::new(base, &workload, strategy)),
+            rights,
             workload: workload.clone(),
             claimant,
             strategy,
@@ -87,7 +93,9 @@ impl<'a> Trial<'a> {
 
     /// Keeps those of an outdated solution's placements that still hold, and is to place the rest.
     pub fn keeping(base: &'a Snapshot, policies: &'a Policies, outdated: Solution) -> Self {
-        let mut trial = Self::new(base, policies, outdated.workload, Strategy::Fit);
+        let guarantor = base.claimant(&outdated.workload).guarantor();
+        let approach = Approach { strategy: Strategy::Fit, guarantor };
+        let mut trial = Self::new(base, policies, outdated.workload, approach);
         let assignments = Vec::from_iter(outdated.placements.iter().map(|each| &each.assignment));
         let verdicts = recheck(base, &trial.claimant, &assignments, Devices::AsPlanned);
         for (placement, claims) in outdated.placements.into_iter().zip(verdicts) {
@@ -190,7 +198,13 @@ impl<'a> Trial<'a> {
         if self.workload.pods.len() > 1 || self.rights.is_some() {
             self.add_to_state(&made.placement);
         }
-        let gpus = made.placement.assignment.pod.gpus;
+        let Assignment { pod, node, .. } = &made.placement.assignment;
+        if let Some((allowance, on)) =
+            self.claimant.allowance.as_mut().zip(self.base.inventory.get(*node))
+        {
+            allowance.take(pod, &on.flavors);
+        }
+        let gpus = pod.gpus;
         self.has_fixed_shares |=
             gpus.is_share() && (made.possible_gpus.is_empty() || gpus.count > 1);
         self.position = self.position.wrapping_add(made.mark());
@@ -208,7 +222,13 @@ impl<'a> Trial<'a> {
         let last = self.moves.pop()?;
         self.placed[last.class] -= 1;
         self.position = self.position.wrapping_sub(last.mark());
-        self.state.inventory.release(&last.placement.assignment.pod.uid);
+        let Assignment { pod, node, .. } = &last.placement.assignment;
+        self.state.inventory.release(&pod.uid);
+        if let Some((allowance, on)) =
+            self.claimant.allowance.as_mut().zip(self.base.inventory.get(*node))
+        {
+            allowance.give_back(pod, &on.flavors);
+        }
         if let Some(rights) = &mut self.rights {
             for victim in last.victims.iter().rev() {
                 rights.restore(&mut self.state, victim);

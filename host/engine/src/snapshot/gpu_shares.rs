@@ -12,7 +12,7 @@ impl Inventory {
         if pod.gpus.memory_mib == 0 {
             return pod.gpus.milli_each;
         }
-        let pool = &self.quota().tenant_of(&pod.namespace).pool;
+        let pool = &self.quota().branch_of(pod).pool;
         let mut greatest = None;
         for (_, NodeState { node, .. }) in self.nodes() {
             let share = pod.gpus.milli_of(node.gpu_memory_mib);

@@ -18,9 +18,10 @@ use super::pod_indexes::PodIndexes;
 use super::quota::Quota;
 use super::topology::{Counts, Topology};
 use crate::devices::Affected;
+use crate::tenants::FlavorId;
 use crate::{
-    ClaimBinding, DeviceChange, DeviceState, ImageId, Namespaces, Node, Pod, Storage, Tenant,
-    stable_hash,
+    ClaimBinding, DeviceChange, DeviceState, ImageId, Namespaces, Node, PastUse, Pod, Storage,
+    Tenant, stable_hash,
 };
 
 /// Counts changes to the inventory. Version 0 is the empty one.
@@ -32,6 +33,7 @@ pub struct NodeState {
     pub load: Load,
     /// By uid.
     pub residents: BTreeMap<String, Resident>,
+    pub(crate) flavors: Vec<FlavorId>,
     /// When `node` last changed in anything but its images.
     pub shape_version: Version,
     tie_rank: u64,
@@ -220,17 +222,23 @@ impl Inventory {
 
     /// Counts everything anew.
     pub(crate) fn set_tenants(&mut self, tenants: Vec<Tenant>) {
-        let mut quota = Quota::new(tenants);
-        for state in Arc::make_mut(&mut self.slots).iter_mut().flatten() {
-            quota.replace_node(None, Some(&state.node));
-            for resident in Arc::make_mut(state).residents.values_mut() {
-                resident.tenant = quota.id_of(&resident.pod.namespace);
-                quota.add_pod(resident.tenant, &resident.pod);
+        let mut quota = Quota::new(tenants.into(), self.quota.past().clone());
+        for state in Arc::make_mut(&mut self.slots).iter_mut().flatten().map(Arc::make_mut) {
+            state.flavors = quota.tree().flavors.of_node(&state.node.labels);
+            quota.replace_node(None, Some((&state.node, &state.flavors)));
+            for resident in state.residents.values_mut() {
+                resident.tenant = quota.id_of(&resident.pod);
+                resident.flavors.clone_from(&state.flavors);
+                quota.add_pod(resident);
             }
         }
         self.quota = quota;
         self.version += 1;
         self.renumbered_at = self.version;
+    }
+
+    pub(crate) fn set_past(&mut self, past: Arc<PastUse>) {
+        self.quota.set_past(past);
     }
 
     /// Returns the node's id if anything changed that a hard rule or a plugin reads.
@@ -248,14 +256,23 @@ impl Inventory {
         if old.as_ref().is_some_and(|old| old.labels != node.labels) {
             self.relabelled_at = self.version + 1;
         }
-        self.quota.replace_node(old.as_deref(), Some(&node));
-        let residents = self.state_mut(id).map(|state| std::mem::take(&mut state.residents));
-        let residents = residents.unwrap_or_default();
+        let flavors = self.quota.tree().flavors.of_node(&node.labels);
+        let (old_flavors, mut residents) = self.state_mut(id).map_or(Default::default(), |state| {
+            (std::mem::take(&mut state.flavors), std::mem::take(&mut state.residents))
+        });
+        let old = old.as_deref().map(|old| (old, &old_flavors[..]));
+        self.quota.replace_node(old, Some((&node, &flavors)));
+        for resident in residents.values_mut().filter(|each| each.flavors != flavors) {
+            self.quota.remove_pod(resident);
+            resident.flavors.clone_from(&flavors);
+            self.quota.add_pod(resident);
+        }
         Arc::make_mut(&mut self.slots)[id as usize] = Some(Arc::new(NodeState {
             load: Load::of(&node, residents.values()),
             tie_rank: stable_hash(self.seed, &node.name),
             shape_version: self.version + 1,
             residents,
+            flavors,
             node: Arc::new(node),
         }));
         self.topology = Topology::default();
@@ -282,7 +299,7 @@ impl Inventory {
         let Some(state) = Arc::make_mut(&mut self.slots)[id as usize].take() else {
             return Vec::new();
         };
-        self.quota.replace_node(Some(&state.node), None);
+        self.quota.replace_node(Some((&state.node, &state.flavors)), None);
         self.count_images(Some(&state.node), None);
         for resident in state.residents.values() {
             self.uncount(resident, false);
@@ -315,10 +332,11 @@ impl Inventory {
         let id = resident.node;
         let Some(on) = self.get(id) else { return };
         resident.assignment.pod = with_share_on(resident.assignment.pod, &on.node);
+        resident.flavors.clone_from(&on.flavors);
         debug_assert!(!self.node_of_pod.contains_key(&resident.pod.uid), "it is counted already");
-        resident.tenant = self.quota.id_of(&resident.pod.namespace);
+        resident.tenant = self.quota.id_of(&resident.pod);
         self.node_of_pod.insert(resident.pod.uid.clone(), id);
-        self.quota.add_pod(resident.tenant, &resident.pod);
+        self.quota.add_pod(&resident);
         self.pods.add(&resident);
         if resident.pod.device_needs.is_none() {
             // Its class or its claim may be gone.
@@ -362,7 +380,7 @@ impl Inventory {
         }
         self.node_of_pod.remove(&resident.pod.uid);
         self.planned_claims.remove(&resident.pod.uid);
-        self.quota.remove_pod(resident.tenant, &resident.pod);
+        self.quota.remove_pod(resident);
         self.pods.remove(resident);
     }
 

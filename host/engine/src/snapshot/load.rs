@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::held_gpus::HeldGpus;
-use super::quota::TenantId;
 use crate::devices::DeviceUser;
+use crate::tenants::{FlavorId, TenantId};
 use crate::workload::Key;
 use crate::{
     Allocations, GpuSet, HostPort, MAX_GPUS, Node, Pod, Resources, Timestamp, WHOLE_GPU_MILLI,
@@ -42,6 +42,8 @@ pub struct Resident {
     /// False while the back end is still binding it.
     pub(crate) is_bound: bool,
     pub(crate) tenant: TenantId,
+    /// Its node's.
+    pub(crate) flavors: Vec<FlavorId>,
     /// The run of a gang that it is a member of.
     pub(crate) gang: Option<Key>,
     /// When berth told the back end to evict it.
@@ -51,13 +53,14 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// The inventory fills in the tenant.
+    /// The inventory fills in the tenant and the flavors.
     pub(crate) fn new(assignment: Assignment, since: Timestamp, is_bound: bool) -> Self {
         Self {
             assignment,
             since,
             is_bound,
             tenant: 0,
+            flavors: Vec::new(),
             gang: None,
             evicted_at: None,
             spared_until: 0,
@@ -67,6 +70,10 @@ impl Resident {
     /// One that exists only in a planner's copy of the snapshot.
     pub(crate) fn planned(assignment: Assignment) -> Self {
         Self::new(assignment, Timestamp::MAX, false)
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.is_bound
     }
 
     pub fn is_planned(&self) -> bool {

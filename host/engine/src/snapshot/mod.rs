@@ -4,6 +4,8 @@
 //! its parts with the original, until either side changes one. So a planner can read its own clone
 //! without the engine, and can try a placement or an eviction by making it there.
 
+mod allowance;
+mod bounds;
 mod budgets;
 mod counts_by_key;
 mod departures;
@@ -15,6 +17,7 @@ mod held_gpus;
 mod inventory;
 mod label_index;
 mod load;
+mod past_shares;
 mod peers;
 mod pod_indexes;
 mod quota;
@@ -27,15 +30,18 @@ use std::sync::Arc;
 use imbl::HashMap;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::allowance::Allowance;
+pub(crate) use self::bounds::Bound;
 pub(crate) use self::budgets::{BudgetId, Budgets, Coverage, Presence};
 pub(crate) use self::counts_by_key::CountsByKey;
 pub(crate) use self::digest::Digest;
+pub(crate) use self::entitlement::Slots;
 pub(crate) use self::eviction_cap::EvictionCap;
 pub(crate) use self::gpu_shares::with_share_on;
 pub use self::inventory::{Inventory, NodeState, Version};
 pub use self::load::{Assignment, Load, NodeId, Resident};
+pub(crate) use self::quota::CRITICAL_PRIORITY;
 pub use self::quota::Quota;
-pub(crate) use self::quota::{CRITICAL_PRIORITY, TenantId};
 pub(crate) use self::reservations::{Claimant, Purpose, Reservation, Reservations};
 pub(crate) use self::revision::Basis;
 use self::revision::Lapses;

@@ -1,13 +1,16 @@
 //! Capacity and quota that are kept for a workload that cannot use them yet. The manual and the
 //! flags call this holding.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 use super::load::NodeId;
-use super::quota::{CRITICAL_PRIORITY, TenantId};
+use super::past_shares::Overuse;
+use super::{Allowance, CRITICAL_PRIORITY, Quota};
+use crate::tenants::{TenantId, flavor_of_key};
 use crate::workload::Key;
 use crate::{Amounts, Pod};
 
@@ -38,14 +41,18 @@ pub(crate) struct Terms {
     pub seniority: u64,
     pub tenant: TenantId,
     pub priority: i32,
-    /// For a gang's absent members: whether its tenant's guarantee does not cover them.
+    /// For a gang's absent members, and for a starving workload where past use counts: whether no
+    /// guarantee covers them.
     pub is_borrowed: bool,
+    #[serde(default)]
+    pub overuse: Overuse,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Reservation {
     pub terms: Terms,
-    pub namespace: String,
+    /// The first of its workload.
+    pub pod: Arc<Pod>,
     pub demand: Amounts,
     pub slots: Vec<(Arc<Pod>, NodeId)>,
 }
@@ -54,11 +61,16 @@ pub(crate) struct Reservation {
 #[derive(Clone, Debug)]
 pub(crate) struct Claimant {
     pub key: Key,
+    /// The first of the workload.
+    pub pod: Arc<Pod>,
     pub tenant: TenantId,
     pub priority: i32,
-    /// Whether its tenant's guarantee covers it.
-    pub is_guaranteed: bool,
+    /// The subtree of its *guarantor*: its tenant, or one above that, whose guarantee covers it.
+    pub guaranteed_within: Option<Range<TenantId>>,
+    /// `None` if flavors do not bear on it, or if its nodes are known and are judged as a whole.
+    pub allowance: Option<Allowance>,
     pub is_replacement: bool,
+    pub overuse: Overuse,
     /// Of its own reservation.
     pub terms: Option<Terms>,
     /// Whether it keeps off even the reserved capacity that it has a right to.
@@ -66,6 +78,23 @@ pub(crate) struct Claimant {
 }
 
 impl Claimant {
+    pub fn user(&self) -> &str {
+        self.pod.user()
+    }
+
+    pub fn guarantor(&self) -> Option<TenantId> {
+        self.guaranteed_within.as_ref().map(|subtree| subtree.start)
+    }
+
+    pub fn is_guaranteed(&self) -> bool {
+        self.guaranteed_within.is_some()
+    }
+
+    /// A guarantee holds against those outside its tenant's subtree.
+    pub fn is_guaranteed_against(&self, other: TenantId) -> bool {
+        self.guaranteed_within.as_ref().is_some_and(|subtree| !subtree.contains(&other))
+    }
+
     pub fn is_preempting(&self) -> bool {
         self.terms.is_some_and(|own| own.purpose == Purpose::Preempting)
     }
@@ -73,12 +102,12 @@ impl Claimant {
 
 impl Terms {
     /// A reservation gives way to those who could preempt its owner anyway.
-    fn keep_out(&self, claimant: &Claimant) -> bool {
+    pub fn keep_out(&self, claimant: &Claimant) -> bool {
         let is_starving = self.purpose == Purpose::Starving;
         let is_outranked = if self.tenant == claimant.tenant {
             claimant.priority > self.priority
         } else {
-            claimant.is_guaranteed && (is_starving || self.is_borrowed)
+            claimant.is_guaranteed_against(self.tenant) && (is_starving || self.is_borrowed)
         };
         let is_critical =
             claimant.priority >= CRITICAL_PRIORITY && claimant.priority > self.priority;
@@ -88,8 +117,21 @@ impl Terms {
         let came_after = claimant.terms.is_some_and(|own| {
             self.purpose.waits_for_pods_to_end()
                 && (!own.purpose.waits_for_pods_to_end() || own.seniority < self.seniority)
+                && !own.has_had_more_than(self.tenant, self.priority, self.overuse)
         });
-        !(is_outranked || is_critical || needs_the_claimant || came_after)
+        let is_owed_less =
+            self.has_had_more_than(claimant.tenant, claimant.priority, claimant.overuse);
+        !(is_outranked || is_critical || needs_the_claimant || came_after || is_owed_less)
+    }
+
+    /// Otherwise a long queue would be first come, first served, whatever the past.
+    fn has_had_more_than(&self, tenant: TenantId, priority: i32, other: Overuse) -> bool {
+        let has_had_more = if self.tenant == tenant {
+            self.priority == priority && self.overuse.user > other.user
+        } else {
+            self.is_borrowed && self.overuse.tenant > other.tenant
+        };
+        self.purpose == Purpose::Starving && has_had_more
     }
 }
 
@@ -122,8 +164,11 @@ impl Reservations {
         self.get(key).map(|own| own.terms.purpose)
     }
 
-    pub fn of_tenant(&self, tenant: TenantId) -> impl Iterator<Item = (&Key, &Reservation)> {
-        let keys = self.by_tenant.get(&tenant).into_iter().flatten();
+    pub fn of_tenants(
+        &self,
+        tenants: Range<TenantId>,
+    ) -> impl Iterator<Item = (&Key, &Reservation)> {
+        let keys = self.by_tenant.range(tenants).flat_map(|(_, keys)| keys);
         keys.filter_map(|key| Some((key, self.get(key)?)))
     }
 
@@ -161,9 +206,13 @@ impl Reservations {
         self.slots_on(node).iter().filter(|slot| slot.owner != claimant.key).map(|slot| &slot.pod)
     }
 
-    /// Those of its own tenant whose quota the claimant must leave.
-    pub fn quota_ahead_of(&self, claimant: &Claimant) -> impl Iterator<Item = &Reservation> {
-        let others = self.of_tenant(claimant.tenant).filter(|(key, _)| **key != claimant.key);
+    /// Those of these tenants whose quota the claimant must leave.
+    pub fn quota_ahead_of(
+        &self,
+        claimant: &Claimant,
+        tenants: Range<TenantId>,
+    ) -> impl Iterator<Item = &Reservation> {
+        let others = self.of_tenants(tenants).filter(|(key, _)| **key != claimant.key);
         others.map(|(_, each)| each).filter(|each| each.terms.keep_out(claimant))
     }
 
@@ -177,7 +226,8 @@ impl Reservations {
     }
 
     pub fn starving(&self, tenant: TenantId) -> Option<(&Key, &Reservation)> {
-        self.of_tenant(tenant).find(|(_, each)| each.terms.purpose == Purpose::Starving)
+        self.of_tenants(tenant..tenant + 1)
+            .find(|(_, each)| each.terms.purpose == Purpose::Starving)
     }
 
     /// For a reservation of this key that is made now.
@@ -207,15 +257,30 @@ impl Reservations {
                 }
             }
         }
-        self.by_tenant.entry(old.terms.tenant).or_default().remove(key);
+        let keys = self.by_tenant.entry(old.terms.tenant).or_default();
+        if keys.remove(key).is_some() && keys.is_empty() {
+            self.by_tenant.remove(&old.terms.tenant);
+        }
         Some(old)
     }
 
-    pub fn renumber_tenants(&mut self, id_of: impl Fn(&str) -> TenantId) {
+    pub fn note_overuse(&mut self, quota: &Quota) {
         let old = std::mem::replace(self, Self { changes: self.changes, ..Self::default() });
         for (key, reservation) in old.all {
             let mut reservation = Arc::unwrap_or_clone(reservation);
-            reservation.terms.tenant = id_of(&reservation.namespace);
+            reservation.terms.overuse = quota.overuse_of(&reservation.pod);
+            self.insert(key, reservation);
+        }
+    }
+
+    pub fn renumber_tenants(&mut self, quota: &Quota) {
+        let old = std::mem::replace(self, Self { changes: self.changes, ..Self::default() });
+        for (key, reservation) in old.all {
+            let mut reservation = Arc::unwrap_or_clone(reservation);
+            reservation.terms.tenant = quota.id_of(&reservation.pod);
+            reservation.terms.overuse = quota.overuse_of(&reservation.pod);
+            // Flavors have new ids too. The workload is tried again, and then reserves anew.
+            reservation.demand.retain(|key| flavor_of_key(key).is_none());
             self.insert(key, reservation);
         }
     }

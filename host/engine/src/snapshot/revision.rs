@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Claimant, Snapshot, Version};
+use crate::TenantId;
 use crate::diagnosis::Protection;
 
 /// How often each kind of protection may have ended, or begun, for some pod.
@@ -36,9 +37,9 @@ pub(crate) struct Revision {
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Basis {
     pub revision: Revision,
-    /// How often a pod of its tenant had come or gone.
+    /// How often a pod of a related tenant had come or gone.
     pub tenant_changes: u64,
-    pub is_guaranteed: bool,
+    pub guarantor: Option<TenantId>,
 }
 
 impl Snapshot {
@@ -54,8 +55,8 @@ impl Snapshot {
     pub fn basis(&self, claimant: &Claimant) -> Basis {
         Basis {
             revision: self.revision(),
-            tenant_changes: self.quota().account(claimant.tenant).changes,
-            is_guaranteed: claimant.is_guaranteed,
+            tenant_changes: self.quota().changes_near(claimant.tenant),
+            guarantor: claimant.guarantor(),
         }
     }
 }

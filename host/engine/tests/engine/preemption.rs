@@ -100,7 +100,7 @@ fn idle_capacity_is_lent_and_taken_back_only_up_to_the_guarantee() {
         Tenant { guaranteed: cpu(6), ..tenant("b") },
     ]);
     world.submit(many("b/", 8, 1));
-    assert_eq!(world.engine.tenant_reports()[2].borrowed, cpu(2));
+    assert_eq!(world.engine.tenant_reports()[2].total.borrowed, cpu(2));
     // The guarantees add up to more than there is, and each keeps what it has within its own.
     assert_eq!(world.submit(many("a/", 8, 1)).victims().len(), 2);
     assert_eq!(world.evictions[0].message, "to restore the guarantee of tenant a; it needs 1 cpu");

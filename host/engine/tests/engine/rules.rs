@@ -50,7 +50,7 @@ fn each_node_is_counted_under_the_first_rule_that_removes_it() {
     let wants = Pod { requests: Resources::new(100, 0), ..gpu_pod("p", 1, 500) };
     assert_eq!(
         outcome(&schedule(&mut engine, wants)),
-        "0/7 nodes are available: 2 Insufficient cpu, 1 Too many pods, 1 node(s) had no GPUs managed by berth, \
+        "0/7 nodes are available: 2 Insufficient cpu, 1 Too many pods, 1 node(s) had no GPUs that berth can share, \
          1 node(s) had too few GPUs with enough room, 1 node(s) had untolerated taint k, 1 node(s) were unschedulable."
     );
 }

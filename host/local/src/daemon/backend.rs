@@ -115,11 +115,14 @@ impl Shared {
             kind if tasks::KINDS.contains(&kind) => {
                 show(&state.tasks.objects, wanted, Value::clone)
             }
+            Kind::UsageLedger => {
+                let ledgers = state.billing.books.ledgers.iter();
+                let named = ledgers
+                    .map(|(name, own)| (super::billing::ledger_name(name), own.to_object(name)));
+                show(&named.collect(), wanted, Value::clone)
+            }
             Kind::Tenant => {
-                let statuses = tenant_status(
-                    state.scheduler.tenants(),
-                    &state.scheduler.engine().tenant_reports(),
-                );
+                let statuses = tenant_status(state.scheduler.tenants(), state.scheduler.engine());
                 show(&state.settings, wanted, |object| {
                     let mut object = object.clone();
                     object["status"] = statuses
@@ -181,9 +184,9 @@ impl Backend for Shared {
         self.change(|state| match name.kind {
             Kind::Pod => state.delete_pod(name, grace_seconds),
             Kind::UsageProfile => state.delete_profile(name),
-            Kind::PrivacyLedger | Kind::CreditLedger => Err(ApiError::Refused(format!(
-                "{name} says what has been spent, and cannot be deleted"
-            ))),
+            Kind::PrivacyLedger | Kind::CreditLedger | Kind::UsageLedger => Err(ApiError::Refused(
+                format!("{name} says what has been spent, and cannot be deleted"),
+            )),
             kind if tasks::KINDS.contains(&kind) => state.delete_task(name, grace_seconds),
             Kind::ClusterPolicy | Kind::Policy => state.delete_policy(name),
             kind if SETTINGS.contains(&kind) && state.settings.contains_key(name) => {

@@ -20,6 +20,9 @@ pub(super) fn run(shared: &Shared) {
             shared.changed.notify_all();
         }
         state.store_what_is_kept();
+        if state.keep_books_if_due() {
+            shared.changed.notify_all();
+        }
         shared.changed.wait_while_until(
             &mut state,
             |state| !state.shutting_down,

@@ -150,7 +150,7 @@ impl Launcher<'_> {
                 state.record_usage(&duty.name, reported.as_ref())?;
                 state.update_pod(&duty.name, |record| record.run = reported.clone())?;
                 if has_ended {
-                    state.scheduler.release(&duty.uid);
+                    state.release(&duty.uid);
                     state
                         .pods
                         .get(&duty.name)

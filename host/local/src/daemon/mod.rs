@@ -5,6 +5,7 @@
 //! A deletion that the store cannot take is written to the pod's folder instead.
 
 mod backend;
+mod billing;
 mod data_source;
 mod disk;
 mod knowledge;
@@ -62,6 +63,9 @@ pub struct Config {
     pub journal_bytes: usize,
     pub retention: Retention,
     pub settings: berth_engine::Settings,
+    pub billing: berth_accounting::Settings,
+    /// How often the ledgers are written.
+    pub billing_interval_ms: u64,
     pub history: berth_tasks::history::Settings,
 }
 
@@ -95,6 +99,7 @@ struct State {
     settings: BTreeMap<ObjectName, Value>,
     priority_classes: PriorityClasses,
     usage: History,
+    billing: billing::Billing,
     tasks: Tasks,
     shutting_down: bool,
 }
@@ -123,6 +128,7 @@ impl Daemon {
             settings: BTreeMap::new(),
             priority_classes: PriorityClasses::default(),
             usage: History::new(config.retention.clone()),
+            billing: billing::Billing::new(config.billing, config.billing_interval_ms),
             tasks: Tasks::new(&config),
             shutting_down: false,
         };
@@ -182,6 +188,7 @@ impl Daemon {
         }
         let mut state = self.shared.state.lock();
         state.store_what_is_kept();
+        state.keep_books();
         state.scheduler.record_in(None);
     }
 }
@@ -249,6 +256,7 @@ impl State {
             self.policies.extend(self.store.all(kind)?);
         }
         self.restore_usage()?;
+        self.restore_ledgers()?;
         let mut pods = self.store.all::<PodRecord>(Kind::Pod)?;
         for (_, record) in &mut pods {
             if let Some(mark) = self.data_dir.pod(&record.uid).deletion_mark() {
@@ -304,6 +312,7 @@ impl State {
             .filter(|(name, _)| name.kind == Kind::Tenant)
             .map(|(_, object)| Tenant::read(object));
         self.scheduler.set_tenants(Tenants::new(tenants.collect::<Result<_, _>>()?));
+        self.apply_past_use();
         Ok(())
     }
 }

@@ -127,6 +127,7 @@ impl PodRecord {
             created_at: self.created_at,
             bound_at: self.run.as_ref().map_or(self.created_at, |run| run.started_at),
             never_preempts: self.never_preempts,
+            user: berth_server::local_user(),
             ..PodView::parse(&self.admitted)?.to_engine(self.uid.clone(), self.priority)
         }))
     }
@@ -302,12 +303,12 @@ impl State {
         if !record.was_placed() {
             return self.forget_pod(name);
         }
-        if record.binding.is_none() {
-            self.scheduler.release(&record.uid);
-        }
         // The launcher stops it, removes its folder and then forgets it.
         let deletion = Deletion::after(record.deletion, grace_seconds);
         let folder = self.data_dir.pod(&record.uid);
+        if record.binding.is_none() {
+            self.release(&record.uid.clone());
+        }
         let Err(error) = self.update_pod(name, |record| record.deletion = Some(deletion)) else {
             return Ok(());
         };
@@ -325,17 +326,18 @@ impl State {
     /// For when the store cannot take the deletion.
     pub(super) fn delete_pod_in_memory(&mut self, name: &ObjectName, grace_seconds: Option<u64>) {
         let Some(record) = self.pods.get_mut(name) else { return };
-        if record.binding.is_none() {
-            self.scheduler.release(&record.uid);
-        }
         record.deletion = Some(Deletion::after(record.deletion, grace_seconds));
         self.tasks.pod_changed(record);
+        if record.binding.is_none() {
+            let uid = record.uid.clone();
+            self.release(&uid);
+        }
     }
 
     pub(super) fn forget_pod(&mut self, name: &ObjectName) -> Result<(), ApiError> {
         self.store.remove(name)?;
         if let Some(record) = self.pods.remove(name) {
-            self.scheduler.release(&record.uid);
+            self.release(&record.uid);
             self.tasks.pod_gone(name, &record);
             owning_task(&record.admitted).map_or(Ok(()), |(task, _)| {
                 self.finish_deletion(&ObjectName::new(Kind::Task, &name.namespace, task))

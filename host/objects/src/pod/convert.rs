@@ -42,6 +42,9 @@ impl PodView {
             namespace: metadata.namespace().to_owned(),
             name: metadata.name_or_prefix().to_owned(),
             workload: metadata.workload(),
+            // On a cluster, the daemon takes this away again unless it is signed.
+            user: annotations.get(super::REQUESTER_ANNOTATION).cloned().unwrap_or_default(),
+            queue: metadata.queue_name().unwrap_or_default().to_owned(),
             gang: self.membership().unwrap_or_default(),
             never_preempts: spec.preemption_policy == "Never",
             labels: metadata.labels.clone(),

@@ -48,7 +48,8 @@ impl PodView {
     }
 }
 
-fn parse_gpus(text: &str) -> Option<GpuDemand> {
+/// The value of [`GPUS_ANNOTATION`].
+pub fn parse_gpus(text: &str) -> Option<GpuDemand> {
     let (count, each) = match text.split_once('x') {
         Some((count, each)) => (Some(count.trim().parse().ok()?), each),
         None => (None, text),

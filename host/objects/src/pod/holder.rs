@@ -6,7 +6,7 @@ use berth_engine::{GPU_RESOURCE, GpuDemand, MAX_GPUS};
 use serde_json::Value;
 
 use super::{LivePod, STAMP_ANNOTATION};
-use crate::json::{given, items};
+use crate::json::{given, items, text};
 
 /// Its value is the holder's slot.
 pub const HOLDER_LABEL: &str = "berth.dev/gpu-holder";
@@ -66,6 +66,11 @@ impl Holder {
     }
 }
 
+/// Anything else, such as `all` or a list, would give a share more than one GPU.
+pub fn is_a_gpu_uuid(text: &str) -> bool {
+    text.starts_with("GPU-") && text.chars().all(|own| own.is_ascii_alphanumeric() || own == '-')
+}
+
 /// Its init container ends with the UUID as its message, or with what went wrong.
 fn state_of(pod: &Value) -> HolderState {
     let explained = |state: &Value| {
@@ -83,9 +88,11 @@ fn state_of(pod: &Value) -> HolderState {
     let ended = [&now["terminated"], &before["terminated"]].into_iter().find(|own| own.is_object());
     match ended {
         Some(ended) if ended["exitCode"] != 0 => HolderState::Failing(explained(ended)),
-        Some(ended) => match given(&ended["message"]) {
-            Some(uuid) => HolderState::Holding(uuid.trim().to_owned()),
-            None => HolderState::Failing("it has not reported its GPU".into()),
+        Some(ended) => match text(&ended["message"]).trim() {
+            uuid if is_a_gpu_uuid(uuid) => HolderState::Holding(uuid.to_owned()),
+            other => {
+                HolderState::Failing(format!("it has reported {other:?}, and not one GPU's UUID"))
+            }
         },
         None if LASTING_WAITS.iter().any(|reason| now["waiting"]["reason"] == *reason) => {
             HolderState::Failing(explained(&now["waiting"]))

@@ -24,7 +24,9 @@ use serde_json::Value;
 use crate::decode::unless_empty;
 use crate::{FieldError, Metadata, check_depth, decode};
 
-pub use self::requests::{amounts_of, is_in_thousandths};
+pub use self::requests::{
+    amount_of, amounts_of, is_in_thousandths, written_amount, written_amounts,
+};
 pub(crate) use check::check_resource_names;
 pub use daemons::{DaemonSet, DaemonSets, MIRROR_ANNOTATION};
 pub(crate) use features::FEATURES_FOR_SCHEDULING;
@@ -33,12 +35,14 @@ pub use gang::{
     GANG_ANNOTATION, GANG_SIZE_ANNOTATION, GangSize, GroupFields, MAX_GANG_SIZE, ROLE_ANNOTATION,
     ROLE_SIZE_ANNOTATION, VOLCANO_TASK_KEY, gang_start, membership,
 };
-pub use gpus::{GPU_INDICES_ANNOTATION, GPU_SLOTS_ANNOTATION, GPUS_ANNOTATION, HeldGpu};
-pub use holder::{HOLDER_LABEL, Holder, HolderState};
+pub use gpus::{
+    GPU_INDICES_ANNOTATION, GPU_SLOTS_ANNOTATION, GPUS_ANNOTATION, HeldGpu, parse_gpus,
+};
+pub use holder::{HOLDER_LABEL, Holder, HolderState, is_a_gpu_uuid};
 pub use live::{LivePod, add_volumes};
 pub use notes::*;
 pub use requests::Qos;
-pub use sighting::{EndedPod, Sighting, has_ended};
+pub use sighting::{EndedPod, EndedRun, Sighting, has_ended};
 
 pub type Quantities = BTreeMap<String, Quantity>;
 

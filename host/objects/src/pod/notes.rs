@@ -9,6 +9,10 @@ pub const ABANDONED_ANNOTATION: &str = "berth.dev/bind-abandoned";
 /// berth writes the time here to move a claim or a holder past a deposed leader's writes.
 pub const STAMP_ANNOTATION: &str = "berth.dev/written-at";
 
+/// Who asked for a pod or a workload, and berth's signature of that.
+pub const REQUESTER_ANNOTATION: &str = "berth.dev/requester";
+pub const REQUESTER_PROOF_ANNOTATION: &str = "berth.dev/requester-proof";
+
 /// What each policy did at admission, as JSON.
 pub const ADMISSION_ANNOTATION: &str = "berth.dev/admission";
 
@@ -39,7 +43,8 @@ pub(super) fn is_note(key: &str, value: &str) -> bool {
         || (key == PROVISIONING_REQUEST_ANNOTATION && value.starts_with(OWN_REQUEST_PREFIX))
 }
 
-const NOTES: [&str; 10] = [
+const NOTES: [&str; 11] = [
+    REQUESTER_PROOF_ANNOTATION,
     STAMP_ANNOTATION,
     NODES_ANNOTATION,
     ZONES_ANNOTATION,

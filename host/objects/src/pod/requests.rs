@@ -1,5 +1,7 @@
 //! Kubernetes' formula for what a pod takes from a node.
 
+use std::collections::BTreeMap;
+
 use berth_engine::{Amounts, GPU_RESOURCE, Resources, class_resource};
 use berth_quantity::Quantity;
 
@@ -116,13 +118,27 @@ impl PodView {
 pub fn amounts_of(written: &Quantities) -> Amounts {
     let mut amounts = Amounts::default();
     for (name, quantity) in written {
-        let amount = if is_in_thousandths(name) { quantity.milli() } else { quantity.units() };
         // A ResourceQuota has another name for a class's devices.
         let of_class =
             name.strip_suffix(".deviceclass.resource.k8s.io/devices").map(class_resource);
-        amounts.set(of_class.as_ref().unwrap_or(name), amount.into());
+        amounts.set(of_class.as_ref().unwrap_or(name), amount_of(name, *quantity));
     }
     amounts
+}
+
+/// In the unit of [`Amounts`].
+pub fn amount_of(resource: &str, quantity: Quantity) -> u128 {
+    if is_in_thousandths(resource) { quantity.milli() } else { quantity.units() }.into()
+}
+
+/// The reverse of [`amount_of`].
+pub fn written_amount(resource: &str, amount: u128) -> String {
+    let unit = if is_in_thousandths(resource) { "cpu" } else { resource };
+    Quantity::from_amount(unit, amount.min(i64::MAX as u128) as u64).to_string()
+}
+
+pub fn written_amounts(amounts: &Amounts) -> BTreeMap<String, String> {
+    amounts.iter().map(|(name, amount)| (name.to_owned(), written_amount(name, amount))).collect()
 }
 
 /// Whether [`Amounts`] counts this resource in thousandths.

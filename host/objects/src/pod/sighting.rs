@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use berth_engine::{Change, Inventory, Membership, Timestamp};
+use berth_engine::{Change, Inventory, Membership, Pod, Timestamp};
 use serde_json::Value;
 
 use super::{LivePod, membership};
 use crate::decode;
-use crate::json::text;
+use crate::json::{items, text, time};
 
 /// How the reasons begin with which a kubelet rejects a pod that the node seemed able to take.
 const NODE_FAULTS: [&str; 6] = [
@@ -36,6 +36,29 @@ pub struct EndedPod {
     pub gang: Option<Membership>,
     pub has_succeeded: bool,
     pub was_rejected_by_kubelet: bool,
+}
+
+/// What a pod that has ended was allocated, and until when.
+#[derive(Clone, Debug)]
+pub struct EndedRun {
+    pub pod: Arc<Pod>,
+    pub node: String,
+    pub until: Timestamp,
+}
+
+impl EndedRun {
+    /// `None` for a pod that has not ended, or in which no container has.
+    pub fn parse(object: &Value) -> Option<Self> {
+        let lists =
+            ["initContainerStatuses", "containerStatuses"].map(|key| &object["status"][key]);
+        let ends = lists
+            .into_iter()
+            .flat_map(items)
+            .map(|own| time(&own["state"]["terminated"]["finishedAt"]));
+        let until = ends.max().filter(|at| *at > 0 && has_ended(object))?;
+        let LivePod { pod, node, .. } = LivePod::parse(object)?;
+        Some(Self { pod, node: node?, until })
+    }
 }
 
 pub fn has_ended(pod: &Value) -> bool {

@@ -88,6 +88,7 @@ impl PodGroupApi {
                 spec: gang,
                 demand,
                 priority_class: given(spec.at("priorityClassName").json),
+                queue: metadata.queue_name_with(spec.json),
                 has_owner: metadata.owner().is_some(),
             }
         };
@@ -103,6 +104,7 @@ pub struct PodGroup {
     /// What its least members need together.
     pub demand: Amounts,
     pub priority_class: Option<String>,
+    pub queue: Option<String>,
     /// Whether an operator made it.
     pub has_owner: bool,
 }

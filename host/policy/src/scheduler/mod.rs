@@ -250,12 +250,11 @@ impl Scheduler {
         for active in self.policies.acting().filter(|active| active.reads_nodes()) {
             let Some(namespace) = &active.policy.namespace else { continue };
             let rest = Some(active.rest()).filter(|rest| !rest.is_zero());
-            closed.extend(
-                (is_draining
-                    || rest.is_some()
-                    || self.away.contains(&self.tenants.team(namespace)))
-                .then(|| namespace.clone()),
-            );
+            for own in [namespace].into_iter().chain(&active.policy.namespaces_below) {
+                if is_draining || rest.is_some() || self.away.contains(&self.tenants.team(own)) {
+                    closed.insert(own.clone());
+                }
+            }
             rests.extend(rest);
         }
         (closed, rests.into_iter().min())

@@ -202,7 +202,7 @@ impl WhatIf<'_> {
             submit: self.clock.now,
             ..PodRecord::new(
                 pod,
-                &self.clock.scheduler.tenants().of(&pod.namespace).name,
+                &self.clock.scheduler.tenants().of_pod(pod).name,
                 group,
                 None,
                 Vec::new(),

@@ -161,6 +161,15 @@ impl Catalogue {
         others.chain([(GPU_RESOURCE, pod.gpus.total_milli())]).filter_map(kind).collect()
     }
 
+    /// Of one card for an hour, on a node with these labels. The kind with the most labels counts.
+    pub fn price_on(&self, resource: &str, node_labels: &Labels) -> Decimal {
+        let kinds = self.accelerators.values().filter(|own| {
+            own.resource.as_deref() == Some(resource)
+                && own.node_selector.iter().all(|(key, value)| node_labels.get(key) == Some(value))
+        });
+        kinds.map(|own| (own.node_selector.len(), own.price)).max().unwrap_or_default().1
+    }
+
     /// Of an hour of all its ranks. `accelerator` is the one that was chosen for it, if any.
     pub fn price(&self, task: &Task, accelerator: Option<&str>) -> Decimal {
         let of_like = |(pod, count): (Pod, u32)| {

@@ -12,7 +12,7 @@ use berth_tasks::history::{ALIASES_ANNOTATION, NOTIFY_ANNOTATION, OWNERS_KEY};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cli::{Job, Mount};
+use crate::cli::{Gpus, Job, Mount};
 
 const SPEC: &[&str] = &["spec"];
 const LABELS: &[&str] = &["metadata", "labels"];
@@ -230,7 +230,7 @@ impl Draft {
         let has_gpus = self.task["spec"].to_string().contains(GPU_RESOURCE)
             || self.task["spec"]["template"]["metadata"]["annotations"][GPUS_ANNOTATION]
                 .is_string();
-        let gpus = job.gpus.filter(|_| self.overwrites || !has_gpus);
+        let gpus = job.gpus.as_ref().filter(|_| self.overwrites || !has_gpus);
         if gpus.is_some() {
             let amounts = holders.iter().flat_map(|holder| {
                 ["requests", "limits"].map(|part| ([holder, &[part][..]].concat(), GPU_RESOURCE))
@@ -239,13 +239,12 @@ impl Draft {
                 .chain([([POD_METADATA, &["annotations"]].concat(), GPUS_ANNOTATION)])
                 .for_each(|(holder, key)| self.remove(&holder, key));
         }
-        let (whole, share) =
-            (gpus.filter(|count| count.is_whole()), gpus.filter(|count| !count.is_whole()));
-        self.set(
-            POD_METADATA,
-            &["annotations", GPUS_ANNOTATION],
-            share.map(|part| (part.milli() as f64 / 1000.0).to_string()),
-        )?;
+        let (whole, share) = match gpus {
+            Some(Gpus::Whole(count)) => (Some(*count), None),
+            Some(Gpus::Share(amount)) => (None, Some(amount.clone())),
+            None => (None, None),
+        };
+        self.set(POD_METADATA, &["annotations", GPUS_ANNOTATION], share)?;
         let given = [("cpu", job.cpu), ("memory", job.memory), (GPU_RESOURCE, whole)]
             .into_iter()
             .filter_map(|(name, amount)| Some((name, amount?)));

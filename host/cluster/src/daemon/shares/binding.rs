@@ -157,6 +157,9 @@ impl State {
         Some(match report.filter(|report| report.reason == UNSCHEDULABLE) {
             _ if self.has_released(known) => HolderState::Leaving,
             Some(report) => HolderState::Failing(report.message.clone()),
+            None if self.shares.has_anothers_gpu(&known.holder) => HolderState::Failing(
+                "another holder on its node has the same GPU, as with time slices".into(),
+            ),
             None => known.holder.state.clone(),
         })
     }

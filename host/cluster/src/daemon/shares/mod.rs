@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use berth_engine::GpuSet;
 use berth_objects::json::items;
-use berth_objects::{GPU_INDICES_ANNOTATION, Holder, LivePod};
+use berth_objects::{GPU_INDICES_ANNOTATION, Holder, HolderState, LivePod};
 use serde_json::Value;
 
 pub(super) use self::binding::{hold_gpus, is_behind_idle_holder, wait_for_idle_holders};
@@ -86,6 +86,15 @@ impl Shares {
 
     fn holder(&self, node: &str, slot: u8) -> Option<&KnownHolder> {
         self.holders.get(node)?.get(&slot)
+    }
+
+    /// Of two that report one GPU, the one that has shares keeps it, or else that of the lower slot.
+    fn has_anothers_gpu(&self, own: &Holder) -> bool {
+        let rank = |holder: &Holder| (!holder.is_stamped, holder.slot);
+        let mut on_node = self.holders.get(&own.node).into_iter().flat_map(BTreeMap::values);
+        matches!(own.state, HolderState::Holding(_))
+            && on_node
+                .any(|other| other.holder.state == own.state && rank(&other.holder) < rank(own))
     }
 
     fn holder_mut(&mut self, node: &str, slot: u8) -> Option<&mut KnownHolder> {

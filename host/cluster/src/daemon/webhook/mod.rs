@@ -26,10 +26,10 @@ pub(super) use self::certificate::FIRST_CERTIFICATE;
 pub(crate) use self::probe::{Greeting, PROBE_LABEL};
 pub(super) use self::registration::{Registered, Registrar};
 pub use self::tls::provider as tls_provider;
-use super::Shared;
+use super::{Shared, requesters};
 
 /// The API server takes 3 MiB in a request, and an update's review has the pod twice.
-const MAX_REVIEW_BYTES: usize = 7 << 20;
+pub(super) const MAX_REVIEW_BYTES: usize = 7 << 20;
 
 #[derive(Clone, Debug)]
 pub struct WebhookConfig {
@@ -61,6 +61,10 @@ pub(super) async fn serve(
     router = router.route(
         &format!("/{}", policies::PATH),
         post(policies::review).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
+    );
+    router = router.route(
+        &format!("/{}", requesters::PATH),
+        post(requesters::review).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
     );
     for phase in [Phase::Mutate, Phase::Validate] {
         let handler = post(move |shared, body| review(shared, phase, body));

@@ -1,5 +1,6 @@
 //! The leader keeps the two webhook configurations in step with the policies.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::WebhookAddress;
 use crate::api::ApiError;
-use crate::daemon::{Config, Shared};
+use crate::daemon::{Config, Shared, requesters};
 use crate::webhook_scope::{NAME_LABEL, Scope, collection, numbered_name, scopes};
 
 /// To undo an edit by hand.
@@ -23,6 +24,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// For the API servers to take in a new configuration, before a status says that it is in force.
 const SPREAD: Duration = Duration::from_millis(200);
 const TIMEOUT_SECONDS: u32 = 10;
+/// It fails open, so while berth hangs, each new pod waits this long.
+const RECORDING_TIMEOUT_SECONDS: u32 = 3;
 
 /// The policies that the API server was last told of, and why it did not listen.
 #[derive(Clone)]
@@ -74,13 +77,19 @@ impl Registrar {
         let mut problem = None;
         for (phase, written) in [Phase::Mutate, Phase::Validate].into_iter().zip(&mut self.written)
         {
-            let wanted = webhooks(
+            let mut wanted = webhooks(
                 &shared.config,
                 address,
                 &roots,
                 scopes(&policies, &tenants, phase),
                 phase,
             );
+            if phase == Phase::Mutate
+                && shared.requesters.has_key()
+                && let Some(webhook) = for_requesters(&shared.config, address, &roots, &tenants)
+            {
+                berth_objects::json::push(&mut wanted, webhook);
+            }
             if wanted != *written {
                 match write(shared, phase, &wanted).await {
                     Ok(()) => *written = wanted,
@@ -130,6 +139,48 @@ async fn write(shared: &Shared, phase: Phase, webhooks: &Value) -> Result<(), Ap
     .map(drop)
 }
 
+fn client_config(config: &Config, address: &WebhookAddress, roots: &str, route: &str) -> Value {
+    let mut client = match address {
+        WebhookAddress::Url(url) => {
+            json!({"url": format!("{}/{route}", url.to_string().trim_end_matches('/'))})
+        }
+        WebhookAddress::Service(name) => {
+            json!({"service": {"namespace": config.system_namespace, "name": name, "path": format!("/{route}")}})
+        }
+    };
+    client["caBundle"] = STANDARD.encode(roots).into();
+    client
+}
+
+/// For the namespaces whose pods some Tenant takes, if there are any.
+fn for_requesters(
+    config: &Config,
+    address: &WebhookAddress,
+    roots: &str,
+    tenants: &Tenants,
+) -> Option<Value> {
+    let namespaces = tenants.namespaces_in_use().map(BTreeSet::from_iter);
+    if namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
+        return None;
+    }
+    let rules = requesters::recorded_kinds(config).map(|[version, kind, plural]| {
+        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        // The chart has the API server refuse a change to a pod's record.
+        let operations: &[&str] = if kind == "Pod" { &["CREATE"] } else { &["CREATE", "UPDATE"] };
+        json!({"apiGroups": [group], "apiVersions": ["*"], "operations": operations, "resources": [plural]})
+    });
+    Some(json!({
+        "name": "requesters.berth.dev",
+        "clientConfig": client_config(config, address, roots, requesters::PATH),
+        "rules": Value::from_iter(rules),
+        "namespaceSelector": Scope { namespaces, ..Scope::EVERYTHING }.namespace_selector(&config.exempt_namespaces),
+        "failurePolicy": "Ignore",
+        "sideEffects": "None",
+        "timeoutSeconds": RECORDING_TIMEOUT_SECONDS,
+        "admissionReviewVersions": ["v1"],
+    }))
+}
+
 fn webhooks(
     config: &Config,
     address: &WebhookAddress,
@@ -137,18 +188,7 @@ fn webhooks(
     scopes: Vec<Scope>,
     phase: Phase,
 ) -> Value {
-    let client = |route: &str| {
-        let mut client = match address {
-            WebhookAddress::Url(url) => {
-                json!({"url": format!("{}/{route}", url.to_string().trim_end_matches('/'))})
-            }
-            WebhookAddress::Service(name) => {
-                json!({"service": {"namespace": config.system_namespace, "name": name, "path": format!("/{route}")}})
-            }
-        };
-        client["caBundle"] = STANDARD.encode(roots).into();
-        client
-    };
+    let client = |route: &str| client_config(config, address, roots, route);
     let rule = |operations: &[&str], resources: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": operations, "resources": resources});
     let webhook = |name: String, scope: &Scope, condition: Option<String>| {
         let no_mirror = format!(

@@ -1,5 +1,6 @@
 //! The pods that could make way for a workload, and the cheapest of them.
 
+mod borrowing;
 mod on_node;
 mod ranking;
 mod rights;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub(super) use self::ranking::NodesByCost;
 pub(crate) use self::rights::Rights;
+pub(super) use self::settle::no_victims;
 use crate::snapshot::{BudgetId, Resident, Snapshot};
 use crate::{Assignment, Timestamp};
 
@@ -54,6 +56,8 @@ pub(crate) enum Extent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Importance {
     is_own: bool,
+    /// For another tenant's pod: how many levels above the guarantor's parent their paths meet.
+    distance: usize,
     /// For another tenant's pod: how many resources it uses that its tenant has not borrowed.
     guarantees_used: usize,
     priority: i32,

@@ -1,20 +1,18 @@
 //! Who may evict whom.
 //!
-//! Within a tenant, a higher priority evicts a lower one. Between tenants, a workload within its
+//! Within a tenant, a higher priority evicts a lower one. Between tenants, a workload within a
 //! guarantee evicts what others have borrowed, and priority counts only for the cluster's own pods.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::borrowing::{Borrowing, Departures};
 use super::{EvictionReason, Extent, Importance, Victim};
-use crate::amounts::{charge, charge_of};
 use crate::diagnosis::{Diagnosis, Protection};
 use crate::planner::Strategy;
-use crate::snapshot::{
-    BudgetId, CRITICAL_PRIORITY, Claimant, Coverage, Resident, Snapshot, TenantId,
-};
+use crate::snapshot::{BudgetId, CRITICAL_PRIORITY, Claimant, Coverage, Resident, Snapshot};
 use crate::workload::{Key, Workload};
-use crate::{Amounts, Pod, Timestamp};
+use crate::{Pod, TenantId, Timestamp};
 
 const BUDGETS_NAMED: usize = 3;
 
@@ -23,8 +21,8 @@ pub(crate) struct Rights {
     claimant: Claimant,
     strategy: Strategy,
     own_gang: Option<Key>,
-    /// What each tenant's pods use that are leaving anyway.
-    leaving: BTreeMap<TenantId, Amounts>,
+    /// The pods that are leaving anyway.
+    leaving: Departures,
     spent: BTreeMap<BudgetId, u32>,
     gangs: HashMap<Key, Arc<GangSummary>>,
     /// Each gang as one victim. `None` for one that cannot go whole.
@@ -78,18 +76,28 @@ fn size_of(state: &Snapshot, pod: &Pod) -> u64 {
 }
 
 impl Rights {
-    pub fn new(snapshot: &Snapshot, workload: &Workload, strategy: Strategy) -> Self {
-        let mut leaving: BTreeMap<TenantId, Amounts> = BTreeMap::new();
-        if snapshot.quota().has_guarantees() && strategy != Strategy::Reserve {
+    pub fn new(
+        snapshot: &Snapshot,
+        workload: &Workload,
+        claimant: &Claimant,
+        strategy: Strategy,
+    ) -> Self {
+        let mut leaving = Departures::default();
+        if snapshot.quota().tree().has_guarantees && strategy != Strategy::Reserve {
             let departing = snapshot.inventory.pod_indexes().departing();
             for resident in departing.filter_map(|uid| snapshot.inventory.resident(uid)) {
                 if snapshot.is_leaving(resident) {
-                    leaving.entry(resident.tenant).or_default().add(charge(&resident.pod));
+                    leaving.add(snapshot, resident);
                 }
             }
         }
+        let mut claimant = claimant.clone();
+        if strategy == Strategy::Exchange {
+            let own = snapshot.quota().tree().branch(claimant.tenant);
+            claimant.guaranteed_within = Some(own.subtree.clone());
+        }
         Self {
-            claimant: snapshot.claimant(workload),
+            claimant,
             strategy,
             own_gang: workload.gang.clone(),
             leaving,
@@ -105,6 +113,14 @@ impl Rights {
     /// Whether the pod could go, taken by itself.
     pub fn may_take(&mut self, state: &Snapshot, resident: &Resident) -> bool {
         self.glance(state, resident).is_some()
+    }
+
+    /// All that could go, of the pods that count against any of the claimant's limits.
+    pub fn all_for_quota<'a>(&mut self, state: &'a Snapshot) -> Vec<&'a Resident> {
+        let own = self.claimant.tenant;
+        let related =
+            state.inventory.residents().filter(|each| state.quota().are_related(own, each.tenant));
+        related.filter(|each| self.may_take(state, each)).collect()
     }
 
     pub(super) fn glance(&mut self, state: &Snapshot, resident: &Resident) -> Option<Glance> {
@@ -126,7 +142,7 @@ impl Rights {
             let size = || if pod.terminating { 0 } else { size_of(state, pod) };
             return (will_end && !state.is_stuck(resident)).then(|| by_itself(size()));
         }
-        let right = self.right_over(state, resident.tenant, [pod]);
+        let right = self.right_over(state, &[resident]);
         if state.is_leaving(resident) {
             // Once its victims are going, it keeps their capacity although its right may lapse. Its
             // own tenant's pods that are going anyway spare a victim, whatever their priority.
@@ -141,7 +157,7 @@ impl Rights {
         let started_at = gang.as_ref().map_or(resident.since, |gang| gang.started_at);
         let may_go_alone = gang.as_ref().is_none_or(|gang| gang.can_lose([pod].into_iter()))
             && (reason != EvictionReason::Reclaim
-                || self.is_borrowed(state, resident.tenant, [pod], &[], None))
+                || self.is_borrowed(state, &[resident], &[], &Departures::default()))
             && self.is_unprotected(state, resident, started_at);
         if may_go_alone {
             let extent = if gang.is_some() { Extent::Surplus } else { Extent::Alone };
@@ -228,53 +244,41 @@ impl Rights {
     }
 
     /// On what ground the claimant could evict these pods together, which are of one namespace.
-    fn right_over<'a>(
+    fn right_over(
         &self,
         state: &Snapshot,
-        tenant: TenantId,
-        pods: impl IntoIterator<Item = &'a Pod> + Clone,
+        pods: &[&Resident],
     ) -> Option<(EvictionReason, Importance)> {
-        let highest = pods.clone().into_iter().max_by_key(|pod| pod.priority)?;
-        let priority = state.quota().effective_priority(&highest.namespace, highest.priority);
-        let is_own = tenant == self.claimant.tenant;
-        let may_reclaim = self.claimant.is_guaranteed || self.strategy == Strategy::Exchange;
-        let reason = if priority < self.claimant.priority
+        let highest = pods.iter().max_by_key(|each| each.pod.priority)?;
+        let priority = state.quota().effective_priority(&highest.pod, highest.pod.priority);
+        let is_own = pods.iter().all(|each| each.tenant == self.claimant.tenant);
+        let is_outside = |each: &&Resident| self.claimant.is_guaranteed_against(each.tenant);
+        let mut importance = Importance { is_own, distance: 0, guarantees_used: 0, priority };
+        if priority < self.claimant.priority
             && (is_own || self.claimant.priority >= CRITICAL_PRIORITY)
         {
-            EvictionReason::Priority
-        } else if !is_own && may_reclaim && priority < CRITICAL_PRIORITY {
-            EvictionReason::Reclaim
-        } else {
+            return Some((EvictionReason::Priority, importance));
+        }
+        if priority >= CRITICAL_PRIORITY || !pods.iter().any(is_outside) {
             return None;
-        };
-        let guarantees_used = match reason {
-            EvictionReason::Reclaim => self
-                .guarantees_of(state, tenant, pods, None)
-                .filter(|(_, is_past)| !is_past)
-                .count(),
-            EvictionReason::Priority | EvictionReason::Leaving => 0,
-        };
-        Some((reason, Importance { is_own, guarantees_used, priority }))
+        }
+        let tree = state.quota().tree();
+        let apart = |id: &usize| !tree.branch(*id).subtree.contains(&highest.tenant);
+        importance.distance =
+            tree.path(self.claimant.guarantor()?).skip(1).take_while(apart).count();
+        importance.guarantees_used = self.borrowing(state, pods).guarantees_used();
+        Some((EvictionReason::Reclaim, importance))
     }
 
-    /// Each resource that these pods use and their tenant is guaranteed, with whether the tenant is
-    /// past that guarantee once `taken` has been taken from it.
-    fn guarantees_of<'s, 'a>(
-        &self,
-        state: &'s Snapshot,
-        tenant: TenantId,
-        pods: impl IntoIterator<Item = &'a Pod> + Clone,
-        taken: Option<&Amounts>,
-    ) -> impl Iterator<Item = (&'s str, bool)> {
-        let account = state.quota().account(tenant);
-        let guarantees = account.tenant.guaranteed.iter();
-        guarantees
-            .filter(move |(name, _)| pods.clone().into_iter().any(|pod| charge_of(pod, name) > 0))
-            .map(move |(name, guaranteed)| {
-                let going = self.leaving.get(&tenant).into_iter().chain(taken);
-                let going = going.map(|each| each.get(name)).sum();
-                (name, account.used.get(name).saturating_sub(going) > guaranteed)
-            })
+    fn borrowing<'a>(&'a self, state: &'a Snapshot, pods: &'a [&'a Resident]) -> Borrowing<'a> {
+        let is_for_an_exchange = self.strategy == Strategy::Exchange;
+        Borrowing {
+            state,
+            claimant: Some(self.claimant.tenant),
+            pods,
+            leaving: &self.leaving,
+            is_for_an_exchange,
+        }
     }
 
     fn is_unprotected(
@@ -320,29 +324,30 @@ impl Rights {
         passed.is_none()
     }
 
-    /// Whether a tenant's guarantee does not cover these pods, once `taken` has been taken from it.
-    /// Of the `short` resources that they use and it is guaranteed, it must have borrowed each.
-    fn is_borrowed<'a>(
+    fn is_borrowed(
         &mut self,
         state: &Snapshot,
-        tenant: TenantId,
-        pods: impl IntoIterator<Item = &'a Pod> + Clone,
+        pods: &[&Resident],
         short: &[String],
-        taken: Option<&Amounts>,
+        taken: &Departures,
     ) -> bool {
-        let (mut is_named, mut is_past_guarantee) = (false, false);
-        for (name, is_past) in self.guarantees_of(state, tenant, pods, taken) {
-            is_named = true;
-            is_past_guarantee |= is_past;
-            if !is_past && short.iter().any(|each| each == name) {
-                is_past_guarantee = false;
-                break;
-            }
-        }
-        if is_named && !is_past_guarantee {
+        let is_borrowed = self.borrowing(state, pods).is_borrowed(short, taken);
+        if !is_borrowed {
             self.protections.insert(Protection::Guarantee);
         }
-        !is_named || is_past_guarantee
+        is_borrowed
+    }
+
+    /// Whether no guarantee covers a victim below this tenant, or with `None` anywhere.
+    pub(super) fn is_borrowed_below(
+        &self,
+        state: &Snapshot,
+        victim: &Victim,
+        tenant: Option<TenantId>,
+    ) -> bool {
+        let pods = Vec::from_iter(&*victim.members);
+        Borrowing { claimant: tenant, ..self.borrowing(state, &pods) }
+            .is_borrowed(&[], &Departures::default())
     }
 
     fn summary_of(&mut self, state: &Snapshot, key: &Key) -> Arc<GangSummary> {
@@ -383,12 +388,11 @@ impl Rights {
         let members = staying_members(state, key);
         let started_at = self.summary_of(state, key).started_at;
         let pods = members.iter().map(|each| &*each.pod);
-        let first = members.first()?;
-        let (reason, importance) = self.right_over(state, first.tenant, pods.clone())?;
+        let (reason, importance) = self.right_over(state, &members)?;
         let mut budgets = Vec::from_iter(pods.clone().filter_map(|pod| budget_of(state, pod)));
         budgets.sort_unstable();
         let may_go = (reason != EvictionReason::Reclaim
-            || self.is_borrowed(state, first.tenant, pods.clone(), &[], None))
+            || self.is_borrowed(state, &members, &[], &Departures::default()))
             && members.iter().all(|each| self.is_unprotected(state, each, started_at))
             && self.is_within_budgets(state, &budgets);
         may_go.then(|| Victim {
@@ -418,18 +422,20 @@ impl Rights {
         if !self.is_within_budgets(state, &budgets) {
             return false;
         }
-        let mut taken: BTreeMap<TenantId, Amounts> = BTreeMap::new();
+        let mut taken = Departures::default();
         let mut losses: BTreeMap<&Key, Vec<&Pod>> = BTreeMap::new();
         for victim in victims {
             let first = &victim.members[0];
-            let pods = victim.members.iter().map(|each| &*each.pod);
             if victim.reason == EvictionReason::Reclaim {
-                let taken = taken.entry(first.tenant).or_default();
-                if !self.is_borrowed(state, first.tenant, pods.clone(), &victim.short, Some(taken))
-                {
+                if !self.is_borrowed(
+                    state,
+                    &Vec::from_iter(&*victim.members),
+                    &victim.short,
+                    &taken,
+                ) {
                     return false;
                 }
-                taken.add(pods.flat_map(charge));
+                victim.members.iter().for_each(|member| taken.add(state, member));
             }
             if let Some(gang) = first.gang.as_ref().filter(|_| victim.extent == Extent::Surplus) {
                 losses.entry(gang).or_default().push(&first.pod);
@@ -444,7 +450,7 @@ impl Rights {
     pub fn evict(&mut self, state: &mut Snapshot, victim: &Victim) {
         for member in victim.members.iter() {
             if state.is_leaving(member) {
-                self.leaving.entry(member.tenant).or_default().subtract(charge(&member.pod));
+                self.leaving.remove(state, member);
             }
             state.inventory.release(&member.pod.uid);
         }
@@ -466,7 +472,7 @@ impl Rights {
     pub fn restore(&mut self, state: &mut Snapshot, victim: &Victim) {
         for member in victim.members.iter() {
             if state.is_leaving(member) {
-                self.leaving.entry(member.tenant).or_default().add(charge(&member.pod));
+                self.leaving.add(state, member);
             }
             state.inventory.assign(member.clone());
         }

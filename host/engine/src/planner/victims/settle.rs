@@ -1,63 +1,71 @@
-//! Settles a solution's victims: adds those that only the tenant's quota needs, and spares those
+//! Settles a solution's victims: adds those that only quota needs, and spares those
 //! that later ones have made needless.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Extent, SIZE_ORDERS, Victim};
-use crate::amounts::{charge, charge_of};
+use super::{EvictionReason, Extent, SIZE_ORDERS, Victim};
 use crate::diagnosis::{Diagnosis, WaitsFor};
 use crate::planner::budget::SearchBudget;
 use crate::planner::trial::Trial;
 use crate::planner::{Devices, Solution, Strategy, recheck};
-use crate::snapshot::Snapshot;
-use crate::{Amounts, Assignment, NodeId, Pod};
+use crate::snapshot::{Bound, Claimant, Resident, Slots, Snapshot};
+use crate::tenants::resource_of_key;
+use crate::workload::Workload;
+use crate::{Assignment, NodeId};
 
-fn pods_of<'a>(victims: impl IntoIterator<Item = &'a Victim>) -> impl Iterator<Item = &'a Pod> {
-    victims.into_iter().flat_map(|victim| victim.members.iter()).map(|each| &*each.pod)
+/// Each bound that is passed, and by how much.
+type Excess<'a> = Vec<(Bound<'a>, u128)>;
+
+fn pods_of<'a>(victims: impl IntoIterator<Item = &'a Victim>) -> Vec<&'a Resident> {
+    victims.into_iter().flat_map(|victim| victim.members.iter()).collect()
+}
+
+/// Its words are never shown, since the reason for waiting is that of the first strategy.
+pub(in crate::planner) fn no_victims(state: &Snapshot) -> Diagnosis {
+    let waits_for = WaitsFor { quota: true, ..WaitsFor::default() };
+    Diagnosis::saying("no victims would do".into(), state.inventory.node_count(), waits_for)
 }
 
 impl Snapshot {
-    /// What a tenant must stay within once a workload of its own has started by this strategy.
-    pub fn bounds_under(&self, strategy: Strategy, namespace: &str) -> Amounts {
-        let tenant = self.quota().tenant_of(namespace);
-        let mut bounds = tenant.limit.clone();
-        for (name, amount) in tenant.guaranteed.iter().filter(|_| strategy == Strategy::Exchange) {
-            bounds.set(name, tenant.limit.stated(name).map_or(amount, |limit| limit.min(amount)));
+    /// What a workload would pass if it started by this strategy, with some pods gone.
+    pub fn exceeded_bounds(
+        &self,
+        strategy: Strategy,
+        workload: &Workload,
+        claimant: &Claimant,
+        slots: Slots,
+        gone: &[&Resident],
+    ) -> Excess<'_> {
+        let mut passed = self.exceeded_limits(workload, claimant, slots, gone);
+        if strategy == Strategy::Exchange {
+            passed.extend(self.exceeded_guarantees(workload, claimant, slots, gone));
         }
-        bounds
+        passed
     }
 }
 
-impl Trial<'_> {
-    fn excess<'a>(&self, gone: impl IntoIterator<Item = &'a Pod>) -> Amounts {
-        let bounds = self.base.bounds_under(self.strategy, self.workload.namespace());
-        self.base.excess_over(&bounds, &self.claimant, &self.workload.demand, gone)
-    }
-
-    /// Its words are never shown, since the reason for waiting is that of the first strategy.
-    fn no_victims(&self) -> Diagnosis {
-        let waits_for = WaitsFor { quota: true, ..WaitsFor::default() };
-        Diagnosis::saying("no victims would do".into(), self.base.inventory.node_count(), waits_for)
+impl<'a> Trial<'a> {
+    fn excess(&self, slots: Slots, gone: &[&Resident]) -> Excess<'a> {
+        self.base.exceeded_bounds(self.strategy, &self.workload, &self.claimant, slots, gone)
     }
 
     /// Whether the tenant's quota lets the workload start, once all have gone that may.
     pub(in crate::planner) fn check_quota(&mut self) -> Result<(), Diagnosis> {
         if self.rights.is_none() {
-            return self.base.check_limit(&self.workload);
+            return self.base.check_limit(&self.workload, &self.claimant);
         }
-        let (base, tenant) = (self.base, self.claimant.tenant);
-        let is_past_bounds = !self.excess([]).is_empty();
+        let base = self.base;
+        let is_past_bounds = !self.excess(&[], &[]).is_empty();
         let is_gang = self.workload.pods.len() > 1;
         let Some(rights) = &mut self.rights else { return Ok(()) };
         if is_past_bounds {
-            let own = base.inventory.residents().filter(|each| each.tenant == tenant);
-            let gone = Vec::from_iter(own.filter(|each| rights.may_take(base, each)));
-            if !self.excess(gone.iter().map(|each| &*each.pod)).is_empty() {
-                return Err(self.no_victims());
+            let gone = rights.all_for_quota(base);
+            if !self.excess(&[], &gone).is_empty() {
+                return Err(no_victims(base));
             }
         } else if is_gang && !base.inventory.residents().any(|each| rights.may_take(base, each)) {
             // The search would only fail as it has before.
-            return Err(self.no_victims());
+            return Err(no_victims(base));
         }
         Ok(())
     }
@@ -78,24 +86,27 @@ impl Trial<'_> {
         if !matches!(self.strategy, Strategy::Preempt | Strategy::Exchange) {
             return Ok(());
         }
-        let excess = self.excess(pods_of(&solution.victims));
+        let members = Vec::from_iter(solution.placements.iter().map(|each| &each.assignment));
+        let excess = self.excess(&members, &pods_of(&solution.victims));
         let is_for_quota = !excess.is_empty();
         if is_for_quota {
-            solution
-                .victims
-                .extend(self.victims_for_quota(&excess).ok_or_else(|| self.no_victims())?);
+            let mut more = self.victims_for_quota(&excess, false);
+            let gone = pods_of(solution.victims.iter().chain(more.iter().flatten()));
+            if self.shares_any(&excess) && !self.base.is_covered(&self.workload, &members, &gone) {
+                more = self.victims_for_quota(&excess, true);
+            }
+            solution.victims.extend(more.ok_or_else(|| no_victims(self.base))?);
         }
         let suspects = suspects(solution, is_for_quota);
         if suspects.is_empty() && !is_for_quota {
             return Ok(());
         }
         let mut cleared = self.base.clone();
-        for pod in pods_of(&solution.victims) {
-            cleared.inventory.release(&pod.uid);
+        for gone in pods_of(&solution.victims) {
+            cleared.inventory.release(&gone.pod.uid);
         }
-        let members = Vec::from_iter(solution.placements.iter().map(|each| &each.assignment));
         if !self.all_fit(&cleared, &members) {
-            return Err(self.no_victims());
+            return Err(no_victims(self.base));
         }
         let is_local = !cleared.inventory.pod_indexes().has_affinity()
             && members.iter().all(|each| each.pod.is_self_contained());
@@ -118,7 +129,7 @@ impl Trial<'_> {
             let others = solution.victims.iter().enumerate();
             let others = others.filter(|(other, _)| *other != at && !spared.contains(other));
             if self.all_fit(&with_it, &concerned)
-                && self.excess(pods_of(others.map(|(_, each)| each))).is_empty()
+                && self.excess(&members, &pods_of(others.map(|(_, each)| each))).is_empty()
             {
                 spared.insert(at);
                 cleared = with_it;
@@ -131,43 +142,65 @@ impl Trial<'_> {
     }
 
     fn all_fit(&self, state: &Snapshot, members: &[&Assignment]) -> bool {
-        recheck(state, &self.claimant, members, Devices::Any).iter().all(Option::is_some)
+        // Its allowance is what these very members have left.
+        let claimant = Claimant { allowance: None, ..self.claimant.clone() };
+        recheck(state, &claimant, members, Devices::Any).iter().all(Option::is_some)
     }
 
-    /// The cheapest of the tenant's own pods that free these amounts.
-    fn victims_for_quota(&mut self, excess: &Amounts) -> Option<Vec<Victim>> {
-        let (state, tenant) = (&self.state, self.claimant.tenant);
+    /// Whether other teams count against any of these bounds too.
+    fn shares_any(&self, excess: &Excess) -> bool {
+        excess.iter().any(|(bound, _)| bound.kind.tenant() != Some(self.claimant.tenant))
+    }
+
+    /// The cheapest pods that free these amounts.
+    ///
+    /// A workload that `borrows` under a shared bound spares its tenant's guaranteed pods. They would
+    /// reclaim from the other teams in turn, which could do the same, for ever.
+    fn victims_for_quota(&mut self, excess: &Excess, borrows: bool) -> Option<Vec<Victim>> {
+        let (state, claimant) = (&self.state, &self.claimant);
         let rights = self.rights.as_mut()?;
-        let helps =
-            |pod: &Pod, short: &Amounts| short.iter().any(|(name, _)| charge_of(pod, name) > 0);
+        let all_short = Vec::from_iter(excess.iter().map(|(_, amount)| *amount));
+        let after = |short: &[u128], gone: &[Resident]| {
+            let freed =
+                |bound: &Bound| gone.iter().map(|each| bound.freed_by(state, claimant, each)).sum();
+            Vec::from_iter(
+                excess.iter().zip(short).map(|((bound, _), own)| own.saturating_sub(freed(bound))),
+            )
+        };
+        let is_met = |short: &[u128]| short.iter().all(|amount| *amount == 0);
+        let helps = |each: &&Resident| {
+            excess.iter().any(|(bound, _)| bound.freed_by(state, claimant, each) > 0)
+        };
+        let resources = BTreeSet::from_iter(excess.iter().map(|(own, _)| resource_of_key(own.key)));
         let mut options: Vec<Vec<Victim>> = Vec::new();
         for is_by_gang in [false, true] {
-            let own = state.inventory.residents().filter(|each| each.tenant == tenant);
-            let mut victims = rights.victims_among(
-                state,
-                own.filter(|each| helps(&each.pod, excess)),
-                is_by_gang,
-            );
-            let is_enough = |victim: &&Victim| {
-                let mut short = excess.clone();
-                short.subtract(pods_of([*victim]).flat_map(charge));
-                short.is_empty()
-            };
-            let alone =
-                victims.iter().filter(is_enough).min_by_key(|victim| Victim::cost([*victim]));
+            let mut victims =
+                rights.victims_among(state, state.inventory.residents().filter(helps), is_by_gang);
+            for victim in victims.iter_mut().filter(|each| each.reason == EvictionReason::Reclaim) {
+                victim.short = resources.iter().map(|name| (*name).to_owned()).collect();
+            }
+            victims.retain(|victim| {
+                let is_borrowed = |(bound, _): &(Bound, u128)| {
+                    rights.is_borrowed_below(state, victim, bound.kind.tenant())
+                };
+                (!borrows || !victim.is_own() || excess.iter().all(is_borrowed))
+                    && rights.allow(state, [victim])
+            });
+            let enough =
+                victims.iter().filter(|victim| is_met(&after(&all_short, &victim.members)));
+            let alone = enough.min_by_key(|victim| Victim::cost([*victim]));
             options.extend(alone.map(|victim| vec![victim.clone()]));
             for sizes in SIZE_ORDERS {
                 victims.sort_by(|a, b| a.by_worth(b, sizes));
-                let (mut taken, mut short) = (Vec::new(), excess.clone());
+                let (mut taken, mut short) = (Vec::new(), all_short.clone());
                 for victim in victims.iter().rev() {
-                    if pods_of([victim]).any(|pod| helps(pod, &short))
-                        && rights.allow(state, taken.iter().chain([victim]))
-                    {
-                        short.subtract(pods_of([victim]).flat_map(charge));
+                    let less = after(&short, &victim.members);
+                    if less != short && rights.allow(state, taken.iter().chain([victim])) {
+                        short = less;
                         taken.push(victim.clone());
                     }
                 }
-                options.extend(short.is_empty().then_some(taken));
+                options.extend(is_met(&short).then_some(taken));
             }
             if victims.iter().all(|victim| victim.extent != Extent::Surplus) {
                 break;

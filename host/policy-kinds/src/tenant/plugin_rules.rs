@@ -1,0 +1,63 @@
+//! What a tenant's own plugins may do.
+
+use berth_objects::schema;
+use berth_quantity::Quantity;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::facts::FactKind;
+use crate::policy::MAX_WEIGHT;
+
+pub(crate) const HOOKS: [&str; 8] =
+    ["inject", "size", "validate", "choose", "order", "place", "place-group", "observe"];
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PluginRules {
+    /// All by default.
+    #[schemars(extend("items" = {"type": "string", "enum": HOOKS}))]
+    pub hooks: Vec<String>,
+    /// bundled, pushed, fetched, a bundled plugin's name, sha256:HEX, or the start of a location.
+    pub sources: Vec<String>,
+    /// Only configMap by default.
+    pub facts: Vec<FactKind>,
+    pub max_count: usize,
+    #[schemars(range(min = 0, max = MAX_WEIGHT as u64))]
+    pub max_weight: f64,
+    /// For each instance.
+    #[schemars(with = "Option<schema::Quantity>")]
+    pub memory: Option<Quantity>,
+    /// For each call.
+    pub fuel: Option<u64>,
+    /// For all calls together; 100m by default.
+    #[schemars(with = "schema::Quantity")]
+    pub cpu: Quantity,
+}
+
+impl Default for PluginRules {
+    fn default() -> Self {
+        Self {
+            hooks: HOOKS.map(String::from).into(),
+            sources: ["bundled", "pushed", "fetched"].map(String::from).into(),
+            facts: vec![FactKind::ConfigMap],
+            max_count: 10,
+            max_weight: MAX_WEIGHT,
+            memory: None,
+            fuel: None,
+            cpu: Quantity::from_amount("cpu", 100),
+        }
+    }
+}
+
+impl PluginRules {
+    /// Takes away what a parent's rules do not allow. Sources are checked against each level instead.
+    pub(super) fn narrow_to(&mut self, parent: &Self) {
+        self.hooks.retain(|hook| parent.hooks.contains(hook));
+        self.facts.retain(|kind| parent.facts.contains(kind));
+        self.max_count = self.max_count.min(parent.max_count);
+        self.max_weight = self.max_weight.min(parent.max_weight);
+        self.memory = self.memory.into_iter().chain(parent.memory).min();
+        self.fuel = self.fuel.into_iter().chain(parent.fuel).min();
+        self.cpu = self.cpu.min(parent.cpu);
+    }
+}
