@@ -254,9 +254,12 @@ fn a_departments_policy_acts_on_its_teams_and_its_grant_bounds_theirs() {
         pod("inside").with("metadata.namespace", "team"),
         pod("outside").with("metadata.namespace", "other"),
     ];
-    let admitted = offline("admit", &objects, &[]).json().to_string();
-    let (inside, outside) = admitted.split_at(admitted.find("outside").unwrap());
-    assert!(inside.contains("SHARED") && !outside.contains("SHARED"), "{admitted}");
+    let admitted = offline("admit", &objects, &[]).json()["items"].take();
+    let variables = |at: usize| column(&admitted[at]["spec"]["containers"], "env");
+    assert_eq!(
+        [variables(0), variables(1)],
+        [json!([[{"name": "SHARED", "value": "1"}]]), json!([null])]
+    );
     let refused = offline(
         "admit",
         &[&objects[..], &[team_policy("team", "own", "binpack", json!({}))]].concat(),

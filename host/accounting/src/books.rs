@@ -89,6 +89,7 @@ impl Books {
             let mut ledger =
                 self.ledgers.get(&name).map(|own| Ledger::clone(own)).unwrap_or_default();
             meter.read(cluster, from, until).iter().for_each(|row| ledger.add(row));
+            ledger.note_parents(cluster.tenants.tree());
             ledger.through = Time(until);
             changed.push((name, ledger));
             from = until;
@@ -123,7 +124,7 @@ impl Books {
         let earlier =
             self.recent().into_iter().flat_map(|own| &own.rows).map(|row| scaled(row, kept));
         let rows = earlier.filter(|row| row.allocated.values().any(|mean| *mean >= NEGLIGIBLE));
-        let mut ledger = Ledger { through: Time(now), rows: rows.collect() };
+        let mut ledger = Ledger { through: Time(now), rows: rows.collect(), ..Ledger::default() };
         for row in meter.read(cluster, from, now) {
             ledger.add(&scaled(&row, (1.0 - kept) * HOUR_MS / ms));
         }

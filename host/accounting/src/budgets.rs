@@ -82,10 +82,12 @@ fn consequence(budget: &Budget, tenant: &str, amount: &str, renewal: Date) -> Sp
 fn spent_since(books: &Books, tenants: &Tenants, first: Date) -> Vec<Spent> {
     let tree = tenants.tree();
     let mut sums = vec![Spent::default(); tree.branches().len()];
-    for row in books.days().filter(|(day, _)| *day >= first).flat_map(|(_, ledger)| &ledger.rows) {
-        for id in tree.id_named(&row.payer.tenant).into_iter().flat_map(|own| tree.path(own)) {
-            sums[id].gpu_hours += row.gpu_hours();
-            sums[id].cost += row.cost;
+    for (_, ledger) in books.days().filter(|(day, _)| *day >= first) {
+        for row in &ledger.rows {
+            for id in ledger.path(row).filter_map(|name| tree.id_named(name)) {
+                sums[id].gpu_hours += row.gpu_hours();
+                sums[id].cost += row.cost;
+            }
         }
     }
     sums

@@ -1,8 +1,9 @@
 //! `UsageLedger`: one day's allocated resource-hours, or the mean use of the recent past.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
-use berth_engine::{Amounts, GPU_RESOURCE, Timestamp};
+use berth_engine::{Amounts, GPU_RESOURCE, TenantTree, Timestamp};
 use berth_objects::{API_VERSION, FieldError, Kind, Time, decode, is_in_thousandths};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -20,6 +21,9 @@ const GIB: f64 = (1u64 << 30) as f64;
 pub struct Ledger {
     /// All that was allocated before this is in it, or in an earlier day's.
     pub through: Time,
+    /// Each tenant's parent on that day, so that a later change of the tree changes no bill or budget.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parents: BTreeMap<String, String>,
     /// In order of their payers.
     #[serde(default)]
     pub rows: Vec<Row>,
@@ -102,6 +106,25 @@ impl Ledger {
 
     pub fn to_object(&self, name: &str) -> Value {
         json!({"apiVersion": API_VERSION, "kind": Kind::UsageLedger.name(), "metadata": {"name": name}, "status": self})
+    }
+
+    /// A row's tenant, and all above it.
+    pub fn path<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a String> {
+        // Two changes of the tree in one day can leave a cycle.
+        let mut seen = BTreeSet::new();
+        successors(Some(&row.payer.tenant), |name| self.parents.get(*name))
+            .take_while(move |name| seen.insert(*name))
+    }
+
+    pub(crate) fn note_parents(&mut self, tree: &TenantTree) {
+        let payers = self.rows.iter().filter_map(|row| tree.id_named(&row.payer.tenant));
+        for branch in payers.flat_map(|id| tree.path(id)).map(|id| tree.branch(id)) {
+            // One whose parent has been deleted keeps it for the day.
+            if let Some(parent) = branch.parent {
+                self.parents
+                    .insert(branch.tenant.name.clone(), tree.branch(parent).tenant.name.clone());
+            }
+        }
     }
 
     pub(crate) fn add(&mut self, row: &Row) {

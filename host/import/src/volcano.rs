@@ -28,6 +28,9 @@ pub(crate) fn draft(queue: &mut Foreign) -> Result<Option<Draft>, InputError> {
         quota.guaranteed.set(resource, guaranteed);
         quota.lending_limit.set(resource, guaranteed.saturating_sub(reserved));
     }
+    if queue.status["state"].as_str().is_some_and(|state| state.starts_with("Clos")) {
+        queue.note("it is closed, and its Tenant is open; a limit of `pods: 0` would close that");
+    }
     queue.take_if("reclaimable", true);
     queue.take_if("priority", 0);
     queue.take_if("dequeueStrategy", "traverse");

@@ -204,6 +204,9 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
         bill = company.cluster.shell("berth usage --by tenant,user,flavor -o json").json();
         berth_objects::json::time(&bill["through"]) > end + 1000
     });
+    company.cluster.shell("kubectl delete tenant ads").ok();
+    let of_product = company.cluster.shell("berth usage --tenant product -o json").json();
+    assert_eq!(column(&of_product["items"], "tenant"), json!(["ads", "maps", "search"]));
     let (lines, expected) = (bill["items"].as_array().unwrap(), company.gpu_hours());
     assert_eq!(lines.len(), expected.len(), "{bill}");
     for (line, ([team, model], hours)) in lines.iter().zip(&expected) {

@@ -28,7 +28,10 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
                 let kinds = arguments.inference.kinds(SCHEDULER_NAME)?;
                 return super::workloads::get(names, scope, &kinds, format, client);
             }
-            "queue" if names.is_empty() => return super::queue::get(scope, format, client),
+            "queue" if names.is_empty() => {
+                let kinds = arguments.inference.kinds(SCHEDULER_NAME)?;
+                return super::queue::get(scope, &kinds, format, client);
+            }
             _ => {}
         }
     }

@@ -78,7 +78,10 @@ pub fn run(
             return steer::set(&tasks, steer::RESUME, &namespace, &*client()?);
         }
         Command::History(query) => history::run(&query, &namespace, &*client()?)?,
-        Command::Usage(bill) => usage::run(&bill, &*client()?)?,
+        Command::Usage(bill) => {
+            ensure!(namespace.namespace.is_none(), "the bill is not by namespace; use --tenant");
+            usage::run(&bill, &*client()?)?
+        }
         Command::Import(arguments) => import::run(&arguments)?,
         Command::Catalogue(arguments) => catalogue::run(arguments, &*client()?)?,
         Command::Admit(arguments) => return admit::run(&arguments, folder()),

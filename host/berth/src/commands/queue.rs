@@ -5,9 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use berth_engine::Pod;
 use berth_objects::json::{given, items};
-use berth_objects::{EXPLANATION_ANNOTATION, Kind, LivePod};
+use berth_objects::{EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, PriorityClasses};
 use berth_policy_kinds::{Queued, Tenant, Tenants};
 use berth_server::Remote;
+use berth_workloads::WorkloadKinds;
 use serde_json::Value;
 
 use crate::cli::{Format, SCHEDULER_NAME};
@@ -25,7 +26,12 @@ fn waiting(object: &Value) -> Option<(Arc<Pod>, Option<String>)> {
         .then_some((live.pod, reason))
 }
 
-pub fn get(namespace: Option<&str>, format: Format, client: &dyn Remote) -> Result<()> {
+pub fn get(
+    namespace: Option<&str>,
+    kinds: &WorkloadKinds,
+    format: Format,
+    client: &dyn Remote,
+) -> Result<()> {
     let tenants = client.list(Kind::Tenant, None).unwrap_or_else(|error| {
         output::warn(format_args!("every pod is shown in the default tenant: {error}"));
         Vec::new()
@@ -36,7 +42,16 @@ pub fn get(namespace: Option<&str>, format: Format, client: &dyn Remote) -> Resu
         output::warn(format_args!("places count only this namespace's pods: {error}"));
         client.list(Kind::Pod, namespace)
     })?;
-    let pods = objects.iter().filter_map(waiting).collect();
+    // A workload can name the queue for its pods.
+    let (declarations, _) = super::workloads::declared(kinds, namespace, client);
+    let resolved = |object: &Value| {
+        let (pod, reason) = waiting(object)?;
+        let part_of = Metadata::of(object).ok().and_then(|own| kinds.part_of(&own));
+        let queue =
+            declarations.resolve(&pod, part_of.as_ref(), &PriorityClasses::default()).queue.clone();
+        Some((Arc::new(Pod { queue, ..Arc::unwrap_or_clone(pod) }), reason))
+    };
+    let pods = objects.iter().filter_map(resolved).collect();
     let mut queued = Queued::line_up(pods, &tenants, berth_policy::now());
     queued.retain(|each| namespace.is_none_or(|own| own == each.namespace));
     if queued.is_empty() && matches!(format, Format::Text | Format::Wide) {

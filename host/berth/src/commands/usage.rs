@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use berth_accounting::{Dimension, Ledger, Line, Row, summarize};
 use berth_objects::json::text;
 use berth_objects::{Kind, Time};
-use berth_policy_kinds::{Tenant, Tenants};
 use berth_server::Remote;
 use jiff::civil::Date;
 use serde_json::{Value, json};
@@ -31,10 +30,12 @@ pub fn run(Bill { by, since, until, tenant, format }: &Bill, client: &dyn Remote
             ledgers.insert(day, ledger);
         }
     }
-    let wanted = tenant.as_deref().map(|name| subtree(name, client)).transpose()?;
-    let is_wanted = |row: &Row| wanted.as_ref().is_none_or(|all| all.contains(&row.payer.tenant));
-    let rows = ledgers.iter().flat_map(|(day, own)| own.rows.iter().map(|row| (*day, row)));
-    let lines = summarize(rows.filter(|(_, row)| is_wanted(row)), &dimensions);
+    let rows = ledgers.iter().flat_map(|(day, ledger)| {
+        let is_wanted =
+            |row: &&Row| tenant.as_ref().is_none_or(|name| ledger.path(row).any(|own| own == name));
+        ledger.rows.iter().filter(is_wanted).map(|row| (*day, row))
+    });
+    let lines = summarize(rows, &dimensions);
     let through = ledgers.values().next_back().map(|own| own.through);
     match format {
         BillFormat::Json => {
@@ -46,17 +47,6 @@ pub fn run(Bill { by, since, until, tenant, format }: &Bill, client: &dyn Remote
         BillFormat::Text => output::print(&render::bill(&lines, &dimensions))?,
     }
     Ok(())
-}
-
-/// A tenant that no longer exists can still have a bill.
-fn subtree(name: &str, client: &dyn Remote) -> Result<Vec<String>> {
-    let objects = client.list(Kind::Tenant, None)?;
-    let tenants = Tenants::new(objects.iter().filter_map(|own| Tenant::read(own).ok()).collect());
-    let Some(id) = tenants.tree().id_named(name) else {
-        output::warn(format_args!("there is no Tenant {name}"));
-        return Ok(vec![name.to_owned()]);
-    };
-    Ok(tenants.tree().branch(id).subtree.clone().map(|id| tenants.get(id).name.clone()).collect())
 }
 
 fn as_json(lines: &[Line], by: &[Dimension], since: Option<&Date>, through: Option<Time>) -> Value {

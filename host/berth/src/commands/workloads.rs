@@ -5,7 +5,7 @@ use berth_objects::json::{given, text};
 use berth_objects::{Kind, PodGroupApi};
 use berth_server::Remote;
 use berth_task_kinds::task::task_name;
-use berth_workloads::{Declarations, Summary, WorkloadKinds, summarize};
+use berth_workloads::{Declarations, Summary, WorkloadKind, WorkloadKinds, summarize};
 use serde_json::Value;
 
 use crate::cli::Format;
@@ -14,11 +14,12 @@ use crate::{output, render};
 /// Each of these has one child at a time, which has its pods.
 const WRAPPERS: [&str; 2] = ["RayJob", "TrainJob"];
 
-fn all(
-    kinds: &WorkloadKinds,
+/// The groups, and each workload with its kind.
+pub(super) fn declared<'a>(
+    kinds: &'a WorkloadKinds,
     namespace: Option<&str>,
     client: &dyn Remote,
-) -> Result<Vec<Summary>> {
+) -> (Declarations, Vec<(&'a WorkloadKind, Value)>) {
     // Whoever may not read a kind still learns what its pods show.
     let list = |api_version: &str, plural: &str| {
         client.list_plural(api_version, plural, namespace).unwrap_or_default()
@@ -34,6 +35,19 @@ fn all(
     for kind in kinds.iter() {
         workloads.extend(list(&kind.api_version, &kind.plural).into_iter().map(|own| (kind, own)));
     }
+    for (kind, object) in &workloads {
+        let [namespace, name] = ["namespace", "name"].map(|field| text(&object["metadata"][field]));
+        declarations.set_workload(&kind.key(&namespace, &name), Some(kinds.outline(kind, object)));
+    }
+    (declarations, workloads)
+}
+
+fn all(
+    kinds: &WorkloadKinds,
+    namespace: Option<&str>,
+    client: &dyn Remote,
+) -> Result<Vec<Summary>> {
+    let (declarations, workloads) = declared(kinds, namespace, client);
     let mut all = summarize(kinds, declarations, &workloads, &client.list(Kind::Pod, namespace)?);
     for task in client.list(Kind::Task, namespace).unwrap_or_default() {
         add_task(&mut all, &task);

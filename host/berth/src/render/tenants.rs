@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_engine::CLASS_RESOURCE_PREFIX;
 use berth_objects::json::items;
 use berth_policy_kinds::{Tenant, Tenants};
 use serde_json::Value;
@@ -10,7 +11,9 @@ use super::cells::{Row, text};
 
 fn amounts(all: &Value) -> String {
     let all = all.as_object().into_iter().flatten();
-    let each = all.map(|(name, amount)| format!("{name}={}", text(amount)));
+    let each = all.map(|(name, amount)| {
+        format!("{}={}", name.trim_start_matches(CLASS_RESOURCE_PREFIX), text(amount))
+    });
     each.reduce(|all, next| format!("{all},{next}")).unwrap_or("-".into())
 }
 
@@ -31,6 +34,8 @@ fn rows(tenant: &Value, depth: usize, wide: bool) -> Vec<Row> {
     let (status, indent) = (&tenant["status"], "  ".repeat(depth));
     let percent = |field: &str| status[field].as_u64().map_or("-".into(), |own| format!("{own}%"));
     let message = items(&status["conditions"]).find_map(|condition| condition.get("message"));
+    let is_spent = status["budgetPercent"].as_u64().is_some_and(|own| own >= 100);
+    let otherwise = if is_spent { "its budget is spent" } else { "-" };
     let mut own = quota_cells(
         format!("{indent}{}", text(&tenant["metadata"]["name"])),
         &tenant["spec"],
@@ -44,7 +49,7 @@ fn rows(tenant: &Value, depth: usize, wide: bool) -> Vec<Row> {
         ]);
     }
     own.push(("WAITING", status["waiting"]["pods"].as_str().unwrap_or("0").into()));
-    own.push(("MESSAGE", message.map_or("-".into(), text)));
+    own.push(("MESSAGE", message.map_or(otherwise.into(), text)));
     let mut rows = vec![own];
     for flavor in items(&status["flavors"]) {
         let mut row = quota_cells(format!("{indent}  [{}]", text(&flavor["name"])), flavor, flavor);

@@ -95,7 +95,10 @@ impl Bound<'_> {
                 shown(needed)
             );
         }
-        if needed > self.amount {
+        // A gang may put some of its members on other flavors.
+        if needed > self.amount
+            && (flavor_of_key(self.key).is_none() || claimant.pod.gang.is_none())
+        {
             return format!(
                 "it asks for more {what} than the whole limit of {who}: {} of {amount}",
                 shown(needed)
@@ -122,9 +125,12 @@ impl Snapshot {
             let (branch, account) = (tree.branch(id), quota.account(id));
             for (key, amount) in branch.limit.iter() {
                 let bound = self.bound(BoundKind::Limit(id), claimant, key, amount);
+                // A plain limit counts what is kept on flavors too.
+                let on_flavors =
+                    unlent.iter().filter(|(own, _)| *own != key && resource_of_key(own) == key);
                 bounds.push(Bound {
                     used: account.used.get(key),
-                    unlent: unlent.get(key),
+                    unlent: unlent.get(key).max(on_flavors.map(|(_, amount)| amount).sum()),
                     ..bound
                 });
             }

@@ -101,6 +101,7 @@ impl From<Vec<Tenant>> for TenantTree {
         };
         tree.arrange(&tenants);
         tree.add_up_guarantees();
+        tree.work_out_what_is_never_lent();
         tree.index();
         tree
     }
@@ -189,19 +190,43 @@ impl TenantTree {
                 .filter(|own| guaranteed.stated(own).is_none())
                 .map(String::from)
                 .collect();
-            let never_lent = branch
-                .lending_limit
-                .iter()
-                .map(|(key, lent)| (key, guaranteed.get(key).saturating_sub(lent)));
-            branch.never_lent = never_lent.filter(|(_, amount)| *amount > 0).collect();
             branch.guaranteed = guaranteed.clone();
             self.has_guarantees |= !guaranteed.is_empty();
-            self.has_lending_limits |= !branch.never_lent.is_empty();
             let (parent, end) = (branch.parent, branch.subtree.end);
             if let Some(parent) = parent.map(|parent| &mut self.branches[parent]) {
                 parent.children_guarantee.add(guaranteed.iter());
                 parent.subtree.end = parent.subtree.end.max(end);
             }
+        }
+    }
+
+    /// Capacity is kept idle for a tenant only where, and as far as, it could use it.
+    fn work_out_what_is_never_lent(&mut self) {
+        for id in 0..self.branches.len() {
+            let Branch { guaranteed, lending_limit, pool, .. } = &self.branches[id];
+            let mut never_lent = Amounts::default();
+            for (key, lent) in lending_limit.iter() {
+                let limits = self.path(id).map(|id| &self.branches[id].limit);
+                let limits =
+                    limits.flat_map(|own| [own.stated(key), own.stated(resource_of_key(key))]);
+                let amount =
+                    limits.flatten().fold(guaranteed.get(key).saturating_sub(lent), u128::min);
+                if amount == 0 {
+                    continue;
+                }
+                if pool.0.is_empty() || flavor_of_key(key).is_some() {
+                    never_lent.set(key, amount);
+                } else {
+                    let flavor = self.flavors.id_for(pool);
+                    self.flavors.add_to(
+                        &mut never_lent,
+                        flavor,
+                        &Amounts::from_iter([(key, amount)]),
+                    );
+                }
+            }
+            self.has_lending_limits |= !never_lent.is_empty();
+            self.branches[id].never_lent = never_lent;
         }
     }
 
@@ -303,7 +328,7 @@ impl TenantTree {
             let at = branch.flavor_ids.iter().position(|own| *own == flavor)?;
             Some(branch.tenant.flavors[at].name.as_str())
         });
-        name.unwrap_or_default()
+        name.unwrap_or("(their pool)")
     }
 }
 

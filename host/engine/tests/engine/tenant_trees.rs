@@ -115,6 +115,21 @@ fn what_a_tenant_does_not_lend_stays_idle_for_it() {
 }
 
 #[test]
+fn capacity_is_kept_idle_only_in_a_tenants_pool_and_within_its_parents_limit() {
+    let careful = Tenant {
+        lending_limit: gpus(0),
+        pool: Selector(on_model("h100")),
+        ..under("research", "a", 4)
+    };
+    let mut world =
+        company([4, 4], [Tenant { limit: gpus(3), ..tenant("research") }, careful, tenant("x")]);
+    world.submit(pinned(jobs("x/h", 4), "h100")).submit(jobs("x/any", 8));
+    assert_eq!(models_of(&world, "x/"), [1, 4]);
+    world.submit(jobs("a/", 4));
+    assert_eq!((world.count("a/"), world.victims().len()), (3, 0));
+}
+
+#[test]
 fn a_team_that_holds_one_model_reclaims_the_other() {
     let vision =
         Tenant { flavors: vec![Flavor { guaranteed: gpus(2), ..flavor("h100") }], ..tenant("v") };
