@@ -24,7 +24,8 @@ fn simulate(
     for (at, (tenant, user, submit, duration)) in jobs.iter().enumerate() {
         table += &format!("job-{at},{tenant},{user},{submit},{duration},{nodes},8,1000,1024\n");
     }
-    let command = ["simulate", "-o=json", "-f=-", "-f", file.path().to_str().unwrap()];
+    let command =
+        ["simulate", "-o=json", "--hold-after=1h", "-f=-", "-f", file.path().to_str().unwrap()];
     let mut report = berth(&[&command, flags].concat(), &table).json();
     serde_json::from_value(report["pods"].take()).unwrap()
 }

@@ -4,6 +4,7 @@
 mod admit;
 mod api;
 mod authoring;
+mod backfill;
 mod bench;
 mod catalogue;
 mod chart;

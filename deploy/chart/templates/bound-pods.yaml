@@ -16,6 +16,9 @@ spec:
         ['berth.dev/gpus', 'berth.dev/gpu-indices', 'berth.dev/gpu-slots'].all(key,
         object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])
       message: pods cannot change their GPUs once they have a node
+    - expression: >-
+        object.metadata.?annotations[?'berth.dev/time-limit'] == oldObject.metadata.?annotations[?'berth.dev/time-limit']
+      message: pods cannot change their time limit once they have a node
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,7 +1,7 @@
 //! Everything that berth prints goes through here, so that names and messages stay text.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 use tabwriter::TabWriter;
@@ -27,7 +27,13 @@ pub fn show(
 ) -> anyhow::Result<()> {
     let written = match format {
         Format::Text | Format::Wide => return Ok(print(&text())?),
-        Format::Json => serde_json::to_string_pretty(value)? + "\n",
+        Format::Json => {
+            // A long simulation's report would be most of its memory.
+            let mut stdout = BufWriter::new(io::stdout().lock());
+            serde_json::to_writer_pretty(&mut stdout, value).map_err(io::Error::from)?;
+            writeln!(stdout)?;
+            return Ok(stdout.flush()?);
+        }
         Format::Yaml => serde_saphyr::to_string(value)?,
     };
     Ok(write(&written)?)

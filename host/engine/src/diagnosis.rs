@@ -30,6 +30,9 @@ pub(crate) struct WaitsFor {
     pub time: Option<Timestamp>,
     /// When it will have waited long enough to reserve nodes.
     pub starves_at: Option<Timestamp>,
+    /// From when any pod's end is reason to look for its start time again.
+    #[serde(default)]
+    pub plans_ahead_at: Timestamp,
 }
 
 /// Something that protects a pod from eviction, and that can end with no change on the pod's node.
@@ -83,6 +86,8 @@ pub(crate) struct Diagnosis {
     /// A policy that the workload cannot do without has failed, so nothing else is tried.
     pub is_policy_failure: bool,
     pub has_exhausted_budget: bool,
+    /// Whether the time limits were looked at, and do not tell when it will fit.
+    pub has_no_known_start: bool,
     /// The member of a gang that found no node.
     pub blamed_uid: Option<String>,
     /// Sentences on what is short. Each change of a reason costs a write, so a lone pod that can
@@ -99,6 +104,7 @@ impl Diagnosis {
             waits_for: Box::new(waits_for),
             is_policy_failure: false,
             has_exhausted_budget: false,
+            has_no_known_start: false,
             blamed_uid: None,
             amounts: Vec::new(),
             notes: Vec::new(),

@@ -21,6 +21,8 @@ pub enum Cause {
     WouldPreempt,
     /// The rest of its gang was not bound in time. No budget protects it.
     UnfinishedGang,
+    /// It has run past its time limit, where room is held for another.
+    TimeLimit,
 }
 
 impl Cause {
@@ -30,6 +32,7 @@ impl Cause {
             Self::Preempted => "is preempted",
             Self::WouldPreempt => "would be preempted",
             Self::UnfinishedGang => "is deleted, as",
+            Self::TimeLimit => "is evicted, as",
         }
     }
 }

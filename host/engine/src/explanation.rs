@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Timestamp;
+
 /// A policy and the plugin that it ran.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PolicyRef {
@@ -32,6 +34,9 @@ pub struct Explanation {
     /// Those of its claims, each as `driver/pool/device`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<String>,
+    /// From when the room that is held for it will be free, by the time limits of the pods there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_from: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

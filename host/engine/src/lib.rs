@@ -35,6 +35,7 @@ mod snapshot;
 mod storage;
 mod table;
 mod tenants;
+mod time_limit;
 mod toleration;
 mod topology_rule;
 mod workload;
@@ -82,6 +83,7 @@ pub use tenants::{
     Branch, DEFAULT_TENANT, Flavor, PastUse, QueueName, SpentBudget, Tenant, TenantHistory,
     TenantId, TenantTree, TreeFault, UNKNOWN_USER,
 };
+pub use time_limit::{TimeLimitRule, TimeLimits};
 pub use toleration::{Comparison, Toleration};
 pub use topology_rule::{MAX_TOPOLOGY_RULES, Subgroups, TopologyRule};
 pub use workload::Minimum;

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::devices::Likeness;
 use crate::{
     ClaimRef, DeviceNeeds, Disk, Effect, GpuDemand, ImageId, Labels, NodeAffinity, PodAffinity,
-    ResourceClaimRef, Resources, Spread, Taint, Timestamp, Toleration, TopologyRule, UNKNOWN_USER,
+    ResourceClaimRef, Resources, Spread, Taint, TimeLimits, Timestamp, Toleration, TopologyRule,
+    UNKNOWN_USER,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -27,6 +28,8 @@ pub struct Pod {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub queue: String,
     pub created_at: Timestamp,
+    #[serde(default)]
+    pub time: TimeLimits,
     pub gang: Option<Membership>,
     pub labels: Labels,
     pub annotations: Labels,

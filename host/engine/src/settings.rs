@@ -10,8 +10,10 @@ pub(crate) const OVERDUE_MS: u64 = 120_000;
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Settings {
-    /// How long a workload waits before nodes are reserved for it.
+    /// How long a workload waits before nodes are reserved for it, if no time limits tell when it can start.
     pub hold_after_ms: u64,
+    /// Whether time limits are used to reserve nodes from a known time.
+    pub backfills: bool,
     /// How long a gang may be partly bound.
     pub gang_timeout_ms: u64,
     /// How long a gang's capacity is reserved for the replacement of a lost member.
@@ -42,7 +44,8 @@ pub enum Preemption {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            hold_after_ms: 3_600_000,
+            hold_after_ms: 48 * 3_600_000,
+            backfills: true,
             gang_timeout_ms: 60_000,
             replacement_timeout_ms: 300_000,
             stage_timeout_ms: 1_800_000,

@@ -1,7 +1,9 @@
 //! A pod as a row of a table gives it.
 
 use berth_engine::{Requirement, WHOLE_GPU_MILLI};
-use berth_objects::{GPU_MODEL_LABEL, GPU_RESOURCE, GPUS_ANNOTATION, REQUESTER_ANNOTATION};
+use berth_objects::{
+    GPU_MODEL_LABEL, GPU_RESOURCE, GPUS_ANNOTATION, REQUESTER_ANNOTATION, TIME_LIMIT_ANNOTATION,
+};
 use berth_quantity::Quantity;
 use serde_json::{Value, json};
 
@@ -12,6 +14,7 @@ pub(crate) struct RowPod {
     pub name: String,
     pub namespace: String,
     pub user: Option<String>,
+    pub time_limit_ms: Option<u64>,
     pub cpu_milli: u64,
     pub memory_bytes: u64,
     pub gpus: u64,
@@ -27,7 +30,7 @@ impl RowPod {
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {"name": self.name, "namespace": self.namespace},
-            "spec": {"containers": [{"name": "main", "resources": {"requests": {
+            "spec": {"terminationGracePeriodSeconds": 0, "containers": [{"name": "main", "resources": {"requests": {
                 "cpu": Quantity::from_amount("cpu", self.cpu_milli).to_string(),
                 "memory": Quantity::from_amount("memory", self.memory_bytes).to_string(),
             }}}]},
@@ -41,6 +44,10 @@ impl RowPod {
         }
         if let Some(user) = &self.user {
             pod["metadata"]["annotations"][REQUESTER_ANNOTATION] = user.as_str().into();
+        }
+        if let Some(ms) = self.time_limit_ms {
+            pod["metadata"]["annotations"][TIME_LIMIT_ANNOTATION] =
+                format!("{}.{:03}s", ms / 1000, ms % 1000).into();
         }
         if let Some(models) = &self.gpu_models {
             let on_model = Requirement::one_of(GPU_MODEL_LABEL, models.clone());

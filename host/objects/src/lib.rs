@@ -49,9 +49,9 @@ pub use pod::{
     NODES_ANNOTATION, OWN_REQUEST_PREFIX, PROVISIONING_REQUEST_ANNOTATION, PodView, Qos,
     Quantities, REQUESTER_ANNOTATION, REQUESTER_PROOF_ANNOTATION, ROLE_ANNOTATION,
     ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy, SIDECARS_ANNOTATION, STAMP_ANNOTATION,
-    Sighting, TERMINATION_LOG_VARIABLE, VOLCANO_TASK_KEY, ZONES_ANNOTATION, add_volumes, amount_of,
-    amounts_of, gang_start, has_ended, is_a_gpu_uuid, is_in_thousandths, literal, membership,
-    parse_gpus, written_amount, written_amounts,
+    Sighting, TERMINATION_LOG_VARIABLE, TIME_LIMIT_ANNOTATION, VOLCANO_TASK_KEY, ZONES_ANNOTATION,
+    add_volumes, amount_of, amounts_of, deadline_of_workload, gang_start, has_ended, is_a_gpu_uuid,
+    is_in_thousandths, literal, membership, parse_gpus, written_amount, written_amounts,
 };
 pub use pod_group::{PodGroup, PodGroupApi, add_subgroups};
 pub use priority::{PriorityClass, PriorityClasses};

@@ -169,6 +169,11 @@ impl<'a> Simulation<'a> {
             self.departures.remove(&(end, pod.uid.clone()));
         }
         let again = record.preempt(self.now, &message);
+        // It would only overrun again.
+        if cause == Cause::TimeLimit {
+            record.reason = Some(format!("evicted, as {message}"));
+            return;
+        }
         if !self.restarts_victims || pod.terminating || pod.is_foreign {
             return;
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use berth_engine::{Change, GangSpec, Membership, Pod};
+use berth_engine::{Change, GangSpec, Membership, Pod, TimeLimits};
 use berth_objects::{PodGroup, PodGroupApi, PriorityClasses};
 
 use crate::outline::GangAnnotations;
@@ -223,15 +223,27 @@ impl Declarations {
         {
             Arc::make_mut(&mut pod).queue.clone_from(queue);
         }
+        for outline in self.outlines_above(part_of) {
+            let time = TimeLimits {
+                declared_ms: pod.time.declared_ms.or(outline.time.declared_ms),
+                deadline_ms: pod.time.deadline_ms.into_iter().chain(outline.time.deadline_ms).min(),
+                ..pod.time
+            };
+            if time != pod.time {
+                Arc::make_mut(&mut pod).time = time;
+            }
+        }
         pod
     }
 
+    /// A pod's workload, and the one that made that.
+    fn outlines_above(&self, part_of: Option<&PartOf>) -> impl Iterator<Item = &Outline> {
+        let own = part_of.and_then(|part_of| self.outline_of(part_of));
+        own.into_iter().chain(own.and_then(|own| self.workloads.get(own.parent.as_ref()?)))
+    }
+
     fn queue_of(&self, part_of: Option<&PartOf>) -> Option<&String> {
-        let outline = self.outline_of(part_of?)?;
-        outline
-            .queue
-            .as_ref()
-            .or_else(|| self.workloads.get(outline.parent.as_ref()?)?.queue.as_ref())
+        self.outlines_above(part_of).find_map(|outline| outline.queue.as_ref())
     }
 
     /// The gang towards whose minimum a pod counts once it has succeeded.

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_engine::{GangSpec, Labels, Membership, Minimum, Pod, Subgroups, TopologyRule, Units};
+use berth_engine::{
+    GangSpec, Labels, Membership, Minimum, Pod, Subgroups, TimeLimits, TopologyRule, Units,
+};
 use berth_objects::json::text;
 use berth_objects::{
     FieldError, GANG_ANNOTATION, GANG_SIZE_ANNOTATION, GangSize, MAX_GANG_SIZE, Metadata, PodView,
-    decode, membership, topology_rules,
+    deadline_of_workload, decode, membership, topology_rules,
 };
 use serde_json::Value;
 
@@ -44,6 +46,8 @@ pub struct Outline {
     /// The key of a CronJob or a TrainJob that made it.
     pub(crate) parent: Option<String>,
     pub(crate) queue: Option<String>,
+    /// For its pods that have none of their own. It has no grace period.
+    pub(crate) time: TimeLimits,
     pub(crate) annotated: GangAnnotations,
     /// Whether it is a gang with no annotation.
     is_inferred: bool,
@@ -84,6 +88,8 @@ impl Outline {
         let metadata = Metadata::of(object)?;
         self.parent = kinds.parent_of(&metadata);
         self.queue = metadata.queue_name_with(&object["spec"]);
+        self.time.deadline_ms = deadline_of_workload(&object["spec"]);
+        self.time.declared_ms = metadata.time_limit()?;
         // A size that is wrong must keep the pods waiting, as a right one would.
         let is_marked = [&metadata.annotations, &metadata.labels]
             .iter()
@@ -228,7 +234,7 @@ impl Outline {
             (outline.is_gang(None), outline.names_a_group, replicas)
         };
         (&self.uid, &self.problem, &self.parent) == (&other.uid, &other.problem, &other.parent)
-            && self.queue == other.queue
+            && (&self.queue, self.time) == (&other.queue, other.time)
             && essence(self) == essence(other)
     }
 

@@ -1,5 +1,6 @@
 //! The hard cases of a busy cluster, each beside an easy one of the same size.
 
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -28,27 +29,39 @@ fn running(number: usize) -> Value {
         .with("spec.nodeName", format!("n{}", number % NODE_COUNT))
 }
 
-/// The CPU seconds of a whole run of `berth simulate`, and its summary.
-fn simulate(objects: &[Value], flags: &[&str]) -> (f64, Value) {
-    let folder = tempfile::tempdir().unwrap();
-    let [input, output] = ["input.json", "output.json"].map(|name| folder.path().join(name));
-    std::fs::write(&input, json!(objects).to_string()).unwrap();
+/// A whole run of `berth simulate`.
+pub(super) struct Simulation {
+    pub cpu_seconds: f64,
+    pub peak_mib: f64,
+    pub output: Vec<u8>,
+}
+
+pub(super) fn run_simulation(input: &Path, flags: &[&str]) -> Simulation {
+    let output = tempfile::NamedTempFile::new().unwrap();
     let mut command = Command::new(BERTH);
     command
         .args(["simulate", "-o=json", "-f"])
         .arg(input)
         .args(flags)
         .env("BERTH_DATA_DIR", common_data_dir());
-    command.stdout(std::fs::File::create(&output).unwrap());
-    let mut process = Process(command.spawn().unwrap());
+    let mut process = Process(command.stdout(output.reopen().unwrap()).spawn().unwrap());
+    let mut peak = 0.0;
     // Until it is reaped, a process that has ended still shows its times.
-    while peak_mib(&process).is_some() {
+    while let Some(so_far) = peak_mib(&process) {
+        peak = so_far;
         std::thread::sleep(Duration::from_millis(5));
     }
-    let seconds = cpu_seconds(&process);
+    let cpu_seconds = cpu_seconds(&process);
     assert!(process.0.wait().unwrap().success());
-    let mut report: Value = serde_json::from_slice(&std::fs::read(output).unwrap()).unwrap();
-    (seconds, report["summary"].take())
+    Simulation { cpu_seconds, peak_mib: peak, output: std::fs::read(output).unwrap() }
+}
+
+/// The CPU seconds, and the summary.
+fn simulate(objects: &[Value], flags: &[&str]) -> (f64, Value) {
+    let input = tempfile::NamedTempFile::with_suffix(".json").unwrap();
+    std::fs::write(&input, json!(objects).to_string()).unwrap();
+    let run = run_simulation(input.path(), flags);
+    (run.cpu_seconds, serde_json::from_slice::<Value>(&run.output).unwrap()["summary"].take())
 }
 
 /// The CPU of a hard run beside an easy one. `pending` is how many pods the hard one must leave.

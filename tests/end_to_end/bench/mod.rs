@@ -2,6 +2,7 @@
 //! nothing is written.
 
 mod admission;
+mod backfill;
 mod binding;
 mod busy;
 mod decisions;
@@ -57,7 +58,7 @@ fn rounds() -> usize {
 #[ignore = "a benchmark"]
 fn beside_its_peers() {
     type Part = fn() -> Vec<Row>;
-    let parts: [(&str, Part); 10] = [
+    let parts: [(&str, Part); 11] = [
         ("binding", binding::measure),
         ("devices", devices::measure),
         ("decisions", decisions::beside_kube_scheduler),
@@ -66,6 +67,7 @@ fn beside_its_peers() {
         ("native", decisions::beside_native_code),
         ("admission", admission::measure),
         ("tenants", binding::many_tenants),
+        ("backfill", backfill::measure),
         ("growth", offline::growth),
         ("packing", offline::packing),
     ];

@@ -1,6 +1,7 @@
 //! berth against a real kube-apiserver and etcd, under the chart's own service account.
 
 mod autoscaling;
+mod backfill;
 mod broken_policies;
 mod company;
 mod connections;

@@ -17,9 +17,12 @@ enum Mode {
 #[derive(Args)]
 #[command(next_help_heading = "Gangs and preemption")]
 pub struct Sharing {
-    /// How long a pod or gang waits before nodes are held for it [default: 1h]
+    /// How long a pod or gang waits before nodes are held for it, where no time limits give it a start [default: 48h]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     hold_after: Option<u64>,
+    /// Do not use time limits to hold nodes from a known time, or evict a pod that overruns
+    #[arg(long)]
+    no_backfill: bool,
     /// How long a gang may be partly bound before those members are deleted [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = at_least_a_second)]
     gang_timeout: Option<u64>,
@@ -57,6 +60,7 @@ impl Sharing {
         let default = Settings::default();
         Settings {
             hold_after_ms: self.hold_after.unwrap_or(default.hold_after_ms),
+            backfills: !self.no_backfill,
             gang_timeout_ms: self.gang_timeout.unwrap_or(default.gang_timeout_ms),
             replacement_timeout_ms: self
                 .replacement_timeout

@@ -2,6 +2,7 @@
 
 use berth_admission::{HookStep, Preview};
 use berth_engine::{Explanation, NodeScore, Removal};
+use berth_objects::Time;
 use berth_server::PodExplanation;
 
 use super::{counted, indices, policy};
@@ -22,6 +23,12 @@ pub fn explanation(pod: &PodExplanation, refusal: Option<&str>) -> Vec<String> {
         }),
     };
     let mut lines = vec![format!("Pod {}/{} {state}", pod.namespace, pod.name)];
+    if let Some(time) = pod.decision.as_ref().and_then(|own| own.held_from) {
+        lines.push(format!(
+            "That room will be free by {}, going by the time limits of the pods there.",
+            Time(time)
+        ));
+    }
     let mut section = |title: &str, body: Vec<String>| {
         if !body.is_empty() {
             lines.extend([String::new(), title.to_owned()].into_iter().chain(body));

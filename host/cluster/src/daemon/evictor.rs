@@ -57,7 +57,11 @@ pub(super) async fn run(shared: Arc<Shared>, batch: Vec<Eviction>, term: u64) {
             (format!("{cause:?}"), format!("{} {} {message}", pod.name, cause.words()));
         tracing::info!(namespace = pod.namespace, "{note}");
         shared.metrics.evicted(&reason);
-        let kind = if *cause == Cause::UnfinishedGang { "Warning" } else { "Normal" };
+        let kind = if matches!(cause, Cause::UnfinishedGang | Cause::TimeLimit) {
+            "Warning"
+        } else {
+            "Normal"
+        };
         let event = Event { pod: pod.clone(), kind, reason, note };
         events::emit(shared, &mut shared.state.lock(), event);
     }
@@ -88,11 +92,15 @@ async fn remove(
     };
     let path = pod_path(&pod.namespace, &pod.name);
     let is_leaving = !dry_run && *cause != Cause::WouldPreempt;
-    let is_untracked = is_leaving && is_member_of_a_job(pod) && untrack(shared, pod).await;
+    // An overrun is the pod's own failure, so its Job is to count it.
+    let is_untracked = is_leaving
+        && *cause != Cause::TimeLimit
+        && is_member_of_a_job(pod)
+        && untrack(shared, pod).await;
     let result = match cause {
         Cause::WouldPreempt => return Ok(()),
         Cause::UnfinishedGang => shared.api.send(Method::DELETE, &path, &options).await,
-        Cause::Preempted => {
+        Cause::Preempted | Cause::TimeLimit => {
             let eviction = EvictionRequest {
                 metadata: named(&pod.namespace, &pod.name),
                 delete_options: Some(options),

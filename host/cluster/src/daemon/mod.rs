@@ -248,7 +248,12 @@ pub async fn run(
     let delay_ms = config.prometheus.as_ref().map_or(0, |each| each.delay.as_millis() as u64);
     let mut scheduler = Scheduler::new(0, Default::default());
     scheduler.apply(Change::Settings(if config.observe {
-        Settings { preemption: Preemption::Off, hold_after_ms: u64::MAX, ..config.settings.clone() }
+        Settings {
+            preemption: Preemption::Off,
+            hold_after_ms: u64::MAX,
+            backfills: false,
+            ..config.settings.clone()
+        }
     } else {
         config.settings.clone()
     }));

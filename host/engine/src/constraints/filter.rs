@@ -19,6 +19,8 @@ pub(crate) struct Feasible {
     pub gpus: Vec<GpuSet>,
     /// Those of `nodes` where the pod would take capacity from a reservation that gives way to it.
     pub reserved: Vec<NodeId>,
+    /// The nodes that are held from a time by which the pod would have ended.
+    pub gaps: Vec<NodeId>,
     pub rejected: Rejected,
     /// Whether a rule about volumes or other pods removed any.
     pub depends_on_surroundings: bool,
@@ -205,6 +207,11 @@ impl<'a> Filter<'a> {
         };
         Feasible {
             reserved: self.node_rules.reserved_nodes().filter(is_intrusion).collect(),
+            gaps: self
+                .node_rules
+                .reserved_nodes()
+                .filter(|id| self.node_rules.has_gap_on(*id))
+                .collect(),
             rejected: rejections.summarize(),
             node_count: inventory.node_count(),
             nodes,

@@ -81,7 +81,7 @@ impl<'a> NodeRules<'a> {
             },
         };
         let devices = DeviceClaims(&snapshot.inventory);
-        let reserved = Reserved { reservations: &snapshot.reservations, claimant, devices };
+        let reserved = Reserved { snapshot, claimant, devices };
         Self { inventory: &snapshot.inventory, of_claimant: Some((tenant, reserved)) }
     }
 
@@ -170,7 +170,13 @@ impl<'a> NodeRules<'a> {
 
     /// In order of id.
     pub(super) fn reserved_nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.of_claimant.iter().flat_map(|(_, reserved)| reserved.reservations.nodes())
+        self.of_claimant.iter().flat_map(|(_, reserved)| reserved.snapshot.reservations.nodes())
+    }
+
+    pub(super) fn has_gap_on(&self, id: NodeId) -> bool {
+        self.of_claimant
+            .as_ref()
+            .is_some_and(|(_, own)| own.snapshot.reservations.has_gap_for(own.claimant, id))
     }
 
     pub(super) fn intrudes_on(&self, pod: &Pod, host: Host) -> bool {

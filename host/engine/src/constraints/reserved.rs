@@ -1,17 +1,15 @@
 //! The pod fits beside the pods for which the node is reserved.
 
-use std::sync::Arc;
-
 use super::device_claims::DeviceClaims;
 use super::gpus::Gpus;
 use super::host_ports::HostPorts;
 use super::resources::Resources;
 use super::{Constraint, Host, Rejection};
-use crate::snapshot::{Claimant, Reservations};
+use crate::snapshot::{Claimant, Coming, Snapshot};
 use crate::{Load, Pod};
 
 pub(super) struct Reserved<'a> {
-    pub reservations: &'a Reservations,
+    pub snapshot: &'a Snapshot,
     pub claimant: &'a Claimant,
     pub devices: DeviceClaims<'a>,
 }
@@ -19,12 +17,13 @@ pub(super) struct Reserved<'a> {
 impl Reserved<'_> {
     /// The load with the pods that the claimant must leave capacity for. `None` if there are none.
     pub fn load_ahead(&self, host: Host) -> Option<Load> {
-        load_with(host, self.reservations.ahead_of(self.claimant, host.id))
+        self.load_with(host, self.snapshot.reservations.ahead_of(self.claimant, host.id))
     }
 
     /// Whether the pod would take capacity from a reservation, even one that gives way to it.
     pub fn is_intruded_on(&self, pod: &Pod, host: Host) -> bool {
-        let load = load_with(host, self.reservations.of_others(self.claimant, host.id));
+        let load =
+            self.load_with(host, self.snapshot.reservations.of_others(self.claimant, host.id));
         load.is_some_and(|load| !self.fits(pod, Host { load: &load, ..host }))
     }
 
@@ -34,16 +33,31 @@ impl Reserved<'_> {
             && Gpus.check(pod, host).is_ok()
             && self.devices.check(pod, host).is_ok()
     }
-}
 
-fn load_with<'a>(host: Host, coming: impl Iterator<Item = &'a Arc<Pod>>) -> Option<Load> {
-    let mut coming = coming.peekable();
-    coming.peek()?;
-    let mut load = host.load.clone();
-    for pod in coming {
-        load.promise(pod);
+    /// The most that the node has from now on. Pods that end before the coming ones start make room for them.
+    fn load_with<'a>(
+        &self,
+        host: Host,
+        coming: impl Iterator<Item = Coming<'a>> + Clone,
+    ) -> Option<Load> {
+        // An unknown start sorts first.
+        let first_start = coming.clone().map(|(_, start)| start).min()?;
+        let mut load = host.load.clone();
+        // A load without some victims may lack those very pods.
+        let on = self.snapshot.inventory.get(host.id).filter(|on| on.load.pods <= host.load.pods);
+        if let Some((start, on)) = first_start.zip(on) {
+            for resident in on.residents.values() {
+                if self.snapshot.expected_end(resident).is_some_and(|end| end <= start) {
+                    load.discount(resident);
+                }
+            }
+        }
+        for (pod, _) in coming {
+            load.promise(pod);
+        }
+        load.raise_to(host.load);
+        Some(load)
     }
-    Some(load)
 }
 
 impl Constraint for Reserved<'_> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::attempt::Attempt;
 use super::{Decision, Engine, Step};
-use crate::diagnosis::Diagnosis;
+use crate::diagnosis::{Diagnosis, WaitsFor};
 use crate::planner::{Devices, Placement, Plan, Rights, Solution, Start, Strategy, recheck};
-use crate::snapshot::{Purpose, Resident, Snapshot};
+use crate::snapshot::{Purpose, Reservation, Resident, Snapshot};
 use crate::{ClaimBinding, Grant, NodeId};
 
 /// After this many outdated plans in a row, a gang goes back to the queue.
@@ -23,6 +23,7 @@ impl Engine {
             Plan::MakeWay(strategy, solution, diagnosis) => {
                 self.preempt(attempt, strategy, solution, diagnosis)
             }
+            Plan::StartLater(plan, diagnosis) => self.reserve_for_later(attempt, plan, diagnosis),
             Plan::Wait(diagnosis) => Some(self.give_up(attempt, diagnosis)),
         }
     }
@@ -61,7 +62,7 @@ impl Engine {
             && fellows.any(|each| each.since >= attempt.began_at)
     }
 
-    fn is_as_policies_saw_it(&self, attempt: &Attempt, node: NodeId) -> bool {
+    pub(super) fn is_as_policies_saw_it(&self, attempt: &Attempt, node: NodeId) -> bool {
         self.inventory()
             .get(node)
             .is_some_and(|on| on.shape_version <= attempt.basis.revision.inventory)
@@ -94,6 +95,8 @@ impl Engine {
 
     fn commit(&mut self, attempt: &Attempt, solution: Solution) -> Step {
         self.queue.finish(attempt.ticket);
+        let tenant = self.snapshot.quota().id_of(&attempt.workload.pods[0]);
+        self.snapshot.note_wait(tenant, self.now().saturating_sub(attempt.workload.created_at));
         self.wake_overtaken_preemptors(&solution);
         let gang_start = self.note_start(&solution.workload);
         let mut decisions = Vec::new();
@@ -178,6 +181,18 @@ impl Engine {
         let Some(purpose) = self.snapshot.may_reserve(&solution.workload) else {
             return Some(self.give_up(attempt, diagnosis));
         };
+        let reservation = self.hold_for(solution, purpose, &mut diagnosis);
+        self.set_reservation(&attempt.workload.key, Some(reservation));
+        Some(self.park(attempt, diagnosis))
+    }
+
+    /// The reservation for a solution. The diagnosis gets a sentence on what it holds.
+    pub(super) fn hold_for(
+        &self,
+        solution: &Solution,
+        purpose: Purpose,
+        diagnosis: &mut Diagnosis,
+    ) -> Reservation {
         let slots = solution.slots();
         let mut reservation = self.snapshot.reservation_for(&solution.workload, purpose, &slots);
         if self.snapshot.is_within_limit(&solution.workload, &slots) {
@@ -187,8 +202,7 @@ impl Engine {
             reservation.slots.clear();
             diagnosis.add("Quota is held for it.");
         }
-        self.set_reservation(&attempt.workload.key, Some(reservation));
-        Some(self.park(attempt, diagnosis))
+        reservation
     }
 
     /// Parks the workload, and lets go of what was reserved for it.
@@ -207,7 +221,8 @@ impl Engine {
     pub(super) fn park(&mut self, attempt: Attempt, diagnosis: Diagnosis) -> Step {
         let is_current = self.is_current(&attempt);
         let Attempt { mut ticket, workload, basis, policy_changes, .. } = attempt;
-        let mut waits_for = *diagnosis.waits_for;
+        let plans_ahead_at = self.next_plan_ahead(&diagnosis);
+        let mut waits_for = WaitsFor { plans_ahead_at, ..*diagnosis.waits_for };
         // Such a workload may be slow to try, or be woken often in vain. It must not starve newer ones.
         if diagnosis.is_policy_failure || waits_for.surroundings {
             ticket = self.queue.send_to_back(ticket, self.now());
@@ -215,7 +230,7 @@ impl Engine {
         if diagnosis.has_exhausted_budget {
             self.histories.entry(workload.key.clone()).or_default().exhausted_budgets += 1;
         }
-        let starves_at = workload.created_at.saturating_add(self.settings.hold_after_ms);
+        let starves_at = self.snapshot.starves_at(&workload);
         waits_for.starves_at =
             Some(starves_at).filter(|at| *at > self.now() && waits_for.departures());
 

@@ -59,6 +59,7 @@ impl Engine {
     pub fn set_tenants(&mut self, tenants: Vec<Tenant>) {
         let snapshot = &mut self.snapshot;
         snapshot.inventory.set_tenants(tenants);
+        snapshot.mean_waits.clear();
         snapshot.reservations.renumber_tenants(snapshot.inventory.quota());
         self.sort_lines_anew();
         self.queue.wake_if(|parked| parked.waits_for.departures() || parked.waits_for.tenants);
@@ -140,6 +141,12 @@ impl Engine {
         let mut pod = self.inventory().with_needs(pod, false);
         if let Some(on) = self.inventory().get(node) {
             pod = with_share_on(pod, &on.node);
+        }
+        // It may have passed others on the promise of its limit.
+        let promised =
+            self.inventory().resident(&pod.uid).and_then(|known| known.pod.time.declared_ms);
+        if promised.is_some_and(|promised| pod.time.declared_ms.is_none_or(|own| own > promised)) {
+            Arc::make_mut(&mut pod).time.declared_ms = promised;
         }
         let is_same = |known: &Resident| {
             known.node == node

@@ -3,6 +3,7 @@
 mod absent_members;
 mod applier;
 mod attempt;
+mod backfill;
 mod change;
 mod device_events;
 mod events;

@@ -42,6 +42,8 @@ impl Engine {
         let successor = self.snapshot.reservations.get(key);
         let successor = successor
             .filter(|new| (new.terms.purpose, &new.demand) == (old.terms.purpose, &old.demand));
+        // A later start lets longer pods in.
+        let successor = successor.filter(|new| new.terms.starts_at <= old.terms.starts_at);
         let has_ended = successor.is_none();
         let kept = successor.map(slots_by_node).unwrap_or_default();
         for (node, count) in slots_by_node(old) {
@@ -67,7 +69,7 @@ impl Engine {
             passes_on
                 && !parked.waits_for.quota
                 && parked.waits_for.capacity
-                && parked.waits_for.starves_at.is_none()
+                && (parked.waits_for.starves_at.is_none() || snapshot.knows_time_limits())
                 && snapshot.reservations.get(&parked.workload.key).is_none()
         });
     }

@@ -67,7 +67,9 @@ impl Engine {
         let Some(parked) = self.queue.parked(ticket) else { return false };
         let workload = &parked.workload;
         if parked.offered_after.is_some_and(|since| {
+            let has_rested = self.now() >= parked.waits_for.plans_ahead_at;
             self.snapshot.may_reserve(workload).is_some()
+                || (has_rested && self.snapshot.may_plan_ahead(workload))
                 || self.has_gained(workload, &parked.waits_for, since)
         }) {
             return false;

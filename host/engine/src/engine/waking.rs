@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use crate::constraints::NodeRules;
+use crate::constraints::{Host, NodeRules};
 use crate::diagnosis::{Protection, WaitsFor};
 use crate::planner::{Rights, Strategy, evicting};
 use crate::queue::Parked;
@@ -50,9 +50,14 @@ impl Engine {
     pub(super) fn offer_node(&mut self, node: NodeId) {
         let inventory = &self.snapshot.inventory;
         let rules = NodeRules::for_anybody(inventory);
-        self.queue.offer(inventory.version() - 1, |parked| {
-            parked.waits_for.capacity
-                && parked.workload.shapes().any(|pod| rules.allow_by_counts(pod, node))
+        let snapshot = &self.snapshot;
+        self.queue.offer(inventory.version() - 1, |Parked { workload, waits_for, .. }| {
+            // Any end can bring a start forward, even one that frees too little by itself.
+            let may_start_sooner =
+                || snapshot.now >= waits_for.plans_ahead_at && snapshot.may_plan_ahead(workload);
+            waits_for.capacity
+                && (workload.shapes().any(|pod| rules.allow_by_counts(pod, node))
+                    || may_start_sooner())
         });
         self.gangs.changed.extend(self.gangs.short_of_capacity.iter().cloned());
         self.victims_changed();
@@ -103,7 +108,28 @@ impl Engine {
             device_searches > MAX_DEVICE_SEARCHES || rules.allow(pod, id)
         };
         let mut changed = self.inventory().changes_since(since);
-        waits_for.capacity && changed.any(|(id, _)| workload.shapes().any(|pod| may_fit(pod, id)))
+        waits_for.capacity
+            && changed.any(|(id, _)| workload.shapes().any(|pod| may_fit(pod, id)))
+            && self.may_have_enough_places(workload, &claimant, &rules)
+    }
+
+    /// For a gang of like pods, a count spares most searches. It reads each node once, as a filter does.
+    fn may_have_enough_places(
+        &self,
+        workload: &Workload,
+        claimant: &Claimant,
+        rules: &NodeRules,
+    ) -> bool {
+        let (pod, needed) = (&workload.pods[0], workload.size());
+        let is_simple = workload.shapes().count() == 1 && pod.device_needs.is_none();
+        if needed == 1 || !is_simple || claimant.is_preempting() {
+            return true;
+        }
+        let mut places = 0;
+        self.inventory().nodes().any(|(id, on)| {
+            places += rules.copies(pod, Host { id, node: &on.node, load: &on.load }) as usize;
+            places >= needed
+        })
     }
 
     fn awaits_victims(&self, claimant: &Claimant) -> bool {

@@ -19,9 +19,11 @@
 //! | `shares` | The device for a share of a GPU, given that layout |
 //! | `device_choice` | The devices that the policies prefer, once all members have nodes |
 //! | `victims` | Who may be evicted, and who costs least |
+//! | `ahead` | The earliest start that time limits promise |
 //! | `recheck` | Whether a plan still holds on a later snapshot |
 //! | `dialogue`, `budget` | How a planner asks a policy, and when it gives up |
 
+mod ahead;
 mod budget;
 mod classes;
 mod device_choice;
@@ -47,6 +49,7 @@ mod victims;
 
 use std::sync::Arc;
 
+pub(crate) use self::ahead::TimedPlan;
 use self::budget::SearchBudget;
 use self::dialogue::Policies;
 pub(crate) use self::dialogue::{Answer, Planning, Progress};
@@ -125,6 +128,8 @@ pub(crate) enum Plan {
     Start(Solution),
     /// It does not fit now, for the reason given, and would once the victims have gone.
     MakeWay(Strategy, Solution, Diagnosis),
+    /// It does not fit now, and will once some pods have reached their time limits.
+    StartLater(TimedPlan, Diagnosis),
     Wait(Diagnosis),
 }
 
@@ -149,7 +154,9 @@ pub(crate) fn strategies_after(
         diagnosis.wait_for_cap(until);
         open.clear();
     }
-    open.extend(snapshot.may_reserve(workload).map(|_| Strategy::Reserve));
+    if snapshot.may_plan_ahead(workload) || snapshot.may_reserve(workload).is_some() {
+        open.push(Strategy::Reserve);
+    }
     open.retain(|strategy| *strategy > tried);
     open
 }
@@ -260,6 +267,17 @@ impl Planner {
             }
         }
         for strategy in strategies_after(tried, &self.snapshot, &workload, &mut diagnosis) {
+            if strategy == Strategy::Reserve && self.snapshot.may_plan_ahead(&workload) {
+                // A policy that has had a say may now refuse the nodes of an earlier plan.
+                match self.plan_ahead(&workload, !diagnosis.waits_for.policy).await {
+                    Ok(Some(plan)) => return Plan::StartLater(plan, diagnosis),
+                    Ok(None) => diagnosis.has_no_known_start = true,
+                    Err(failure) => return Plan::Wait(failure),
+                }
+                if self.snapshot.may_reserve(&workload).is_none() {
+                    break;
+                }
+            }
             match self.try_strategy(strategy, &workload).await {
                 Ok(solution)
                     if solution.victims.is_empty()

@@ -58,6 +58,10 @@ impl Trial<'_> {
             if only.is_some() || self.has_dead_ends() {
                 board.retain(|id| self.is_worth_trying(class, id, only));
             }
+            // A plan for later takes nodes that are busy until then, and leaves the idle ones to others.
+            if let Some(elapsed) = &state.elapsed {
+                board.prefer(|id| elapsed.nodes.contains(&id));
+            }
             if let Some(made) = best_move(board, &state, &filter, class) {
                 return Ok(made);
             }
@@ -184,10 +188,12 @@ impl Trial<'_> {
         };
         let placed = self.placed_count();
         let is_small = placed <= MAX_PODS_LISTED
-            && placed + Victim::pods_of(self.victims()).len() <= MAX_PODS_LISTED;
+            && placed + self.base.ended().len() + Victim::pods_of(self.victims()).len()
+                <= MAX_PODS_LISTED;
         if is_small {
             question.added = self.placements().map(|each| each.assignment.clone()).collect();
             question.removed = Victim::pods_of(self.victims().chain(victims.iter().copied()));
+            question.removed.extend_from_slice(self.base.ended());
         } else {
             question.planned = self.planned_nodes();
             question.removed = Victim::pods_of(victims.iter().copied());

@@ -227,7 +227,7 @@ impl Trial<'_> {
             planner,
             members,
             placed: placed.cloned().collect(),
-            removed: gone.to_vec(),
+            removed: [gone, self.base.ended()].concat(),
             added: self.reserved_ahead(),
         };
         self.policies.ask_about_gang(question).await
@@ -239,7 +239,7 @@ impl Trial<'_> {
         let mut reserved = Vec::new();
         for host in reservations.nodes().filter_map(|id| Host::of(inventory, id)) {
             let mut load = host.load.clone();
-            for pod in reservations.ahead_of(&self.claimant, host.id) {
+            for (pod, _) in reservations.ahead_of(&self.claimant, host.id) {
                 reserved.push(Assignment::new(pod.clone(), host.id, load.promise(pod)));
             }
         }

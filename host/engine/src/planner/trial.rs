@@ -85,7 +85,10 @@ impl<'a> Trial<'a> {
             has_fixed_shares: false,
             position: 0,
             dead_ends: HashSet::new(),
-            planned: (PlannedNodes::default(), base.inventory.version()),
+            planned: (
+                PlannedNodes::default(),
+                base.elapsed.as_ref().map_or(base.inventory.version(), |own| own.version),
+            ),
         };
         trial.set_classes(classify(&workload.pods, &base.inventory));
         trial

@@ -181,6 +181,11 @@ impl<'a> Scoreboard<'a> {
         if !reserved.is_empty() {
             self.prefer(|id| reserved.binary_search(&id).is_err());
         }
+        // Only a short pod can use a gap, so it leaves the other nodes to long ones.
+        let gaps = &self.feasible.gaps;
+        if !gaps.is_empty() {
+            self.prefer(|id| gaps.binary_search(&id).is_ok());
+        }
     }
 
     fn policy_columns(&self) -> Vec<Column<'a>> {

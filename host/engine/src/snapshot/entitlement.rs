@@ -37,6 +37,11 @@ impl Snapshot {
             allowance: None,
             is_replacement: workload.is_replacement,
             overuse: quota.overuse_of(pod),
+            ends_by: if self.reservations.timed_count() > 0 {
+                self.surely_ends_by(workload, quota.id_of(pod))
+            } else {
+                None
+            },
             terms: self.reservations.get(&workload.key).map(|own| own.terms),
             yields_to_all: false,
         }
@@ -205,24 +210,6 @@ impl Snapshot {
         })
     }
 
-    /// For what purpose the workload may reserve capacity until it comes free.
-    pub fn may_reserve(&self, workload: &Workload) -> Option<Purpose> {
-        if workload.is_replacement {
-            return Some(Purpose::Replacement);
-        }
-        let (quota, pod) = (self.quota(), &workload.pods[0]);
-        if self.now < workload.created_at.saturating_add(self.settings.hold_after_ms)
-            || self.has_spent_budget(quota.tree().path(quota.id_of(pod)))
-        {
-            return None;
-        }
-        let priority = quota.effective_priority(pod, workload.priority);
-        let rival = self.reservations.starving(quota.id_of(pod));
-        let is_first =
-            rival.is_none_or(|(key, each)| *key == workload.key || each.terms.priority < priority);
-        is_first.then_some(Purpose::Starving)
-    }
-
     pub fn reservation_for(
         &self,
         workload: &Workload,
@@ -240,6 +227,7 @@ impl Snapshot {
                 priority: self.quota().effective_priority(pod, workload.priority),
                 is_borrowed: may_give_way && !self.is_covered(workload, slots, &[]),
                 overuse: self.quota().overuse_of(pod),
+                starts_at: None,
             },
             pod: pod.clone(),
             demand: self.with_flavors(&workload.demand, slots),

@@ -132,6 +132,10 @@ impl Inventory {
         self.planned_claims.values().flatten()
     }
 
+    pub(crate) fn pod_count(&self) -> usize {
+        self.node_of_pod.len()
+    }
+
     pub fn node_count(&self) -> usize {
         self.by_name.len()
     }

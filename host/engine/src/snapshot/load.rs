@@ -174,6 +174,27 @@ impl Load {
         gpus
     }
 
+    /// Takes off a pod's amounts. Its ports, its claims and a share with a holder stay, to be safe.
+    pub(crate) fn discount(&mut self, Assignment { pod, gpus, .. }: &Assignment) {
+        self.requested = self.requested.less(&pod.requests);
+        self.pods = self.pods.saturating_sub(1);
+        let share = if self.held_gpus.is_some() { 0 } else { self.gpu_share(pod) };
+        for (_, free) in
+            self.gpu_free_milli.iter_mut().enumerate().filter(|(at, _)| gpus.contains(*at))
+        {
+            *free = WHOLE_GPU_MILLI.min(*free + share);
+        }
+    }
+
+    /// Makes it at least as heavy as another load of the same node.
+    pub(crate) fn raise_to(&mut self, other: &Self) {
+        self.requested.add_all(&other.requested.less(&self.requested));
+        self.pods = self.pods.max(other.pods);
+        for (own, other) in self.gpu_free_milli.iter_mut().zip(&other.gpu_free_milli) {
+            *own = (*own).min(*other);
+        }
+    }
+
     pub(crate) fn add(&mut self, pod: &Pod, gpus: GpuSet) {
         self.requested.add_all(&pod.requests);
         if pod.is_daemon() {

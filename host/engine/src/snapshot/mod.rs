@@ -10,10 +10,12 @@ mod budgets;
 mod counts_by_key;
 mod departures;
 mod digest;
+mod ends;
 mod entitlement;
 mod eviction_cap;
 mod gpu_shares;
 mod held_gpus;
+mod holding;
 mod inventory;
 mod label_index;
 mod load;
@@ -42,12 +44,12 @@ pub use self::inventory::{Inventory, NodeState, Version};
 pub use self::load::{Assignment, Load, NodeId, Resident};
 pub(crate) use self::quota::CRITICAL_PRIORITY;
 pub use self::quota::Quota;
-pub(crate) use self::reservations::{Claimant, Purpose, Reservation, Reservations};
+pub(crate) use self::reservations::{Claimant, Coming, Purpose, Reservation, Reservations};
 pub(crate) use self::revision::Basis;
 use self::revision::Lapses;
 pub(crate) use self::topology::Counts;
 use crate::workload::Key;
-use crate::{Minimum, Settings, Timestamp};
+use crate::{Minimum, Settings, TenantId, Timestamp};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Snapshot {
@@ -62,6 +64,12 @@ pub(crate) struct Snapshot {
     pub eviction_cap: Arc<EvictionCap>,
     pub eviction_batches: u64,
     pub lapses: Lapses,
+    /// How long each tenant's last workloads have waited, in ms.
+    #[serde(default)]
+    pub mean_waits: HashMap<TenantId, u64>,
+    /// Only in a planner's snapshot of a later time.
+    #[serde(skip)]
+    pub elapsed: Option<Arc<ends::Elapsed>>,
 }
 
 /// What preemption needs to know of a gang besides its members.

@@ -21,6 +21,8 @@ pub(crate) struct PodIndexes {
     departing: OrdSet<String>,
     /// How many pods have affinity that bears on other pods.
     with_affinity: usize,
+    #[serde(default)]
+    with_time_limits: usize,
     /// How often the pods' required anti-affinity names each label key.
     shunned_keys: HashMap<String, usize>,
     #[serde(skip)]
@@ -55,6 +57,10 @@ impl PodIndexes {
         self.departing.iter()
     }
 
+    pub fn has_time_limits(&self) -> bool {
+        self.with_time_limits > 0
+    }
+
     pub fn has_affinity(&self) -> bool {
         self.with_affinity > 0
     }
@@ -84,6 +90,7 @@ impl PodIndexes {
             let counts = Arc::make_mut(self.replicas.entry(service).or_default());
             *counts.entry(resident.node).or_default() += 1;
         }
+        self.with_time_limits += usize::from(pod.time.has_any());
         self.with_affinity += usize::from(!pod.pod_affinity.is_empty());
         for key in shunned_keys(pod) {
             *self.shunned_keys.entry(key.clone()).or_default() += 1;
@@ -106,6 +113,7 @@ impl PodIndexes {
                 self.replicas.remove(&service);
             }
         }
+        self.with_time_limits -= usize::from(pod.time.has_any());
         self.with_affinity -= usize::from(!pod.pod_affinity.is_empty());
         for key in shunned_keys(pod) {
             match self.shunned_keys.get_mut(key) {

@@ -12,11 +12,11 @@ use super::past_shares::Overuse;
 use super::{Allowance, CRITICAL_PRIORITY, Quota};
 use crate::tenants::{TenantId, flavor_of_key};
 use crate::workload::Key;
-use crate::{Amounts, Pod};
+use crate::{Amounts, Pod, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) enum Purpose {
-    /// It has waited too long. A tenant has one such reservation at most.
+    /// It is first in line, and has a known start or has waited too long. A tenant has one such reservation at most.
     Starving,
     /// Its victims are leaving.
     Preempting,
@@ -46,6 +46,9 @@ pub(crate) struct Terms {
     pub is_borrowed: bool,
     #[serde(default)]
     pub overuse: Overuse,
+    /// When its capacity will be free, if time limits tell.
+    #[serde(default)]
+    pub starts_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -71,6 +74,8 @@ pub(crate) struct Claimant {
     pub allowance: Option<Allowance>,
     pub is_replacement: bool,
     pub overuse: Overuse,
+    /// When it would surely be gone if it started now. It is worked out only where that matters.
+    pub ends_by: Option<Timestamp>,
     /// Of its own reservation.
     pub terms: Option<Terms>,
     /// Whether it keeps off even the reserved capacity that it has a right to.
@@ -101,8 +106,16 @@ impl Claimant {
 }
 
 impl Terms {
+    /// Whether the claimant would be gone before the capacity is needed.
+    fn lets_backfill(&self, claimant: &Claimant) -> bool {
+        self.starts_at.zip(claimant.ends_by).is_some_and(|(start, end)| end <= start)
+    }
+
     /// A reservation gives way to those who could preempt its owner anyway.
     pub fn keep_out(&self, claimant: &Claimant) -> bool {
+        if self.lets_backfill(claimant) {
+            return false;
+        }
         let is_starving = self.purpose == Purpose::Starving;
         let is_outranked = if self.tenant == claimant.tenant {
             claimant.priority > self.priority
@@ -142,18 +155,33 @@ struct Slot {
     pod: Arc<Pod>,
 }
 
+pub(crate) type Coming<'a> = (&'a Arc<Pod>, Option<Timestamp>);
+
+impl Slot {
+    fn coming(&self) -> Coming<'_> {
+        (&self.pod, self.terms.starts_at)
+    }
+}
+
 /// By the key of the workload.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Reservations {
     all: OrdMap<Key, Arc<Reservation>>,
     by_node: OrdMap<NodeId, Vec<Slot>>,
     by_tenant: OrdMap<TenantId, OrdSet<Key>>,
+    #[serde(default)]
+    timed_count: usize,
     changes: u64,
 }
 
 impl Reservations {
     pub fn changes(&self) -> u64 {
         self.changes
+    }
+
+    /// How many have a known start.
+    pub fn timed_count(&self) -> usize {
+        self.timed_count
     }
 
     pub fn get(&self, key: &str) -> Option<&Reservation> {
@@ -186,24 +214,53 @@ impl Reservations {
         self.slots_on(node).iter().map(|slot| &slot.owner)
     }
 
-    /// The pods that the claimant must leave capacity for on a node.
-    pub fn ahead_of(&self, claimant: &Claimant, node: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
-        let others = self.slots_on(node).iter().filter(|slot| slot.owner != claimant.key);
+    /// Those of others whose capacity the claimant would still have when it is needed.
+    fn slots_against(
+        &self,
+        claimant: &Claimant,
+        node: NodeId,
+    ) -> impl Iterator<Item = &Slot> + Clone {
+        self.slots_on(node)
+            .iter()
+            .filter(|slot| slot.owner != claimant.key && !slot.terms.lets_backfill(claimant))
+    }
+
+    /// The pods that the claimant must leave capacity for on a node, each with its start if that is known.
+    pub fn ahead_of(
+        &self,
+        claimant: &Claimant,
+        node: NodeId,
+    ) -> impl Iterator<Item = Coming<'_>> + Clone {
+        let others = self.slots_against(claimant, node);
         others
             .filter(|slot| claimant.yields_to_all || slot.terms.keep_out(claimant))
-            .map(|slot| &slot.pod)
+            .map(Slot::coming)
+    }
+
+    /// Whether the claimant could use capacity on the node that is only idle until a reservation starts.
+    pub fn has_gap_for(&self, claimant: &Claimant, node: NodeId) -> bool {
+        self.slots_on(node)
+            .iter()
+            .any(|slot| slot.owner != claimant.key && slot.terms.lets_backfill(claimant))
     }
 
     /// Whether the claimant may take capacity that another has reserved.
     pub fn any_gives_way_to(&self, claimant: &Claimant) -> bool {
         self.all.iter().any(|(key, each)| {
-            *key != claimant.key && !each.slots.is_empty() && !each.terms.keep_out(claimant)
+            *key != claimant.key
+                && !each.slots.is_empty()
+                && !each.terms.keep_out(claimant)
+                && !each.terms.lets_backfill(claimant)
         })
     }
 
     /// All that others have reserved on a node, whether or not it gives way to the claimant.
-    pub fn of_others(&self, claimant: &Claimant, node: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
-        self.slots_on(node).iter().filter(|slot| slot.owner != claimant.key).map(|slot| &slot.pod)
+    pub fn of_others(
+        &self,
+        claimant: &Claimant,
+        node: NodeId,
+    ) -> impl Iterator<Item = Coming<'_>> + Clone {
+        self.slots_against(claimant, node).map(Slot::coming)
     }
 
     /// Those of these tenants whose quota the claimant must leave.
@@ -238,6 +295,7 @@ impl Reservations {
     pub fn insert(&mut self, key: Key, reservation: Reservation) {
         self.changes += 1;
         let terms = reservation.terms;
+        self.timed_count += usize::from(terms.starts_at.is_some());
         for (pod, node) in &reservation.slots {
             let slot = Slot { owner: key.clone(), terms, pod: pod.clone() };
             self.by_node.entry(*node).or_default().push(slot);
@@ -249,6 +307,7 @@ impl Reservations {
     pub fn remove(&mut self, key: &str) -> Option<Arc<Reservation>> {
         let old = self.all.remove(key)?;
         self.changes += 1;
+        self.timed_count -= usize::from(old.terms.starts_at.is_some());
         for (_, node) in &old.slots {
             if let Some(slots) = self.by_node.get_mut(node) {
                 slots.retain(|slot| *slot.owner != *key);

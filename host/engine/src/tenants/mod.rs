@@ -11,7 +11,7 @@ pub use self::flavors::Flavor;
 pub(crate) use self::flavors::{FlavorId, flavor_of_key, resource_of_key};
 pub use self::past_use::{PastUse, SpentBudget, TenantHistory};
 pub use self::tree::{Branch, TenantId, TenantTree, TreeFault};
-use crate::{Amounts, Selector};
+use crate::{Amounts, Selector, TimeLimitRule};
 
 /// Has the namespaces that no other tenant lists.
 pub const DEFAULT_TENANT: &str = "default";
@@ -43,6 +43,8 @@ pub struct Tenant {
     pub user_limit: Amounts,
     #[serde(default)]
     pub flavors: Vec<Flavor>,
+    #[serde(default)]
+    pub time_limit: TimeLimitRule,
     pub weight: f64,
 }
 
@@ -68,6 +70,7 @@ impl Tenant {
             lending_limit: Amounts::default(),
             user_limit: Amounts::default(),
             flavors: Vec::new(),
+            time_limit: TimeLimitRule::default(),
             weight: 1.0,
         }
     }

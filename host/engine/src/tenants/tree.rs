@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flavors::{FlavorId, Flavors, flavor_of_key, resource_of_key};
 use super::{DEFAULT_TENANT, Tenant};
-use crate::{Amounts, Labels, Pod, Selector};
+use crate::{Amounts, Labels, Pod, Selector, TimeLimitRule};
 
 /// A tenant's position in the tree, until the tenants are next replaced. Each comes just before
 /// those below it, so a subtree is a range of ids.
@@ -29,6 +29,7 @@ pub struct TenantTree {
     pub(crate) flavors: Flavors,
     pub(crate) has_guarantees: bool,
     pub(crate) has_lending_limits: bool,
+    pub(crate) has_time_limits: bool,
 }
 
 /// A tenant, with what follows from its place in the tree. Its amounts include the keys of its flavors.
@@ -42,6 +43,8 @@ pub struct Branch {
     pub fault: Option<TreeFault>,
     /// The nodes that it and all above it may use.
     pub pool: Selector,
+    /// With those of all above it.
+    pub(crate) time_limit: TimeLimitRule,
     /// As it states it.
     pub(crate) own_guarantee: Amounts,
     /// Its children's together.
@@ -98,6 +101,7 @@ impl From<Vec<Tenant>> for TenantTree {
             flavors: Flavors::default(),
             has_guarantees: false,
             has_lending_limits: false,
+            has_time_limits: tenants.iter().any(|own| own.time_limit != TimeLimitRule::default()),
         };
         tree.arrange(&tenants);
         tree.add_up_guarantees();
@@ -162,6 +166,9 @@ impl TenantTree {
             subtree: id..id + 1,
             fault: None,
             pool: Selector(inherited.chain(&tenant.pool.0).cloned().collect()),
+            time_limit: tenant
+                .time_limit
+                .under(parent.map(|id| self.branches[id].time_limit).unwrap_or_default()),
             own_guarantee: guaranteed,
             children_guarantee: Amounts::default(),
             guaranteed: Amounts::default(),

@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod answers;
+mod backfill;
 mod defaults;
 mod devices;
 mod gang_search;
@@ -72,6 +73,7 @@ fn in_role(mut member: Pod, role: &str, minimum: u32) -> Pod {
 
 fn engine(nodes: impl IntoIterator<Item = Node>) -> Engine {
     let mut engine = Engine::new(0);
+    engine.settings.hold_after_ms = 3_600_000;
     nodes.into_iter().for_each(|node| engine.set_node(node));
     engine
 }

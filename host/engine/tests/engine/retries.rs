@@ -30,7 +30,7 @@ fn a_pod_is_retried_only_when_a_node_could_take_it() {
     engine.set_node(node("tiny", 100, 0));
     engine.remove_pod("small");
     engine.policies_changed();
-    assert!(engine.next(Settings::default().hold_after_ms - 1).is_none());
+    assert!(engine.next(engine.settings.hold_after_ms - 1).is_none());
 
     engine.remove_pod("large");
     assert_eq!(outcome(&drain(&mut engine, 0)[0]), "a");
@@ -64,7 +64,7 @@ fn a_refused_pod_is_retried_at_its_time_or_when_policies_change() {
     let Some(Step::Ask(request)) = engine.next(5000) else { panic!("not retried") };
     let refusal = vec![refuse_all(&request, None)];
     decide(&mut engine, request, refusal);
-    assert!(engine.next(Settings::default().hold_after_ms - 1).is_none());
+    assert!(engine.next(engine.settings.hold_after_ms - 1).is_none());
     engine.policies_changed();
     assert_eq!(outcome(&drain(&mut engine, 0)[0]), "a");
 }

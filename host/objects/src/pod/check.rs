@@ -85,6 +85,7 @@ impl Metadata {
     pub fn check_spelling(&self) -> Checked {
         let known = [
             super::GPUS_ANNOTATION,
+            super::TIME_LIMIT_ANNOTATION,
             super::SIDECARS_ANNOTATION,
             super::GANG_ANNOTATION,
             super::GANG_SIZE_ANNOTATION,

@@ -69,6 +69,7 @@ impl PodView {
             images: self.containers().map(|(_, each)| ImageId::of(&each.image)).collect(),
             resource_claims: spec.resource_claims.iter().map(resource_claim).collect(),
             node_features: self.node_features(),
+            time: self.time_limits(),
             held: self.held(),
             // Volumes, times and deletion are read from the JSON of a pod that a cluster has.
             ..Pod::default()
@@ -99,7 +100,10 @@ impl PodView {
 
     fn held(&self) -> Option<String> {
         let gates: Vec<&str> = self.spec.scheduling_gates.iter().map(|gate| &*gate.name).collect();
-        (!gates.is_empty()).then(|| format!("waiting for scheduling gates: {}", gates.join(", ")))
+        if !gates.is_empty() {
+            return Some(format!("waiting for scheduling gates: {}", gates.join(", ")));
+        }
+        self.metadata.time_limit().err().map(|error| error.to_string())
     }
 }
 

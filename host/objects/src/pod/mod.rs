@@ -12,6 +12,7 @@ mod neighbours;
 mod notes;
 mod requests;
 mod sighting;
+mod time_limit;
 
 use std::collections::BTreeMap;
 
@@ -43,6 +44,7 @@ pub use live::{LivePod, add_volumes};
 pub use notes::*;
 pub use requests::Qos;
 pub use sighting::{EndedPod, EndedRun, Sighting, has_ended};
+pub use time_limit::{TIME_LIMIT_ANNOTATION, deadline_of_workload};
 
 pub type Quantities = BTreeMap<String, Quantity>;
 
@@ -87,6 +89,8 @@ pub struct PodSpec {
     affinity: Affinity,
     tolerations: Vec<Toleration>,
     topology_spread_constraints: Vec<neighbours::Constraint>,
+    active_deadline_seconds: Option<i64>,
+    termination_grace_period_seconds: Option<i64>,
     host_network: bool,
     host_users: Option<bool>,
     scheduling_gates: Vec<Named>,

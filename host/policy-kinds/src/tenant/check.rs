@@ -3,7 +3,7 @@
 use berth_engine::GPU_RESOURCE;
 use berth_objects::{FieldError, Quantities, check_label, check_name, misspelling_of};
 
-use super::{DEVICES, Flavor, HOOKS, PluginRules, Tenant};
+use super::{DEVICES, Flavor, HOOKS, PluginRules, Tenant, positive_ms};
 use crate::policy::MAX_WEIGHT;
 
 /// Each is judged on every node and for every pod.
@@ -32,6 +32,14 @@ impl Tenant {
         }
         if self.budget.as_ref().is_some_and(|own| own.gpu_hours.or(own.credit).is_none()) {
             return wrong("budget", "give gpuHours, credit or both");
+        }
+        for (path, written) in [
+            ("timeLimit.default", &self.time_limit.default),
+            ("timeLimit.max", &self.time_limit.max),
+        ] {
+            if written.is_some() && positive_ms(written).is_none() {
+                return wrong(path, "write a time above 0, like 90m, 12h or 2d");
+            }
         }
         self.policies.iter().try_for_each(check_plugin_rules)
     }

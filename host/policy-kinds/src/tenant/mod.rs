@@ -56,6 +56,8 @@ pub struct Tenant {
     weight: f64,
     /// For all pods of it and those below it, in each period.
     pub budget: Option<Budget>,
+    /// For the pods of it and those below it, apart from those of services.
+    time_limit: TimeLimit,
     /// Refuse pods that would go round berth.
     pub require_berth: bool,
     /// What the Policy objects in its namespaces may do. Without it, its parent's rules apply.
@@ -103,6 +105,20 @@ pub struct Budget {
     pub when_spent: WhenSpent,
 }
 
+/// Each is a time like 90m, 12h or 2d.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct TimeLimit {
+    /// For a pod that has none.
+    default: Option<String>,
+    /// A longer limit, or none, counts as this.
+    max: Option<String>,
+}
+
+fn positive_ms(text: &Option<String>) -> Option<u64> {
+    berth_objects::duration(text.as_ref()?).ok().filter(|ms| *ms > 0)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub enum Period {
     Day,
@@ -136,6 +152,7 @@ impl Default for Tenant {
             flavors: Vec::new(),
             weight: 1.0,
             budget: None,
+            time_limit: TimeLimit::default(),
             require_berth: false,
             policies: None,
             credit: None,
@@ -236,6 +253,10 @@ impl Tenant {
             lending_limit: amounts_of(&self.lending_limit),
             user_limit: amounts_of(&self.user_limit),
             flavors: Vec::new(),
+            time_limit: berth_engine::TimeLimitRule {
+                default_ms: positive_ms(&self.time_limit.default),
+                max_ms: positive_ms(&self.time_limit.max),
+            },
             weight: self.weight,
         };
         for flavor in

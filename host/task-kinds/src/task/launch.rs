@@ -7,7 +7,7 @@ use berth_engine::stable_hash;
 use berth_objects::json::{items, push, text};
 use berth_objects::{
     GANG_ANNOTATION, GANG_SIZE_ANNOTATION, ROLE_ANNOTATION, ROLE_SIZE_ANNOTATION,
-    SIDECARS_ANNOTATION, WHOLE_GANG_ANNOTATIONS, topology_rules,
+    SIDECARS_ANNOTATION, TIME_LIMIT_ANNOTATION, WHOLE_GANG_ANNOTATIONS, duration, topology_rules,
 };
 use berth_policy_kinds::usage::WORKLOAD_LABEL;
 use serde_json::{Value, json};
@@ -171,6 +171,17 @@ impl Launch<'_> {
         annotations[GANG_ANNOTATION] =
             task.name_of(&format!("{:.8}-{}", task.uid, self.status.attempt)).into();
         annotations[GANG_SIZE_ANNOTATION] = spec.min_pods().to_string().into();
+        let of_task = task
+            .annotations
+            .get(TIME_LIMIT_ANNOTATION)
+            .filter(|own| duration(own).is_ok_and(|ms| ms > 0));
+        let of_deadline =
+            spec.active_deadline_seconds.filter(|own| *own > 0).map(|own| format!("{own}s"));
+        if let Some(limit) = of_task.cloned().or(of_deadline)
+            && annotations.get(TIME_LIMIT_ANNOTATION).is_none()
+        {
+            annotations[TIME_LIMIT_ANNOTATION] = limit.into();
+        }
         // A Task's annotations can change while it runs, and a wrong one must not end it.
         if topology_rules(&task.annotations, "").is_ok() {
             for (written, of_the_gang) in WHOLE_GANG_ANNOTATIONS {
