@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 18] = [
+const PLUGINS: [&str; 20] = [
     "accelerator",
     "binpack",
     "cel",
@@ -16,11 +16,13 @@ const PLUGINS: [&str; 18] = [
     "env",
     "guardrails",
     "load-aware",
+    "lost-work",
     "maintenance",
     "peak",
     "resources",
     "rightsize",
     "route",
+    "short-first",
     "sidecar",
     "spread",
     "topology",

@@ -142,6 +142,24 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Text"}
         4XX: {$ref: "#/components/responses/Failure"}
+  /api/v1/estimate:
+    post:
+      operationId: estimateStart
+      tags: [local]
+      summary: When a pod or a Task would start
+      description: Nothing is created.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Object"}
+            example: {apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: main, image: "web:1"}]}}
+      responses:
+        "200":
+          description: What `berth apply --dry-run` prints
+          content: {application/json: {schema: {type: object, required: [message], properties: {message: {type: string}}}}}
+        4XX: {$ref: "#/components/responses/Failure"}
+        5XX: {$ref: "#/components/responses/Failure"}
   /api/v1/admit:
     post:
       operationId: previewAdmission
@@ -296,6 +314,14 @@ components:
         node: {type: string, nullable: true}
         gpus: {type: array, items: {type: integer}}
         admission: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        estimate:
+          type: object
+          nullable: true
+          required: [likely_start, latest_start, waits_behind]
+          properties:
+            likely_start: {type: string, format: date-time}
+            latest_start: {type: string, format: date-time, nullable: true}
+            waits_behind: {type: string, nullable: true}
         decision:
           type: object
           nullable: true

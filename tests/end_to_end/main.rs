@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod admit;
+mod advice;
 mod api;
 mod authoring;
 mod backfill;
@@ -11,6 +12,7 @@ mod chart;
 mod cluster;
 mod comparing;
 mod compatibility;
+mod consolidation;
 mod containment;
 mod crash;
 mod dashboard;
@@ -19,6 +21,7 @@ mod device_policy;
 mod distribution;
 mod drills;
 mod dumps;
+mod estimates;
 mod facts;
 mod fairness;
 mod full_disk;
@@ -37,6 +40,7 @@ mod processes;
 mod public_data;
 mod registries;
 mod reload;
+mod reservations;
 mod rollout;
 mod run;
 mod sharing;

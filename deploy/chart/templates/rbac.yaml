@@ -74,7 +74,8 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding, resourceclaims/status], verbs: [patch]}
   - {apiGroups: [berth.dev], resources: [overrides], verbs: [get, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-  - {apiGroups: [berth.dev], resources: [clusterpolicies/status, policies/status, tenants/status], verbs: [patch]}
+  - {apiGroups: [berth.dev], resources: [reservations], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [clusterpolicies/status, policies/status, reservations/status, tenants/status], verbs: [patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
@@ -110,6 +111,8 @@ rules:
   {{- if not .Values.observe }}
   # To keep pinned plugins for the next version.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  # For the places that are held for moved pods.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .Values.schedulerName }}-moves], verbs: [patch]}
   # For the pods that hold shared GPUs, and those that show autoscalers the demand for them.
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}

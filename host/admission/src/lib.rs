@@ -13,6 +13,7 @@ mod complete;
 mod context;
 mod creation;
 mod difference;
+mod dry_run;
 mod env;
 mod inject;
 mod json;

@@ -27,6 +27,8 @@ pub fn hooks(name: &str) -> Option<&'static [&'static str]> {
         "binpack" | "spread" => &["place", "rank-devices"],
         "defrag" => &["place", "rank-devices", "observe"],
         "topology" => &["place-group"],
+        "short-first" => &["predict", "order-queue"],
+        "lost-work" => &["victim-cost"],
         _ => return None,
     })
 }

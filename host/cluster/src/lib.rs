@@ -16,6 +16,7 @@ mod prometheus;
 mod proxy;
 mod remote;
 mod stored_json;
+mod taints;
 mod uninstall;
 mod webhook_scope;
 

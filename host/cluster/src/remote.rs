@@ -7,7 +7,8 @@ use std::sync::Arc;
 use berth_admission::steps_on;
 use berth_engine::Explanation;
 use berth_objects::{
-    EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, Time, check_label, check_name, decode,
+    ESTIMATE_LABEL, EXPLANATION_ANNOTATION, Estimate, Kind, LivePod, Metadata, Time, check_label,
+    check_name, decode,
 };
 use berth_policy_kinds::PluginRef;
 use berth_policy_kinds::health::Finding;
@@ -72,6 +73,7 @@ pub(crate) fn explanation(pod: &Value) -> Result<PodExplanation, &'static str> {
         namespace: live.pod.namespace.clone(),
         name: live.pod.name.clone(),
         node: live.node,
+        estimate: Estimate::on(pod),
     })
 }
 
@@ -141,20 +143,17 @@ impl Remote for ClusterRemote {
         let metadata = Metadata::of(object).map_err(rejected)?;
         let mut name = ObjectName::new(kind, metadata.namespace(), &metadata.name);
         const OPTIONS: &str = "fieldManager=berth&fieldValidation=Strict";
-        let (before, after) = if name.name.is_empty() {
+        let (before, method, path, content_type) = if name.name.is_empty() {
             let path = format!("{}?{OPTIONS}", collection(kind, &name.namespace)?);
-            (None, self.runtime.block_on(self.api.send(Method::POST, &path, object))?)
+            (None, Method::POST, path, "application/json")
         } else {
             // As with kubectl's own apply, the file wins over whoever set a field before.
             let path = format!("{}?{OPTIONS}&force=true", object_path(&name)?);
-            let applying = self.api.send_as::<Value>(
-                Method::PATCH,
-                &path,
-                "application/apply-patch+yaml",
-                object,
-            );
-            (self.get(&name).ok(), self.runtime.block_on(applying)?)
+            (self.get(&name).ok(), Method::PATCH, path, "application/apply-patch+yaml")
         };
+        let (after, warnings) =
+            self.runtime.block_on(self.api.send_for_warnings(method, &path, content_type, object));
+        let after = after?;
         name.name = after["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let outcome = match before {
             None => ApplyOutcome::Created,
@@ -166,7 +165,30 @@ impl Remote for ClusterRemote {
             }
             Some(_) => ApplyOutcome::Configured,
         };
-        Ok(Applied { name: name.to_string(), outcome, warnings: Vec::new() })
+        Ok(Applied { name: name.to_string(), outcome, warnings })
+    }
+
+    fn estimate(&self, object: &Value, plural: &str) -> Result<Vec<String>, ClientError> {
+        let metadata = Metadata::of(object).map_err(rejected)?;
+        check_label("namespace", metadata.namespace()).map_err(rejected)?;
+        let api_version = object["apiVersion"].as_str().unwrap_or_default();
+        let path = format!("{}?dryRun=All", path(api_version, metadata.namespace(), plural));
+        let mut object = object.clone();
+        object["metadata"]["labels"][ESTIMATE_LABEL] = "true".into();
+        let (answer, warnings) = self.runtime.block_on(self.api.send_for_warnings(
+            Method::POST,
+            &path,
+            "application/json",
+            &object,
+        ));
+        match answer {
+            // The webhooks have answered before a namesake is found.
+            Err(error) if error.code() != Some(409) => Err(error.into()),
+            _ if warnings.is_empty() => {
+                Ok(vec![Estimate::unknown_as("berth's webhook did not answer")])
+            }
+            _ => Ok(warnings),
+        }
     }
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError> {

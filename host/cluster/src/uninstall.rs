@@ -1,7 +1,7 @@
 //! Takes away what would block a cluster once berth has gone. It deletes no pod, Task or ledger.
 
 use berth_objects::json::{given, items, text};
-use berth_objects::{API_VERSION, Kind};
+use berth_objects::{API_VERSION, Kind, RESERVED_TAINT};
 use berth_task_kinds::privacy;
 use berth_task_kinds::task::Status;
 use http::Method;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, ApiError, path};
 use crate::daemon::Marks;
-use crate::{chart, leader};
+use crate::{chart, leader, taints};
 
 /// Its JSON form is a public interface. Pods and Tasks are `namespace/name`.
 #[derive(Default, Serialize)]
@@ -84,15 +84,17 @@ pub(crate) async fn run(
         unless_missing(api.list(&path(kind.api_version(), "", kind.plural()), None).await)
     };
     for node in list(Kind::Node).await? {
-        let Some(annotations) = Marks::of(&node, scheduler_name).patch(false, scheduler_name)
-        else {
-            continue;
-        };
-        let (name, patch) = (full_name(&node), json!({"metadata": {"annotations": annotations}}));
-        unless_missing(
-            api.patch(&format!("{}/{name}", path("v1", "", "nodes")), "merge", &patch).await,
-        )?;
-        done.removed.push(format!("the hold on node {name}"));
+        let name = full_name(&node);
+        let place = format!("{}/{name}", path("v1", "", "nodes"));
+        if let Some(patch) = taints::patch(&node["spec"]["taints"], false) {
+            unless_missing(api.patch(&place, "json", &patch).await)?;
+            done.removed.push(format!("the taint {RESERVED_TAINT} of node {name}"));
+        }
+        if let Some(annotations) = Marks::of(&node, scheduler_name).patch(false, scheduler_name) {
+            let patch = json!({"metadata": {"annotations": annotations}});
+            unless_missing(api.patch(&place, "merge", &patch).await)?;
+            done.removed.push(format!("the hold on node {name}"));
+        }
     }
     // A pod that is not paid for keeps its gate, so that no other scheduler starts it.
     for pod in list(Kind::Pod)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_engine::Pod;
-use berth_objects::Kind;
+use berth_objects::{Estimate, Kind};
 use berth_policy::Scheduler;
 use berth_server::{ApiError, ObjectName, PodExplanation};
 use serde::Serialize;
@@ -37,6 +37,7 @@ pub struct Sighting<'a> {
     pub node: Option<&'a str>,
     pub is_queued: bool,
     pub waits_for: Option<&'a str>,
+    pub estimate: Option<&'a Estimate>,
     pub has_ended: bool,
 }
 

@@ -4,7 +4,7 @@ use berth_engine::{Amounts, Branch, DEFAULT_TENANT, TenantId, TenantReport};
 use berth_objects::json::text;
 use berth_objects::{Decimal, Kind, decode};
 use berth_policy::now;
-use berth_policy_kinds::{Queued, Tenants, tenant_status};
+use berth_policy_kinds::{Queued, Tenants, WaitingPod, tenant_status};
 use berth_server::ApiError;
 use serde_json::{Value, json};
 
@@ -13,11 +13,21 @@ use crate::{DataSource, Sighting};
 
 pub(crate) fn queue(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Value, ApiError> {
     let (mut waiting, tenants) = (Vec::new(), source.read(|scheduler| scheduler.tenants().clone()));
-    source.pods(&mut |Sighting { pod, is_queued, waits_for, .. }| {
-        waiting.extend(is_queued.then(|| (pod.clone(), waits_for.map(String::from))));
+    source.pods(&mut |Sighting { pod, is_queued, waits_for, estimate, .. }| {
+        waiting.extend(is_queued.then(|| WaitingPod {
+            pod: pod.clone(),
+            reason: waits_for.map(String::from),
+            delayed_by: None,
+            estimate: estimate.cloned(),
+        }));
+    });
+    source.read(|scheduler| {
+        for each in &mut waiting {
+            each.delayed_by = scheduler.engine().delay_of(&each.pod.uid);
+        }
     });
     // A place in the default tenant would tell of strangers' pods.
-    waiting.retain(|(pod, _)| {
+    waiting.retain(|WaitingPod { pod, .. }| {
         source.viewer().sees(&pod.namespace) || tenants.of_pod(pod).name != DEFAULT_TENANT
     });
     let mut queued = Queued::line_up(waiting, &tenants, now());

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { totals } from "./nodes.js";
 import { card, empty, link, logCard, nodeLink, none, shortHash, state, table } from "./parts.js";
-import { age, bytes, counted, number, units } from "./words.js";
+import { age, bytes, counted, number, start, units } from "./words.js";
 
 /** @import {Part, Tag} from "./dom.js" */
 /** @import {Node} from "./nodes.js" */
@@ -12,8 +12,8 @@ import { age, bytes, counted, number, units } from "./words.js";
 /** @typedef {{policy: string, sha256: string, failure?: string}} Consulted */
 /** @typedef {Consulted & {hook: string, changes?: string[], advice?: string[], warning?: string, refusal?: string}} Step */
 /** @typedef {{node: string, total: number, scores: {by: string, score: number, weight: number}[]}} Scored */
-/** @typedef {{reason?: string, devices?: string[], nodes: number, removed: {reason: string, policy?: string, nodes: number}[], best: Scored[], policies: Consulted[]}} Decision */
-/** @typedef {{namespace: string, node: string | null, gpus: number[], admission: Step[], decision: Decision | null}} Explanation */
+/** @typedef {{reason?: string, moves?: string[], devices?: string[], nodes: number, removed: {reason: string, policy?: string, nodes: number}[], best: Scored[], policies: Consulted[]}} Decision */
+/** @typedef {{namespace: string, node: string | null, gpus: number[], admission: Step[], decision: Decision | null, estimate: import("./words.js").Estimate | null}} Explanation */
 
 /** @type {(node: Node) => Tag} */
 const nodeCard = (node) =>
@@ -99,7 +99,8 @@ function outcome({ changes = [], advice = [], warning, refusal, failure, hook })
 }
 
 /** @type {(content: {phase: string, task: string | null, explanation: Explanation, log: Log}, query: Query) => Part[]} */
-export function podPage({ phase, task, explanation: { namespace, node, gpus, admission, decision }, log }, query) {
+export function podPage({ phase, task, explanation, log }, query) {
+  const { namespace, node, gpus, admission, decision, estimate } = explanation;
   const where = node
     ? ["It is placed on ", nodeLink(node), gpus.length > 0 && `, GPU ${gpus.join(", ")}`, "."]
     : `It waits: ${decision?.reason ?? "it has not been tried yet"}`;
@@ -107,6 +108,9 @@ export function podPage({ phase, task, explanation: { namespace, node, gpus, adm
     card(
       "",
       h("p", {}, state(phase), " ", where),
+      !node && h("p", {}, `Likely start: ${start(estimate?.likely_start)}. Latest: ${start(estimate?.latest_start)}.`),
+      estimate?.waits_behind && h("p", {}, `It waits behind ${estimate.waits_behind}.`),
+      decision?.moves && h("p", {}, `Moves that would make room: ${decision.moves.join("; ")}.`),
       decision?.devices && h("p", {}, `Its devices: ${decision.devices.join(", ")}.`),
       node && !decision && empty("berth did not choose this node: another scheduler did, or the pod named it."),
       task && h("p", {}, "It belongs to the Task ", link("task", { namespace, name: task }), "."),

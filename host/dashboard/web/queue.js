@@ -2,12 +2,13 @@
 
 import { h } from "./dom.js";
 import { card, empty, forbidden, link, meter, none, table } from "./parts.js";
-import { amount, duration, number } from "./words.js";
+import { amount, duration, number, start } from "./words.js";
 
 /** @import {Part, Tag} from "./dom.js" */
 /** @import {Query, Rows} from "./parts.js" */
+/** @import {Estimate} from "./words.js" */
 /** @typedef {Record<string, number>} Amounts */
-/** @typedef {{tenant: string, place: number, namespace: string, name: string, gang: string | null, priority: number, waited_seconds: number, waits_for: string}} Queued */
+/** @typedef {{tenant: string, place: number, namespace: string, name: string, gang: string | null, priority: number, waited_seconds: number, waits_for: string, estimate: Estimate | null}} Queued */
 /** @typedef {Record<string, string>} Quantities */
 /** @typedef {{borrowed: Quantities, borrowedFrom?: Record<string, Quantities>}} Borrowing */
 /** @typedef {Borrowing & {name: string, used: Quantities, guaranteed: Quantities, limit: Quantities}} Flavor */
@@ -112,6 +113,9 @@ export const queuePage = ({ queued, tenants, budgets }, query) => [
         Gang: (each) => each.gang,
         Priority: (each) => each.priority,
         Waited: (each) => duration(each.waited_seconds),
+        "Likely start": (each) => start(each.estimate?.likely_start),
+        "Latest start": (each) => start(each.estimate?.latest_start),
+        "Waits behind": (each) => each.estimate?.waits_behind ?? null,
         "Waits for": (each) => each.waits_for,
       },
       none(query, "No pod waits."),

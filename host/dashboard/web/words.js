@@ -37,3 +37,8 @@ export const age = (ms) => duration(Math.max(0, Math.floor((Date.now() - ms) / 1
 
 /** @type {(time: string | undefined) => string} */
 export const moment = (time) => (time ? new Date(time).toLocaleString() : "");
+
+/** @typedef {{likely_start: string, latest_start: string | null, waits_behind: string | null}} Estimate */
+
+/** @type {(time: string | null | undefined) => string} */
+export const start = (time) => (time ? moment(time) : "unknown");

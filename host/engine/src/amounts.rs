@@ -82,7 +82,8 @@ impl Amounts {
     }
 
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(known, _)| known.as_str().cmp(name))
+        // The names are so short that a call to `memcmp` would take longer than this loop.
+        self.0.binary_search_by(|(known, _)| known.bytes().cmp(name.bytes()))
     }
 
     fn entry(&mut self, name: &str) -> &mut u128 {

@@ -23,6 +23,10 @@ pub enum Cause {
     UnfinishedGang,
     /// It has run past its time limit, where room is held for another.
     TimeLimit,
+    /// Its node is booked.
+    Reserved,
+    /// Its replacement has a place on another node.
+    Moved,
 }
 
 impl Cause {
@@ -32,7 +36,8 @@ impl Cause {
             Self::Preempted => "is preempted",
             Self::WouldPreempt => "would be preempted",
             Self::UnfinishedGang => "is deleted, as",
-            Self::TimeLimit => "is evicted, as",
+            Self::TimeLimit | Self::Reserved => "is evicted, as",
+            Self::Moved => "is moved",
         }
     }
 }

@@ -37,6 +37,12 @@ pub struct Explanation {
     /// From when the room that is held for it will be free, by the time limits of the pods there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_from: Option<Timestamp>,
+    /// By how many milliseconds a policy has put it back in its line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delayed_by: Option<u64>,
+    /// The moves of running pods that would make room for it, in words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

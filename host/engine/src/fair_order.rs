@@ -46,7 +46,7 @@ enum Contender {
 /// A contender's rank, and its first workload.
 type Place = (Rank, Ticket);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct FairOrder {
     /// With no empty ones.
     groups: HashMap<Group, BTreeMap<Place, Contender>>,

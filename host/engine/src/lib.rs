@@ -21,6 +21,7 @@ mod gangs;
 mod gpu;
 mod image;
 mod node;
+mod past_runs;
 mod places;
 mod planner;
 mod pod;
@@ -55,8 +56,8 @@ pub use devices::{
 };
 pub use disruption::{Cause, DisruptionBudget, DisruptionRule, Eviction, Share};
 pub use engine::{
-    Change, Decision, DeviceRanking, Engine, EngineV1, FlavorReport, GangRequest, PodSet, Request,
-    Search, Searched, Step, TenantReport,
+    Change, Decision, DeviceRanking, Engine, EngineV1, FlavorReport, GangRequest, HeldPlace,
+    PodSet, Request, Search, Searched, Step, TenantReport, VictimRequest, WorkloadRequest,
 };
 pub use expected::MAX_EXPECTED_PODS;
 pub use explanation::{Consulted, Explanation, NodeScore, PolicyRef, Removal, ScorePart};
@@ -64,17 +65,21 @@ pub use gangs::{GangSpec, Units};
 pub use gpu::{GPU_RESOURCE, GpuDemand, GpuSet, GpuSource, MAX_GPUS, WHOLE_GPU_MILLI};
 pub use image::{ImageId, Images};
 pub use node::{Effect, Node, Taint};
+pub use past_runs::PastRun;
 pub use places::Places;
 pub use pod::{Health, HostPort, Membership, Pod};
 pub use question::{
     BadRanking, CheckedRanking, DeviceQuestion, GangMember, GangOpinion, GangQuestion, GangVerdict,
-    Opinion, PlannedNodes, PodQuestion, Ranking, Refusal, Verdict,
+    Opinion, PlannedNodes, PodQuestion, Ranking, Refusal, Verdict, VictimQuestion,
+    WorkloadQuestion,
 };
 pub use resources::Resources;
 pub use scores::{Ballot, Dissent};
 pub use selector::{Namespaces, NodeAffinity, NodeTerm, Operator, Requirement, Selector};
-pub use settings::{Preemption, Settings};
-pub use snapshot::{Assignment, Inventory, Load, NodeId, NodeState, Quota, Resident, Version};
+pub use settings::{Consolidation, Preemption, Settings};
+pub use snapshot::{
+    Assignment, Booking, Hooks, Inventory, Load, NodeId, NodeState, Quota, Resident, Version,
+};
 pub use storage::{
     Attachment, Capacity, Claim, ClaimBinding, ClaimRef, CsiDriver, Disk, Storage, StorageChange,
     StorageClass, StorageTable, Traits, Volume,

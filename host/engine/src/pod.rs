@@ -36,6 +36,9 @@ pub struct Pod {
     pub priority: i32,
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
+    /// Whether it may be evicted to run elsewhere, and something would then make it anew.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_movable: bool,
     /// Another scheduler's.
     pub is_foreign: bool,
     pub requests: Resources,
@@ -84,7 +87,7 @@ impl Pod {
     }
 
     /// Whether it belongs to its node, as a DaemonSet's pod or a static one does.
-    pub(crate) fn is_daemon(&self) -> bool {
+    pub fn is_daemon(&self) -> bool {
         self.is_owned_by(&["DaemonSet", "Node"]) && !self.has_false_owner
     }
 

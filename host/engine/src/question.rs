@@ -8,7 +8,10 @@ use imbl::ordmap::DiffItem;
 
 use crate::constraints::Feasible;
 use crate::snapshot::Snapshot;
-use crate::{Assignment, DeviceOffer, GpuSet, NodeId, NodeState, Pod, PolicyRef, Timestamp};
+use crate::{
+    Amounts, Assignment, DeviceOffer, GpuSet, NodeId, NodeState, PastRun, Pod, PolicyRef, Resident,
+    Timestamp,
+};
 
 /// Asks for opinions on the nodes for one pod.
 #[derive(Debug)]
@@ -160,6 +163,32 @@ impl DeviceQuestion {
         }
         totals
     }
+}
+
+/// Asks how long a waiting workload will run, or how far it is to be put back in its line.
+#[derive(Clone, Debug)]
+pub struct WorkloadQuestion {
+    /// Its first.
+    pub pod: Arc<Pod>,
+    /// How many start together.
+    pub pods: usize,
+    pub demand: Amounts,
+    pub created_at: Timestamp,
+    /// Within its namespace, the latest first.
+    pub runs_of_user: Vec<PastRun>,
+    pub runs_of_workload: Vec<PastRun>,
+    /// The engine's own prediction, until a policy has made one.
+    pub predicted_ms: Option<u64>,
+    pub max_delay_ms: u64,
+}
+
+/// Asks what it would cost to evict each of some pods for a waiting one.
+#[derive(Clone, Debug)]
+pub struct VictimQuestion {
+    pub pod: Arc<Pod>,
+    pub gang_size: usize,
+    /// Never empty.
+    pub victims: Vec<Resident>,
 }
 
 /// One policy's part in a decision.

@@ -24,7 +24,13 @@ pub(crate) struct Ticket {
     turn: (Timestamp, u64),
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+impl Ticket {
+    pub fn turn(self) -> Timestamp {
+        self.turn.0
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Parked {
     pub workload: Arc<Workload>,
     pub waits_for: WaitsFor,
@@ -46,7 +52,7 @@ pub(crate) struct Line {
 }
 
 /// The tickets that are ready.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct Lines {
     tree: Arc<TenantTree>,
     is_by_user: bool,
@@ -86,7 +92,7 @@ impl Lines {
     }
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Queue {
     arrivals: u64,
     workloads: HashMap<Ticket, Arc<Workload>>,
@@ -123,6 +129,23 @@ impl Queue {
 
     pub fn parked(&self, ticket: Ticket) -> Option<&Parked> {
         self.parked.get(&ticket)
+    }
+
+    /// In their order.
+    pub fn tickets(&self) -> BTreeSet<Ticket> {
+        self.workloads.keys().copied().collect()
+    }
+
+    pub fn all_parked(&self) -> impl Iterator<Item = (Ticket, &Parked)> {
+        self.parked.iter().map(|(ticket, parked)| (*ticket, parked))
+    }
+
+    pub fn is_in_flight(&self, ticket: Ticket) -> bool {
+        let is_ready = || {
+            let line = self.ready.tickets.get(&self.ready.line_of(self.workload(ticket)));
+            line.is_some_and(|tickets| tickets.contains(&ticket))
+        };
+        !self.parked.contains_key(&ticket) && !is_ready()
     }
 
     pub fn highest_parked_priority(&self) -> Option<i32> {
@@ -187,9 +210,22 @@ impl Queue {
             is_replacement: Reverse(workload.is_replacement),
             turn: (at, self.arrivals),
         };
+        self.enter(ticket, workload);
+        ticket
+    }
+
+    fn enter(&mut self, ticket: Ticket, workload: Arc<Workload>) {
         self.ticket_of_pod.extend(workload.pods.iter().map(|pod| (pod.uid.clone(), ticket)));
         self.workloads.insert(ticket, workload);
-        ticket
+    }
+
+    /// Makes a workload ready, in the place of one that came at this time.
+    pub fn set_turn(&mut self, ticket: Ticket, at: Timestamp) {
+        let workload = self.take(ticket);
+        self.workloads.remove(&ticket);
+        let ticket = Ticket { turn: (at, ticket.turn.1), ..ticket };
+        self.enter(ticket, workload);
+        self.wake(ticket);
     }
 
     /// The workload is in flight until it is parked, woken or finished.
@@ -229,6 +265,16 @@ impl Queue {
         let parked =
             Parked { workload, waits_for, basis, offered_after: None, is_up_for_review: false };
         self.parked.insert(ticket, parked);
+    }
+
+    /// Makes sure that a parked workload is tried again by then.
+    pub fn retry_by(&mut self, ticket: Ticket, time: Timestamp) {
+        let Some(Parked { waits_for, .. }) = self.parked.get_mut(&ticket) else { return };
+        if let Some(due) = waits_for.time {
+            self.timers.remove(&(due, ticket));
+        }
+        waits_for.retry_by(time);
+        self.timers.extend(waits_for.time.map(|due| (due, ticket)));
     }
 
     fn unpark(&mut self, ticket: Ticket) {

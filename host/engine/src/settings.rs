@@ -11,12 +11,13 @@ pub(crate) const OVERDUE_MS: u64 = 120_000;
 #[serde(default)]
 pub struct Settings {
     /// How long a workload waits before nodes are reserved for it, if no time limits tell when it can start.
+    /// It is also the most by which a policy can put a workload back in its line.
     pub hold_after_ms: u64,
     /// Whether time limits are used to reserve nodes from a known time.
     pub backfills: bool,
     /// How long a gang may be partly bound.
     pub gang_timeout_ms: u64,
-    /// How long a gang's capacity is reserved for the replacement of a lost member.
+    /// How long a gang's capacity is reserved for the replacement of a lost member, and a moved pod's new place.
     pub replacement_timeout_ms: u64,
     /// How long after a gang's last start its capacity is reserved for its later stages.
     pub stage_timeout_ms: u64,
@@ -29,6 +30,9 @@ pub struct Settings {
     pub preempts_other_schedulers: bool,
     /// Whether the replicas of a service prefer different hosts and zones.
     pub spreads_replicas: bool,
+    pub consolidation: Consolidation,
+    /// Whether a gang that a count shows to be short of places is searched all the same, for a fresh reason.
+    pub updates_reasons: bool,
     /// Why nothing is placed, while that is so.
     pub pause: Option<String>,
 }
@@ -37,6 +41,15 @@ pub struct Settings {
 pub enum Preemption {
     On,
     /// Say whom it would evict.
+    Report,
+    Off,
+}
+
+/// Whether running pods are moved so that a waiting workload fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Consolidation {
+    On,
+    /// Say which moves would help.
     Report,
     Off,
 }
@@ -55,6 +68,8 @@ impl Default for Settings {
             max_evictions_a_minute: 100,
             preempts_other_schedulers: false,
             spreads_replicas: true,
+            consolidation: Consolidation::Report,
+            updates_reasons: true,
             pause: None,
         }
     }

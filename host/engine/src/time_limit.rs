@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Pod;
+
 /// Each counts from the pod's binding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct TimeLimits {
@@ -38,8 +40,11 @@ impl TimeLimitRule {
         }
     }
 
-    /// The limit that berth holds a pod to.
-    pub(crate) fn applied_to(self, own: TimeLimits) -> Option<u64> {
-        earlier(if own.has_any() { own.declared_ms } else { self.default_ms }, self.max_ms)
+    /// The limit that berth holds a pod to. A service is not meant to end, so the rule is not for it.
+    pub(crate) fn applied_to(self, pod: &Pod) -> Option<u64> {
+        let own = pod.time;
+        let limit =
+            earlier(if own.has_any() { own.declared_ms } else { self.default_ms }, self.max_ms);
+        if limit.is_some() && pod.is_lasting() { own.declared_ms } else { limit }
     }
 }

@@ -11,7 +11,7 @@ use berth_objects::{
 };
 use berth_policy_kinds::facts::{self, Declared, Readings, Sample};
 use berth_policy_kinds::usage::{History, UsageProfile};
-use berth_policy_kinds::{Policy, Tenant, Tenants};
+use berth_policy_kinds::{Policy, Reservation, Tenant, Tenants};
 use berth_task_kinds::catalogue::Catalogue;
 use berth_task_kinds::privacy::{Budget, Budgets};
 use berth_task_kinds::task::{Status, Task, owning_task};
@@ -41,6 +41,8 @@ pub struct Input {
     pub namespaces: Namespaces,
     pub priority_classes: PriorityClasses,
     pub tenants: Tenants,
+    /// By name.
+    pub reservations: BTreeMap<String, Reservation>,
     /// By `namespace/name`.
     budgets: BTreeMap<String, DisruptionBudget>,
     pub kinds: WorkloadKinds,
@@ -411,6 +413,14 @@ impl Input {
                     if is_stored(object) { Tenant::read(object) } else { Tenant::parse(object) };
                 if self.read_tenants.insert(metadata.name, tenant?).is_some() {
                     return Err(FieldError::new("metadata.name", "two tenants have this name"));
+                }
+            }
+            Kind::Reservation => {
+                if self.reservations.insert(metadata.name, Reservation::parse(object)?).is_some() {
+                    return Err(FieldError::new(
+                        "metadata.name",
+                        "two reservations have this name",
+                    ));
                 }
             }
             Kind::DisruptionBudget => {

@@ -14,7 +14,7 @@ use crate::SupportingKind;
 
 const TOP: &str = "apiVersion kind spec value globalDefault preemptionPolicy";
 const METADATA: &str = "name generateName namespace uid generation labels ownerReferences creationTimestamp deletionTimestamp deletionGracePeriodSeconds";
-const POD_SPEC: &str = "nodeName nodeSelector affinity tolerations topologySpreadConstraints schedulerName schedulingGates resourceClaims priority priorityClassName preemptionPolicy runtimeClassName overhead resources hostNetwork hostUsers os restartPolicy schedulingGroup workloadRef";
+const POD_SPEC: &str = "nodeName nodeSelector affinity tolerations topologySpreadConstraints schedulerName schedulingGates resourceClaims priority priorityClassName preemptionPolicy runtimeClassName overhead resources hostNetwork hostUsers os restartPolicy schedulingGroup workloadRef activeDeadlineSeconds terminationGracePeriodSeconds";
 const CONTAINER: &str =
     "name image resources ports restartPolicy restartPolicyRules securityContext";
 /// The sources of a volume that scheduling reads, each with the fields that name its disk.
@@ -30,8 +30,10 @@ const VOLUME_SOURCES: [(&str, &str); 7] = [
 /// What a claim and a volume both have.
 const STORAGE_SPEC: &str = "storageClassName volumeAttributesClassName accessModes volumeMode";
 /// How the keys begin of the annotations that berth reads.
-const ANNOTATIONS: [&str; 15] = [
+const ANNOTATIONS: [&str; 17] = [
     "berth.dev/",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "karpenter.sh/do-not-disrupt",
     "alpha.jobset.sigs.k8s.io/",
     "kai.scheduler/",
     "kueue.x-k8s.io/",
@@ -48,7 +50,7 @@ const ANNOTATIONS: [&str; 15] = [
     MIRROR_ANNOTATION,
 ];
 /// The fields of operators' workloads whose text says how many pods there are, how large and when.
-const WORKLOAD_TEXTS: &str = "name groupName type status state phase mode completionMode failedIndexes podManagementPolicy startupPolicy startupPolicyOrder subGroupPolicyType launcherCreationPolicy submissionMode jobDeploymentStatus schedulerName batchScheduler priorityClassName highestTierName image memory memoryOverhead memoryOverheadFactor coreRequest coreLimit";
+const WORKLOAD_TEXTS: &str = "name groupName action type status state phase mode completionMode failedIndexes podManagementPolicy startupPolicy startupPolicyOrder subGroupPolicyType launcherCreationPolicy submissionMode jobDeploymentStatus schedulerName batchScheduler priorityClassName highestTierName image memory memoryOverhead memoryOverheadFactor coreRequest coreLimit";
 /// Those that are kept whole.
 const WORKLOAD_PARTS: &str =
     "labels nodeSelector affinity tolerations resources dependsOn uncountedTerminatedPods";
@@ -85,6 +87,8 @@ pub fn outline(object: &Value, annotations: &BTreeSet<String>) -> Value {
         copy["status"] = only(&object["status"], "allocatable capacity declaredFeatures images");
     } else if object["kind"] == Kind::DisruptionBudget.name() {
         copy["status"] = only(&object["status"], "observedGeneration disruptionsAllowed");
+    } else if object["kind"] == Kind::Reservation.name() {
+        copy["status"] = only(&object["status"], "nodes");
     }
     copy
 }

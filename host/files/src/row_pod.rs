@@ -15,6 +15,7 @@ pub(crate) struct RowPod {
     pub namespace: String,
     pub user: Option<String>,
     pub time_limit_ms: Option<u64>,
+    pub is_movable: bool,
     pub cpu_milli: u64,
     pub memory_bytes: u64,
     pub gpus: u64,

@@ -191,6 +191,16 @@ impl Row<'_> {
         cell.ok_or_else(|| self.error(format!("{column} is empty; fill it in")))
     }
 
+    /// An empty cell is false.
+    pub fn flag(&self, column: &str) -> Result<bool, InputError> {
+        let Some(text) = self.text(column)? else { return Ok(false) };
+        match text.to_lowercase().as_str() {
+            "true" | "yes" | "1" => Ok(true),
+            "false" | "no" | "0" => Ok(false),
+            _ => Err(self.error(format!("{column} is {text:?}; write true or false"))),
+        }
+    }
+
     pub fn whole(&self, column: &str) -> Result<Option<u64>, InputError> {
         match self.number(column, false)? {
             Some(number) if !number.is_whole() => {

@@ -11,8 +11,9 @@ use crate::{Replicas, Workload};
 
 const NODE_COLUMNS: [&str; 4] = ["sn", "cpu_milli", "memory_mib", "gpu"];
 const POD_COLUMNS: [&str; 4] = ["name", "cpu_milli", "memory_mib", "num_gpu"];
-const OPTIONAL_POD_COLUMNS: [&str; 10] = [
+const OPTIONAL_POD_COLUMNS: [&str; 11] = [
     "user",
+    "movable",
     "time_limit",
     "gpu_milli",
     "gpu_spec",
@@ -113,6 +114,7 @@ fn pod(row: &Row) -> Result<RowPod, InputError> {
         namespace: row.text("tenant")?.unwrap_or(DEFAULT_NAMESPACE).into(),
         user: row.text("user")?.map(String::from),
         time_limit_ms: row.seconds_as_ms("time_limit")?.filter(|ms| *ms > 0),
+        is_movable: row.flag("movable")?,
         cpu_milli: row.required_whole("cpu_milli")?,
         memory_bytes: memory_bytes(row)?,
         gpus,

@@ -177,6 +177,11 @@ impl Workload {
         (kind.name(), kind.api_version(), kind.plural())
     }
 
+    /// A row has no controller, so its table says whether something would make it anew.
+    pub fn is_a_movable_row(&self) -> bool {
+        matches!(&self.pod, WrittenPod::Row(row) if row.is_movable)
+    }
+
     pub fn role(&self) -> Option<&Role> {
         if let WrittenPod::Role(own) = &self.pod { Some(&own.role) } else { None }
     }

@@ -30,6 +30,11 @@ impl Condition {
         Self { status: "False".into(), ..Self::ready(reason).saying(message) }
     }
 
+    /// Its message, unless it holds.
+    pub fn problem(&self) -> Option<&str> {
+        self.message.as_deref().filter(|_| self.status != "True")
+    }
+
     /// In place of `Ready`.
     pub fn of_type(self, kind: &str) -> Self {
         Self { kind: kind.into(), ..self }

@@ -14,6 +14,7 @@ pub enum Kind {
     Namespace,
     PriorityClass,
     Tenant,
+    Reservation,
     DisruptionBudget,
     ConfigMap,
     Override,
@@ -47,10 +48,11 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 33] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 34] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
+    (Kind::Reservation, "Reservation", API_VERSION, "reservations", "reservation"),
     (Kind::DisruptionBudget, "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", "pdb"),
     (Kind::ConfigMap, "ConfigMap", "v1", "configmaps", "cm"),
     (Kind::Override, "Override", API_VERSION, "overrides", "override"),
@@ -102,6 +104,7 @@ impl Kind {
             Self::Namespace
                 | Self::PriorityClass
                 | Self::Tenant
+                | Self::Reservation
                 | Self::ClusterPolicy
                 | Self::ManagerTemplate
                 | Self::Accelerator

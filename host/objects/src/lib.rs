@@ -9,6 +9,7 @@ mod decimal;
 mod decode;
 mod defaults;
 pub mod devices;
+mod estimate;
 mod field;
 pub mod json;
 mod kind;
@@ -32,13 +33,15 @@ pub use condition::Condition;
 pub use decimal::Decimal;
 pub use decode::{FieldError, check_depth, decode, misspelling_of};
 pub use defaults::{Defaults, RuntimeClass};
+pub use estimate::{ESTIMATE_LABEL, Estimate};
 pub use field::Field;
 pub use kind::{Kind, READINGS};
 pub use limits::{Limits, NamespaceLimits, Range, in_namespace};
 pub use meta::{LabelSelector, Metadata, Owner, check_label, check_name, is_key};
 pub use network::{HYPER_NODE_API_VERSION, HyperNode, HyperNodes, NetworkTopology};
 pub use node::{
-    GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, is_doubly_managed, live_node, machine_node, parse_node,
+    GPU_MODEL_LABEL, MANAGED_GPUS_LABEL, RESERVED_TAINT, is_doubly_managed, live_node,
+    machine_node, parse_node,
 };
 pub use pod::{
     ABANDONED_ANNOTATION, ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, Container,
@@ -51,11 +54,12 @@ pub use pod::{
     ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy, SIDECARS_ANNOTATION, STAMP_ANNOTATION,
     Sighting, TERMINATION_LOG_VARIABLE, TIME_LIMIT_ANNOTATION, VOLCANO_TASK_KEY, ZONES_ANNOTATION,
     add_volumes, amount_of, amounts_of, deadline_of_workload, gang_start, has_ended, is_a_gpu_uuid,
-    is_in_thousandths, literal, membership, parse_gpus, written_amount, written_amounts,
+    is_in_thousandths, literal, membership, movable_mark, parse_gpus, why_it_waits, written_amount,
+    written_amounts,
 };
 pub use pod_group::{PodGroup, PodGroupApi, add_subgroups};
 pub use priority::{PriorityClass, PriorityClasses};
-pub use time::{Time, duration};
+pub use time::{Time, duration, rough_duration, rounded_duration};
 pub use topology::{
     PREFERRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION, WHOLE_GANG_ANNOTATIONS,
     topology_rules,

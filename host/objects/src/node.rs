@@ -13,6 +13,8 @@ use crate::{FieldError, Metadata, Quantities, decode};
 pub const GPU_MODEL_LABEL: &str = "nvidia.com/gpu.product";
 /// How many GPUs berth hands out on this node, whole or in shares.
 pub const MANAGED_GPUS_LABEL: &str = "berth.dev/managed-gpus";
+/// Keeps other schedulers' pods off a booked node. berth goes by the Reservation instead.
+pub const RESERVED_TAINT: &str = "berth.dev/reserved";
 /// Each GPU's memory in MiB, from NVIDIA's feature discovery.
 const GPU_MEMORY_LABEL: &str = "nvidia.com/gpu.memory";
 /// Indices of devices that get no new pods.
@@ -105,7 +107,12 @@ fn convert(NodeView { metadata, spec, status }: NodeView) -> Result<Node, FieldE
 
     let taint = |TaintView { key, value, effect }| Taint { key, value, effect };
     Ok(Node {
-        taints: spec.taints.into_iter().map(taint).collect(),
+        taints: spec
+            .taints
+            .into_iter()
+            .filter(|own| own.key != RESERVED_TAINT)
+            .map(taint)
+            .collect(),
         cordoned: spec.unschedulable,
         backed_off: false,
         allocatable: offered.iter().map(|(name, amount)| (&**name, amount.amount(name))).collect(),

@@ -57,3 +57,24 @@ pub fn duration(text: &str) -> Result<u64, String> {
     span.and_then(|span| span.as_millis().try_into().ok())
         .ok_or("write a time like 30s, 12h or 30d".into())
 }
+
+/// In the largest unit that leaves two digits or so.
+pub fn rough_duration(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        7200..172_800 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// As [`rough_duration`], but to the nearest unit: a wait of 2h59m must not read as 2h.
+pub fn rounded_duration(seconds: u64) -> String {
+    let half_a_unit = match seconds {
+        0..120 => 0,
+        120..7200 => 30,
+        7200..172_800 => 1800,
+        _ => 43_200,
+    };
+    rough_duration(seconds.saturating_add(half_a_unit))
+}

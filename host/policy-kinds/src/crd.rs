@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use crate::usage::{Advice, UsageProfile};
-use crate::{Override, PolicySpec, Tenant, TenantStatus};
+use crate::{Override, PolicySpec, ReservationSpec, ReservationStatus, Tenant, TenantStatus};
 
 /// `bundled` are the names of the plugins inside this berth.
 pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
@@ -25,6 +25,14 @@ pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
         ("Waiting", "string", ".status.waiting.pods"),
         AGE,
     ];
+    let of_reservations = [
+        ("Tenant", "string", ".spec.tenant"),
+        ("Start", "string", ".spec.start"),
+        ("End", "string", ".spec.end"),
+        ("Phase", "string", ".status.phase"),
+        READY,
+        ("Reason", "string", ".status.conditions[0].reason"),
+    ];
     vec![
         policy::<PolicyStatus>(Kind::ClusterPolicy, bundled),
         policy::<PolicyStatus>(Kind::Policy, bundled),
@@ -34,6 +42,7 @@ pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
             &[("Workload", "string", ".spec.workload"), AGE],
         ),
         crd::<Tenant, TenantStatus>(Kind::Tenant, &of_tenants),
+        crd::<ReservationSpec, ReservationStatus>(Kind::Reservation, &of_reservations),
         ledger_crd(Kind::UsageLedger),
     ]
 }

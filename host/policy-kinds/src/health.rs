@@ -1,7 +1,7 @@
 //! What `berth doctor` reports, and the checks that need only objects.
 
-use berth_objects::Kind;
 use berth_objects::json::{given, text};
+use berth_objects::{Kind, why_it_waits};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -58,7 +58,7 @@ impl Finding {
     }
 }
 
-/// Of the policies, the tenants and the overrides.
+/// Of the policies, the tenants and the overrides, and of any trouble with Reservations or scattered room.
 pub fn of_objects<E: std::fmt::Display>(
     list: impl Fn(Kind) -> Result<Vec<Value>, E>,
 ) -> Vec<Finding> {
@@ -89,7 +89,32 @@ pub fn of_objects<E: std::fmt::Display>(
             },
         }
     });
-    each.collect()
+    let reservations = list(Kind::Reservation).unwrap_or_default();
+    let moves = helpful_moves(&list(Kind::Pod).unwrap_or_default());
+    each.chain(reservations.iter().filter_map(reservation)).chain(moves).collect()
+}
+
+fn reservation(object: &Value) -> Option<Finding> {
+    let ready = &object["status"]["conditions"][0];
+    (ready["status"] == "False" && ready["reason"] != "Ended").then(|| {
+        let message = format!("{}: {}", name_of(object), text(&ready["message"]));
+        Finding::warning("reservations", message, "change its time or its nodes")
+    })
+}
+
+fn helpful_moves(pods: &[Value]) -> Option<Finding> {
+    let mut lines = Vec::from_iter(pods.iter().filter_map(|pod| {
+        let moves = why_it_waits(pod)?.moves;
+        (!moves.is_empty()).then(|| (name_of(pod), moves.join(", ")))
+    }));
+    // The members of a gang all say the same.
+    lines.dedup_by(|next, first| next.1 == first.1);
+    let details =
+        Vec::from_iter(lines.iter().map(|(name, moves)| format!("for {name}, move {moves}")));
+    let message = "some pods wait for room that moving others would make";
+    let mend = "start berth with --consolidation=on";
+    (!details.is_empty())
+        .then(|| Finding { details, ..Finding::warning("consolidation", message, mend) })
 }
 
 /// As the commands take it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_engine::{Preemption, Settings};
+use berth_engine::{Consolidation, Preemption, Settings};
 use berth_objects::{API_VERSION, FieldError, Kind, Metadata, Time, decode, schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -148,12 +148,14 @@ impl Overrides {
     }
 
     pub fn settings(&self, usual: &Settings) -> Settings {
-        Settings {
-            pause: self.find(Action::Pause, None).map(ToString::to_string),
-            preemption: self
-                .find(Action::PausePreemption, None)
-                .map_or(usual.preemption, |_| Preemption::Off),
-            ..usual.clone()
+        let pause = self.find(Action::Pause, None).map(ToString::to_string);
+        let mut settings = Settings { pause, ..usual.clone() };
+        if self.find(Action::PausePreemption, None).is_some() {
+            settings.preemption = Preemption::Off;
+            if settings.consolidation == Consolidation::On {
+                settings.consolidation = Consolidation::Report;
+            }
         }
+        settings
     }
 }

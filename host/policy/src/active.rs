@@ -119,6 +119,23 @@ impl ActivePolicy {
         Self { grant: self.grant.clone(), ..Self::new(self.policy.clone(), self.loaded.clone()) }
     }
 
+    /// A [`Self::twin`] that leaves the warm instance alone.
+    pub(crate) fn with_own_instance(&self) -> Self {
+        let loaded = self.loaded.clone().map(|own| {
+            Arc::new(Loaded {
+                plugin: own.plugin.clone(),
+                name: own.name.clone(),
+                hooks: own.hooks.clone(),
+                settings: own.settings.clone(),
+                limits: own.limits.clone(),
+                needs: own.needs.clone(),
+                warm: Mutex::default(),
+                spare: Mutex::default(),
+            })
+        });
+        Self { loaded, ..self.twin() }
+    }
+
     /// Tells it apart from its policy's other plugin.
     pub(crate) fn slot(&self) -> String {
         format!("{}{}", self.reference.policy, if self.is_candidate { CANDIDATE } else { "" })

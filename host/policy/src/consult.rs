@@ -8,9 +8,11 @@ use berth_engine::{
     NodeId, Opinion, Pod, Ranking, Refusal, Request, Search, Searched, Verdict,
 };
 use berth_policy_kinds::{FailurePolicy, Tenants};
+use berth_sandbox::contract::advice::Advice;
 use berth_sandbox::contract::{placement, types};
 use berth_sandbox::{Failure, Hook, Instance, printable};
 
+use crate::advice::AdviceRequest;
 use crate::scheduler::Shadowing;
 use crate::{ActivePolicy, Call, Candidate, Mirrored, Subject, Unanswered, to_contract};
 
@@ -117,6 +119,7 @@ pub(crate) enum Question {
     /// With the number of policies that plan it.
     Gang(GangRequest, usize, Option<GangOpinion>),
     Devices(DeviceRanking, Vec<Opinion>),
+    Advice(AdviceRequest, Option<Advice>),
     /// Tells of an outcome, and needs no answer.
     None(placement::Event),
     /// These two call no plugin.
@@ -199,6 +202,14 @@ impl Consultation {
                     question.check(scores).map_err(Failure::bad_answer)
                 };
                 opinions.splice(..0, calls.run(first, rank, |_| None).into_iter().map(opinion));
+            }
+            Question::Advice(request, advice) => {
+                let call = request.to_call(&tenants);
+                let advise = |_: &ActivePolicy, instance: &mut Instance| {
+                    instance.advise(context, call.clone())
+                };
+                *advice =
+                    calls.run(first, advise, |_| None).pop().and_then(|(_, answer)| answer.ok());
             }
             Question::Gang(request, planners, opinion) => {
                 let (members, placed) = to_contract::gang_of(request, &tenants);

@@ -112,9 +112,19 @@ impl Grant {
     }
 
     pub(crate) fn check_hooks(&self, hooks: &[Hook]) -> Result<(), String> {
+        // These bear on other tenants' estimates and pods.
+        if let Some(hook) = hooks.iter().find(|own| matches!(own, Hook::Predict | Hook::VictimCost))
+        {
+            return Err(format!(
+                "its plugin has the {hook} hook, which only the platform's policies may have"
+            ));
+        }
         let is_allowed = |hook: Hook| {
-            // Whoever may choose a pod's node may choose its devices there.
-            let needed = if hook == Hook::RankDevices { Hook::Place } else { hook };
+            let needed = match hook {
+                Hook::RankDevices => Hook::Place,
+                Hook::OrderQueue => Hook::Order,
+                other => other,
+            };
             self.rules.hooks.iter().any(|allowed| allowed == needed.name())
         };
         match hooks.iter().find(|hook| !is_allowed(**hook)) {

@@ -4,6 +4,7 @@
 //! hold its lock for the first and release it for the second.
 
 mod active;
+mod advice;
 mod backoff;
 mod candidate;
 mod consult;
@@ -37,7 +38,8 @@ pub use loader::{Loader, PolicyError, bundled_hooks};
 pub use mirror::Mirrored;
 pub use reason::{NotReady, Reason};
 pub use scheduler::{
-    Decided, Entry, Opening, Outcome, Replayed, Replayer, Scheduler, Turn, Work, now, work,
+    Decided, Entry, Estimator, Forecast, Opening, Outcome, Replayed, Replayer, Scheduler, Turn,
+    Work, now, work,
 };
 pub use set::PolicySet;
 pub use sources::Sources;

@@ -99,10 +99,13 @@ impl Mirrored {
         let residents = |state: &NodeState| {
             let all = state.residents.values().take_while(|_| loaded.needs.residents);
             let visible = all.filter(|on| own.is_none_or(|own| *own == on.pod.namespace));
-            visible.map(to_contract::resident).collect()
+            visible.map(|each| to_contract::resident(each, tree)).collect()
         };
         let mut updates: Vec<NodesUpdate> = Vec::new();
         let mut replanned = BTreeSet::from_iter(planned.differing_from(&earlier.planned));
+        if inventory.has_new_tenants_since(since) {
+            replanned.extend(inventory.nodes().map(|(id, _)| id));
+        }
         let mut changed = Vec::from_iter(inventory.changes_since(since).map(|(id, _)| id));
         for id in &changed {
             replanned.remove(id);
@@ -122,7 +125,7 @@ impl Mirrored {
                 update.shapes.push(to_contract::shape(id, state, &loaded.needs.node_labels));
             }
             let state = planned.get(id).unwrap_or(state);
-            update.loads.push(to_contract::load(id, state, residents(state)));
+            update.loads.push(to_contract::load(id, state, residents(state), tree));
         }
         let ids_stand = since > 0
             && updates.iter().all(|each| each.removed.is_empty() && each.shapes.is_empty());

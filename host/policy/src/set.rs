@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_engine::Labels;
+use berth_engine::{Hooks, Labels};
 use berth_policy_kinds::Policy;
 use berth_policy_kinds::facts::Source;
 use berth_sandbox::Hook;
@@ -51,6 +51,31 @@ impl PolicySet {
             && Arc::ptr_eq(&self.candidates, &other.candidates)
     }
 
+    /// What the engine need ask at all. A shadow is asked whenever its hook would be.
+    pub(crate) fn hooks(&self) -> Hooks {
+        let all = || self.iter().chain(self.candidates().map(|each| &each.active));
+        let any_has = |hook| all().any(|active| active.has(hook));
+        let placing = self.acting().filter(|own| own.has(Hook::Place) || own.has(Hook::PlaceGroup));
+        let namespaces =
+            placing.flat_map(|own| own.policy.namespace.iter().chain(&own.policy.namespaces_below));
+        Hooks {
+            predicts: any_has(Hook::Predict),
+            orders: any_has(Hook::OrderQueue),
+            prices_victims: any_has(Hook::VictimCost),
+            with_own_placement: namespaces.cloned().collect(),
+        }
+    }
+
+    /// Whether the very same policies predict and order.
+    pub(crate) fn has_same_advisers(&self, other: &Self) -> bool {
+        let advisers = |set: &Self| {
+            let all =
+                set.acting().filter(|own| own.has(Hook::Predict) || own.has(Hook::OrderQueue));
+            Vec::from_iter(all.map(Arc::as_ptr))
+        };
+        advisers(self) == advisers(other)
+    }
+
     pub fn matching<'a>(
         &'a self,
         hook: Hook,
@@ -90,6 +115,19 @@ impl PolicySet {
         let own = self.iter().filter(|active| active.policy.reaches(namespace));
         Self {
             policies: Arc::new(own.map(|active| active.twin().into()).collect()),
+            candidates: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// The platform's policies that schedule, each with an instance of its own.
+    ///
+    /// A team's are left out, since one slow plugin could use up the budget for everybody's estimates.
+    pub(crate) fn for_a_forecast(&self) -> Self {
+        let own =
+            self.iter().filter(|active| active.policy.namespace.is_none() && active.reads_nodes());
+        Self {
+            policies: Arc::new(own.map(|active| active.with_own_instance().into()).collect()),
             candidates: Arc::default(),
             ..self.clone()
         }

@@ -2,7 +2,8 @@
 
 use berth_engine::{
     Assignment, Attribute, DeviceQuestion, GangRequest, GpuDemand, Labels, NodeAffinity, NodeId,
-    NodeState, OfferedDevice, Operator, Pod, Requirement, Resident, Resources,
+    NodeState, OfferedDevice, Operator, Pod, Requirement, Resident, Resources, TenantTree,
+    Timestamp,
 };
 use berth_policy_kinds::Tenants;
 use berth_sandbox::contract::{devices, placement, queue, types};
@@ -75,6 +76,8 @@ pub(crate) fn pod(pod: &Pod, tenants: &Tenants, gang_size: usize) -> types::Pod 
         gang_size: gang_size as u32,
         role: pod.role().to_owned(),
         rank: pod.gang.as_ref().and_then(|gang| gang.rank),
+        user: pod.user.clone(),
+        time_limit_ms: tenants.tree().time_limit_of(pod),
     }
 }
 
@@ -104,7 +107,11 @@ pub(crate) fn visible(
             let blank =
                 Pod { requests: std::mem::take(&mut total), gpus: hidden.gpus, ..Pod::default() };
             types::Assignment {
-                pod: types::Pod { tenant: String::new(), ..pod(&blank, tenants, 1) },
+                pod: types::Pod {
+                    tenant: String::new(),
+                    time_limit_ms: None,
+                    ..pod(&blank, tenants, 1)
+                },
                 node: *node,
                 gpus: gpus.0,
             }
@@ -140,17 +147,27 @@ pub(crate) fn load(
     id: NodeId,
     state: &NodeState,
     residents: Vec<placement::Resident>,
+    tenants: &TenantTree,
 ) -> placement::Load {
+    let mut without_daemons = state.residents.values().filter(|each| !each.pod.is_daemon());
     placement::Load {
         id,
         requested: resources(&state.load.requested),
         pods: state.load.pods,
         gpu_free_milli: state.load.gpu_free_milli.clone(),
         residents,
+        busy_until: without_daemons
+            .try_fold(0, |last, each| Some(ends_by(each, tenants)?.max(last))),
     }
 }
 
-pub(crate) fn resident(resident: &Resident) -> placement::Resident {
+/// It does not depend on the time, since a plugin hears of a node only when that changes.
+fn ends_by(resident: &Resident, tenants: &TenantTree) -> Option<Timestamp> {
+    let limit = tenants.time_limit_of(&resident.pod).filter(|_| !resident.is_planned())?;
+    Some(resident.since.saturating_add(limit))
+}
+
+pub(crate) fn resident(resident: &Resident, tenants: &TenantTree) -> placement::Resident {
     let Assignment { pod, gpus, .. } = &resident.assignment;
     placement::Resident {
         uid: pod.uid.clone(),
@@ -163,6 +180,7 @@ pub(crate) fn resident(resident: &Resident) -> placement::Resident {
         requests: resources(&pod.requests),
         demand: demand(pod.gpus),
         since: if resident.is_planned() { 0 } else { resident.since },
+        ends_by: ends_by(resident, tenants),
         gpus: gpus.0,
     }
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 use wasmtime::Store;
 
 use crate::contract::admission::{Bounds, Change, History, Review, Sizing, Verdict};
+use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
 use crate::contract::lifecycle::{Description, Fact, Needs};
 use crate::contract::placement::{Event, Member, NodesUpdate, Ranking};
@@ -229,6 +230,24 @@ impl Instance {
         self.metered.call("rank-devices", context, 4 * offer.devices.len(), |store| {
             self.guest.rank_devices(store, context, pod, offer)
         })
+    }
+
+    /// Costs are checked to be one for each victim.
+    pub fn advise(&mut self, context: Context, call: AdviceCall) -> Result<Advice, Failure> {
+        let (name, victims) = match &call {
+            AdviceCall::Predict(_) => ("predict", 0),
+            AdviceCall::OrderQueue { .. } => ("order-queue", 0),
+            AdviceCall::VictimCost { victims, .. } => ("victim-cost", victims.len()),
+        };
+        match self
+            .metered
+            .call(name, context, victims, |store| self.guest.advise(store, context, call))?
+        {
+            Advice::Costs(costs) if costs.len() != victims => {
+                Err(Failure::bad_answer(format!("{} costs for {victims} victims", costs.len())))
+            }
+            advice => Ok(advice),
+        }
     }
 
     pub fn observe(&mut self, context: Context, event: Event) -> Result<(), Failure> {

@@ -25,10 +25,13 @@ pub enum Hook {
     PlaceGroup,
     RankDevices,
     Observe,
+    Predict,
+    OrderQueue,
+    VictimCost,
 }
 
 impl Hook {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Inject,
         Self::Size,
         Self::Validate,
@@ -38,6 +41,9 @@ impl Hook {
         Self::PlaceGroup,
         Self::RankDevices,
         Self::Observe,
+        Self::Predict,
+        Self::OrderQueue,
+        Self::VictimCost,
     ];
 
     /// Whether it runs on a warm instance, which holds a copy of the nodes.
@@ -56,6 +62,9 @@ impl Hook {
             Self::PlaceGroup => "place-group",
             Self::RankDevices => "rank-devices",
             Self::Observe => "observe",
+            Self::Predict => "predict",
+            Self::OrderQueue => "order-queue",
+            Self::VictimCost => "victim-cost",
         }
     }
 }
@@ -93,14 +102,10 @@ impl Plugin {
         let hooks: Vec<Hook> = Hook::ALL.into_iter().filter(|hook| has(hook.name())).collect();
         let missing = |what: &str| Err(LoadError::Contract(format!("it does not export {what}")));
         if hooks.is_empty() {
-            return missing(
-                "any of inject, size, validate, choose, order, place, place-group, rank-devices and observe",
-            );
+            return missing(&format!("any of {}", Hook::ALL.map(Hook::name).join(", ")));
         }
-        if hooks.iter().any(|hook| hook.reads_nodes()) && !has("nodes") {
-            return missing(
-                "berth:plugin/nodes, which place, place-group, rank-devices and observe need",
-            );
+        if let Some(hook) = hooks.iter().find(|hook| hook.reads_nodes() && !has("nodes")) {
+            return missing(&format!("berth:plugin/nodes, which {hook} needs"));
         }
         let linked =
             wasi::linker(component)?.instantiate_pre(component).map_err(LoadError::contract)?;

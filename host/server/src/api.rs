@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_admission::{HookStep, Preview};
 use berth_engine::Explanation;
 use berth_files::{Input, WorkloadKinds};
-use berth_objects::{FieldError, Kind, Time};
+use berth_objects::{Estimate, FieldError, Kind, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -38,6 +38,9 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Stores and runs nothing.
     fn preview(&self, input: &Input) -> Result<Preview, ApiError>;
+
+    /// When a pod or a Task would start, in whole sentences. It stores and runs nothing.
+    fn estimate(&self, object: Value) -> Result<String, ApiError>;
 }
 
 pub const MAX_MANIFEST_BYTES: usize = 1 << 20;
@@ -148,6 +151,8 @@ pub struct PodExplanation {
     pub admission: Vec<HookStep>,
     /// `None` until the pod has been tried.
     pub decision: Option<Explanation>,
+    /// `None` unless it waits, and its start is known.
+    pub estimate: Option<Estimate>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -39,6 +39,9 @@ pub trait Remote: Send + Sync {
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError>;
     fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError>;
 
+    /// When a workload would start, in whole sentences, with any warnings. Nothing is created.
+    fn estimate(&self, object: &Value, plural: &str) -> Result<Vec<String>, ClientError>;
+
     /// Whether the other side can have objects of this kind at all.
     fn stores(&self, kind: Kind) -> bool {
         !matches!(kind, Kind::DisruptionBudget | Kind::LimitRange | Kind::ResourceQuota)
@@ -139,6 +142,12 @@ impl Remote for Client {
             )));
         }
         json(self.signed(self.agent.post(self.url("objects"))).send(body))
+    }
+
+    fn estimate(&self, object: &Value, _: &str) -> Result<Vec<String>, ClientError> {
+        let answer: Value =
+            json(self.signed(self.agent.post(self.url("estimate"))).send(object.to_string()))?;
+        Ok(vec![berth_objects::json::text(&answer["message"])])
     }
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ClientError> {

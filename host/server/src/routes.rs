@@ -40,6 +40,7 @@ pub fn router(backend: Arc<dyn Backend>, token: Token) -> Router {
         .route("/api/v1/pods/{name}/explanation", get(explain))
         .route("/api/v1/pods/{name}/log", get(log))
         .route("/api/v1/admit", post(admit).layer(DefaultBodyLimit::max(MAX_MANIFEST_BYTES)))
+        .route("/api/v1/estimate", post(estimate).layer(DefaultBodyLimit::max(MAX_OBJECT_BYTES)))
         .route("/api/v1/plugins", post(push).layer(DefaultBodyLimit::max(Limits::PLUGIN_BYTES)))
         .layer(middleware::from_fn_with_state(token, require_token))
         .route("/healthz", get(async || "ok\n"))
@@ -141,6 +142,13 @@ async fn admit(
             .await
         }
         Err(rejection) => Ok(unread(&rejection, MAX_MANIFEST_BYTES)),
+    }
+}
+
+async fn estimate(State(backend): Shared, body: Result<Bytes, BytesRejection>) -> Answer {
+    match body {
+        Ok(body) => answer(move || Ok(json!({"message": backend.estimate(parsed(&body)?)?}))).await,
+        Err(rejection) => Ok(unread(&rejection, MAX_OBJECT_BYTES)),
     }
 }
 

@@ -4,15 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use berth_admission::Admitted;
-use berth_engine::{Assignment, Cause, Change, Decision, Eviction, Pod, Timestamp};
+use berth_engine::{Assignment, Cause, Change, Decision, Eviction, Pod, Settings, Timestamp};
 use berth_policy::Scheduler;
 
 use crate::PodRecord;
 use crate::accounts::Accounts;
 use crate::facts::Feeds;
 use crate::preludes::Preludes;
-use crate::report::Meter;
-use crate::report::amounts;
+use crate::report::{EstimateRecord, Meter, amounts};
 
 /// A failing or refusing plugin can ask to be retried for ever. After this many retries in a row
 /// that place nothing, the clock no longer stops for one.
@@ -154,6 +153,38 @@ impl<'a> Simulation<'a> {
         }
     }
 
+    /// Tries the gangs that still wait once more, for a reason that is true now.
+    pub fn update_reasons(&mut self) {
+        let engine = self.scheduler.engine();
+        if self.live.keys().filter_map(|uid| engine.waiting_pod(uid)).any(|pod| pod.gang.is_some())
+        {
+            let settings = Settings { updates_reasons: true, ..engine.settings.clone() };
+            self.scheduler.apply(Change::Settings(settings));
+            self.decide();
+        }
+    }
+
+    /// For the waiting pods that have had no estimate yet.
+    pub fn estimate_starts(&mut self) {
+        let mut uids = Vec::new();
+        for pod in self.scheduler.engine().pods_to_estimate() {
+            if let Some((index, _)) = self.live.get(&pod.uid)
+                && !std::mem::replace(&mut self.records[*index].was_estimated, true)
+            {
+                uids.push(pod.uid.clone());
+            }
+        }
+        if uids.is_empty() {
+            return;
+        }
+        for (uid, estimate) in self.scheduler.forecast(self.now).estimate(&uids, None) {
+            if let Some((index, _)) = self.live.get(&uid) {
+                self.records[*index].estimate =
+                    Some(Box::new(EstimateRecord::new(estimate, self.start)));
+            }
+        }
+    }
+
     /// The victim leaves at once, and a copy of it may queue to run from its beginning.
     fn evict(&mut self, Eviction { pod, cause, message }: Eviction) {
         if cause == Cause::WouldPreempt {
@@ -168,10 +199,14 @@ impl<'a> Simulation<'a> {
         if let Some(end) = record.end {
             self.departures.remove(&(end, pod.uid.clone()));
         }
-        let again = record.preempt(self.now, &message);
+        let reason = match cause {
+            Cause::TimeLimit | Cause::Reserved => format!("evicted, as {message}"),
+            Cause::Moved => format!("moved {message}"),
+            _ => format!("preempted {message}"),
+        };
+        let again = record.preempt(self.now, reason);
         // It would only overrun again.
         if cause == Cause::TimeLimit {
-            record.reason = Some(format!("evicted, as {message}"));
             return;
         }
         if !self.restarts_victims || pod.terminating || pod.is_foreign {

@@ -22,7 +22,7 @@ pub use clock::Progress;
 pub use compare::{Alteration, Changed, Comparison, FIGURES, Figure, figures};
 pub use facts::with_facts;
 pub use replay::{Recording, Reproduction};
-pub use report::{PodRecord, PolicySummary, Report, Summary, Usage};
+pub use report::{EstimateRecord, PodRecord, PolicySummary, Report, Summary, Usage};
 pub use run::{Options, simulate};
 pub use shares::{Moment, TenantSummary};
 pub use tasks::shaped;

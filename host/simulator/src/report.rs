@@ -1,12 +1,11 @@
 //! What a simulation found. Its JSON form is a public interface; times in it are seconds.
 
-use std::collections::HashMap;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use berth_admission::{Admitted, HookStep};
 use berth_engine::{Explanation, Node, Pod, PolicyRef, Resources, Timestamp, WHOLE_GPU_MILLI};
 use berth_files::Skipped;
-use berth_objects::GPU_RESOURCE;
+use berth_objects::{Estimate, GPU_RESOURCE};
 use serde::{Serialize, Serializer};
 
 use crate::clock::Simulation;
@@ -50,6 +49,31 @@ pub struct PodRecord {
     pub admission: Vec<HookStep>,
     /// The last attempt to place it. `None` if admission turned it away.
     pub decision: Option<Explanation>,
+    /// What it was told when it began to wait, if estimates were asked for and one was known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Box<EstimateRecord>>,
+    #[serde(skip)]
+    pub(crate) was_estimated: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct EstimateRecord {
+    #[serde(serialize_with = "seconds")]
+    pub likely_start: Timestamp,
+    #[serde(serialize_with = "optional_seconds")]
+    pub latest_start: Option<Timestamp>,
+    pub waits_behind: Option<String>,
+}
+
+impl EstimateRecord {
+    /// Its times count from `start`.
+    pub(crate) fn new(estimate: Estimate, start: Timestamp) -> Self {
+        Self {
+            likely_start: estimate.likely_start.0.saturating_sub(start),
+            latest_start: estimate.latest_start.map(|own| own.0.saturating_sub(start)),
+            waits_behind: estimate.waits_behind,
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -150,11 +174,13 @@ impl PodRecord {
             gpu_milli: pod.gpus.milli_each,
             admission,
             decision: None,
+            estimate: None,
+            was_estimated: false,
         }
     }
 
     /// Ends this attempt, and returns the next.
-    pub(crate) fn preempt(&mut self, now: Timestamp, why: &str) -> Self {
+    pub(crate) fn preempt(&mut self, now: Timestamp, reason: String) -> Self {
         let (node, gpus, start, end, decision) = Default::default();
         let next = Self {
             attempt: self.attempt + 1,
@@ -164,10 +190,10 @@ impl PodRecord {
             start,
             end,
             decision,
+            estimate: None,
             ..self.clone()
         };
-        (self.end, self.preempted, self.reason) =
-            (Some(now), true, Some(format!("preempted {why}")));
+        (self.end, self.preempted, self.reason) = (Some(now), true, Some(reason));
         next
     }
 }
@@ -276,7 +302,7 @@ impl Report {
             nodes_used: pods
                 .iter()
                 .filter_map(|pod| pod.node.as_ref())
-                .collect::<BTreeSet<_>>()
+                .collect::<HashSet<_>>()
                 .len(),
             pods: count,
             placed,

@@ -10,6 +10,7 @@ use berth_engine::{
 use berth_files::{Input, Replicas, Skipped};
 use berth_objects::{LivePod, Sighting, add_volumes};
 use berth_policy::{PolicySet, Scheduler};
+use berth_policy_kinds::{BookingPlan, plan_bookings};
 use berth_workloads::Declarations;
 
 use crate::accounts::Accounts;
@@ -32,6 +33,8 @@ pub struct Options {
     pub is_compared: bool,
     /// Whether the clock stops with the last arrival.
     pub is_instant: bool,
+    /// Whether each pod that waits gets an estimate, once.
+    pub estimates_starts: bool,
 }
 
 pub fn simulate(
@@ -45,7 +48,9 @@ pub fn simulate(
         arrivals = fill_gpus(arrivals, input, percent, options.seed)?;
     }
     let mut scheduler = Scheduler::around(input.engine(options.seed), options.seed, policies);
-    scheduler.apply(Change::Settings(options.settings.clone()));
+    // Nobody reads why a gang waits until the end.
+    scheduler
+        .apply(Change::Settings(Settings { updates_reasons: false, ..options.settings.clone() }));
     scheduler.set_tenants(input.tenants.clone());
     let mut clock = Simulation::new(
         scheduler,
@@ -64,19 +69,21 @@ pub fn simulate(
     pod_intake.clock.run_until(Some(pod_intake.options.start));
     let skipped = pod_intake.find_stored_pods();
     arrivals[..bound].iter().try_for_each(|arrival| pod_intake.arrive(arrival))?;
-    pod_intake.clock.decide();
+    pod_intake.book_nodes();
+    pod_intake.decide();
     for batch in arrivals[bound..].chunk_by(|a, b| (a.at, a.stage) == (b.at, b.stage)) {
         let at = pod_intake.options.start.saturating_add(batch[0].at);
         task_intake.serve(&mut pod_intake, at)?;
         pod_intake.clock.run_until(Some(at));
         batch.iter().try_for_each(|arrival| pod_intake.arrive(arrival))?;
-        pod_intake.clock.decide();
+        pod_intake.decide();
     }
     task_intake.serve(&mut pod_intake, Timestamp::MAX)?;
     task_intake.close(&mut pod_intake);
     if !pod_intake.options.is_instant {
         pod_intake.clock.run_until(None);
     }
+    pod_intake.clock.update_reasons();
     let mut report = Report::new(pod_intake.clock, input.nodes.values(), None);
     report.summary.seed = pod_intake.options.seed;
     report.summary.skipped = [input.skipped.clone(), skipped].concat();
@@ -92,6 +99,32 @@ pub(crate) struct PodIntake<'a> {
 }
 
 impl PodIntake<'_> {
+    fn decide(&mut self) {
+        self.clock.decide();
+        if self.options.estimates_starts {
+            self.clock.estimate_starts();
+        }
+    }
+
+    fn book_nodes(&mut self) {
+        let (all, clock) = (&self.input.reservations, &mut self.clock);
+        if all.is_empty() {
+            return;
+        }
+        if self.options.start == 0 {
+            clock.warnings.insert(
+                "the clock starts in 1970; give --start to bring it near the Reservations".into(),
+            );
+        }
+        clock.scheduler.apply(Change::Time(clock.now));
+        let BookingPlan { bookings, statuses } =
+            plan_bookings(all.values(), clock.scheduler.engine(), clock.now);
+        clock.scheduler.apply(Change::Bookings(bookings));
+        for (name, status) in statuses {
+            clock.warnings.extend(status.problem().map(|problem| all[&name].warning(problem)));
+        }
+    }
+
     /// Returns those that the daemon would neither count nor queue.
     fn find_stored_pods(&mut self) -> Vec<Skipped> {
         let mut skipped = Vec::new();
@@ -164,8 +197,20 @@ impl PodIntake<'_> {
                 if is_new { arrival.name.clone() } else { format!("{} ({first})", arrival.name) };
             Membership { name, size: Some(size), ..Membership::default() }
         });
-        let mut group = Vec::new();
+        let mut group: Vec<Arc<Pod>> = Vec::new();
         for name in names {
+            if let Some(model) = group.first().filter(|_| self.admits_members_alike()) {
+                let uid = self.clock.records.len().to_string();
+                let record = PodRecord { name: name.clone(), ..self.clock.records[first].clone() };
+                self.clock.records.push(record);
+                group.push(Arc::new(Pod {
+                    uid,
+                    workload: format!("Pod/{name}"),
+                    name,
+                    ..Pod::clone(model)
+                }));
+                continue;
+            }
             let (pod, admitted) = self.admit(arrival, name, gang.clone())?;
             let shown_as = group_name(arrival, &pod, gang.is_some());
             let tenant = &self.input.tenants.of_pod(&pod).name;
@@ -193,6 +238,14 @@ impl PodIntake<'_> {
             self.submit(arrival, pod);
         }
         Ok(())
+    }
+
+    /// Only a plugin could treat the pods of one row differently, since they differ only in their names.
+    fn admits_members_alike(&self) -> bool {
+        let hooks = berth_admission::Stage::Both.hooks();
+        let mut policies = self.clock.scheduler.policies().iter();
+        !self.options.is_compared
+            && !policies.any(|active| hooks.iter().any(|hook| active.has(*hook)))
     }
 
     fn submit(&mut self, arrival: &Arrival, pod: Arc<Pod>) {
@@ -231,6 +284,7 @@ impl PodIntake<'_> {
             });
         let mut pod = admitted.view.to_engine(self.clock.records.len().to_string(), priority);
         pod.gang = gang.or(pod.gang);
+        pod.is_movable |= arrival.workload.is_a_movable_row();
         add_volumes(&mut pod, &admitted.pod);
         pod.claims.retain(|claim| {
             let will_be_made =

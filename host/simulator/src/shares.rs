@@ -94,28 +94,37 @@ pub(crate) fn over_time(
     for pod in records.iter() {
         by_tenant.entry(&pod.tenant).or_default().push(pod);
     }
-    let percents = |pods: &[&PodRecord], (from, to): (Timestamp, Timestamp)| {
+    // Each stretch goes through all pods, so it reads small copies of their times.
+    let runs_of = |pods: &[&PodRecord]| {
+        Vec::from_iter(pods.iter().filter_map(|pod| Some((pod.start?, pod.end, pod.amounts))))
+    };
+    let runs = BTreeMap::from_iter(by_tenant.iter().map(|(name, pods)| (*name, runs_of(pods))));
+    let tried = records.iter().filter(|pod| pod.decision.is_some());
+    let waits = Vec::from_iter(tried.map(|pod| (pod.submit, pod.start.or(pod.end))));
+    let percents = |tenant: &str, (from, to): (Timestamp, Timestamp)| {
         let mut sums = [0.0; 3];
-        for (pod, start) in pods.iter().filter_map(|pod| Some((pod, pod.start?))) {
-            let part = pod.end.unwrap_or(to).min(to).saturating_sub(start.max(from)) as f64
-                / (to - from).max(1) as f64;
-            (0..3).for_each(|at| {
-                sums[at] += 100.0 * part * pod.amounts[at] as f64 / capacity[at].max(1) as f64
-            });
+        for (start, end, amounts) in &runs[tenant] {
+            let overlap = end.unwrap_or(to).min(to).saturating_sub(from.max(*start));
+            if overlap > 0 {
+                let part = overlap as f64 / (to - from).max(1) as f64;
+                (0..3).for_each(|at| {
+                    sums[at] += 100.0 * part * amounts[at] as f64 / capacity[at].max(1) as f64
+                });
+            }
         }
         sums
     };
     let dominant = |percents: [f64; 3]| rounded(percents.into_iter().fold(0.0, f64::max));
     let moment = |stretch: (Timestamp, Timestamp)| {
         let each = Vec::from_iter(
-            by_tenant.iter().map(|(name, pods)| (name.to_string(), percents(pods, stretch))),
+            by_tenant.keys().map(|name| (name.to_string(), percents(name, stretch))),
         );
         let [cpu_percent, memory_percent, gpu_percent] =
             [0, 1, 2].map(|at| rounded(each.iter().fold(0.0, |sum, (_, own)| sum + own[at])));
         let share_percent = each.into_iter().map(|(name, own)| (name, dominant(own))).collect();
         let (from, to) = stretch;
-        let waits = records.iter().filter(|pod| pod.decision.is_some()).map(|pod| {
-            pod.start.or(pod.end).unwrap_or(to).min(to).saturating_sub(pod.submit.max(from)) as f64
+        let waits = waits.iter().map(|(submit, until)| {
+            until.unwrap_or(to).min(to).saturating_sub(from.max(*submit)) as f64
         });
         let waiting = rounded(waits.fold(0.0, |sum, wait| sum + wait) / (to - from).max(1) as f64);
         Moment { waiting, time: stretch.0, cpu_percent, memory_percent, gpu_percent, share_percent }
@@ -123,7 +132,7 @@ pub(crate) fn over_time(
     let summary = |(name, pods): (&&str, &Vec<&PodRecord>)| TenantSummary {
         name: name.to_string(),
         tally: Tally::of(pods.iter().copied()),
-        share_percent: dominant(percents(pods, (begin, end))),
+        share_percent: dominant(percents(name, (begin, end))),
     };
     (by_tenant.iter().map(summary).collect(), stretches.into_iter().map(moment).collect())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_engine::{Change, GangSpec, Membership, Pod, TimeLimits};
-use berth_objects::{PodGroup, PodGroupApi, PriorityClasses};
+use berth_objects::{PodGroup, PodGroupApi, PriorityClasses, movable_mark};
 
 use crate::outline::GangAnnotations;
 use crate::{Outline, PartOf};
@@ -233,7 +233,18 @@ impl Declarations {
                 Arc::make_mut(&mut pod).time = time;
             }
         }
+        if let Some(is_movable) = self.is_movable(&pod, part_of).filter(|is| *is != pod.is_movable)
+        {
+            Arc::make_mut(&mut pod).is_movable = is_movable;
+        }
         pod
+    }
+
+    /// `None` if the pod has no workload, or if neither it nor its workload has a mark.
+    fn is_movable(&self, pod: &Pod, part_of: Option<&PartOf>) -> Option<bool> {
+        let is_replaced = self.outlines_above(part_of).next()?.replaces_evicted_pods;
+        let of_workload = self.outlines_above(part_of).find_map(|outline| outline.movable_mark);
+        Some(movable_mark(&pod.annotations).or(of_workload)? && is_replaced)
     }
 
     /// A pod's workload, and the one that made that.

@@ -16,6 +16,7 @@ mod mapping;
 mod operators;
 mod outline;
 mod part_of;
+mod replacement;
 mod summary;
 mod template;
 

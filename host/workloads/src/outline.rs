@@ -9,10 +9,11 @@ use berth_engine::{
 use berth_objects::json::text;
 use berth_objects::{
     FieldError, GANG_ANNOTATION, GANG_SIZE_ANNOTATION, GangSize, MAX_GANG_SIZE, Metadata, PodView,
-    deadline_of_workload, decode, membership, topology_rules,
+    deadline_of_workload, decode, membership, movable_mark, topology_rules,
 };
 use serde_json::Value;
 
+use crate::replacement::replaces_evicted_pods;
 use crate::{Blueprint, Role, Stage, WorkloadKind, WorkloadKinds};
 
 const MAX_ROLES: usize = 256;
@@ -48,6 +49,8 @@ pub struct Outline {
     pub(crate) queue: Option<String>,
     /// For its pods that have none of their own. It has no grace period.
     pub(crate) time: TimeLimits,
+    pub(crate) movable_mark: Option<bool>,
+    pub(crate) replaces_evicted_pods: bool,
     pub(crate) annotated: GangAnnotations,
     /// Whether it is a gang with no annotation.
     is_inferred: bool,
@@ -73,6 +76,7 @@ impl Outline {
         let mut outline = Self {
             uid: text(&object["metadata"]["uid"]),
             is_inferred: kinds.infers_gangs && !kind.is_native(),
+            replaces_evicted_pods: replaces_evicted_pods(kind, object),
             ..Self::default()
         };
         outline.problem = outline.read(kinds, object, blueprint).err();
@@ -88,6 +92,7 @@ impl Outline {
         let metadata = Metadata::of(object)?;
         self.parent = kinds.parent_of(&metadata);
         self.queue = metadata.queue_name_with(&object["spec"]);
+        self.movable_mark = movable_mark(&metadata.annotations);
         self.time.deadline_ms = deadline_of_workload(&object["spec"]);
         self.time.declared_ms = metadata.time_limit()?;
         // A size that is wrong must keep the pods waiting, as a right one would.
@@ -190,6 +195,11 @@ impl Outline {
         self.is_inferred || self.size(inherited).is_some()
     }
 
+    /// Whether its pods take a time limit from it, or whether they may be moved.
+    pub fn has_a_limit_or_a_mark(&self) -> bool {
+        self.time != TimeLimits::default() || self.movable_mark.is_some()
+    }
+
     pub fn is_gang_by_itself(&self) -> bool {
         self.is_gang(None)
     }
@@ -235,6 +245,8 @@ impl Outline {
         };
         (&self.uid, &self.problem, &self.parent) == (&other.uid, &other.problem, &other.parent)
             && (&self.queue, self.time) == (&other.queue, other.time)
+            && (self.movable_mark, self.replaces_evicted_pods)
+                == (other.movable_mark, other.replaces_evicted_pods)
             && essence(self) == essence(other)
     }
 

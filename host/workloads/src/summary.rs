@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_engine::{GANG_IS_INCOMPLETE, GangSpec, Membership, Subgroups, TopologyRule};
 use berth_objects::json::{given, items};
-use berth_objects::{EXPLANATION_ANNOTATION, Metadata, PodView};
+use berth_objects::{EXPLANATION_ANNOTATION, Estimate, Metadata, PodView, why_it_waits};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -20,6 +20,10 @@ pub struct Summary {
     pub state: String,
     /// Why pods of it wait, if any do.
     pub reason: Option<String>,
+    /// When the first of those is expected to start.
+    pub estimate: Option<Estimate>,
+    /// The moves of running pods that would make room for it.
+    pub moves: Vec<String>,
     /// How many pods must start together. `None` if it is no gang.
     pub minimum: Option<usize>,
     /// How many such gangs it has.
@@ -238,6 +242,11 @@ fn count_pods(
                 .iter()
                 .for_each(|own| summary.take_spec(own));
             summary.advice.clear();
+        }
+        let estimates = summary.estimate.take().into_iter().chain(Estimate::on(pod));
+        summary.estimate = estimates.min_by_key(|own| own.likely_start);
+        if summary.moves.is_empty() {
+            summary.moves = why_it_waits(pod).map(|own| own.moves).unwrap_or_default();
         }
         let mut conditions = items(&pod["status"]["conditions"]);
         let unscheduled =

@@ -51,7 +51,7 @@ impl Expression {
 fn fields_of(variable: &str) -> Option<Vec<String>> {
     let sample = match variable {
         "pod" => variables::pod(&Pod::new(0, 0)),
-        "node" => variables::node(&Node::default()),
+        "node" => variables::node(&Node::default(), None),
         "request" => variables::request(&Review::of(&serde_json::Value::Null)),
         _ => return None,
     };
@@ -65,7 +65,7 @@ fn fields_of(variable: &str) -> Option<Vec<String>> {
 fn check(expression: &IdedExpr, known: &[&str], own: &[&str]) -> Result<(), String> {
     let inner: Vec<&IdedExpr> = match &expression.expr {
         Expr::Ident(name) if ![known, own, &TYPES].concat().contains(&name.as_str()) => {
-            return Err(format!("there is no variable {name}; there are {}", known.join(" and ")));
+            return Err(format!("there is no variable {name}; there are {}", known.join(", ")));
         }
         Expr::Select(select) => {
             if let Expr::Ident(name) = &select.operand.expr

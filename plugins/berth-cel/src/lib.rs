@@ -83,9 +83,9 @@ fn objection(
 }
 
 impl Rules {
-    fn judge(&self, with_pod: &cel::Context, node: &Node) -> Score {
+    fn judge(&self, with_pod: &cel::Context, node: &Node, busy_for_ms: Option<u64>) -> Score {
         let mut context = with_pod.new_inner_scope();
-        context.add_variable_from_value("node", variables::node(node));
+        context.add_variable_from_value("node", variables::node(node, busy_for_ms));
         if let Some(reason) = self.filter.iter().find_map(|rule| objection(rule, &context)) {
             return Score::refuse(reason);
         }
@@ -112,12 +112,19 @@ fn unscored(node: &Node, problem: &str) -> f64 {
 
 impl Place for Rules {
     fn score(&self, pod: &Pod, node: &Node) -> Score {
-        self.judge(&variables::with_pod(pod), node)
+        self.judge(&variables::with_pod(pod, 0), node, None)
     }
 
-    fn scorer<'a>(&'a self, _: &Context, pod: &'a Pod, _: &'a Nodes) -> impl FnMut(&Node) -> Score {
-        let with_pod = variables::with_pod(pod);
-        move |node| self.judge(&with_pod, node)
+    fn scorer<'a>(
+        &'a self,
+        context: &Context,
+        pod: &'a Pod,
+        nodes: &'a Nodes,
+    ) -> impl FnMut(&Node) -> Score {
+        let (with_pod, now) = (variables::with_pod(pod, context.time), context.time);
+        move |node| {
+            self.judge(&with_pod, node, nodes.busy_until(node).map(|end| end.saturating_sub(now)))
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use cel::{Context, ExecutionError, Value};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-pub const OF_PLACEMENT: [&str; 2] = ["pod", "node"];
+pub const OF_PLACEMENT: [&str; 3] = ["pod", "node", "now"];
 pub const OF_REVIEW: [&str; 2] = ["object", "request"];
 
 fn map<const N: usize>(fields: [(&str, Value); N]) -> Value {
@@ -21,6 +21,11 @@ fn labels(all: &Labels) -> Value {
 
 fn thousandths(milli: u64) -> Value {
     Value::Float(milli as f64 / 1000.0)
+}
+
+/// With no end, a time is infinite, so that it compares as longer than any other.
+fn seconds(milliseconds: Option<u64>) -> Value {
+    milliseconds.map_or(Value::Float(f64::INFINITY), thousandths)
 }
 
 pub fn pod(pod: &Pod) -> Value {
@@ -36,10 +41,12 @@ pub fn pod(pod: &Pod) -> Value {
         ("cpu", thousandths(pod.requests.cpu_milli)),
         ("memory", Value::Float(pod.requests.memory_bytes as f64)),
         ("gpus", thousandths(pod.gpu_milli())),
+        ("user", pod.user().into()),
+        ("timeLimit", seconds(pod.time_limit_ms())),
     ])
 }
 
-pub fn node(node: &Node) -> Value {
+pub fn node(node: &Node, busy_for_ms: Option<u64>) -> Value {
     map([
         ("name", node.name.as_str().into()),
         ("labels", labels(&node.labels)),
@@ -50,6 +57,7 @@ pub fn node(node: &Node) -> Value {
         ("freeCpu", thousandths(node.free_cpu_milli())),
         ("freeMemory", Value::Float(node.free_memory_bytes() as f64)),
         ("freeGpus", thousandths(node.free_gpu_milli())),
+        ("busyFor", seconds(busy_for_ms)),
     ])
 }
 
@@ -104,8 +112,8 @@ fn with<const N: usize>(variables: [(&str, Value); N]) -> Context<'static, 'stat
     context
 }
 
-pub fn with_pod(own: &Pod) -> Context<'static, 'static> {
-    with([("pod", pod(own))])
+pub fn with_pod(own: &Pod, now_ms: u64) -> Context<'static, 'static> {
+    with([("pod", pod(own)), ("now", thousandths(now_ms))])
 }
 
 pub fn with_review(review: &Review) -> Context<'static, 'static> {
@@ -116,7 +124,8 @@ pub fn with_samples() -> Context<'static, 'static> {
     let object = serde_json::json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
     with([
         ("pod", pod(&Pod::new(1, 1))),
-        ("node", node(&Node::new("a", 1, 1, 1))),
+        ("node", node(&Node::new("a", 1, 1, 1), None)),
+        ("now", thousandths(0)),
         ("request", request(&Review::of(&object))),
         ("object", from_json(object)),
     ])

@@ -25,6 +25,8 @@ class Pod:
     gang: str = ""
     role: str = ""
     rank: int | None = None
+    user: str = ""
+    time_limit_ms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ def _pod(given: Any) -> Pod:
         # A project may still hold version 1.0.0 of the contract.
         getattr(given, "role", ""),
         getattr(given, "rank", None),
+        getattr(given, "user", ""),
+        getattr(given, "time_limit_ms", None),
     )
 
 

@@ -133,3 +133,27 @@ hook!(
     "export_order",
     "berth:plugin/types@1.1.0" => types
 );
+
+hook!(
+    predict,
+    "package berth:sdk; world predict-hook { export berth:plugin/predict@1.1.0; }",
+    "berth_sdk::bindings::predict",
+    "export_predict",
+    "berth:plugin/types@1.1.0" => types
+);
+
+hook!(
+    order_queue,
+    "package berth:sdk; world order-queue-hook { export berth:plugin/order-queue@1.1.0; }",
+    "berth_sdk::bindings::order_queue",
+    "export_order_queue",
+    "berth:plugin/types@1.1.0" => types
+);
+
+hook!(
+    victim_cost,
+    "package berth:sdk; world victim-cost-hook { export berth:plugin/victim-cost@1.1.0; }",
+    "berth_sdk::bindings::victim_cost",
+    "export_victim_cost",
+    "berth:plugin/types@1.1.0" => types
+);

@@ -1,9 +1,9 @@
 /// Makes a type the component's plugin, with the hooks named after the colon.
 ///
 /// The hooks are `Inject`, `Size`, `Validate`, `Choose`, `Order`, `Place`, `PlaceGroup`,
-/// `RankDevices` and `Observe`, beside which `Facts` and `Checkpoint` may stand. The plugin's name,
-/// version and summary come from its `Cargo.toml`. Outside WebAssembly this expands to nothing, so
-/// tests run natively.
+/// `RankDevices`, `Observe`, `Predict`, `OrderQueue` and `VictimCost`, beside which `Facts` and
+/// `Checkpoint` may stand. The plugin's name, version and summary come from its `Cargo.toml`. Outside
+/// WebAssembly this expands to nothing, so tests run natively.
 #[macro_export]
 macro_rules! export {
     ($plugin:ty: $($hook:ident),+ $(,)?) => {
@@ -67,6 +67,15 @@ macro_rules! __export_hook {
     ($guest:ident, Observe) => {
         $crate::__export_hook!($guest, observe::export_observe);
     };
+    ($guest:ident, Predict) => {
+        $crate::__export_hook!($guest, predict::export_predict);
+    };
+    ($guest:ident, OrderQueue) => {
+        $crate::__export_hook!($guest, order_queue::export_order_queue);
+    };
+    ($guest:ident, VictimCost) => {
+        $crate::__export_hook!($guest, victim_cost::export_victim_cost);
+    };
     ($guest:ident, Facts) => {
         $crate::__export_hook!($guest, facts::export_facts);
     };
@@ -89,5 +98,8 @@ macro_rules! __export_nodes {
     ($guest:ident, PlaceGroup $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
     ($guest:ident, RankDevices $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
     ($guest:ident, Observe $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
+    ($guest:ident, Predict $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
+    ($guest:ident, OrderQueue $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
+    ($guest:ident, VictimCost $($rest:ident)*) => { $crate::__export_nodes!($guest, Place); };
     ($guest:ident, $other:ident $($rest:ident)*) => { $crate::__export_nodes!($guest, $($rest)*); };
 }

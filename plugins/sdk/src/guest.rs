@@ -4,16 +4,17 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::thread::LocalKey;
 
-use crate::bindings::types::{Assignment, Pod, WhatIf};
+use crate::bindings::types::{Assignment, Pod, WaitingWorkload, WhatIf};
 use crate::bindings::{
-    checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, place, place_group,
-    rank_devices, size, validate,
+    checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, order_queue, place,
+    place_group, predict, rank_devices, size, validate, victim_cost,
 };
 use crate::records::{self, convert_all};
 use crate::{
     Balance, Bounds, Change, Checkpoint, Choose, Context, Device, DeviceOffer, DeviceRequest, Fact,
-    Facts, Group, History, Inject, Needs, Nodes, Observe, Offer, Order, Place, PlaceGroup, Plugin,
-    Question, RankDevices, Refusal, Review, Size, Sizing, Validate, Verdict,
+    Facts, Group, History, Inject, Needs, Nodes, Observe, Offer, Order, OrderQueue, Place,
+    PlaceGroup, Plugin, Predict, Question, RankDevices, Refusal, Review, Size, Sizing, Validate,
+    Verdict, VictimCost,
 };
 
 /// Holds the plugin and its copy of the nodes from `configure` on.
@@ -154,6 +155,30 @@ impl<C: Component<Plugin: RankDevices>> rank_devices::Guest for Guest<C> {
 impl<C: Component<Plugin: Observe>> observe::Guest for Guest<C> {
     fn observe(context: Context, event: observe::Event) {
         Self::with(|plugin, nodes| plugin.observe(&context, &event.into(), nodes));
+    }
+}
+
+impl<C: Component<Plugin: Predict>> predict::Guest for Guest<C> {
+    fn predict(context: Context, workload: WaitingWorkload) -> Option<u64> {
+        Self::with(|plugin, _| plugin.predict(&context, &workload.into()))
+    }
+}
+
+impl<C: Component<Plugin: OrderQueue>> order_queue::Guest for Guest<C> {
+    fn delay(context: Context, workload: WaitingWorkload, max_delay_ms: u64) -> u64 {
+        Self::with(|plugin, nodes| plugin.delay(&context, &workload.into(), max_delay_ms, nodes))
+    }
+}
+
+impl<C: Component<Plugin: VictimCost>> victim_cost::Guest for Guest<C> {
+    fn victim_cost(context: Context, pod: Pod, victims: Vec<victim_cost::Victim>) -> Vec<u64> {
+        let waiting = pod.into();
+        Self::with(|plugin, nodes| {
+            victims
+                .into_iter()
+                .map(|each| plugin.cost(&context, &waiting, &each.into(), nodes))
+                .collect()
+        })
     }
 }
 

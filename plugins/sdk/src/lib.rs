@@ -28,6 +28,7 @@
 #![warn(missing_docs)]
 
 mod admission;
+mod advice;
 #[doc(hidden)]
 pub mod bindings;
 mod devices;
@@ -44,6 +45,7 @@ mod sizing;
 mod tasks;
 
 pub use admission::{Inject, Size, Validate};
+pub use advice::{OrderQueue, Predict, Victim, VictimCost, WaitingWorkload};
 pub use berth_quantity::Quantity;
 pub use bindings::admission::{Container, ContainerRole, Requester, Requirements, Review};
 pub use bindings::choose::{Offer, Question};
@@ -54,7 +56,7 @@ pub use bindings::order::{Balance, BudgetAmount, Group};
 pub use bindings::rank_devices::{Attribute, Device, Request as DeviceRequest, Supply};
 pub use bindings::size::{Bounds, History, Run, Sizing};
 pub use bindings::types::{
-    Amount, Context, GpuDemand, Labels, Operator, Refusal, Requirement, Resources,
+    Amount, Context, GpuDemand, Labels, Operator, PastRun, Refusal, Requirement, Resources,
 };
 pub use bindings::validate::Verdict;
 pub use devices::{DeviceCount, DeviceOffer, PCIE_ROOT, RankDevices};

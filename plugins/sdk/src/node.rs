@@ -125,6 +125,8 @@ impl FromIterator<usize> for GpuSet {
 #[derive(Debug, Default)]
 pub struct Nodes {
     by_id: Vec<Option<Node>>,
+    /// By id. A field in [`Node`] would break a plugin that spells that out.
+    busy_until: Vec<Option<u64>>,
 }
 
 impl Nodes {
@@ -139,9 +141,16 @@ impl Nodes {
         self.by_id.iter().flatten()
     }
 
+    /// When the last time limit of a node's pods runs out, apart from daemons, in Unix milliseconds.
+    /// It is 0 with no such pods, and `None` if one has no limit.
+    pub fn busy_until(&self, node: &Node) -> Option<u64> {
+        *self.busy_until.get(node.id as usize)?
+    }
+
     fn slot(&mut self, id: u32) -> &mut Option<Node> {
         if self.by_id.len() <= id as usize {
             self.by_id.resize(id as usize + 1, None);
+            self.busy_until.resize(id as usize + 1, None);
         }
         &mut self.by_id[id as usize]
     }
@@ -160,6 +169,7 @@ impl Nodes {
                 node.pods = load.pods;
                 node.gpu_free_milli = load.gpu_free_milli;
                 node.residents = convert_all(load.residents);
+                self.busy_until[load.id as usize] = load.busy_until;
             }
         }
     }
@@ -192,9 +202,9 @@ impl Nodes {
 impl FromIterator<Node> for Nodes {
     /// Numbers the nodes from 0, for tests.
     fn from_iter<I: IntoIterator<Item = Node>>(nodes: I) -> Self {
-        Self {
-            by_id: nodes.into_iter().zip(0..).map(|(node, id)| Some(Node { id, ..node })).collect(),
-        }
+        let numbered = nodes.into_iter().zip(0..).map(|(node, id)| Some(Node { id, ..node }));
+        let by_id = Vec::from_iter(numbered);
+        Self { busy_until: vec![None; by_id.len()], by_id }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Conveniences on the contract's pod and resource records.
 
-use crate::records::{RANK_KEY, ROLE_KEY, put};
+use crate::records::{ENDS_BY_KEY, RANK_KEY, ROLE_KEY, TIME_LIMIT_KEY, USER_KEY, put, put_number};
 use crate::{Amount, GpuDemand, Pod, Resident, Resources};
 
 impl Pod {
@@ -31,12 +31,30 @@ impl Pod {
     /// The same pod with a role and a rank, for tests.
     pub fn with_role(mut self, role: &str, rank: Option<u32>) -> Self {
         put(&mut self.annotations, ROLE_KEY, role);
-        put(
-            &mut self.annotations,
-            RANK_KEY,
-            &rank.map(|rank| rank.to_string()).unwrap_or_default(),
-        );
+        put_number(&mut self.annotations, RANK_KEY, rank.map(u64::from));
         self
+    }
+
+    /// The same pod with a user, for tests.
+    pub fn with_user(mut self, user: &str) -> Self {
+        put(&mut self.annotations, USER_KEY, user);
+        self
+    }
+
+    /// The same pod with a time limit, for tests.
+    pub fn with_time_limit_ms(mut self, limit: Option<u64>) -> Self {
+        put_number(&mut self.annotations, TIME_LIMIT_KEY, limit);
+        self
+    }
+
+    /// Who asked for it. Empty if the host has not verified that.
+    pub fn user(&self) -> &str {
+        self.annotation(USER_KEY).unwrap_or_default()
+    }
+
+    /// How long it may run: the least of its own limits and its tenant's.
+    pub fn time_limit_ms(&self) -> Option<u64> {
+        self.annotation(TIME_LIMIT_KEY)?.parse().ok()
     }
 
     /// Its role in its gang, such as `worker`, whether written or inferred. Empty without one.
@@ -70,6 +88,11 @@ impl Resident {
     /// As [`Pod::role`].
     pub fn role(&self) -> &str {
         crate::find(&self.labels, ROLE_KEY).unwrap_or_default()
+    }
+
+    /// When its time limit runs out, in Unix milliseconds.
+    pub fn ends_by(&self) -> Option<u64> {
+        crate::find(&self.labels, ENDS_BY_KEY)?.parse().ok()
     }
 }
 

@@ -8,8 +8,12 @@ use crate::{GpuDemand, Labels, Requirement, Resources};
 
 pub(crate) const ROLE_KEY: &str = "berth.dev/gang-role";
 pub(crate) const RANK_KEY: &str = "berth.dev/gang-rank";
+pub(crate) const USER_KEY: &str = "berth.dev/verified-user";
+pub(crate) const TIME_LIMIT_KEY: &str = "berth.dev/time-limit-ms";
+pub(crate) const ENDS_BY_KEY: &str = "berth.dev/ends-by";
 
-/// A pod that has been admitted. See also [`Pod::role`] and [`Pod::rank`].
+/// A pod that has been admitted. See also [`Pod::role`], [`Pod::rank`], [`Pod::user`] and
+/// [`Pod::time_limit_ms`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     /// Differs between two pods, even of one name.
@@ -51,7 +55,7 @@ pub struct Assignment {
     pub gpus: u64,
 }
 
-/// One of a [`Node`](crate::Node)'s pods. See also [`Resident::role`].
+/// One of a [`Node`](crate::Node)'s pods. See also [`Resident::role`] and [`Resident::ends_by`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resident {
     /// As in [`Pod`].
@@ -110,6 +114,10 @@ pub(crate) fn put(sorted: &mut Labels, key: &str, value: &str) {
     }
 }
 
+pub(crate) fn put_number(sorted: &mut Labels, key: &str, number: Option<u64>) {
+    put(sorted, key, &number.map(|own| own.to_string()).unwrap_or_default());
+}
+
 pub(crate) fn convert_all<A, B: From<A>>(all: Vec<A>) -> Vec<B> {
     all.into_iter().map(B::from).collect()
 }
@@ -132,12 +140,15 @@ impl From<types::Pod> for Pod {
             gang_size: given.gang_size,
         };
         pod.with_role(&given.role, given.rank)
+            .with_user(&given.user)
+            .with_time_limit_ms(given.time_limit_ms)
     }
 }
 
 impl From<nodes::Resident> for Resident {
     fn from(mut given: nodes::Resident) -> Self {
         put(&mut given.labels, ROLE_KEY, &given.role);
+        put_number(&mut given.labels, ENDS_BY_KEY, given.ends_by);
         Self {
             uid: given.uid,
             namespace: given.namespace,

@@ -128,6 +128,8 @@ fn native_pod(pod: &Pod) -> types::Pod {
         gang_size: 1,
         role: String::new(),
         rank: None,
+        user: String::new(),
+        time_limit_ms: None,
     }
 }
 
@@ -142,6 +144,7 @@ fn update_native(inventory: &Inventory, since: u64) {
             max_pods: node.max_pods,
         });
         let load = nodes::Load {
+            busy_until: None,
             id,
             requested: amounts(&load.requested),
             pods: load.pods,

@@ -5,6 +5,7 @@ mod admission;
 mod backfill;
 mod binding;
 mod busy;
+mod consolidation;
 mod decisions;
 mod devices;
 mod offline;
@@ -58,7 +59,7 @@ fn rounds() -> usize {
 #[ignore = "a benchmark"]
 fn beside_its_peers() {
     type Part = fn() -> Vec<Row>;
-    let parts: [(&str, Part); 11] = [
+    let parts: [(&str, Part); 12] = [
         ("binding", binding::measure),
         ("devices", devices::measure),
         ("decisions", decisions::beside_kube_scheduler),
@@ -68,6 +69,7 @@ fn beside_its_peers() {
         ("admission", admission::measure),
         ("tenants", binding::many_tenants),
         ("backfill", backfill::measure),
+        ("consolidation", consolidation::measure),
         ("growth", offline::growth),
         ("packing", offline::packing),
     ];

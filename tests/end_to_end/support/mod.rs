@@ -44,7 +44,7 @@ pub fn test_plugin(name: &str) -> String {
         let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugins");
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(
-            "build --quiet --profile plugin --target wasm32-wasip2 -p misbehave -p probe -p rota"
+            "build --quiet --profile plugin --target wasm32-wasip2 -p adviser -p misbehave -p probe -p rota"
                 .split(' '),
         );
         assert!(cargo.arg("--target-dir").arg(&target_dir).status().unwrap().success());
@@ -164,6 +164,16 @@ pub fn berth(arguments: &[&str], stdin: &str) -> Ran {
 /// Runs `simulate` or `admit` on these objects, for JSON.
 pub fn offline(command: &str, objects: &[Value], flags: &[&str]) -> Ran {
     berth(&[&[command, "-f", "-", "-o", "json"], flags].concat(), &json!(objects).to_string())
+}
+
+/// The records of a table's rows, each of which begins with `name,submit,duration,cpu_milli` and goes on with `columns`.
+pub fn simulate_rows(objects: &[Value], columns: &str, rows: &[&str], flags: &[&str]) -> Value {
+    let file = tempfile::NamedTempFile::with_suffix(".json").unwrap();
+    std::fs::write(&file, json!(objects).to_string()).unwrap();
+    let header = format!("memory_mib,num_gpu,name,submit,duration,cpu_milli,{columns}\n");
+    let table = header + &String::from_iter(rows.iter().map(|row| format!("1,0,{row}\n")));
+    let command = ["simulate", "-o=json", "-f=-", "-f", file.path().to_str().unwrap()];
+    berth(&[&command, flags].concat(), &table).json()
 }
 
 pub fn node(name: &str, cpu: u32, gpus: u32) -> Value {

@@ -119,7 +119,7 @@ pub enum Command {
     /// Add up what pods were allocated, and what it cost
     Usage(Bill),
     /// Print Tenants for the queues of Kueue, Volcano or KAI in some files
-    Import(Apply),
+    Import(Files),
     /// List or edit the accelerators, images, datasets and algorithms
     #[command(alias = "catalog")]
     Catalogue(Catalogue),
@@ -220,6 +220,9 @@ pub struct Simulate {
     /// Ignore times; shuffle the pods and add random copies up to this share of the GPUs
     #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u32).range(1..=1000))]
     pub fill_gpus: Option<u32>,
+    /// Give each pod that waits an estimate of its start, in the JSON output and for --explain
+    #[arg(long)]
+    pub estimate_starts: bool,
     /// Explain one pod in place of the summary
     #[arg(long, value_name = "[NAMESPACE/]POD", conflicts_with_all = ["against", "without"])]
     pub explain: Option<String>,
@@ -278,10 +281,19 @@ impl PluginLimits {
 }
 
 #[derive(Args)]
-pub struct Apply {
+pub struct Files {
     /// A YAML or JSON file, a folder of them, or - for standard input
     #[arg(short = 'f', long = "filename", required = true, num_args = 1.., value_name = "FILE")]
     pub files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub input: Files,
+    /// Create nothing, and say when each workload would start
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]

@@ -28,7 +28,7 @@ pub struct Run {
     /// Return once it is submitted
     #[arg(short, long)]
     pub detach: bool,
-    /// Print what would be submitted
+    /// Print what would be submitted, and when it would start
     #[arg(long)]
     pub dry_run: bool,
     /// Submit nothing, and stop all of the user's Tasks in the namespace

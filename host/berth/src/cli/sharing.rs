@@ -1,6 +1,6 @@
 //! The flags on waiting and preemption, which `serve` and `simulate` share.
 
-use berth_engine::{Preemption, Settings};
+use berth_engine::{Consolidation, Preemption, Settings};
 use berth_objects::duration;
 use clap::{Args, ValueEnum, value_parser};
 
@@ -17,7 +17,7 @@ enum Mode {
 #[derive(Args)]
 #[command(next_help_heading = "Gangs and preemption")]
 pub struct Sharing {
-    /// How long a pod or gang waits before nodes are held for it, where no time limits give it a start [default: 48h]
+    /// How long a pod or gang waits before nodes are held for it, where no time limits give it a start; also the most that a policy can put it back [default: 48h]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     hold_after: Option<u64>,
     /// Do not use time limits to hold nodes from a known time, or evict a pod that overruns
@@ -26,7 +26,7 @@ pub struct Sharing {
     /// How long a gang may be partly bound before those members are deleted [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = at_least_a_second)]
     gang_timeout: Option<u64>,
-    /// How long room is kept for the replacement of a gang's lost member [default: 5m]
+    /// How long room is kept for the replacement of a gang's lost member, or of a moved pod [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     replacement_timeout: Option<u64>,
     /// How long after a gang's last start room is kept for its later stages [default: 30m]
@@ -35,6 +35,9 @@ pub struct Sharing {
     /// Whether to evict pods for a higher priority or a guarantee
     #[arg(long, value_enum, ignore_case = true, default_value = "on")]
     preemption: Mode,
+    /// Whether to move running pods so that a waiting workload fits
+    #[arg(long, value_enum, ignore_case = true, default_value = "report")]
+    consolidation: Mode,
     /// How long a pod runs before it may be preempted [default: 0s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     min_run_time: Option<u64>,
@@ -71,12 +74,17 @@ impl Sharing {
                 Mode::Report => Preemption::Report,
                 Mode::Off => Preemption::Off,
             },
+            consolidation: match self.consolidation {
+                Mode::On => Consolidation::On,
+                Mode::Report => Consolidation::Report,
+                Mode::Off => Consolidation::Off,
+            },
             min_run_ms: self.min_run_time.unwrap_or(default.min_run_ms),
             max_grace_ms: self.max_grace_period.unwrap_or(default.max_grace_ms),
             max_evictions_a_minute: self.max_evictions_per_minute as usize,
             preempts_other_schedulers: self.preempt_other_schedulers,
             spreads_replicas: !self.no_replica_spread,
-            pause: None,
+            ..default
         }
     }
 }

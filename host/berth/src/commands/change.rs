@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_files::{Document, documents, sources};
+use berth_objects::json::text;
 use berth_objects::{Kind, Metadata};
 use berth_server::{Applied, ClientError, ObjectName, Remote};
+use berth_workloads::WorkloadKinds;
 use serde_json::Value;
 
 use super::for_each_reporting;
@@ -44,15 +46,34 @@ pub fn apply(
     namespace: &Namespace,
     connect: impl FnOnce() -> Result<Box<dyn Remote>>,
 ) -> Result<ExitCode> {
-    let mut documents = read(&arguments.files, namespace)?;
+    let mut documents = read(&arguments.input.files, namespace)?;
     // Policies go before the pods that they should apply to, wherever the files have them.
     documents.sort_by_key(|document| Kind::of(&document.object).ok().flatten());
     let client = connect()?;
+    if arguments.dry_run {
+        return Ok(for_each_reporting(documents, |Document { place, object, .. }| {
+            estimate(&object, &*client).context(place)
+        }));
+    }
     Ok(for_each_reporting(documents, |Document { place, object, .. }| {
         let Applied { name, outcome, warnings } = client.apply(&object).context(place)?;
         warnings.iter().for_each(output::warn);
         Ok(output::print(&[format!("{name} {}", format!("{outcome:?}").to_lowercase())])?)
     }))
+}
+
+fn estimate(object: &Value, client: &dyn Remote) -> Result<()> {
+    let (kinds, metadata) = (WorkloadKinds::default(), Metadata::of(object)?);
+    let of_operator = kinds.of(object).map(|kind| kind.plural.as_str());
+    let plural = of_operator.or(Kind::of(object)?
+        .filter(|kind| matches!(kind, Kind::Pod | Kind::Task))
+        .map(Kind::plural));
+    let answers = match plural {
+        Some(plural) => client.estimate(object, plural)?,
+        None => vec!["It is no workload, and was not checked.".into()],
+    };
+    let name = format!("{}/{}", text(&object["kind"]).to_lowercase(), metadata.name_or_prefix());
+    Ok(output::print(&Vec::from_iter(answers.iter().map(|answer| format!("{name}: {answer}"))))?)
 }
 
 pub fn delete(arguments: &Delete, namespace: &Namespace, client: &dyn Remote) -> Result<ExitCode> {

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use berth_files::{documents, sources};
 use berth_import::{Import, import};
 
-use crate::cli::Apply;
+use crate::cli::Files;
 use crate::output;
 
-pub fn run(Apply { files }: &Apply) -> Result<()> {
+pub fn run(Files { files }: &Files) -> Result<()> {
     let mut all = Vec::new();
     for source in sources(files)? {
         all.extend(documents(&source)?);

@@ -117,7 +117,9 @@ pub fn explain(arguments: &Explain, namespace: &Namespace, client: &dyn Remote) 
         );
     }
     let explanation = client.explain(&targets::pod(&arguments.pod, namespace)?)?;
-    output::show(arguments.output.format, &explanation, || render::explanation(&explanation, None))
+    output::show(arguments.output.format, &explanation, || {
+        render::explanation(&explanation, None, Some(berth_policy::now()))
+    })
 }
 
 pub fn observations(format: Format, data_dir: &DataDir) -> Result<()> {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use berth_engine::Pod;
 use berth_objects::json::{given, items};
-use berth_objects::{EXPLANATION_ANNOTATION, Kind, LivePod, Metadata, PriorityClasses};
-use berth_policy_kinds::{Queued, Tenant, Tenants};
+use berth_objects::{
+    EXPLANATION_ANNOTATION, Estimate, Kind, LivePod, Metadata, PriorityClasses, why_it_waits,
+};
+use berth_policy_kinds::{Queued, Tenant, Tenants, WaitingPod};
 use berth_server::Remote;
 use berth_workloads::WorkloadKinds;
 use serde_json::Value;
@@ -14,7 +15,7 @@ use serde_json::Value;
 use crate::cli::{Format, SCHEDULER_NAME};
 use crate::{output, render};
 
-fn waiting(object: &Value) -> Option<(Arc<Pod>, Option<String>)> {
+fn waiting(object: &Value) -> Option<WaitingPod> {
     let (live, status) = (LivePod::parse(object)?, &object["status"]);
     // A pod of a cluster has a scheduler, and one that berth has tried says so whatever its name.
     let is_ours = object["metadata"]["resourceVersion"].is_null()
@@ -22,8 +23,14 @@ fn waiting(object: &Value) -> Option<(Arc<Pod>, Option<String>)> {
         || object["metadata"]["annotations"][EXPLANATION_ANNOTATION].is_string();
     let scheduled = items(&status["conditions"]).find(|each| each["type"] == "PodScheduled");
     let reason = scheduled.and_then(|each| given(&each["message"]));
-    (is_ours && live.node.is_none() && !live.pod.terminating && status["phase"] == "Pending")
-        .then_some((live.pod, reason))
+    (is_ours && live.node.is_none() && !live.pod.terminating && status["phase"] == "Pending").then(
+        || WaitingPod {
+            pod: live.pod,
+            reason,
+            delayed_by: why_it_waits(object).and_then(|own| own.delayed_by),
+            estimate: Estimate::on(object),
+        },
+    )
 }
 
 pub fn get(
@@ -45,11 +52,12 @@ pub fn get(
     // A workload can name the queue for its pods.
     let (declarations, _) = super::workloads::declared(kinds, namespace, client);
     let resolved = |object: &Value| {
-        let (pod, reason) = waiting(object)?;
+        let mut own = waiting(object)?;
         let part_of = Metadata::of(object).ok().and_then(|own| kinds.part_of(&own));
-        let queue =
-            declarations.resolve(&pod, part_of.as_ref(), &PriorityClasses::default()).queue.clone();
-        Some((Arc::new(Pod { queue, ..Arc::unwrap_or_clone(pod) }), reason))
+        let resolved =
+            declarations.resolve(&own.pod, part_of.as_ref(), &PriorityClasses::default());
+        Arc::make_mut(&mut own.pod).queue = resolved.queue.clone();
+        Some(own)
     };
     let pods = objects.iter().filter_map(resolved).collect();
     let mut queued = Queued::line_up(pods, &tenants, berth_policy::now());
@@ -59,5 +67,7 @@ pub fn get(
             format!("No pod waits in namespace {own}; -A lists all.")
         }));
     }
-    output::show(format, &berth_server::list(&queued), || render::queue(&queued))
+    output::show(format, &berth_server::list(&queued), || {
+        render::queue(&queued, format == Format::Wide)
+    })
 }

@@ -117,7 +117,11 @@ pub fn run(
                 orphan_seconds: orphan_timeout.div_ceil(1000),
                 journal_bytes: journal_size.units() as usize,
                 retention,
-                settings: sharing.settings(),
+                // Nothing here would make a moved pod anew.
+                settings: berth_engine::Settings {
+                    consolidation: berth_engine::Consolidation::Off,
+                    ..sharing.settings()
+                },
                 billing,
                 billing_interval_ms: accounting.bill_interval,
                 history: tasks.settings(),

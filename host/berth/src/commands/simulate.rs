@@ -39,6 +39,7 @@ pub fn run(arguments: &Simulate, data_dir: Option<DataDir>) -> Result<ExitCode> 
         start: arguments.start.unwrap_or(input.cluster.read_at),
         is_compared: comparing.has_two_sides(),
         is_instant: false,
+        estimates_starts: arguments.estimate_starts,
         half_life_ms: arguments.sharing.fair_share_half_life,
     };
     let (alteration, files) = compare::alteration(comparing, &mut loader, &input.tenants)?;
@@ -76,6 +77,14 @@ fn show(report: Report, explain: Option<&String>, format: Format) -> Result<()> 
     if let Some(wait) = pod.start.map(|start| start - pod.submit).filter(|ms| *ms >= 1000) {
         output::note(format_args!("It waited {} s. This is its last attempt.", wait / 1000));
     }
+    if let Some(estimate) = &pod.estimate {
+        let after = |start: u64| format!("{} s", start.saturating_sub(pod.submit) / 1000);
+        let latest = estimate.latest_start.map_or("unknown".into(), after);
+        output::note(format_args!(
+            "Its likely wait was {}, and its longest {latest}.",
+            after(estimate.likely_start)
+        ));
+    }
     let explanation = PodExplanation {
         namespace: pod.namespace,
         name: pod.name,
@@ -83,8 +92,11 @@ fn show(report: Report, explain: Option<&String>, format: Format) -> Result<()> 
         gpus: pod.gpus,
         admission: pod.admission,
         decision: pod.decision,
+        estimate: None,
     };
-    output::show(format, &explanation, || render::explanation(&explanation, pod.reason.as_deref()))
+    output::show(format, &explanation, || {
+        render::explanation(&explanation, pod.reason.as_deref(), None)
+    })
 }
 
 /// Shows nothing in a short run. The bar clears itself when it is dropped.

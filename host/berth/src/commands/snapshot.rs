@@ -97,12 +97,17 @@ pub fn run(folder: Option<&Path>, kinds: &WorkloadKinds, operator: &Operator) ->
             (each["apiVersion"], each["kind"]) = (api.version().into(), api.names().0.into());
         });
     }
+    let mut reservations = list_or_warn(berth_objects::API_VERSION, Kind::Reservation.plural());
+    for each in &mut reservations {
+        (each["apiVersion"], each["kind"]) =
+            (berth_objects::API_VERSION.into(), Kind::Reservation.name().into());
+    }
     let hyper_nodes = list_or_warn(HYPER_NODE_API_VERSION, "hypernodes");
     let mut workloads = Vec::new();
     for kind in kinds.iter() {
         for object in list_or_warn(&kind.api_version, &kind.plural) {
             let outline = kinds.outline(kind, &object);
-            if outline.may_be_a_gang() {
+            if outline.may_be_a_gang() || outline.has_a_limit_or_a_mark() {
                 let mut copy = redact::workload(kind, &object);
                 copy["metadata"]["annotations"][SNAPSHOT_ANNOTATION] = json!(taken_at);
                 workloads.push(copy);
@@ -142,6 +147,7 @@ pub fn run(folder: Option<&Path>, kinds: &WorkloadKinds, operator: &Operator) ->
         ("daemonsets", daemon_sets.iter().map(redact::daemon_set).collect()),
         ("podgroups", outlines(pod_groups)),
         ("hypernodes", outlines(hyper_nodes)),
+        ("reservations", outlines(reservations)),
         ("workloads", workloads),
         ("datasets", list(Kind::Dataset)?.iter().map(redact::dataset).collect()),
         ("algorithms", list(Kind::Algorithm)?.iter().map(redact::algorithm).collect()),

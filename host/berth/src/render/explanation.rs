@@ -1,14 +1,18 @@
 //! Why a pod is as it is, and where it is.
 
 use berth_admission::{HookStep, Preview};
-use berth_engine::{Explanation, NodeScore, Removal};
-use berth_objects::Time;
+use berth_engine::{Explanation, NodeScore, Removal, Timestamp};
+use berth_objects::{Estimate, Time};
 use berth_server::PodExplanation;
 
-use super::{counted, indices, policy};
+use super::{counted, duration, indices, policy};
 
-/// `refusal` is for a pod that never came as far as admission.
-pub fn explanation(pod: &PodExplanation, refusal: Option<&str>) -> Vec<String> {
+/// `refusal` is for a pod that never came as far as admission. A simulation that is over has no `now`.
+pub fn explanation(
+    pod: &PodExplanation,
+    refusal: Option<&str>,
+    now: Option<Timestamp>,
+) -> Vec<String> {
     let state = match (&pod.node, &pod.decision) {
         (Some(node), _) if pod.gpus.is_empty() => format!("is placed on {node}"),
         (Some(node), _) => format!("is placed on {node}, GPU {}", indices(&pod.gpus)),
@@ -29,6 +33,11 @@ pub fn explanation(pod: &PodExplanation, refusal: Option<&str>) -> Vec<String> {
             Time(time)
         ));
     }
+    if let Some(decision) = pod.decision.as_ref().filter(|_| pod.node.is_none()) {
+        let delay = decision.delayed_by.map(|ms| duration(ms / 1000));
+        lines.extend(delay.map(|own| format!("A policy has put it back in its line by {own}.")));
+        lines.extend(now.map(|now| Estimate::describe(pod.estimate.as_ref(), now)));
+    }
     let mut section = |title: &str, body: Vec<String>| {
         if !body.is_empty() {
             lines.extend([String::new(), title.to_owned()].into_iter().chain(body));
@@ -36,6 +45,10 @@ pub fn explanation(pod: &PodExplanation, refusal: Option<&str>) -> Vec<String> {
     };
     section("Admission", pod.admission.iter().flat_map(admission_step).collect());
     if let Some(decision) = &pod.decision {
+        section(
+            "Moves that would make room",
+            decision.moves.iter().map(|line| format!("  {line}")).collect(),
+        );
         section("Placement policies", consulted(decision));
         section(&format!("Of {}", counted(decision.nodes, "node")), removals(decision));
         section("Best nodes", scores(&decision.best));

@@ -16,6 +16,7 @@ mod tenants;
 mod workloads;
 
 use berth_engine::{GpuSet, PolicyRef};
+pub use berth_objects::rough_duration as duration;
 
 pub use bill::{bill, bill_as_csv};
 pub use comparison::{comparison, reproduction};
@@ -48,14 +49,4 @@ fn indices(gpus: &[usize]) -> String {
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// In the largest unit that leaves two digits or so.
-pub fn duration(seconds: u64) -> String {
-    match seconds {
-        0..120 => format!("{seconds}s"),
-        120..7200 => format!("{}m", seconds / 60),
-        7200..172_800 => format!("{}h", seconds / 3600),
-        _ => format!("{}d", seconds / 86_400),
-    }
 }

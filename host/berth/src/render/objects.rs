@@ -1,7 +1,9 @@
 //! The tables that `get` prints.
 
 use berth_objects::json::items;
-use berth_objects::{GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LABEL};
+use berth_objects::{
+    GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LABEL, Time, rounded_duration,
+};
 use berth_policy_kinds::Queued;
 use serde_json::Value;
 
@@ -18,10 +20,7 @@ pub fn objects(objects: &[Value], with_namespace: bool, wide: bool) -> Vec<Strin
             Some("Tenant") => tenants(same_kind, wide),
             _ => same_kind.iter().flat_map(|object| rows(object, with_namespace, wide)).collect(),
         };
-        let header: Vec<&str> = rows.iter().take(1).flatten().map(|(title, _)| *title).collect();
-        let cells =
-            |row: &Row| row.iter().map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("\t");
-        std::iter::once(header.join("\t")).chain(rows.iter().map(cells)).collect::<Vec<_>>()
+        lines(&rows)
     };
     objects
         .chunk_by(|a, b| a["kind"] == b["kind"])
@@ -30,24 +29,41 @@ pub fn objects(objects: &[Value], with_namespace: bool, wide: bool) -> Vec<Strin
         .join(&String::new())
 }
 
-pub fn queue(all: &[Queued]) -> Vec<String> {
-    let row = |Queued {
-                   tenant,
-                   place,
-                   namespace,
-                   name,
-                   gang,
-                   priority,
-                   waited_seconds,
-                   waits_for,
-               }: &Queued| {
-        let (gang, waited) = (gang.as_deref().unwrap_or("-"), duration(*waited_seconds));
-        format!("{tenant}\t{place}\t{namespace}\t{name}\t{gang}\t{priority}\t{waited}\t{waits_for}")
+pub fn queue(all: &[Queued], wide: bool) -> Vec<String> {
+    let now = Time(berth_policy::now());
+    let start = |time: Option<Time>| {
+        time.map_or("unknown".into(), |own| rounded_duration(own.ms_since(now) / 1000))
     };
-    let header = all
-        .first()
-        .map(|_| "TENANT\tPLACE\tNAMESPACE\tNAME\tGANG\tPRIORITY\tWAITED\tWAITS FOR".to_owned());
-    header.into_iter().chain(all.iter().map(row)).collect()
+    let row = |each: &Queued| {
+        let estimate = each.estimate.as_ref();
+        let mut row = vec![
+            ("TENANT", each.tenant.clone()),
+            ("PLACE", each.place.to_string()),
+            ("NAMESPACE", each.namespace.clone()),
+            ("NAME", each.name.clone()),
+            ("GANG", each.gang.clone().unwrap_or("-".into())),
+            ("PRIORITY", each.priority.to_string()),
+            ("WAITED", duration(each.waited_seconds)),
+            ("STARTS IN", start(estimate.map(|own| own.likely_start))),
+            ("AT LATEST", start(estimate.and_then(|own| own.latest_start))),
+        ];
+        if wide {
+            row.push((
+                "BEHIND",
+                estimate.and_then(|own| own.waits_behind.clone()).unwrap_or("-".into()),
+            ));
+        }
+        row.push(("WAITS FOR", each.waits_for.clone()));
+        row
+    };
+    if all.is_empty() { Vec::new() } else { lines(&Vec::from_iter(all.iter().map(row))) }
+}
+
+fn lines(rows: &[Row]) -> Vec<String> {
+    let header: Vec<&str> = rows.iter().take(1).flatten().map(|(title, _)| *title).collect();
+    let cells =
+        |row: &Row| row.iter().map(|(_, cell)| cell.as_str()).collect::<Vec<_>>().join("\t");
+    std::iter::once(header.join("\t")).chain(rows.iter().map(cells)).collect()
 }
 
 fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
@@ -97,6 +113,14 @@ fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
             [("BY", "by"), ("AT", "at"), ("REASON", "reason")]
                 .map(|(title, field)| (title, text(&object["spec"][field]))),
         ),
+        "Reservation" => row.extend([
+            ("TENANT", text(&object["spec"]["tenant"])),
+            ("START", text(&object["spec"]["start"])),
+            ("END", text(&object["spec"]["end"])),
+            ("PHASE", text(&object["status"]["phase"])),
+            ("NODES", items(&object["status"]["nodes"]).count().to_string()),
+            ("PROBLEM", text(&object["status"]["conditions"][0]["message"])),
+        ]),
         "PriorityClass" => row.push(("VALUE", text(&object["value"]))),
         _ => row.push(("LABELS", text(&metadata["labels"]))),
     }

@@ -38,6 +38,12 @@ pub fn workload(summary: &Summary) -> Vec<String> {
     let Summary { kind, namespace, name, state, reason, groups, roles, .. } = summary;
     let reason = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
     let mut lines = vec![format!("{kind} {namespace}/{name} is {state}{reason}")];
+    if summary.count(|role| role.waiting) > 0 {
+        lines.push(berth_objects::Estimate::describe(
+            summary.estimate.as_ref(),
+            berth_policy::now(),
+        ));
+    }
     lines.extend(summary.minimum.map(|pods| match groups {
         0 | 1 => format!("It starts when {pods} of its pods fit together."),
         _ => format!("Each of its {groups} groups starts when {pods} pods fit together."),
@@ -47,7 +53,11 @@ pub fn workload(summary: &Summary) -> Vec<String> {
         lines.push("ROLE\tMINIMUM\tMAXIMUM\tPLACED\tWAITING\tSUCCEEDED\tFAILED\tCREATED".into());
         lines.extend(roles.iter().map(role));
     }
-    for (title, sentences) in [("Topology", &summary.topology), ("Advice", &summary.advice)] {
+    for (title, sentences) in [
+        ("Moves that would make room", &summary.moves),
+        ("Topology", &summary.topology),
+        ("Advice", &summary.advice),
+    ] {
         if !sentences.is_empty() {
             lines.extend([String::new(), title.into()]);
             lines.extend(sentences.iter().map(|each| format!("  {each}")));

@@ -1,6 +1,7 @@
 //! Calls to the API server, as JSON.
 
 mod typed;
+mod warnings;
 
 use std::path::PathBuf;
 use std::pin::Pin;
@@ -39,6 +40,18 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    fn refusal(code: u16, mut message: String) -> Self {
+        // The server's words for a kind that it does not have.
+        if message.starts_with("404 page not found") {
+            message = "the cluster lacks this kind; for berth's own, run `berth crds | kubectl apply -f -`".into();
+        }
+        Self::Status { code, message }
+    }
+
+    fn timed_out() -> Self {
+        Self::Unreachable(format!("no answer in {TIMEOUT:?}"))
+    }
+
     pub(crate) fn code(&self) -> Option<u16> {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
@@ -58,15 +71,7 @@ pub(crate) fn root_cause(error: &kube::Error) -> String {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            // The server's words for a kind that it does not have.
-            kube::Error::Api(status) if status.message.starts_with("404 page not found") => {
-                Self::Status {
-                    code: status.code,
-                    message: "the cluster lacks this kind; for berth's own, run `berth crds | kubectl apply -f -`"
-                        .into(),
-                }
-            }
-            kube::Error::Api(status) => Self::Status { code: status.code, message: status.message },
+            kube::Error::Api(status) => Self::refusal(status.code, status.message),
             other => Self::Unreachable(root_cause(&other)),
         }
     }
@@ -186,6 +191,23 @@ impl Api {
             .fold(request, |request, value| request.header(header::AUTHORIZATION, value))
     }
 
+    fn request_with(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &impl Serialize,
+    ) -> Result<Request<Vec<u8>>, ApiError> {
+        let mut body = serde_json::to_vec(body).map_err(unusable)?;
+        if body == b"null" {
+            body.clear();
+        }
+        self.request(method, path)
+            .header(header::CONTENT_TYPE, content_type)
+            .body(body)
+            .map_err(unusable)
+    }
+
     pub async fn stream(&self, path: &str) -> Result<Pin<Box<dyn AsyncRead>>, ApiError> {
         Ok(Box::pin(
             self.client
@@ -268,15 +290,9 @@ impl Api {
         content_type: &str,
         body: &impl Serialize,
     ) -> Result<T, ApiError> {
-        let mut body = serde_json::to_vec(body).map_err(unusable)?;
-        if body == b"null" {
-            body.clear();
-        }
-        let request = self.request(method, path).header(header::CONTENT_TYPE, content_type);
-        let request = request.body(body).map_err(|error| ApiError::Config(error.to_string()))?;
+        let request = self.request_with(method, path, content_type, body)?;
         let answer = tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await;
-        let text =
-            answer.map_err(|_| ApiError::Unreachable(format!("no answer in {TIMEOUT:?}")))??;
+        let text = answer.map_err(|_| ApiError::timed_out())??;
         stored_json::parse(&text).map_err(|error| ApiError::Unreachable(error.to_string()))
     }
 }

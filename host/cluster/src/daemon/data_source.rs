@@ -127,11 +127,8 @@ impl DataSource for ClusterWindow {
                 pod,
                 node,
                 is_queued: node.is_none() && !pod.is_foreign && !pod.terminating,
-                waits_for: tracked
-                    .wanted
-                    .as_ref()
-                    .or(tracked.seen.shown.as_ref())
-                    .map(|own| own.message.as_str()),
+                waits_for: tracked.report().map(|own| own.message.as_str()),
+                estimate: tracked.report().and_then(|own| own.estimate.as_deref()),
                 has_ended: false,
             });
         }

@@ -10,9 +10,9 @@ use k8s_openapi::api::policy::v1::Eviction as EvictionRequest;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
 
 use super::events::Event;
-use super::job_tracking::{is_member_of_a_job, track_again, untrack};
+use super::job_tracking::{is_of_a_job, track_again, untrack};
 use super::lease::LEASE_LOST;
-use super::{Shared, events};
+use super::{Shared, events, moves};
 use crate::api::{named, pod_path};
 
 /// How long a pod that would not go is left alone.
@@ -24,12 +24,20 @@ pub(super) async fn run(shared: Arc<Shared>, batch: Vec<Eviction>, term: u64) {
         join_all(batch.iter().map(move |eviction| remove(shared, eviction, term, dry_run)))
     };
     // Half of the victims would make no room, so the API server is asked about them all first.
-    let is_hard_to_undo = batch.len() > 1 || batch.iter().any(|each| is_member_of_a_job(&each.pod));
-    let rehearsal = if is_hard_to_undo && batch[0].cause == Cause::Preempted {
-        each(true).await
-    } else {
-        Vec::new()
-    };
+    let is_hard_to_undo = batch.len() > 1 || batch.iter().any(spares_its_job);
+    let mut rehearsal =
+        if is_hard_to_undo && matches!(batch[0].cause, Cause::Preempted | Cause::Moved) {
+            each(true).await
+        } else {
+            Vec::new()
+        };
+    // A pod goes only once the next leader, too, would hold its new place.
+    if batch[0].cause == Cause::Moved
+        && rehearsal.iter().all(Result::is_ok)
+        && let Err(problem) = moves::store(shared).await
+    {
+        rehearsal = vec![Err(problem); batch.len()];
+    }
     let is_called_off = rehearsal.iter().any(Result::is_err);
     let results = if is_called_off { rehearsal } else { each(false).await };
     // All in one step, or the engine would count on the rest going and evict the first again.
@@ -67,9 +75,21 @@ pub(super) async fn run(shared: Arc<Shared>, batch: Vec<Eviction>, term: u64) {
     }
 }
 
+/// Whether the pod's Job is not to count it as failed.
+fn spares_its_job(Eviction { pod, cause, .. }: &Eviction) -> bool {
+    is_of_a_job(pod)
+        && match cause {
+            // An overrun is the pod's own failure.
+            Cause::TimeLimit => false,
+            Cause::Moved => true,
+            // A lone pod is left to its Job's own policy, as under kube-scheduler.
+            _ => pod.gang.is_some(),
+        }
+}
+
 async fn remove(
     shared: &Shared,
-    Eviction { pod, cause, .. }: &Eviction,
+    eviction @ Eviction { pod, cause, .. }: &Eviction,
     term: u64,
     dry_run: bool,
 ) -> Result<(), String> {
@@ -92,15 +112,11 @@ async fn remove(
     };
     let path = pod_path(&pod.namespace, &pod.name);
     let is_leaving = !dry_run && *cause != Cause::WouldPreempt;
-    // An overrun is the pod's own failure, so its Job is to count it.
-    let is_untracked = is_leaving
-        && *cause != Cause::TimeLimit
-        && is_member_of_a_job(pod)
-        && untrack(shared, pod).await;
+    let is_untracked = is_leaving && spares_its_job(eviction) && untrack(shared, pod).await;
     let result = match cause {
         Cause::WouldPreempt => return Ok(()),
         Cause::UnfinishedGang => shared.api.send(Method::DELETE, &path, &options).await,
-        Cause::Preempted | Cause::TimeLimit => {
+        Cause::Preempted | Cause::TimeLimit | Cause::Reserved | Cause::Moved => {
             let eviction = EvictionRequest {
                 metadata: named(&pod.namespace, &pod.name),
                 delete_options: Some(options),

@@ -72,7 +72,10 @@ fn outdated_marks(shared: &Shared) -> Vec<(String, Map<String, Value>)> {
     if state.acting_term().is_none() {
         return Vec::new();
     }
-    let reserved = state.scheduler.engine().reserved_nodes();
+    let mut reserved = state.scheduler.engine().reserved_nodes();
+    let for_tenants =
+        state.scheduler.engine().bookings().iter().filter(|each| each.tenant.is_some());
+    reserved.extend(for_tenants.flat_map(|each| &each.nodes).map(String::as_str));
     let patches = state.nodes.iter().filter_map(|(name, known)| {
         let patch = known.marks.patch(reserved.contains(&**name), &shared.config.scheduler_name)?;
         Some((name.clone(), patch))

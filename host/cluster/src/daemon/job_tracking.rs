@@ -1,4 +1,4 @@
-//! Keeps a member that berth removes from counting as a failure of its Job.
+//! Keeps a pod that berth removes from counting as a failure of its Job.
 //!
 //! The Job controller counts only the pods that have its finalizer. It takes that off the pods that
 //! it deletes itself, as when a Job is suspended, and berth does the same.
@@ -12,9 +12,8 @@ use crate::api::pod_path;
 
 const FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
-/// A lone pod is left to its Job's own policy, as under kube-scheduler.
-pub(super) fn is_member_of_a_job(pod: &Pod) -> bool {
-    pod.gang.is_some() && ["Job/", "CronJob/"].iter().any(|kind| pod.workload.starts_with(kind))
+pub(super) fn is_of_a_job(pod: &Pod) -> bool {
+    ["Job/", "CronJob/"].iter().any(|kind| pod.workload.starts_with(kind))
 }
 
 /// Returns whether it had the finalizer. The pods of Volcano's Job never do.

@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::watch::{start, start_optional};
 use super::{
     Shared, State, billing, devices, nodes, overrides, pod_groups, pods, policies, requesters,
-    tasks, tenants, workloads,
+    reservations, tasks, tenants, workloads,
 };
 
 /// A start waits for the pods, whose watch waits for the key to their users.
@@ -102,6 +102,7 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
         start_for_sharing(shared);
         start_for_gangs(shared);
         billing::start_watch(shared);
+        reservations::start_watch(shared);
     }
     for kind in Controller::KINDS.into_iter().filter(|_| shared.tasks.is_some()) {
         let apply = move |shared: &Arc<Shared>, state: &mut State, change| {

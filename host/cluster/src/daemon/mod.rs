@@ -10,6 +10,7 @@ mod caller;
 mod claims;
 mod data_source;
 mod devices;
+mod estimates;
 mod events;
 mod evictor;
 mod facts;
@@ -19,6 +20,7 @@ mod job_tracking;
 mod kinds;
 mod lease;
 mod metrics;
+mod moves;
 mod newer;
 mod nodes;
 mod observer;
@@ -31,6 +33,7 @@ mod policy_status;
 mod provisioning;
 mod reporter;
 mod requesters;
+mod reservations;
 mod scheduling;
 mod shares;
 mod task_backend;
@@ -53,7 +56,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_engine::{Change, Preemption, Settings};
+use berth_engine::{Change, Consolidation, Preemption, Settings};
 use berth_objects::{DaemonSets, Limits};
 use berth_policy::{Loader, Scheduler};
 use berth_policy_kinds::Overrides;
@@ -139,6 +142,9 @@ struct Shared {
     conditions: Turns,
     events: Turns,
     reviews: Turns,
+    /// One at a time, since each takes a core.
+    dry_runs: Turns,
+    stored_places: moves::Stored,
     prometheus: Option<Prometheus>,
     requesters: requesters::Requesters,
     tasks: Option<Controller>,
@@ -163,6 +169,8 @@ struct State {
     tenants: BTreeMap<String, serde_json::Value>,
     /// Those that the API server was last told of. `None` where berth registers no webhook.
     tenants_in_force: Option<Arc<berth_policy_kinds::Tenants>>,
+    reservations: reservations::Reservations,
+    moves: moves::Moves,
     pod_groups: pod_groups::PodGroups,
     workloads: workloads::Workloads,
     provisioning: provisioning::Provisioning,
@@ -252,6 +260,7 @@ pub async fn run(
             preemption: Preemption::Off,
             hold_after_ms: u64::MAX,
             backfills: false,
+            consolidation: Consolidation::Off,
             ..config.settings.clone()
         }
     } else {
@@ -274,6 +283,8 @@ pub async fn run(
             .iter()
             .find_map(|each| each.address.as_ref())
             .map(|_| Arc::default()),
+        reservations: Default::default(),
+        moves: Default::default(),
         pod_groups: Default::default(),
         workloads: Default::default(),
         provisioning: Default::default(),
@@ -315,6 +326,8 @@ pub async fn run(
         conditions: Turns::new(CONCURRENT_REPORTS, CONCURRENT_REPORTS),
         events: Turns::new(CONCURRENT_REPORTS, CONCURRENT_REPORTS),
         reviews: Turns::new(CONCURRENT_REVIEWS, cores.clamp(2, 8)),
+        dry_runs: Turns::new(1, 1),
+        stored_places: Default::default(),
         requesters: Default::default(),
         prometheus: config.prometheus.clone().map(Prometheus::new).transpose()?,
         tasks: config
@@ -367,6 +380,9 @@ pub async fn run(
         () = shares::keep_holders(&shared), if !shared.config.observe => {}
         () = shares::show_demand(&shared), if !shared.config.observe => {}
         () = billing::keep_books(&shared), if !shared.config.observe => {}
+        error = estimates::keep_fresh(&shared), if !shared.config.observe => return Err(io::Error::other(error)),
+        () = reservations::keep(&shared), if !shared.config.observe => {}
+        () = moves::keep_places(&shared), if shared.config.settings.consolidation == Consolidation::On && !shared.config.observe => {}
         () = held::mark_nodes(&shared) => {}
         () = policies::run(&shared) => {}
         () = facts::keep_fresh(&shared) => {}

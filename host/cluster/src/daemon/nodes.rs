@@ -22,6 +22,8 @@ const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 pub(super) struct KnownNode {
     pub uid: String,
     pub marks: Marks,
+    /// As they are stored.
+    pub taints: Value,
     pub annotations: Labels,
     for_pods: Backoff,
     for_shares: Backoff,
@@ -82,6 +84,7 @@ pub(super) fn parse(object: &Value, config: &Config) -> Option<(Node, KnownNode)
     let known = KnownNode {
         uid: text(&metadata["uid"]),
         marks: Marks::of(object, &config.scheduler_name),
+        taints: object["spec"]["taints"].clone(),
         annotations: decode(&metadata["annotations"]).unwrap_or_default(),
         for_pods: Backoff::default(),
         for_shares: Backoff::default(),
@@ -117,7 +120,9 @@ pub(super) fn apply(state: &mut State, change: Update<Box<(Node, KnownNode)>>) {
             state.count_pods_on(&name);
         }
     }
-    state.shares.have_nodes_changed |= version != state.scheduler.engine().inventory().version();
+    let has_changed = version != state.scheduler.engine().inventory().version();
+    state.shares.have_nodes_changed |= has_changed;
+    state.reservations.are_outdated |= has_changed;
 }
 
 pub(super) async fn keep_current(shared: &Shared) {

@@ -170,6 +170,7 @@ fn update(shared: &Arc<Shared>, state: &mut State, seen: Seen) {
             seen,
             assumed: None,
             wanted: None,
+            estimated_at: None,
             is_being_reported: false,
             failed_binds: 0,
             retry_at: None,

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use berth_engine::Explanation;
 use berth_objects::json::{given, text};
-use berth_objects::{EXPLANATION_ANNOTATION, OWN_REQUEST_PREFIX, PROVISIONING_REQUEST_ANNOTATION};
+use berth_objects::{
+    EXPLANATION_ANNOTATION, Estimate, OWN_REQUEST_PREFIX, PROVISIONING_REQUEST_ANNOTATION,
+};
 use serde_json::{Value, json};
 
 use super::events::Event;
@@ -27,6 +29,7 @@ pub(super) struct Report {
     pub nominated_node: Option<String>,
     /// The ProvisioningRequest that berth makes for its gang.
     pub request: Option<String>,
+    pub estimate: Option<Box<Estimate>>,
 }
 
 /// As JSON for an annotation, without the details if they are long.
@@ -51,6 +54,7 @@ impl Report {
             explanation: short_form(explanation),
             nominated_node: None,
             request: None,
+            estimate: None,
         }
     }
 
@@ -79,6 +83,7 @@ impl Report {
             nominated_node: given(&pod["status"]["nominatedNodeName"]),
             request: given(&pod["metadata"]["annotations"][PROVISIONING_REQUEST_ANNOTATION])
                 .filter(|name| name.starts_with(OWN_REQUEST_PREFIX)),
+            estimate: Estimate::on(pod).map(Box::new),
         })
     }
 }
@@ -109,13 +114,16 @@ async fn write(shared: Arc<Shared>, namespace: String, uid: String) {
     });
     let (mut written, mut event) = (None, None);
     if let Some((report, shown, pod, version)) = current {
-        let Report { reason, message, explanation, nominated_node, request } = &report;
+        let Report { reason, message, explanation, nominated_node, request, estimate } = &report;
         let mut condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
         if shown.is_none() {
             condition["lastTransitionTime"] = format!("{:.0}", jiff::Timestamp::now()).into();
         }
         // The version keeps this from landing on a pod that has been bound or replaced since.
         let mut metadata = json!({"resourceVersion": version, "annotations": {EXPLANATION_ANNOTATION: explanation}});
+        for (key, value) in Estimate::annotations(estimate.as_deref()) {
+            metadata["annotations"][key] = json!(value);
+        }
         // Somebody else's request is left as it is.
         if *request != shown.as_ref().and_then(|own| own.request.clone()) {
             metadata["annotations"][PROVISIONING_REQUEST_ANNOTATION] = json!(request);

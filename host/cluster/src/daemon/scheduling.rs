@@ -27,6 +27,11 @@ pub(super) fn run(shared: &Arc<Shared>) {
                 shared.changed.wait(&mut state);
                 continue;
             };
+            if !state.adopt_held_places(shared, term) {
+                shared.changed.wait(&mut state);
+                continue;
+            }
+            state.renew_bookings_if_outdated();
             if Arc::strong_count(&shared.unsent) > MAX_UNSENT_BINDS {
                 MutexGuard::unlocked(&mut state, || std::thread::sleep(WHILE_BINDS_CATCH_UP));
                 continue;
@@ -93,8 +98,9 @@ fn take_in(
         }
         let nominated =
             decision.nominated.and_then(|id| inventory.get(id)).map(|on| on.node.name.clone());
-        tracked.wanted =
-            Some(Report::of(&decision.explanation).awaiting(nominated, request.cloned()));
+        let mut report = Report::of(&decision.explanation).awaiting(nominated, request.cloned());
+        report.estimate = tracked.report().and_then(|earlier| earlier.estimate.clone());
+        tracked.wanted = Some(report);
         reporter::reconcile(shared, state, &uid);
         devices::release_if_waiting(shared, state, &decision);
         return None;

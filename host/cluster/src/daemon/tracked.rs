@@ -1,5 +1,7 @@
 //! What a replica keeps of each pod that has not ended.
 
+use std::time::Instant;
+
 use berth_engine::{GpuSet, Timestamp};
 use berth_objects::LivePod;
 
@@ -19,6 +21,8 @@ pub(super) struct Tracked {
     pub assumed: Option<(String, GpuSet)>,
     /// What its condition should say.
     pub wanted: Option<Report>,
+    /// When its estimate was last changed.
+    pub estimated_at: Option<Instant>,
     pub is_being_reported: bool,
     pub failed_binds: u32,
     /// When it may be tried again after the last of those.
@@ -27,4 +31,11 @@ pub(super) struct Tracked {
     pub is_unbindable: bool,
     /// By this replica, and not by its author naming a node.
     pub was_placed: bool,
+}
+
+impl Tracked {
+    /// What it says, or is about to.
+    pub fn report(&self) -> Option<&Report> {
+        self.wanted.as_ref().or(self.seen.shown.as_ref())
+    }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Feasible {
     pub gpus: Vec<GpuSet>,
     /// Those of `nodes` where the pod would take capacity from a reservation that gives way to it.
     pub reserved: Vec<NodeId>,
-    /// The nodes that are held from a time by which the pod would have ended.
+    /// The nodes that are held or booked, in a way that lets the pod in. It prefers them.
     pub gaps: Vec<NodeId>,
     pub rejected: Rejected,
     /// Whether a rule about volumes or other pods removed any.
@@ -207,11 +207,7 @@ impl<'a> Filter<'a> {
         };
         Feasible {
             reserved: self.node_rules.reserved_nodes().filter(is_intrusion).collect(),
-            gaps: self
-                .node_rules
-                .reserved_nodes()
-                .filter(|id| self.node_rules.has_gap_on(*id))
-                .collect(),
+            gaps: self.node_rules.gaps(),
             rejected: rejections.summarize(),
             node_count: inventory.node_count(),
             nodes,

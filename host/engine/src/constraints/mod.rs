@@ -4,6 +4,7 @@
 //! objects is prepared once for each pod, in [`prepare`].
 
 mod attach_limits;
+mod booked;
 mod device_claims;
 mod disks;
 mod filter;

@@ -1,6 +1,7 @@
 //! The rules that depend on one node and its load alone. They need no preparation, so they are
 //! cheap enough to try on every waiting pod whenever a node changes.
 
+use super::booked::Booked;
 use super::device_claims::DeviceClaims;
 use super::flavor_quota::FlavorQuota;
 use super::gpus::{Gpus, needs_devices};
@@ -61,12 +62,14 @@ pub(crate) struct NodeRules<'a> {
 
 struct TenantRules<'a> {
     pool: Pool<'a>,
+    booked: Booked<'a>,
     flavors: FlavorQuota<'a>,
 }
 
 impl TenantRules<'_> {
     fn check<'p>(&self, pod: &'p Pod, host: Host<'p, '_>) -> Result<(), Rejection<'p>> {
         self.pool.check(pod, host)?;
+        self.booked.check(pod, host)?;
         self.flavors.check(pod, host)
     }
 }
@@ -75,6 +78,7 @@ impl<'a> NodeRules<'a> {
     pub fn new(snapshot: &'a Snapshot, claimant: &'a Claimant) -> Self {
         let tenant = TenantRules {
             pool: Pool(&snapshot.quota().tree().branch(claimant.tenant).pool),
+            booked: Booked { snapshot, claimant },
             flavors: FlavorQuota {
                 inventory: &snapshot.inventory,
                 allowance: claimant.allowance.as_ref(),
@@ -152,6 +156,10 @@ impl<'a> NodeRules<'a> {
         if self.of_claimant(pod).is_some_and(|(tenant, _)| tenant.check(pod, host).is_err()) {
             return 0;
         }
+        // On a busy cluster, most nodes are full whatever is reserved there.
+        if Resources.check(pod, host).is_err() {
+            return 0;
+        }
         let ahead = self.load_ahead(pod, host);
         let host = Host { load: ahead.as_ref().unwrap_or(host.load), ..host };
         match copies_that_fit(pod, host.id, host.node, host.load) {
@@ -164,7 +172,9 @@ impl<'a> NodeRules<'a> {
 
     pub(super) fn has_tenant_rules(&self) -> bool {
         self.of_claimant.as_ref().is_some_and(|(tenant, _)| {
-            !tenant.pool.0.0.is_empty() || tenant.flavors.allowance.is_some()
+            !tenant.pool.0.0.is_empty()
+                || tenant.flavors.allowance.is_some()
+                || !tenant.booked.snapshot.bookings.is_empty()
         })
     }
 
@@ -173,10 +183,25 @@ impl<'a> NodeRules<'a> {
         self.of_claimant.iter().flat_map(|(_, reserved)| reserved.snapshot.reservations.nodes())
     }
 
-    pub(super) fn has_gap_on(&self, id: NodeId) -> bool {
-        self.of_claimant
-            .as_ref()
-            .is_some_and(|(_, own)| own.snapshot.reservations.has_gap_for(own.claimant, id))
+    /// The held or booked nodes that the claimant may use, and few others. In order of id.
+    pub(super) fn gaps(&self) -> Vec<NodeId> {
+        let Some((_, Reserved { snapshot, claimant, .. })) = &self.of_claimant else {
+            return Vec::new();
+        };
+        let held = snapshot
+            .reservations
+            .nodes()
+            .filter(|id| snapshot.reservations.has_gap_for(claimant, *id));
+        let booked = snapshot.bookings.nodes().filter(|id| {
+            snapshot
+                .bookings
+                .on(*id)
+                .iter()
+                .any(|window| window.is_a_gap_for(claimant, snapshot.now))
+        });
+        let mut gaps = Vec::from_iter(held.chain(booked));
+        gaps.sort_unstable();
+        gaps
     }
 
     pub(super) fn intrudes_on(&self, pod: &Pod, host: Host) -> bool {

@@ -5,9 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use super::attempt::Attempt;
 use super::{Decision, Engine, Step};
 use crate::diagnosis::{Diagnosis, WaitsFor};
-use crate::planner::{Devices, Placement, Plan, Rights, Solution, Start, Strategy, recheck};
+use crate::planner::{
+    Devices, MovePlan, Placement, Plan, Rights, Solution, Start, Strategy, recheck,
+};
 use crate::snapshot::{Purpose, Reservation, Resident, Snapshot};
-use crate::{ClaimBinding, Grant, NodeId};
+use crate::{ClaimBinding, Consolidation, Grant, NodeId};
 
 /// After this many outdated plans in a row, a gang goes back to the queue.
 const MAX_CONFLICTS: u32 = 3;
@@ -24,8 +26,29 @@ impl Engine {
                 self.preempt(attempt, strategy, solution, diagnosis)
             }
             Plan::StartLater(plan, diagnosis) => self.reserve_for_later(attempt, plan, diagnosis),
+            Plan::Move(moves, otherwise) => self.move_or_report(attempt, moves, *otherwise),
             Plan::Wait(diagnosis) => Some(self.give_up(attempt, diagnosis)),
         }
+    }
+
+    /// `otherwise` is the plan that does without moves.
+    fn move_or_report(
+        &mut self,
+        attempt: Attempt,
+        plan: Option<MovePlan>,
+        otherwise: Plan,
+    ) -> Option<Step> {
+        let moves = plan.iter().flat_map(|own| self.describe_moves(&attempt.workload, &own.moves));
+        let only_reports = self.settings.consolidation == Consolidation::Report;
+        let reported = moves.filter(|_| only_reports).collect();
+        self.histories.entry(attempt.workload.key.clone()).or_default().moves.reported = reported;
+        if let Some(plan) = plan.filter(|_| self.settings.consolidation == Consolidation::On)
+            && let Some(diagnosis) = otherwise.diagnosis()
+            && self.make_moves(&attempt, &plan)
+        {
+            return Some(self.park(attempt, diagnosis.clone()));
+        }
+        self.apply_plan(attempt, otherwise)
     }
 
     /// Whether nothing that a plan depends on has changed since the attempt began.
@@ -108,6 +131,8 @@ impl Engine {
             }
             let pod = assignment.pod.clone();
             self.withdraw_nomination(&pod.uid);
+            self.watch_for_overrun(&assignment);
+            self.take_place(&assignment);
             self.assign(Resident::new(assignment.clone(), self.now(), false));
             self.snapshot.inventory.plan_claims(&pod.uid, &claims);
             let grants = assignment.devices.iter().flat_map(|(_, allocation)| &allocation.grants);
@@ -218,8 +243,11 @@ impl Engine {
         self.park(attempt, diagnosis)
     }
 
-    pub(super) fn park(&mut self, attempt: Attempt, diagnosis: Diagnosis) -> Step {
+    pub(super) fn park(&mut self, attempt: Attempt, mut diagnosis: Diagnosis) -> Step {
         let is_current = self.is_current(&attempt);
+        self.explain_moves(&attempt.workload, &mut diagnosis);
+        diagnosis.explanation.delayed_by =
+            Some(self.snapshot.delay_of(&attempt.workload)).filter(|ms| *ms > 0);
         let Attempt { mut ticket, workload, basis, policy_changes, .. } = attempt;
         let plans_ahead_at = self.next_plan_ahead(&diagnosis);
         let mut waits_for = WaitsFor { plans_ahead_at, ..*diagnosis.waits_for };
@@ -247,6 +275,7 @@ impl Engine {
                 waits_for.retry_by(self.now().saturating_add(REST_AFTER_LONG_SEARCH_MS));
             }
             self.queue.park(ticket, waits_for, basis);
+            self.ask_for_move_review();
             if !is_current {
                 self.victims_changed();
             }

@@ -11,7 +11,7 @@ use crate::snapshot::Basis;
 use crate::workload::Workload;
 use crate::{
     Assignment, Ballot, DeviceQuestion, GangOpinion, GangQuestion, Opinion, Pod, PodQuestion,
-    Timestamp,
+    Timestamp, VictimQuestion,
 };
 
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub(super) struct Attempt {
     pub policy_changes: u64,
     /// How many of its plans were outdated by the time that they were ready.
     pub conflicts: u32,
+    /// Whether its planner looks for running pods to move.
+    pub may_move: bool,
 }
 
 /// A [`PodQuestion`], with what the engine needs to go on once it is answered.
@@ -48,6 +50,14 @@ pub struct GangRequest {
 #[derive(Debug)]
 pub struct DeviceRanking {
     pub question: DeviceQuestion,
+    attempt: Attempt,
+    planning: Planning,
+}
+
+/// The same for a [`VictimQuestion`].
+#[derive(Debug)]
+pub struct VictimRequest {
+    pub question: VictimQuestion,
     attempt: Attempt,
     planning: Planning,
 }
@@ -106,8 +116,11 @@ impl Engine {
         let workload = self.queue.take(ticket);
         let claimant = self.snapshot.claimant(&workload);
         let basis = self.snapshot.basis(&claimant);
+        let take = std::mem::take;
         let history = self.histories.get_mut(&workload.key);
-        let was_outdated = history.is_some_and(|own| std::mem::take(&mut own.was_outdated));
+        let (was_outdated, may_move) = history
+            .map(|own| (take(&mut own.was_outdated), take(&mut own.moves.is_chosen)))
+            .unwrap_or_default();
         let attempt = Attempt {
             ticket,
             workload,
@@ -115,6 +128,7 @@ impl Engine {
             basis,
             policy_changes: self.policy_changes,
             conflicts: was_outdated.into(),
+            may_move,
         };
         let nodes = self.inventory().node_count();
         let saying =
@@ -125,8 +139,9 @@ impl Engine {
             self.give_up(attempt, obstacle)
         } else if let Some(split) = self.split_between_tenants(&attempt.workload) {
             self.give_up(attempt, split)
-        } else if attempt.workload.gang.is_some() || attempt.workload.pods[0].device_needs.is_some()
-        {
+        } else if may_move || attempt.workload.gang.is_some() {
+            self.search(attempt, Start::Afresh)
+        } else if attempt.workload.pods[0].device_needs.is_some() {
             // Selectors are a team's code, and too slow to run on every node under the lock.
             self.search(attempt, Start::Afresh)
         } else {
@@ -157,7 +172,14 @@ impl Engine {
         }
         let exhausted = self.histories.get(&workload.key).map_or(0, |own| own.exhausted_budgets);
         let topology = self.topology_of(&workload);
-        let planning = Planning::new(self.snapshot.clone(), workload, topology, start, exhausted);
+        let planning = Planning::new(
+            self.snapshot.clone(),
+            workload,
+            topology,
+            start,
+            exhausted,
+            attempt.may_move,
+        );
         Step::Search(Search { attempt, planning })
     }
 
@@ -218,6 +240,13 @@ impl Engine {
         Step::Search(Search { attempt, planning })
     }
 
+    /// `costs` is `None` if no policy gives any, or else has passed [`VictimQuestion::check`].
+    pub fn answer_victims(&self, request: VictimRequest, costs: Option<Vec<u64>>) -> Step {
+        let VictimRequest { attempt, mut planning, .. } = request;
+        planning.deliver(Answer::Victims(costs));
+        Step::Search(Search { attempt, planning })
+    }
+
     /// Passes the planner's question on, or applies its plan. `None` is as for [`Self::answer`].
     pub fn resume(&mut self, searched: Searched, now: Timestamp) -> Option<Step> {
         let Searched { search: Search { attempt, planning }, progress } = searched;
@@ -246,6 +275,9 @@ impl Engine {
             Progress::AskDevices(question) => {
                 Some(Step::AskDevices(DeviceRanking { question, attempt, planning }))
             }
+            Progress::AskVictims(question) => {
+                Some(Step::AskVictims(VictimRequest { question, attempt, planning }))
+            }
             Progress::Done(plan) => self.apply_plan(attempt, *plan),
         }
     }
@@ -273,6 +305,10 @@ impl Engine {
         self.start_over(&request.attempt);
     }
 
+    pub fn abandon_victims(&mut self, request: &VictimRequest) {
+        self.start_over(&request.attempt);
+    }
+
     pub fn abandon_search(&mut self, searched: &Searched) {
         self.start_over(&searched.search.attempt);
     }
@@ -288,6 +324,9 @@ impl Engine {
 
     pub(super) fn start_over(&mut self, attempt: &Attempt) -> Option<Step> {
         if self.queue.contains(attempt.ticket) {
+            if attempt.may_move {
+                self.review_moves_again(&attempt.workload);
+            }
             self.queue.wake(attempt.ticket);
         }
         None

@@ -7,7 +7,7 @@ use super::{Engine, Step};
 use crate::diagnosis::Diagnosis;
 use crate::planner::TimedPlan;
 use crate::snapshot::{Purpose, Resident};
-use crate::{Cause, Eviction, Timestamp};
+use crate::{Assignment, Cause, Eviction, Timestamp};
 
 /// Planning ahead looks at every pod, so between two plans a workload rests 1 ms for this many pods and holds.
 const PODS_FOR_A_MS_OF_REST: usize = 100;
@@ -31,7 +31,13 @@ impl Engine {
         let mut reservation = self.hold_for(&solution, Purpose::Starving, &mut diagnosis);
         reservation.terms.starts_at = Some(starts_at);
         self.set_reservation(&attempt.workload.key, Some(reservation));
-        self.evict_overrunning(&overrunning, starts_at);
+        // What has come free during the search may make an eviction needless.
+        let began = attempt.basis.revision.inventory;
+        if !overrunning.is_empty()
+            && !self.has_gained(&attempt.workload, &diagnosis.waits_for, began)
+        {
+            self.evict_overrunning(&overrunning, "room is held for a waiting workload");
+        }
         diagnosis.explanation.held_from = Some(starts_at);
         diagnosis.waits_for.retry_by(check_at);
         Some(self.park(attempt, diagnosis))
@@ -53,21 +59,20 @@ impl Engine {
         })
     }
 
-    /// Their gangs' other members go too, as far as they have overrun.
-    fn evict_overrunning(&mut self, uids: &[String], starts_at: Timestamp) {
+    /// Their gangs' other members go too if they have overrun, or were only bound a little later.
+    pub(super) fn evict_overrunning(&mut self, uids: &[String], why: &str) {
         let inventory = self.inventory();
         let in_the_way = uids.iter().filter_map(|uid| inventory.resident(uid));
         let gangs = BTreeSet::from_iter(in_the_way.filter_map(|each| each.gang.as_ref()));
         let fellows = gangs.into_iter().flat_map(|gang| inventory.pod_indexes().members_of(gang));
         let all = BTreeSet::from_iter(uids.iter().chain(fellows.map(|each| &each.pod.uid)));
-        let is_due = |each: &&Resident| {
-            self.snapshot.eviction_due(each, starts_at).is_some_and(|at| at <= self.now())
-        };
+        let soon = self.now().saturating_add(self.settings.gang_timeout_ms);
+        let is_due =
+            |each: &&Resident| self.snapshot.overruns_at(each).is_some_and(|at| at <= soon);
         let eviction = |each: &Resident| Eviction {
             pod: each.pod.clone(),
             cause: Cause::TimeLimit,
-            message: "it has run past its time limit, and room is held for a waiting workload"
-                .into(),
+            message: format!("it has run past its time limit, and {why}"),
         };
         let batch = all
             .into_iter()
@@ -76,6 +81,19 @@ impl Engine {
             .map(eviction)
             .collect();
         self.evict(batch);
+    }
+
+    /// A pod that starts on a held node may have to be evicted a grace period before the hold starts.
+    pub(super) fn watch_for_overrun(&mut self, Assignment { pod, node, .. }: &Assignment) {
+        let (reservations, grace) = (&self.snapshot.reservations, self.snapshot.grace_of(pod));
+        for held in reservations.owners_on(*node).filter_map(|key| reservations.get(key)) {
+            if let Some((start, ticket)) =
+                held.terms.starts_at.zip(self.queue.ticket_of(&held.pod.uid))
+                && start.saturating_sub(grace) > self.snapshot.now
+            {
+                self.queue.retry_by(ticket, start - grace);
+            }
+        }
     }
 
     /// From when freed capacity is reason enough for a parked workload to plan ahead again.

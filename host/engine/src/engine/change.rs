@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, waiting_pods};
 use crate::{
-    DeviceChange, DisruptionBudget, GangSpec, GpuSet, Labels, Membership, Node, PastUse, Pod,
-    Settings, StorageChange, Timestamp,
+    Booking, DeviceChange, DisruptionBudget, GangSpec, GpuSet, HeldPlace, Labels, Membership, Node,
+    PastUse, Pod, Settings, StorageChange, Timestamp,
 };
 
 /// Each is the method of [`Engine`] that [`Engine::apply`] calls for it. Nodes go by name.
@@ -25,9 +25,17 @@ pub enum Change {
     Nominate(Arc<Pod>, String),
     Restore(Arc<Pod>, String, Option<GpuSet>),
     Remove(String),
-    Success { uid: String, namespace: String, gang: Membership },
+    Success {
+        uid: String,
+        namespace: String,
+        gang: Membership,
+    },
     Spare(String, Timestamp),
     Past(Arc<PastUse>),
+    Bookings(Vec<Booking>),
+    HeldPlaces(Vec<HeldPlace>),
+    /// For an engine that is taking no turns, and so hears the time in no other way.
+    Time(Timestamp),
 }
 
 impl Engine {
@@ -36,6 +44,7 @@ impl Engine {
             Change::Settings(settings) => {
                 self.settings = settings;
                 self.queue.wake_if(|_| true);
+                self.renumber_bookings();
             }
             Change::Node(node) => self.set_node(node),
             Change::NodeGone(name) => drop(self.remove_node(&name)),
@@ -59,6 +68,12 @@ impl Engine {
             Change::Success { uid, namespace, gang } => self.note_success(&uid, &namespace, &gang),
             Change::Spare(uid, until) => self.spare(&uid, until),
             Change::Past(past) => self.set_past(past),
+            Change::Bookings(all) => self.set_bookings(all),
+            Change::HeldPlaces(all) => self.set_held_places(all),
+            Change::Time(now) => {
+                self.snapshot.now = now;
+                self.time_ended_runs(now);
+            }
         }
     }
 
@@ -88,6 +103,7 @@ impl Engine {
                 }),
             );
         }
+        changes.push(Change::Bookings(self.bookings().to_vec()));
         let mut waiting = Vec::from_iter(waiting_pods(&self.queue, &self.gangs));
         waiting.sort_by_key(|pod| (pod.created_at, &pod.name, &pod.uid));
         changes.extend(waiting.into_iter().map(|pod| Change::Submit(pod.clone(), None)));

@@ -15,7 +15,12 @@ use crate::{
 impl Engine {
     /// Adds a node, or changes the one of that name.
     pub fn set_node(&mut self, node: Node) {
+        let is_newly_booked = self.inventory().id_of(&node.name).is_none()
+            && self.snapshot.bookings.names(&node.name);
         if let Some(id) = self.snapshot.inventory.set_node(node) {
+            if is_newly_booked {
+                self.renumber_bookings();
+            }
             self.fair_order.rank_all_again();
             self.offer_node(id);
             // It can add capacity that is lent, or take its pods out of a flavor.
@@ -34,6 +39,9 @@ impl Engine {
         for resident in &gone {
             self.gangs.leave(&resident.pod.uid, resident.evicted_at.is_none());
             self.uncount_for_budgets(&resident.pod.uid);
+        }
+        if self.snapshot.bookings.names(name) {
+            self.renumber_bookings();
         }
         self.fair_order.rank_all_again();
         self.reconsider_reservations_on(id);
@@ -61,6 +69,7 @@ impl Engine {
         snapshot.inventory.set_tenants(tenants);
         snapshot.mean_waits.clear();
         snapshot.reservations.renumber_tenants(snapshot.inventory.quota());
+        self.renumber_bookings();
         self.sort_lines_anew();
         self.queue.wake_if(|parked| parked.waits_for.departures() || parked.waits_for.tenants);
         self.policies_changed();
@@ -143,10 +152,13 @@ impl Engine {
             pod = with_share_on(pod, &on.node);
         }
         // It may have passed others on the promise of its limit.
-        let promised =
-            self.inventory().resident(&pod.uid).and_then(|known| known.pod.time.declared_ms);
-        if promised.is_some_and(|promised| pod.time.declared_ms.is_none_or(|own| own > promised)) {
-            Arc::make_mut(&mut pod).time.declared_ms = promised;
+        let limit_of =
+            |pod: &Pod| self.snapshot.declared_limit(pod, self.snapshot.quota().id_of(pod));
+        if let Some(promised) =
+            self.inventory().resident(&pod.uid).and_then(|known| limit_of(&known.pod))
+            && limit_of(&pod).is_none_or(|own| own > promised)
+        {
+            Arc::make_mut(&mut pod).time.declared_ms = Some(promised);
         }
         let is_same = |known: &Resident| {
             known.node == node
@@ -192,6 +204,7 @@ impl Engine {
         let Some(resident) = self.snapshot.inventory.resident(uid) else { return };
         self.gangs.confirm(resident);
         if !resident.is_bound {
+            self.check_bookings_on(resident.node);
             self.snapshot.inventory.update(uid, |resident| resident.is_bound = true);
             self.note_lapse(Protection::Unbound);
         }
@@ -202,6 +215,9 @@ impl Engine {
         let released = self.take_out(uid);
         self.set_reservation(uid, None);
         self.histories.remove(uid);
+        self.snapshot.advice.remove(uid);
+        self.release_place_of(uid);
+        released.iter().for_each(|gone| self.note_end(gone));
         released.map(|resident| resident.assignment)
     }
 
@@ -235,6 +251,7 @@ impl Engine {
         self.wake_for_surroundings(|waiting| is_affected(waiting, &pod, false));
         resident.gang = self.gangs.place(&resident, resident.is_bound);
         self.count_for_budgets(&pod, presence_of(&resident));
+        self.check_bookings_on(resident.node);
         self.snapshot.inventory.assign(resident);
         let tenant = self.snapshot.quota().id_of(&pod);
         self.fair_order.rank_again(tenant);

@@ -32,6 +32,10 @@ impl Engine {
         });
         self.recount_for_budgets(uid);
         self.gangs.touch(uid);
+        self.call_off_move_of(uid);
+        if let Some(node) = self.inventory().resident(uid).map(|own| own.node) {
+            self.check_bookings_on(node);
+        }
         self.note_lapse(Protection::Spared);
     }
 

@@ -117,6 +117,7 @@ impl Engine {
         self.publish(&key, &run, wanted);
         if run.is_empty() {
             self.histories.remove(&key);
+            self.snapshot.advice.remove(&key);
             self.gangs.end_run(&key, &run);
         } else {
             self.gangs.runs.insert(key, run);

@@ -1,9 +1,11 @@
 //! The one owner of the present state: it takes events, starts attempts, and applies their plans.
 
 mod absent_members;
+mod advice;
 mod applier;
 mod attempt;
 mod backfill;
+mod bookings;
 mod change;
 mod device_events;
 mod events;
@@ -13,30 +15,38 @@ mod gang_phases;
 mod gang_stages;
 mod gang_units;
 mod lone_pod;
+mod move_reviews;
+mod moves;
 mod reports;
 mod reserving;
+mod run_times;
 mod tenant_reports;
 mod turn;
 mod v1;
 mod waking;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::attempt::{DeviceRanking, GangRequest, Request, Search, Searched};
+pub use self::advice::WorkloadRequest;
+pub use self::attempt::{DeviceRanking, GangRequest, Request, Search, Searched, VictimRequest};
 pub use self::change::Change;
+use self::move_reviews::{MoveHistory, MoveReviews};
+pub use self::moves::HeldPlace;
 pub use self::reports::PodSet;
+use self::run_times::EndedRun;
 pub use self::tenant_reports::{FlavorReport, TenantReport};
 pub use self::v1::EngineV1;
 use self::waking::VictimReviews;
 use crate::fair_order::FairOrder;
 use crate::gangs::Gangs;
+use crate::past_runs::PastRuns;
 use crate::queue::Queue;
 use crate::snapshot::Snapshot;
 use crate::workload::Key;
-use crate::{Assignment, ClaimBinding, Eviction, Explanation, NodeId, Pod, Settings};
+use crate::{Assignment, ClaimBinding, Eviction, Explanation, NodeId, Pod, Settings, Timestamp};
 
 /// What the caller is to do next for one workload. It need not hold the engine meanwhile.
 #[derive(Debug)]
@@ -47,10 +57,16 @@ pub enum Step {
     AskGang(GangRequest),
     /// Give the policies' opinions to [`Engine::answer_devices`].
     AskDevices(DeviceRanking),
+    /// Give one policy's prediction to [`Engine::answer_run_time`].
+    AskRunTime(WorkloadRequest),
+    /// Give one policy's delay to [`Engine::answer_order`].
+    AskOrder(WorkloadRequest),
+    /// Give one policy's costs to [`Engine::answer_victims`].
+    AskVictims(VictimRequest),
     /// Run it, and give the result to [`Engine::resume`].
     Search(Search),
     /// One decision for each pod of the workload. Placed pods already count on their nodes. There
-    /// are none after a turn that only passed over parked workloads.
+    /// are none after a turn that only passed over parked workloads, or put one in its place.
     Decided(Vec<Decision>),
 }
 
@@ -68,7 +84,8 @@ pub struct Decision {
     pub explanation: Explanation,
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Engine {
     /// A change takes effect at the next turn.
     pub settings: Settings,
@@ -85,10 +102,22 @@ pub struct Engine {
     /// The namespaces whose disruption budgets select other pods than were counted for them.
     uncounted_namespaces: BTreeSet<String>,
     policy_changes: u64,
+    /// How often the policies that predict or order have changed.
+    adviser_changes: u64,
+    past_runs: PastRuns,
+    ended_runs: Vec<EndedRun>,
+    /// When each booked node is next looked at.
+    booking_checks: BTreeSet<(Timestamp, NodeId)>,
+    move_reviews: MoveReviews,
+    /// By the uid of their pod.
+    held_places: BTreeMap<String, HeldPlace>,
+    /// Whether it only runs ahead of the real one, and so learns nothing.
+    is_a_forecast: bool,
 }
 
 /// What is kept from one attempt at a workload to the next.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 struct History {
     /// How many of its searches have used up their budget.
     exhausted_budgets: u32,
@@ -96,6 +125,7 @@ struct History {
     was_outdated: bool,
     /// The uids that it was last reported to want evicted.
     reported_victims: Vec<String>,
+    moves: MoveHistory,
 }
 
 impl Engine {

@@ -27,7 +27,10 @@ impl Engine {
             if new.terms.purpose == Purpose::Starving
                 && let Some((rival, _)) = self.snapshot.reservations.starving(tenant)
             {
-                self.set_reservation(&rival.clone(), None);
+                let rival = rival.clone();
+                self.set_reservation(&rival, None);
+                // Its reason still says that room is held for it.
+                self.queue.wake_if(|parked| parked.workload.key == rival);
             }
             self.fair_order.rank_again(tenant);
             self.snapshot.reservations.insert(key.into(), new);
@@ -43,7 +46,8 @@ impl Engine {
         let successor = successor
             .filter(|new| (new.terms.purpose, &new.demand) == (old.terms.purpose, &old.demand));
         // A later start lets longer pods in.
-        let successor = successor.filter(|new| new.terms.starts_at <= old.terms.starts_at);
+        let latest = old.terms.starts_at.map(|at| at.max(self.now()));
+        let successor = successor.filter(|new| new.terms.starts_at <= latest);
         let has_ended = successor.is_none();
         let kept = successor.map(slots_by_node).unwrap_or_default();
         for (node, count) in slots_by_node(old) {
@@ -75,13 +79,15 @@ impl Engine {
     }
 
     /// A workload that outranks a preemptor may take what its victims have freed. It must then find others.
+    /// Likewise, one that a policy has put first may take room that was held for the next.
     pub(super) fn wake_overtaken_preemptors(&mut self, solution: &Solution) {
         let (reservations, slots) = (&self.snapshot.reservations, solution.slots());
         let claimant = LazyCell::new(|| self.snapshot.claimant_on(&solution.workload, &slots));
         let owners = slots.iter().flat_map(|each| reservations.owners_on(each.node));
         let overtaken = owners.filter(|key| {
             reservations.get(key).is_some_and(|own| {
-                own.terms.purpose == Purpose::Preempting && !own.terms.keep_out(&claimant)
+                (own.terms.purpose == Purpose::Preempting && !own.terms.keep_out(&claimant))
+                    || own.terms.is_behind(&claimant)
             })
         });
         let overtaken =

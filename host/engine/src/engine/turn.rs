@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Engine, Step};
-use crate::Timestamp;
 use crate::queue::Ticket;
+use crate::{Consolidation, Timestamp};
 
 /// After passing over this many parked workloads, a turn ends, so that others get the engine.
 /// One with claims ends it at once, since its selectors may have been slow.
@@ -20,6 +20,9 @@ impl Engine {
     pub fn next_among(&mut self, now: Timestamp, is_open: impl Fn(&str) -> bool) -> Option<Step> {
         self.catch_up(now);
         self.start_victim_review_if_due();
+        self.keep_bookings();
+        self.release_expired_places();
+        self.start_move_review_if_due();
         self.queue.wake_due(now);
         for _ in 0..MAX_DECLINED_IN_A_TURN {
             let ticket = self.fair_order.first(&mut self.queue, &self.snapshot, &is_open)?;
@@ -27,7 +30,7 @@ impl Engine {
                 parked.workload.shapes().any(|pod| pod.device_needs.is_some())
             });
             if !self.decline_if_hopeless(ticket) {
-                return Some(self.begin(ticket));
+                return self.seek_advice(ticket).or_else(|| Some(self.begin(ticket)));
             }
             if has_claims {
                 break;
@@ -41,20 +44,33 @@ impl Engine {
         self.next_action().into_iter().chain(self.next_hold()).min()
     }
 
-    /// When the next workload will have waited long enough to reserve nodes.
+    /// When the next workload will have waited long enough to reserve nodes, or something else is
+    /// due that by itself starts no pod.
     pub fn next_hold(&self) -> Option<Timestamp> {
-        self.queue.next_to_starve()
+        let booking = self.booking_checks.first().map(|(due, _)| *due);
+        [self.queue.next_to_starve(), booking, self.move_reviews.next()].into_iter().flatten().min()
     }
 
-    /// As [`Self::next_retry`], without the holds, which alone can start no pod.
+    /// As [`Self::next_retry`], without [`Self::next_hold`].
     pub fn next_action(&self) -> Option<Timestamp> {
         let gang = self.gangs.timers.first().map(|(due, _)| *due);
-        [self.queue.next_timer(), gang, self.victim_reviews.next()].into_iter().flatten().min()
+        let may_move =
+            self.settings.consolidation == Consolidation::On && self.move_reviews.has_news;
+        let times = [
+            self.queue.next_timer(),
+            gang,
+            self.victim_reviews.next(),
+            self.move_reviews.next().filter(|_| may_move),
+            self.next_place_to_expire(),
+            self.snapshot.bookings.ends_after(self.now()).min(),
+        ];
+        times.into_iter().flatten().min()
     }
 
     /// Takes in the time, and does the work that events have left for later.
     pub(super) fn catch_up(&mut self, now: Timestamp) {
         self.snapshot.now = now;
+        self.time_ended_runs(now);
         if *self.snapshot.settings != self.settings {
             self.snapshot.settings = Arc::new(self.settings.clone());
         }
@@ -66,10 +82,12 @@ impl Engine {
     fn decline_if_hopeless(&mut self, ticket: Ticket) -> bool {
         let Some(parked) = self.queue.parked(ticket) else { return false };
         let workload = &parked.workload;
+        let may_start_sooner =
+            parked.offered_after.is_some() && self.snapshot.may_plan_ahead(workload);
+        let rested_at = parked.waits_for.plans_ahead_at;
         if parked.offered_after.is_some_and(|since| {
-            let has_rested = self.now() >= parked.waits_for.plans_ahead_at;
             self.snapshot.may_reserve(workload).is_some()
-                || (has_rested && self.snapshot.may_plan_ahead(workload))
+                || (may_start_sooner && rested_at <= self.now())
                 || self.has_gained(workload, &parked.waits_for, since)
         }) {
             return false;
@@ -80,6 +98,9 @@ impl Engine {
         }
         let basis = self.snapshot.basis(&self.snapshot.claimant(workload));
         self.queue.decline(ticket, basis);
+        if may_start_sooner {
+            self.queue.retry_by(ticket, rested_at);
+        }
         true
     }
 }

@@ -18,7 +18,7 @@ const BETWEEN_REVIEWS_MS: u64 = 1000;
 const REST_FOR_EACH_SEARCH_MS: u64 = 20;
 
 /// When parked workloads next see whether they have new victims.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(super) struct VictimReviews {
     is_needed: bool,
     last_at: Option<Timestamp>,
@@ -53,11 +53,9 @@ impl Engine {
         let snapshot = &self.snapshot;
         self.queue.offer(inventory.version() - 1, |Parked { workload, waits_for, .. }| {
             // Any end can bring a start forward, even one that frees too little by itself.
-            let may_start_sooner =
-                || snapshot.now >= waits_for.plans_ahead_at && snapshot.may_plan_ahead(workload);
             waits_for.capacity
                 && (workload.shapes().any(|pod| rules.allow_by_counts(pod, node))
-                    || may_start_sooner())
+                    || snapshot.may_plan_ahead(workload))
         });
         self.gangs.changed.extend(self.gangs.short_of_capacity.iter().cloned());
         self.victims_changed();
@@ -122,7 +120,7 @@ impl Engine {
     ) -> bool {
         let (pod, needed) = (&workload.pods[0], workload.size());
         let is_simple = workload.shapes().count() == 1 && pod.device_needs.is_none();
-        if needed == 1 || !is_simple || claimant.is_preempting() {
+        if self.settings.updates_reasons || needed == 1 || !is_simple || claimant.is_preempting() {
             return true;
         }
         let mut places = 0;
@@ -153,6 +151,7 @@ impl Engine {
 
     /// Preemption may now work for a workload for which it did not.
     pub(super) fn victims_changed(&mut self) {
+        self.note_change_for_moves();
         let Some(highest) = self.queue.highest_parked_priority() else { return };
         let quota = self.snapshot.quota();
         self.victim_reviews.is_needed |= self.settings.preemption != Preemption::Off

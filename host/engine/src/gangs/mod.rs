@@ -35,7 +35,7 @@ pub(crate) fn owner_of(pod: &Pod) -> &str {
     }
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Gangs {
     pub runs: HashMap<Key, Run>,
     /// By `namespace/name`, the oldest first.

@@ -12,7 +12,7 @@ use crate::{
     TopologyRule,
 };
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Run {
     /// `namespace/name`.
     pub gang: String,
@@ -54,7 +54,7 @@ pub(crate) struct Waiting {
     pub not_before: Option<Timestamp>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 struct Success {
     owner: String,
     role: String,
@@ -74,7 +74,7 @@ pub(crate) enum Phase {
 }
 
 /// What becomes of one more waiting member. It spares a large gang a regrouping for each arrival.
-#[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(crate) enum Intake {
     #[default]
     Regroup,

@@ -55,9 +55,8 @@ impl<'a> Timeline<'a> {
         Self { times, pods }
     }
 
-    /// How many pods have ended when the one at this position has.
-    fn ended_with(&self, position: usize) -> usize {
-        self.times.partition_point(|at| *at <= self.times[position])
+    fn ended_by(&self, time: Timestamp) -> &[&'a Resident] {
+        &self.pods[..self.times.partition_point(|at| *at <= time)]
     }
 
     /// The position of the first end that leaves enough places for so many such pods.
@@ -121,26 +120,34 @@ impl Planner {
     ) -> Result<Option<TimedPlan>, Diagnosis> {
         let present = self.snapshot.clone();
         let claimant = present.claimant_under(workload, None);
-        let timeline = Timeline::new(&present, workload, &claimant);
-        let Some(mut position) = timeline.first_chance(&present, workload, &claimant) else {
-            return Ok(None);
-        };
-        // Where another rule is in the way, the steps double so that a hopeless search ends soon.
-        let mut step = 1;
-        loop {
-            let (starts_at, count) = (timeline.times[position], timeline.ended_with(position));
-            let ended = &timeline.pods[..count];
+        // A booking ends too, so the counts leave bookings out, and their ends are times to try.
+        let unbooked = Snapshot { bookings: Arc::default(), ..present.clone() };
+        let timeline = Timeline::new(&unbooked, workload, &claimant);
+        let first = timeline.first_chance(&unbooked, workload, &claimant);
+        let mut times = first.map_or(Vec::new(), |at| timeline.times[at..].to_vec());
+        times.extend(present.bookings.ends_after(present.now));
+        times.sort_unstable();
+        times.dedup();
+        // Where another rule is in the way, the steps double until a time will do, and then halve.
+        let (mut best, mut low, mut high, mut step) = (None, 0, times.len(), 0);
+        while low < high {
+            let position =
+                if best.is_some() { low.midpoint(high - 1) } else { (low + step).min(high - 1) };
+            let (starts_at, ended) = (times[position], timeline.ended_by(times[position]));
             self.snapshot = present.at(starts_at, ended);
             let result = self.fit_then(&present, workload, may_keep_nodes).await;
             let later = std::mem::replace(&mut self.snapshot, present.clone());
             match result {
-                Ok(solution) => return Ok(Some(timed_plan(&present, later, solution, ended))),
+                Ok(solution) => {
+                    best = Some(timed_plan(&present, later, solution, ended));
+                    high = position;
+                }
                 Err(failure) if failure.is_policy_failure => return Err(failure),
-                Err(_) if count == timeline.pods.len() => return Ok(None),
-                Err(_) => position = (count - 1 + step).min(timeline.pods.len() - 1),
+                Err(_) => low = position + 1,
             }
-            step *= 2;
+            step = 2 * step + 1;
         }
+        Ok(best)
     }
 
     async fn fit_then(
@@ -211,8 +218,11 @@ fn timed_plan(
     let claimant = later.claimant_on(&solution.workload, &slots);
     let has_limits = !later.limits_of(&claimant, &[]).is_empty();
     let is_local = !has_limits && solution.workload.shapes().all(|pod| pod.is_self_contained());
-    let mut check_at =
-        if starts_at > present.now { starts_at } else { present.now + OVERDUE_RETRY_MS };
+    let mut check_at = if starts_at > present.now {
+        starts_at
+    } else {
+        present.now.saturating_add(OVERDUE_RETRY_MS)
+    };
     let mut overrunning = Vec::new();
     for resident in ended.iter().filter(|each| !is_local || nodes.contains(&each.node)) {
         let Some(due) = present.eviction_due(resident, starts_at) else { continue };

@@ -35,15 +35,22 @@ pub(super) fn classify(pods: &[Arc<Pod>], inventory: &Inventory) -> Vec<Class> {
     let numbering_annotations = numbering_keys(pods, |pod| &pod.annotations);
 
     let mut classes: Vec<Class> = Vec::new();
-    let mut positions = HashMap::new();
-    for pod in pods {
-        let likeness = (
+    let likenesses = Vec::from_iter(pods.iter().map(|pod| {
+        (
             (pod.role(), pod.priority, pod.shape()),
             (&pod.pod_affinity, &pod.spread, &pod.claims, &pod.disks),
             without(&pod.labels, &numbering_labels),
             without(&pod.annotations, &numbering_annotations),
-        );
-        let at = *positions.entry(likeness).or_insert(classes.len());
+        )
+    }));
+    let (mut positions, mut previous) = (HashMap::new(), None);
+    for (pod, likeness) in pods.iter().zip(&likenesses) {
+        // Like pods mostly come in a row, and comparing is quicker than hashing.
+        let at = match previous {
+            Some((known, at)) if known == likeness => at,
+            _ => *positions.entry(likeness).or_insert(classes.len()),
+        };
+        previous = Some((likeness, at));
         match classes.get_mut(at) {
             Some(class) => class.pods.push(pod.clone()),
             None => classes.push(Class { pods: vec![pod.clone()] }),

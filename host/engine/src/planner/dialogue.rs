@@ -13,7 +13,7 @@ use super::budget::SearchBudget;
 use super::{Plan, Planner, Start, Topology};
 use crate::snapshot::Snapshot;
 use crate::workload::Workload;
-use crate::{DeviceQuestion, GangOpinion, GangQuestion, Opinion, PodQuestion};
+use crate::{DeviceQuestion, GangOpinion, GangQuestion, Opinion, PodQuestion, VictimQuestion};
 
 /// How far a planner has come.
 #[derive(Debug)]
@@ -21,6 +21,7 @@ pub(crate) enum Progress {
     Ask(PodQuestion),
     AskGang(GangQuestion),
     AskDevices(DeviceQuestion),
+    AskVictims(VictimQuestion),
     Done(Box<Plan>),
 }
 
@@ -29,6 +30,8 @@ pub(crate) enum Answer {
     Pod(Vec<Opinion>),
     /// `None` if no policy plans the gang.
     Gang(Option<GangOpinion>),
+    /// `None` if no policy gives costs.
+    Victims(Option<Vec<u64>>),
 }
 
 #[derive(Default)]
@@ -62,14 +65,21 @@ impl Policies {
     async fn ask_for_opinions(&self, question: Progress) -> Vec<Opinion> {
         match self.ask(question).await {
             Answer::Pod(opinions) => opinions,
-            Answer::Gang(_) => unreachable!("a `GangRequest` cannot answer this question"),
+            _ => unreachable!("only opinions can answer this question"),
         }
     }
 
     pub async fn ask_about_gang(&self, question: GangQuestion) -> Option<GangOpinion> {
         match self.ask(Progress::AskGang(question)).await {
             Answer::Gang(opinion) => opinion,
-            Answer::Pod(_) => unreachable!("only a `GangRequest` can answer this question"),
+            _ => unreachable!("only a `GangRequest` can answer this question"),
+        }
+    }
+
+    pub async fn ask_about_victims(&self, question: VictimQuestion) -> Option<Vec<u64>> {
+        match self.ask(Progress::AskVictims(question)).await {
+            Answer::Victims(costs) => costs,
+            _ => unreachable!("only a `VictimRequest` can answer this question"),
         }
     }
 }
@@ -88,11 +98,12 @@ impl Planning {
         topology: Topology,
         start: Start,
         exhausted: u32,
+        may_move: bool,
     ) -> Self {
         let policies = Policies::default();
         let budget = SearchBudget::new(workload.size(), snapshot.inventory.node_count(), exhausted);
         let planner = Planner { snapshot, policies: policies.clone(), budget, topology };
-        Self { planner: Box::pin(planner.plan(workload, start)), policies }
+        Self { planner: Box::pin(planner.plan(workload, start, may_move)), policies }
     }
 
     pub fn deliver(&mut self, answer: Answer) {

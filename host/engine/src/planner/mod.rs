@@ -20,6 +20,7 @@
 //! | `device_choice` | The devices that the policies prefer, once all members have nodes |
 //! | `victims` | Who may be evicted, and who costs least |
 //! | `ahead` | The earliest start that time limits promise |
+//! | `moves` | The running pods whose move would make room |
 //! | `recheck` | Whether a plan still holds on a later snapshot |
 //! | `dialogue`, `budget` | How a planner asks a policy, and when it gives up |
 
@@ -32,6 +33,7 @@ mod dimensions;
 mod domains;
 mod guesses;
 mod look_ahead;
+mod moves;
 mod next_move;
 mod order;
 mod packing;
@@ -53,6 +55,7 @@ pub(crate) use self::ahead::TimedPlan;
 use self::budget::SearchBudget;
 use self::dialogue::Policies;
 pub(crate) use self::dialogue::{Answer, Planning, Progress};
+pub(crate) use self::moves::{MovePlan, PodMove};
 pub(crate) use self::recheck::{Devices, recheck};
 use self::search::unless_policy_failed;
 pub(crate) use self::topology::{Topology, confine_without_policies};
@@ -130,7 +133,32 @@ pub(crate) enum Plan {
     MakeWay(Strategy, Solution, Diagnosis),
     /// It does not fit now, and will once some pods have reached their time limits.
     StartLater(TimedPlan, Diagnosis),
+    /// Moves were looked for, and these were found. The second plan does without them.
+    Move(Option<MovePlan>, Box<Plan>),
     Wait(Diagnosis),
+}
+
+impl Plan {
+    /// Why the workload does not start now.
+    pub fn diagnosis(&self) -> Option<&Diagnosis> {
+        match self {
+            Self::Start(_) => None,
+            Self::MakeWay(.., diagnosis)
+            | Self::StartLater(_, diagnosis)
+            | Self::Wait(diagnosis) => Some(diagnosis),
+            Self::Move(_, otherwise) => otherwise.diagnosis(),
+        }
+    }
+
+    /// Whether the workload would only wait for capacity, and not be sure of it by this time.
+    fn waits_beyond(&self, time: Timestamp) -> bool {
+        match self {
+            Self::StartLater(plan, _) => plan.starts_at > time,
+            Self::MakeWay(strategy, ..) => *strategy == Strategy::Reserve,
+            Self::Wait(diagnosis) => diagnosis.waits_for.capacity && !diagnosis.is_policy_failure,
+            Self::Start(_) | Self::Move(..) => false,
+        }
+    }
 }
 
 /// The strategies after `tried` that are open to a workload. Notes in the diagnosis if only the
@@ -231,18 +259,24 @@ struct Planner {
 }
 
 impl Planner {
-    async fn plan(mut self, workload: Arc<Workload>, start: Start) -> Plan {
-        let mut plan = self.find_nodes(workload, start).await;
+    async fn plan(mut self, workload: Arc<Workload>, start: Start, may_move: bool) -> Plan {
+        let workload = workload.with_placeholders();
+        let mut plan = self.find_nodes(workload.clone(), start).await;
         if let Plan::Start(solution) = &mut plan
             && let Err(failure) = self.choose_devices(solution).await
         {
             return Plan::Wait(failure);
         }
-        plan
+        if !may_move {
+            return plan;
+        }
+        // Moves may take that long themselves.
+        let soon = self.snapshot.now.saturating_add(self.snapshot.settings.replacement_timeout_ms);
+        let moves = if plan.waits_beyond(soon) { self.plan_moves(&workload).await } else { None };
+        Plan::Move(moves, Box::new(plan))
     }
 
     async fn find_nodes(&mut self, workload: Arc<Workload>, start: Start) -> Plan {
-        let workload = workload.with_placeholders();
         let (tried, mut diagnosis) = match start {
             Start::After(tried, diagnosis) => (tried, diagnosis),
             Start::Afresh | Start::Repair(_) => {
@@ -266,7 +300,11 @@ impl Planner {
                 diagnosis.add(&sentence);
             }
         }
-        for strategy in strategies_after(tried, &self.snapshot, &workload, &mut diagnosis) {
+        let strategies = strategies_after(tried, &self.snapshot, &workload, &mut diagnosis);
+        if let Some(widest) = strategies.iter().rfind(|each| **each != Strategy::Reserve) {
+            self.price_victims(&workload, *widest).await;
+        }
+        for strategy in strategies {
             if strategy == Strategy::Reserve && self.snapshot.may_plan_ahead(&workload) {
                 // A policy that has had a say may now refuse the nodes of an earlier plan.
                 match self.plan_ahead(&workload, !diagnosis.waits_for.policy).await {

@@ -186,13 +186,14 @@ impl Trial<'_> {
             needs_victims: self.rights.is_some(),
             is_decided_by_scores: is_decided_by_scores && self.rights.is_none(),
         };
-        let placed = self.placed_count();
+        let placed = self.placed_count() + self.base.begun().len();
         let is_small = placed <= MAX_PODS_LISTED
             && placed + self.base.ended().len() + Victim::pods_of(self.victims()).len()
                 <= MAX_PODS_LISTED;
         if is_small {
             question.added = self.placements().map(|each| each.assignment.clone()).collect();
             question.removed = Victim::pods_of(self.victims().chain(victims.iter().copied()));
+            question.added.extend_from_slice(self.base.begun());
             question.removed.extend_from_slice(self.base.ended());
         } else {
             question.planned = self.planned_nodes();

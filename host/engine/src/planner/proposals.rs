@@ -228,7 +228,7 @@ impl Trial<'_> {
             members,
             placed: placed.cloned().collect(),
             removed: [gone, self.base.ended()].concat(),
-            added: self.reserved_ahead(),
+            added: [&self.reserved_ahead(), self.base.begun()].concat(),
         };
         self.policies.ask_about_gang(question).await
     }

@@ -59,6 +59,17 @@ impl<'a> Trial<'a> {
         base: &'a Snapshot,
         policies: &'a Policies,
         workload: Arc<Workload>,
+        approach: Approach,
+    ) -> Self {
+        let mut trial = Self::without_classes(base, policies, workload, approach);
+        trial.set_classes(classify(&trial.workload.pods, &base.inventory));
+        trial
+    }
+
+    fn without_classes(
+        base: &'a Snapshot,
+        policies: &'a Policies,
+        workload: Arc<Workload>,
         Approach { strategy, guarantor }: Approach,
     ) -> Self {
         let mut claimant = base.claimant_under(&workload, guarantor);
@@ -68,11 +79,11 @@ impl<'a> Trial<'a> {
             let may_go = rights.as_mut().map_or(Vec::new(), |rights| rights.all_for_quota(base));
             claimant.allowance = base.allowance(&workload, &claimant, &may_go, strategy);
         }
-        let mut trial = Self {
+        Self {
             base,
             policies,
             rights,
-            workload: workload.clone(),
+            workload,
             claimant,
             strategy,
             classes: Vec::new(),
@@ -89,16 +100,14 @@ impl<'a> Trial<'a> {
                 PlannedNodes::default(),
                 base.elapsed.as_ref().map_or(base.inventory.version(), |own| own.version),
             ),
-        };
-        trial.set_classes(classify(&workload.pods, &base.inventory));
-        trial
+        }
     }
 
     /// Keeps those of an outdated solution's placements that still hold, and is to place the rest.
     pub fn keeping(base: &'a Snapshot, policies: &'a Policies, outdated: Solution) -> Self {
         let guarantor = base.claimant(&outdated.workload).guarantor();
         let approach = Approach { strategy: Strategy::Fit, guarantor };
-        let mut trial = Self::new(base, policies, outdated.workload, approach);
+        let mut trial = Self::without_classes(base, policies, outdated.workload, approach);
         let assignments = Vec::from_iter(outdated.placements.iter().map(|each| &each.assignment));
         let verdicts = recheck(base, &trial.claimant, &assignments, Devices::AsPlanned);
         for (placement, claims) in outdated.placements.into_iter().zip(verdicts) {

@@ -9,11 +9,15 @@ use crate::time_limit::earlier;
 use crate::workload::Workload;
 use crate::{Assignment, NodeId, Pod, Preemption, TenantId, Timestamp, Version};
 
+/// An end that is further off than this says no more than none at all.
+const HORIZON_MS: u64 = 366 * 86_400_000;
+
 /// How a snapshot of a later time differs from the present one.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Elapsed {
     pub ended: Vec<Assignment>,
-    /// Those that they were on.
+    pub begun: Vec<Assignment>,
+    /// Those that the ended pods were on.
     pub nodes: BTreeSet<NodeId>,
     /// The present inventory.
     pub version: Version,
@@ -26,10 +30,8 @@ impl Snapshot {
                 || self.quota().tree().has_time_limits)
     }
 
-    /// A service is not meant to end, so its tenant's rule is not for it.
-    fn declared_limit(&self, pod: &Pod, tenant: TenantId) -> Option<u64> {
-        let limit = self.quota().tree().branch(tenant).time_limit.applied_to(pod.time);
-        let limit = if limit.is_some() && pod.is_lasting() { pod.time.declared_ms } else { limit };
+    pub fn declared_limit(&self, pod: &Pod, tenant: TenantId) -> Option<u64> {
+        let limit = self.quota().tree().branch(tenant).time_limit.applied_to(pod);
         limit.map(|own| own.max(self.settings.min_run_ms))
     }
 
@@ -40,7 +42,7 @@ impl Snapshot {
             && matches!(self.budgets.coverage_of(pod), Coverage::Free)
     }
 
-    fn grace_of(&self, pod: &Pod) -> u64 {
+    pub fn grace_of(&self, pod: &Pod) -> u64 {
         pod.time.grace_ms.min(self.settings.max_grace_ms)
     }
 
@@ -61,7 +63,7 @@ impl Snapshot {
     }
 
     /// From when berth may evict a pod for running past its limit. `None` if it never may.
-    fn overruns_at(&self, resident: &Resident) -> Option<Timestamp> {
+    pub fn overruns_at(&self, resident: &Resident) -> Option<Timestamp> {
         let limit = self.declared_limit(&resident.pod, resident.tenant)?;
         let may_be_evicted = resident.is_bound
             && !self.is_leaving(resident)
@@ -92,7 +94,7 @@ impl Snapshot {
             }
         };
         let by_deadline = pod.time.deadline_ms.map(after).and_then(unless_overdue);
-        earlier(by_limit, by_deadline).filter(|_| !resident.is_planned())
+        earlier(by_limit, by_deadline).filter(|end| end.saturating_sub(self.now) <= HORIZON_MS)
     }
 
     /// The cluster at a later time, by which these pods have ended.
@@ -101,10 +103,26 @@ impl Snapshot {
         for resident in ended {
             later.inventory.release(&resident.pod.uid);
         }
-        let nodes = ended.iter().map(|each| each.node).collect();
-        let ended = ended.iter().map(|each| each.assignment.clone()).collect();
-        later.elapsed = Some(Arc::new(Elapsed { ended, nodes, version: self.inventory.version() }));
+        let (version, none) = (self.inventory.version(), Vec::new);
+        let first =
+            || Elapsed { ended: none(), begun: none(), nodes: BTreeSet::new(), version }.into();
+        let elapsed = Arc::make_mut(later.elapsed.get_or_insert_with(first));
+        elapsed.nodes.extend(ended.iter().map(|each| each.node));
+        elapsed.ended.extend(ended.iter().map(|each| each.assignment.clone()));
         later
+    }
+
+    /// Places a pod in a snapshot that [`Self::at`] has made.
+    pub fn begin(&mut self, assignment: Assignment) {
+        self.inventory.assign(Resident::planned(assignment.clone()));
+        if let Some(elapsed) = &mut self.elapsed {
+            Arc::make_mut(elapsed).begun.push(assignment);
+        }
+    }
+
+    /// The pods that policies do not see, and must be told to count as placed.
+    pub fn begun(&self) -> &[Assignment] {
+        self.elapsed.as_ref().map_or(&[], |own| &own.begun)
     }
 
     /// The pods that policies still see, and must be told to count as gone.

@@ -37,11 +37,12 @@ impl Snapshot {
             allowance: None,
             is_replacement: workload.is_replacement,
             overuse: quota.overuse_of(pod),
-            ends_by: if self.reservations.timed_count() > 0 {
+            ends_by: if self.reservations.timed_count() > 0 || !self.bookings.is_empty() {
                 self.surely_ends_by(workload, quota.id_of(pod))
             } else {
                 None
             },
+            turn: self.hooks.orders.then(|| self.turn_of(workload)),
             terms: self.reservations.get(&workload.key).map(|own| own.terms),
             yields_to_all: false,
         }
@@ -89,7 +90,9 @@ impl Snapshot {
         for (key, other) in
             self.reservations.of_tenants(self.quota().tree().branch(id).subtree.clone())
         {
-            if *key != workload.key && other.terms.purpose != Purpose::Starving {
+            if *key != workload.key
+                && !matches!(other.terms.purpose, Purpose::Starving | Purpose::Moving)
+            {
                 used.to_mut().add(other.demand.iter());
             }
         }
@@ -228,6 +231,8 @@ impl Snapshot {
                 is_borrowed: may_give_way && !self.is_covered(workload, slots, &[]),
                 overuse: self.quota().overuse_of(pod),
                 starts_at: None,
+                turn: self.turn_of(workload),
+                kin: super::kin_of(pod),
             },
             pod: pod.clone(),
             demand: self.with_flavors(&workload.demand, slots),

@@ -19,12 +19,12 @@ impl Snapshot {
         let holds_already =
             own.is_some_and(|own| own.purpose == Purpose::Starving && own.starts_at.is_none());
         let is_due = holds_already || self.now >= self.starves_at(workload);
-        (is_due && self.is_first_in_line(workload)).then_some(Purpose::Starving)
+        (is_due && self.may_have_the_hold(workload)).then_some(Purpose::Starving)
     }
 
     /// Whether it may reserve capacity from a known time. That need not wait, since others can use it until then.
     pub fn may_plan_ahead(&self, workload: &Workload) -> bool {
-        self.knows_time_limits() && !workload.is_replacement && self.is_first_in_line(workload)
+        self.knows_time_limits() && !workload.is_replacement && self.may_have_the_hold(workload)
     }
 
     pub fn starves_at(&self, workload: &Workload) -> Timestamp {
@@ -43,14 +43,15 @@ impl Snapshot {
         }
     }
 
-    fn is_first_in_line(&self, workload: &Workload) -> bool {
+    /// A tenant has one, which its workloads try for in their order.
+    fn may_have_the_hold(&self, workload: &Workload) -> bool {
         let (quota, pod) = (self.quota(), &workload.pods[0]);
         let (tenant, priority) =
             (quota.id_of(pod), quota.effective_priority(pod, workload.priority));
         let goes_first = self.reservations.starving(tenant).is_none_or(|(key, rival)| {
-            // One with a known start may have got the hold while an older one had none.
+            // One with a known start may have got the hold while one before it had none.
             let has_jumped_the_line =
-                rival.terms.starts_at.is_some() && rival.pod.created_at > pod.created_at;
+                rival.terms.starts_at.is_some() && rival.terms.turn > self.turn_of(workload);
             *key == workload.key
                 || rival.terms.priority < priority
                 || (rival.terms.priority == priority && has_jumped_the_line)

@@ -241,6 +241,11 @@ impl Inventory {
         self.renumbered_at = self.version;
     }
 
+    /// Whether the tenants have changed since, and with them perhaps any pod's time limit.
+    pub fn has_new_tenants_since(&self, version: Version) -> bool {
+        self.renumbered_at > version
+    }
+
     pub(crate) fn set_past(&mut self, past: Arc<PastUse>) {
         self.quota.set_past(past);
     }

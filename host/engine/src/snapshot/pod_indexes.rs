@@ -23,6 +23,8 @@ pub(crate) struct PodIndexes {
     with_affinity: usize,
     #[serde(default)]
     with_time_limits: usize,
+    #[serde(default)]
+    movable: usize,
     /// How often the pods' required anti-affinity names each label key.
     shunned_keys: HashMap<String, usize>,
     #[serde(skip)]
@@ -61,6 +63,10 @@ impl PodIndexes {
         self.with_time_limits > 0
     }
 
+    pub fn has_movable_pods(&self) -> bool {
+        self.movable > 0
+    }
+
     pub fn has_affinity(&self) -> bool {
         self.with_affinity > 0
     }
@@ -90,6 +96,7 @@ impl PodIndexes {
             let counts = Arc::make_mut(self.replicas.entry(service).or_default());
             *counts.entry(resident.node).or_default() += 1;
         }
+        self.movable += usize::from(pod.is_movable && !pod.is_foreign);
         self.with_time_limits += usize::from(pod.time.has_any());
         self.with_affinity += usize::from(!pod.pod_affinity.is_empty());
         for key in shunned_keys(pod) {
@@ -113,6 +120,7 @@ impl PodIndexes {
                 self.replicas.remove(&service);
             }
         }
+        self.movable -= usize::from(pod.is_movable && !pod.is_foreign);
         self.with_time_limits -= usize::from(pod.time.has_any());
         self.with_affinity -= usize::from(!pod.pod_affinity.is_empty());
         for key in shunned_keys(pod) {

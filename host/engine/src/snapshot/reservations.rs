@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::load::NodeId;
 use super::past_shares::Overuse;
-use super::{Allowance, CRITICAL_PRIORITY, Quota};
+use super::{Allowance, CRITICAL_PRIORITY, Quota, kin_of};
 use crate::tenants::{TenantId, flavor_of_key};
 use crate::workload::Key;
 use crate::{Amounts, Pod, Timestamp};
@@ -24,6 +24,8 @@ pub(crate) enum Purpose {
     AbsentMembers,
     /// The replacements have come, and do not fit yet.
     Replacement,
+    /// Pods are being moved. It is the place for one pod, or for any of its kin.
+    Moving,
 }
 
 impl Purpose {
@@ -49,6 +51,11 @@ pub(crate) struct Terms {
     /// When its capacity will be free, if time limits tell.
     #[serde(default)]
     pub starts_at: Option<Timestamp>,
+    /// Its workload's place in line.
+    #[serde(default)]
+    pub turn: Timestamp,
+    #[serde(default)]
+    pub kin: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -76,6 +83,8 @@ pub(crate) struct Claimant {
     pub overuse: Overuse,
     /// When it would surely be gone if it started now. It is worked out only where that matters.
     pub ends_by: Option<Timestamp>,
+    /// Its place in line, where a policy orders the line.
+    pub turn: Option<Timestamp>,
     /// Of its own reservation.
     pub terms: Option<Terms>,
     /// Whether it keeps off even the reserved capacity that it has a right to.
@@ -106,14 +115,22 @@ impl Claimant {
 }
 
 impl Terms {
-    /// Whether the claimant would be gone before the capacity is needed.
-    fn lets_backfill(&self, claimant: &Claimant) -> bool {
+    /// Whether the claimant would be gone before the capacity is needed, or is the one that needs it.
+    fn is_open_to(&self, claimant: &Claimant) -> bool {
         self.starts_at.zip(claimant.ends_by).is_some_and(|(start, end)| end <= start)
+            || (self.purpose == Purpose::Moving && self.kin == kin_of(&claimant.pod))
+    }
+
+    /// Whether it was made for the first in a line, before which a policy has since put the claimant.
+    pub fn is_behind(&self, claimant: &Claimant) -> bool {
+        self.starts_at.is_some()
+            && (self.tenant, self.priority) == (claimant.tenant, claimant.priority)
+            && claimant.turn.is_some_and(|turn| turn < self.turn)
     }
 
     /// A reservation gives way to those who could preempt its owner anyway.
     pub fn keep_out(&self, claimant: &Claimant) -> bool {
-        if self.lets_backfill(claimant) {
+        if self.is_open_to(claimant) || self.is_behind(claimant) {
             return false;
         }
         let is_starving = self.purpose == Purpose::Starving;
@@ -222,7 +239,7 @@ impl Reservations {
     ) -> impl Iterator<Item = &Slot> + Clone {
         self.slots_on(node)
             .iter()
-            .filter(|slot| slot.owner != claimant.key && !slot.terms.lets_backfill(claimant))
+            .filter(|slot| slot.owner != claimant.key && !slot.terms.is_open_to(claimant))
     }
 
     /// The pods that the claimant must leave capacity for on a node, each with its start if that is known.
@@ -241,7 +258,7 @@ impl Reservations {
     pub fn has_gap_for(&self, claimant: &Claimant, node: NodeId) -> bool {
         self.slots_on(node)
             .iter()
-            .any(|slot| slot.owner != claimant.key && slot.terms.lets_backfill(claimant))
+            .any(|slot| slot.owner != claimant.key && slot.terms.is_open_to(claimant))
     }
 
     /// Whether the claimant may take capacity that another has reserved.
@@ -250,7 +267,7 @@ impl Reservations {
             *key != claimant.key
                 && !each.slots.is_empty()
                 && !each.terms.keep_out(claimant)
-                && !each.terms.lets_backfill(claimant)
+                && !each.terms.is_open_to(claimant)
         })
     }
 

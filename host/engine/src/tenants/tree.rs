@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flavors::{FlavorId, Flavors, flavor_of_key, resource_of_key};
 use super::{DEFAULT_TENANT, Tenant};
+use crate::time_limit::earlier;
 use crate::{Amounts, Labels, Pod, Selector, TimeLimitRule};
 
 /// A tenant's position in the tree, until the tenants are next replaced. Each comes just before
@@ -299,6 +300,10 @@ impl TenantTree {
 
     pub fn of_namespace(&self, namespace: &str) -> TenantId {
         self.by_namespace.get(namespace).copied().unwrap_or(self.default)
+    }
+
+    pub fn time_limit_of(&self, pod: &Pod) -> Option<u64> {
+        earlier(self.branch(self.of_pod(pod)).time_limit.applied_to(pod), pod.time.deadline_ms)
     }
 
     pub fn of_pod(&self, pod: &Pod) -> TenantId {

@@ -7,17 +7,6 @@ use fastrand::Rng;
 use crate::world::*;
 use crate::*;
 
-const MINUTE: u64 = 60_000;
-
-fn lasting(minutes: u64, mut pods: Vec<Pod>) -> Vec<Pod> {
-    pods.iter_mut().for_each(|pod| pod.time.declared_ms = Some(minutes * MINUTE));
-    pods
-}
-
-fn job(name: &str, size: u64, minutes: u64) -> Vec<Pod> {
-    lasting(minutes, vec![cores(name, size)])
-}
-
 fn held_from(world: &World, name: &str) -> Option<u64> {
     world.decisions[name].explanation.held_from.map(|at| at / MINUTE)
 }
@@ -110,8 +99,8 @@ fn only_a_pod_that_overruns_in_the_way_is_evicted_and_as_late_as_its_grace_perio
 #[test]
 fn a_gang_that_overruns_goes_whole_and_a_pod_that_fits_beside_is_left_alone() {
     let mut world = World::new(&[3, 1]);
-    world.submit(lasting(1, gang("g", 3, 1))).submit(job("big", 3, 5));
-    assert_eq!(world.pass(2 * MINUTE).victims(), ["g0", "g1", "g2"]);
+    world.submit(lasting(1, gang("g", 4, 1))).submit(job("big", 3, 5));
+    assert_eq!(world.pass(2 * MINUTE).victims(), ["g0", "g1", "g2", "g3"]);
 
     let mut world = World::new(&[4]);
     world.found(0, job("small", 1, 1)).found(0, job("old", 3, 60)).submit(job("big", 3, 5));
@@ -141,6 +130,49 @@ fn a_pod_that_has_backfilled_cannot_raise_its_limit() {
     let mut world = half_full();
     world.submit(job("p", 2, 50)).found(0, job("p", 2, 5000));
     assert_eq!(world.end(&["old"]).pass(51 * MINUTE).victims(), ["p"]);
+}
+
+#[test]
+fn a_tenants_default_cannot_be_shed_and_an_absurd_limit_gives_no_start() {
+    let time_limit = TimeLimitRule { default_ms: Some(MINUTE), max_ms: None };
+    let mut world = World::new(&[1]).with([Tenant { time_limit, ..tenant("a") }]);
+    world.submit([cores("a/p", 1)]).found(0, job("a/p", 1, 5000)).submit([cores("next", 1)]);
+    assert_eq!(world.pass(MINUTE).victims(), ["a/p"]);
+
+    let mut world = World::new(&[1]);
+    world.found(0, job("p", 1, u64::MAX / MINUTE)).submit([cores("next", 1)]);
+    assert_eq!(held_from(&world, "next"), None);
+}
+
+#[test]
+fn a_start_that_becomes_known_while_a_workload_rests_is_found_with_no_further_event() {
+    let mut world = World::new(&[2]);
+    world.found(0, job("timed", 1, 60)).found(0, [cores("endless", 1)]).submit([cores("big", 2)]);
+    world.pass(1000).end(&["endless"]).pass(MINUTE);
+    assert_eq!(held_from(&world, "big"), Some(60));
+}
+
+#[test]
+fn the_earliest_start_is_found_behind_any_number_of_nodes_that_a_policy_refuses() {
+    for refused in 0..9 {
+        let mut world = World::new(&[1; 12]);
+        world.refused.extend(0..refused);
+        for node in 0..12 {
+            world.found(node, job(&format!("p{node}"), 1, u64::from(node) + 1));
+        }
+        assert_eq!(
+            held_from(world.submit([cores("next", 1)]), "next"),
+            Some(u64::from(refused) + 1)
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_backfills_after_the_plan_is_evicted_in_time_too() {
+    let mut world = half_full();
+    let mut slow = job("slow", 2, 10);
+    slow[0].time.grace_ms = 20 * MINUTE;
+    assert_eq!(world.submit(slow).pass(40 * MINUTE).victims(), ["slow"]);
 }
 
 #[test]

@@ -145,9 +145,8 @@ fn a_plan_is_followed_and_asked_for_again_without_a_node_that_a_policy_refuses()
                 );
                 engine.answer(request, vec![picky], 0)
             }
-            Step::AskDevices(_) => unreachable!("no pod here has a claim"),
-            Step::Search(search) => engine.resume(search.run(), 0),
             Step::Decided(decisions) => break decisions,
+            other => follow(&mut engine, other, 0).0,
         };
     };
     assert_eq!(offered, [vec![0, 1, 2, 3], vec![0, 1, 3]]);

@@ -47,13 +47,13 @@ impl Model {
                 let next = engine.answer_gang(request, None);
                 self.take(engine, Some(next));
             }
-            Some(Step::AskDevices(_)) => unreachable!("no pod here has a claim"),
             Some(Step::Search(search)) => {
                 let next = engine.resume(search.run(), 0);
                 self.take(engine, next);
             }
             Some(Step::Ask(request)) => self.in_flight.push(request),
             Some(Step::Decided(decisions)) => self.record(&decisions),
+            Some(_) => unreachable!("no pod here has a claim, and no policy advises"),
             None => {}
         }
     }

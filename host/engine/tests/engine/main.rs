@@ -1,7 +1,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod advice;
 mod answers;
 mod backfill;
+mod bookings;
 mod defaults;
 mod devices;
 mod gang_search;
@@ -9,6 +11,7 @@ mod gangs;
 mod held_gpus;
 mod holds;
 mod invariants;
+mod moves;
 mod preemption;
 mod retries;
 mod roles;
@@ -90,6 +93,10 @@ fn scores(scores: &[f64]) -> Ranking {
     Ranking { scores: scores.to_vec(), ..Ranking::default() }
 }
 
+fn number(pod: &Pod, annotation: &str) -> u64 {
+    pod.annotations.get(annotation).map_or(0, |text| text.parse().unwrap())
+}
+
 /// Runs any searches, up to the next question or decision.
 fn searched(engine: &mut Engine, mut step: Option<Step>, now: Timestamp) -> Option<Step> {
     while let Some(Step::Search(search)) = step {
@@ -104,6 +111,17 @@ fn follow(engine: &mut Engine, step: Step, now: Timestamp) -> (Option<Step>, Vec
         Step::Ask(request) => (engine.answer(request, vec![], now), vec![]),
         Step::AskGang(request) => (Some(engine.answer_gang(request, None)), vec![]),
         Step::AskDevices(request) => (Some(engine.answer_devices(request, vec![])), vec![]),
+        Step::AskRunTime(request) => (Some(engine.answer_run_time(request, None)), vec![]),
+        // A pod's annotations stand in for a policy.
+        Step::AskOrder(request) => {
+            let delay = number(&request.question.pod, "delay");
+            (Some(engine.answer_order(request, delay)), vec![])
+        }
+        Step::AskVictims(request) => {
+            let costs =
+                request.question.victims.iter().map(|each| number(&each.pod, "cost")).collect();
+            (Some(engine.answer_victims(request, Some(costs))), vec![])
+        }
         Step::Search(search) => (engine.resume(search.run(), now), vec![]),
         Step::Decided(decisions) => (None, decisions),
     }

@@ -38,6 +38,23 @@ pub fn many(name: &str, count: usize, each: u64) -> Vec<Pod> {
     (0..count).map(|number| cores(&format!("{name}{number}"), each)).collect()
 }
 
+pub const MINUTE: u64 = 60_000;
+
+pub fn lasting(minutes: u64, mut pods: Vec<Pod>) -> Vec<Pod> {
+    pods.iter_mut().for_each(|pod| pod.time.declared_ms = Some(minutes * MINUTE));
+    pods
+}
+
+pub fn job(name: &str, size: u64, minutes: u64) -> Vec<Pod> {
+    lasting(minutes, vec![cores(name, size)])
+}
+
+/// [`follow`] reads `delay` and `cost` in place of a policy.
+pub fn annotated(mut pod: Pod, key: &str, value: u64) -> Pod {
+    pod.annotations.insert(key.into(), value.to_string());
+    pod
+}
+
 pub fn cpu(cores: u128) -> Amounts {
     Amounts::from_iter([("cpu", 1000 * cores)])
 }
@@ -115,11 +132,6 @@ impl World {
                     self.evictions.extend(self.engine.take_evictions().concat());
                     return self;
                 }
-                Some(Step::AskGang(request)) => Some(self.engine.answer_gang(request, None)),
-                Some(Step::AskDevices(request)) => {
-                    Some(self.engine.answer_devices(request, vec![]))
-                }
-                Some(Step::Search(search)) => self.engine.resume(search.run(), now),
                 Some(Step::Ask(request)) => {
                     let nodes = request
                         .candidates()
@@ -148,6 +160,7 @@ impl World {
                     }
                     None
                 }
+                Some(other) => follow(&mut self.engine, other, now).0,
             }
             .or_else(|| self.engine.next(now));
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use berth_admission::Preview;
 use berth_files::Input;
-use berth_objects::{Kind, Metadata, PriorityClass, check_depth, check_label, decode};
+use berth_objects::{Estimate, Kind, Metadata, PriorityClass, check_depth, check_label, decode};
 use berth_policy_kinds::facts::of_config_map;
-use berth_policy_kinds::{Override, PluginRef, Tenant, tenant_status};
+use berth_policy_kinds::{Override, PluginRef, Reservation, Tenant, tenant_status};
 use berth_server::{
     ApiError, Applied, ApplyOutcome, Backend, LogOptions, LogStream, ObjectName, PodExplanation,
     Pushed,
@@ -29,7 +29,7 @@ const ASSIGNED_METADATA: [&str; 7] = [
 ];
 
 fn unsupported(kind: &str) -> ApiError {
-    let kinds = "Pod, Task, ManagerTemplate, PrivacyBudget, Accelerator, Image, Dataset, Algorithm, ClusterPolicy, Policy, Tenant, Override, Namespace, PriorityClass, ConfigMap and UsageProfile";
+    let kinds = "Pod, Task, ManagerTemplate, PrivacyBudget, Accelerator, Image, Dataset, Algorithm, ClusterPolicy, Policy, Tenant, Reservation, Override, Namespace, PriorityClass, ConfigMap and UsageProfile";
     ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
 }
 
@@ -66,11 +66,20 @@ pub(super) fn outcome(existing: Option<&Value>, object: &Value) -> ApplyOutcome 
     }
 }
 
+/// `statuses` are by name.
+fn with_status(object: &Value, statuses: &BTreeMap<String, impl serde::Serialize>) -> Value {
+    let mut shown = object.clone();
+    shown["status"] =
+        serde_json::json!(statuses.get(object["metadata"]["name"].as_str().unwrap_or_default()));
+    shown
+}
+
 impl Shared {
     fn apply_setting(&self, name: &ObjectName, object: Value) -> Result<ApplyOutcome, ApiError> {
         match name.kind {
             Kind::Namespace => check_label("metadata.name", &name.name)?,
             Kind::Tenant => drop(Tenant::parse(&object)?),
+            Kind::Reservation => drop(Reservation::parse(&object)?),
             Kind::Override => drop(Override::parse(&object)?),
             Kind::ConfigMap => drop(of_config_map(&object)?),
             _ => drop(decode::<PriorityClass>(&object)?),
@@ -81,6 +90,18 @@ impl Shared {
             state.set_setting(name.clone(), Some(object)).map(|()| outcome)
         })
         .and_then(|outcome| self.reconcile_all().map(|()| outcome))
+    }
+
+    fn apply_reservation(
+        &self,
+        name: &ObjectName,
+        object: Value,
+    ) -> Result<(ApplyOutcome, Vec<String>), ApiError> {
+        let reservation = Reservation::parse(&object)?;
+        let outcome = self.apply_setting(name, object)?;
+        let status =
+            self.state.lock().booking_plan().statuses.remove(&name.name).unwrap_or_default();
+        Ok((outcome, Vec::from_iter(status.problem().map(|problem| reservation.warning(problem)))))
     }
 
     pub(super) fn select(
@@ -123,14 +144,11 @@ impl Shared {
             }
             Kind::Tenant => {
                 let statuses = tenant_status(state.scheduler.tenants(), state.scheduler.engine());
-                show(&state.settings, wanted, |object| {
-                    let mut object = object.clone();
-                    object["status"] = statuses
-                        .get(object["metadata"]["name"].as_str().unwrap_or_default())
-                        .map(|status| serde_json::json!(status))
-                        .into();
-                    object
-                })
+                show(&state.settings, wanted, |object| with_status(object, &statuses))
+            }
+            Kind::Reservation => {
+                let statuses = state.booking_plan().statuses;
+                show(&state.settings, wanted, |object| with_status(object, &statuses))
             }
             Kind::Node => {
                 let nodes = state.scheduler.engine().inventory().nodes().map(|(_, node)| node);
@@ -155,6 +173,7 @@ impl Backend for Shared {
             }
             Kind::UsageProfile => (self.state.lock().apply_profile(&object)?, Vec::new()),
             Kind::ClusterPolicy | Kind::Policy => self.apply_policy(&name, object)?,
+            Kind::Reservation => self.apply_reservation(&name, object)?,
             kind if SETTINGS.contains(&kind) => (self.apply_setting(&name, object)?, Vec::new()),
             _ => return Err(unsupported(kind.name())),
         };
@@ -212,6 +231,7 @@ impl Backend for Shared {
             gpus: record.binding.map(|binding| binding.gpus).unwrap_or_default(),
             admission: record.admission,
             decision: record.decision,
+            estimate: record.estimate,
         })
     }
 
@@ -225,6 +245,21 @@ impl Backend for Shared {
 
     fn preview(&self, input: &Input) -> Result<Preview, ApiError> {
         Ok(self.admitting(true, |admission| admission.preview(input, &[]))?)
+    }
+
+    fn estimate(&self, mut object: Value) -> Result<String, ApiError> {
+        let Some(kind @ (Kind::Pod | Kind::Task)) = Kind::of(&object)? else {
+            return Err(ApiError::Invalid("in local mode, only a Pod or a Task can start".into()));
+        };
+        normalise(kind, &mut object)?;
+        let state = self.state.lock();
+        let (forecast, classes) =
+            (state.scheduler.forecast(crate::now()), state.priority_classes.clone());
+        drop(state);
+        let answer = self.admitting(true, |admission| {
+            admission.estimate_start(object, Default::default(), &classes, forecast)
+        });
+        Ok(answer.unwrap_or_else(|problem| Estimate::unknown_as(&problem)))
     }
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError> {

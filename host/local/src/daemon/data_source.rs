@@ -40,6 +40,7 @@ impl DataSource for LocalWindow {
                 node: record.binding.as_ref().map(|own| own.node.as_str()),
                 is_queued: record.binding.is_none() && !record.has_ended(),
                 waits_for: record.decision.as_ref().and_then(|own| own.reason.as_deref()),
+                estimate: record.estimate.as_ref(),
                 has_ended: record.has_ended(),
             });
         }

@@ -8,6 +8,7 @@ mod backend;
 mod billing;
 mod data_source;
 mod disk;
+mod estimates;
 mod knowledge;
 mod launcher;
 mod logs;
@@ -35,7 +36,9 @@ use berth_objects::{
 };
 use berth_policy::{Loader, PolicySet, Scheduler};
 use berth_policy_kinds::usage::{History, Retention};
-use berth_policy_kinds::{Override, Overrides, Tenant, Tenants};
+use berth_policy_kinds::{
+    BookingPlan, Override, Overrides, Reservation, Tenant, Tenants, plan_bookings,
+};
 use berth_server::{ApiError, Backend, ObjectName, Token, local_user};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
@@ -49,8 +52,14 @@ use crate::run::PodFolder;
 use crate::store::Store;
 use crate::{DataDir, Machine};
 
-const SETTINGS: [Kind; 5] =
-    [Kind::Namespace, Kind::PriorityClass, Kind::Tenant, Kind::ConfigMap, Kind::Override];
+const SETTINGS: [Kind; 6] = [
+    Kind::Namespace,
+    Kind::PriorityClass,
+    Kind::Tenant,
+    Kind::Reservation,
+    Kind::ConfigMap,
+    Kind::Override,
+];
 
 pub struct Config {
     pub data_dir: DataDir,
@@ -71,7 +80,7 @@ pub struct Config {
 
 pub struct Daemon {
     shared: Arc<Shared>,
-    threads: [JoinHandle<()>; 4],
+    threads: [JoinHandle<()>; 5],
     _claim: File,
 }
 
@@ -155,6 +164,7 @@ impl Daemon {
             spawn("launcher", launcher::run)?,
             spawn("tasks", task_backend::run)?,
             spawn("knowledge", knowledge::run)?,
+            spawn("estimates", estimates::run)?,
         ];
         // A shutdown does not wait for a registry.
         spawn("plugins", policies::retry_and_collect)?;
@@ -313,6 +323,13 @@ impl State {
             .map(|(_, object)| Tenant::read(object));
         self.scheduler.set_tenants(Tenants::new(tenants.collect::<Result<_, _>>()?));
         self.apply_past_use();
+        self.scheduler.apply(Change::Bookings(self.booking_plan().bookings));
         Ok(())
+    }
+
+    fn booking_plan(&self) -> BookingPlan {
+        let stored = self.settings.iter().filter(|(name, _)| name.kind == Kind::Reservation);
+        let all = Vec::from_iter(stored.filter_map(|(_, object)| Reservation::parse(object).ok()));
+        plan_bookings(&all, self.scheduler.engine(), crate::now())
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct PodRecord {
     pub never_preempts: bool,
     pub admission: Vec<HookStep>,
     pub decision: Option<Explanation>,
+    #[serde(skip)]
+    pub estimate: Option<berth_objects::Estimate>,
     pub binding: Option<Binding>,
     /// The supervisor's last report.
     pub run: Option<PodState>,
@@ -160,6 +162,7 @@ impl Shared {
         let record = PodRecord {
             uid: Uuid::new_v4().to_string(),
             created_at: now(),
+            estimate: None,
             submitted,
             priority: priority_classes.priority_of(&admitted.view)?,
             never_preempts: priority_classes.never_preempts(&admitted.view),

@@ -73,7 +73,7 @@ fn record(state: &mut State, Decision { pod, assignment, explanation, .. }: Deci
         annotations: placement_notes(state.scheduler.engine(), &pod),
     });
     match state.update_pod(&name, |record| {
-        (record.binding, record.decision) = (binding, Some(explanation))
+        (record.binding, record.decision, record.estimate) = (binding, Some(explanation), None)
     }) {
         Ok(()) => state.scheduler.confirm(assignment),
         Err(error) => {

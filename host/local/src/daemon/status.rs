@@ -1,7 +1,7 @@
 //! Records as the objects that `get` shows, with status in Kubernetes' shapes.
 
 use berth_engine::{Load, Timestamp};
-use berth_objects::{ContainerRole, PodView};
+use berth_objects::{ContainerRole, Estimate, PodView};
 use berth_policy::{NotReady, Problems, Reason, Standing};
 use berth_quantity::Quantity;
 use serde_json::{Map, Value, json};
@@ -33,6 +33,11 @@ pub(super) fn pod(record: &PodRecord) -> Value {
     pod["metadata"]["creationTimestamp"] = time(record.created_at);
     if let Some(deletion) = record.deletion {
         pod["metadata"]["deletionTimestamp"] = time(deletion.at);
+    }
+    for (key, value) in Estimate::annotations(record.estimate.as_ref()) {
+        if let Some(value) = value {
+            pod["metadata"]["annotations"][key] = value.into();
+        }
     }
     if record.priority != 0 && record.binding.is_none() {
         pod["spec"]["priority"] = record.priority.into();

@@ -47,6 +47,7 @@ impl PodView {
             queue: metadata.queue_name().unwrap_or_default().to_owned(),
             gang: self.membership().unwrap_or_default(),
             never_preempts: spec.preemption_policy == "Never",
+            is_movable: metadata.is_movable(),
             labels: metadata.labels.clone(),
             annotations,
             priority,

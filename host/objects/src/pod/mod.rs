@@ -8,6 +8,7 @@ mod gang;
 mod gpus;
 mod holder;
 mod live;
+mod movable;
 mod neighbours;
 mod notes;
 mod requests;
@@ -41,6 +42,7 @@ pub use gpus::{
 };
 pub use holder::{HOLDER_LABEL, Holder, HolderState, is_a_gpu_uuid};
 pub use live::{LivePod, add_volumes};
+pub use movable::movable_mark;
 pub use notes::*;
 pub use requests::Qos;
 pub use sighting::{EndedPod, EndedRun, Sighting, has_ended};

@@ -1,5 +1,10 @@
 //! The annotations in which berth keeps its own notes on a pod.
 
+use berth_engine::Explanation;
+use serde_json::Value;
+
+use crate::estimate::{LATEST_START_ANNOTATION, LIKELY_START_ANNOTATION, WAITS_BEHIND_ANNOTATION};
+
 /// The placement's record.
 pub const EXPLANATION_ANNOTATION: &str = "berth.dev/explanation";
 
@@ -37,13 +42,22 @@ pub const PROVISIONING_REQUEST_ANNOTATION: &str =
     "autoscaling.x-k8s.io/consume-provisioning-request";
 pub const OWN_REQUEST_PREFIX: &str = "berth-gang-";
 
+/// The last decision on a cluster's pod that has no node.
+pub fn why_it_waits(pod: &Value) -> Option<Explanation> {
+    let written = pod["metadata"]["annotations"][EXPLANATION_ANNOTATION].as_str();
+    serde_json::from_str(written.filter(|_| pod["spec"]["nodeName"].is_null())?).ok()
+}
+
 /// A note is no input to a placement, and a change to it is no change to the pod.
 pub(super) fn is_note(key: &str, value: &str) -> bool {
     NOTES.contains(&key)
         || (key == PROVISIONING_REQUEST_ANNOTATION && value.starts_with(OWN_REQUEST_PREFIX))
 }
 
-const NOTES: [&str; 11] = [
+const NOTES: [&str; 14] = [
+    LIKELY_START_ANNOTATION,
+    LATEST_START_ANNOTATION,
+    WAITS_BEHIND_ANNOTATION,
     REQUESTER_PROOF_ANNOTATION,
     STAMP_ANNOTATION,
     NODES_ANNOTATION,

@@ -1,6 +1,7 @@
 //! The engine and the placement policies, taking turns. Every input passes through here, so that
 //! the journal misses none.
 
+mod forecast;
 mod policies;
 mod record;
 mod replay;
@@ -22,12 +23,14 @@ use serde::{Deserialize, Serialize};
 
 use self::record::Recorder;
 use self::unlocked::Paused;
+use crate::advice::AdviceRequest;
 use crate::consult::{Calls, Prepared, Question, Trail, subject};
 use crate::learned::Memory;
 use crate::mirror::World;
 use crate::status::Withdrawal;
 use crate::{ActivePolicy, Answered, Consultation, Mirrored, PolicySet, to_contract};
 
+pub use self::forecast::{Estimator, Forecast};
 pub use self::record::{Decided, Entry, Opening};
 pub use self::replay::{Replayed, Replayer};
 pub(crate) use self::shadow::Shadowing;
@@ -82,6 +85,7 @@ impl Scheduler {
     pub fn around(engine: Engine, seed: u64, policies: PolicySet) -> Self {
         let mut scheduler = Self { engine, policies, seed, ..Self::default() };
         scheduler.give_memories();
+        scheduler.engine.set_hooks(scheduler.policies.hooks());
         scheduler
     }
 
@@ -109,6 +113,7 @@ impl Scheduler {
                 .and_then(|id| inventory.get(id))
                 .is_some_and(|known| *known.node == *node),
             Change::Settings(settings) => *settings == self.engine.settings,
+            Change::Bookings(all) => all == self.engine.bookings(),
             _ => false,
         };
         if !is_known {
@@ -152,6 +157,7 @@ impl Scheduler {
             Question::Devices(request, opinions) => {
                 Some(self.engine.answer_devices(request, opinions))
             }
+            Question::Advice(request, advice) => Some(request.answer(&mut self.engine, advice)),
             Question::Search(search) => Some(Step::Search(search)),
             Question::Searched(searched) => self.engine.resume(searched, now),
             Question::None(_) => return None,
@@ -227,6 +233,9 @@ impl Scheduler {
             self.abandon(paused.answered);
         }
         self.rotate_journal();
+        if self.engine.has_untimed_runs() {
+            self.apply(Change::Time(now()));
+        }
         self.note(|_| Entry::StandBy);
         self.outcomes.clear();
         self.engine.stand_by();
@@ -237,6 +246,7 @@ impl Scheduler {
             Question::Pod(request, _) => self.engine.abandon(request),
             Question::Gang(request, ..) => self.engine.abandon_gang(request),
             Question::Devices(request, _) => self.engine.abandon_devices(request),
+            Question::Advice(request, _) => request.abandon(&mut self.engine),
             Question::Searched(searched) => self.engine.abandon_search(searched),
             Question::None(_) | Question::Search(_) => return,
         }
@@ -304,8 +314,12 @@ impl Scheduler {
                     self.calls(Hook::RankDevices, pod, now, &PlannedNodes::default(), |_| {});
                 (calls, Question::Devices(request, Vec::new()))
             }
+            Step::AskRunTime(request) => self.ask_adviser(AdviceRequest::RunTime(request), now),
+            Step::AskOrder(request) => self.ask_adviser(AdviceRequest::Order(request), now),
+            Step::AskVictims(request) => {
+                self.ask_adviser(AdviceRequest::Victims(request.into()), now)
+            }
             Step::AskGang(request) => {
-                // The platform's propose before a team's, and then the heaviest.
                 let mut planners = 0;
                 let calls = self.calls(
                     Hook::PlaceGroup,
@@ -313,13 +327,7 @@ impl Scheduler {
                     now,
                     &PlannedNodes::default(),
                     |all| {
-                        all.sort_by(|a, b| {
-                            a.policy
-                                .namespace
-                                .is_some()
-                                .cmp(&b.policy.namespace.is_some())
-                                .then(b.weight().total_cmp(&a.weight()))
-                        });
+                        sort_by_precedence(all);
                         planners = all.len();
                         all.rotate_left(request.planner % planners.max(1));
                         all.truncate(1);
@@ -331,6 +339,15 @@ impl Scheduler {
         self.questions += 1;
         let trail = Trail { number: self.questions, shadows: self.ask_shadows(&calls, &question) };
         Turn::Consult(Consultation { question, calls, trail })
+    }
+
+    fn ask_adviser(&self, request: AdviceRequest, now: Timestamp) -> (Calls, Question) {
+        let calls =
+            self.calls(request.hook(), request.pod(), now, &PlannedNodes::default(), |all| {
+                sort_by_precedence(all);
+                all.truncate(1);
+            });
+        (calls, Question::Advice(request, None))
     }
 
     fn context(&self, pod: &Pod, now: Timestamp) -> types::Context {
@@ -399,4 +416,10 @@ impl Scheduler {
             tenants: self.tenants.clone(),
         }
     }
+}
+
+/// For a hook that one policy answers: the platform's before a team's, and then the heaviest.
+fn sort_by_precedence(all: &mut [&Arc<ActivePolicy>]) {
+    let is_teams = |active: &ActivePolicy| active.policy.namespace.is_some();
+    all.sort_by(|a, b| is_teams(a).cmp(&is_teams(b)).then(b.weight().total_cmp(&a.weight())));
 }

@@ -25,6 +25,10 @@ impl Scheduler {
         self.policies.edition = before.edition + 1;
         self.note_policies(&before);
         self.give_memories();
+        self.engine.set_hooks(self.policies.hooks());
+        if !self.policies.has_same_advisers(&before) {
+            self.engine.advisers_changed();
+        }
         self.engine.policies_changed();
     }
 

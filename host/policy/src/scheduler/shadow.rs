@@ -6,11 +6,13 @@ use berth_engine::{
     Assignment, CheckedRanking, DeviceQuestion, DeviceRanking, Dissent, GangVerdict, NodeId,
     Opinion, PlannedNodes, Pod, Ranking, Timestamp, Verdict,
 };
+use berth_sandbox::contract::advice::Advice;
 use berth_sandbox::contract::types;
 use berth_sandbox::{Failure, Hook, Instance};
 use parking_lot::Mutex;
 
 use super::{Outcome, Scheduler};
+use crate::advice::disagreement;
 use crate::consult::{Calls, Question, ranking, subject};
 use crate::{Call, Candidate, Mirrored, to_contract};
 
@@ -23,6 +25,7 @@ pub(crate) struct Shadowing {
 enum Answer {
     Ranked(Ranking),
     Devices(CheckedRanking),
+    Advice(Advice),
     Planned(Result<Vec<NodeId>, types::Refusal>),
 }
 
@@ -148,6 +151,15 @@ impl Scheduler {
                         },
                     ))
                 }
+                Question::Advice(request, _) => {
+                    let call = request.to_call(tenants);
+                    Some(self.call_later(
+                        shadow,
+                        about,
+                        &PlannedNodes::default(),
+                        move |instance| Ok(Some(Answer::Advice(instance.advise(context, call)?))),
+                    ))
+                }
                 _ => None,
             }
         };
@@ -173,6 +185,13 @@ impl Scheduler {
             }
             Question::Devices(request, opinions) => {
                 return compare_devices(Shadowing { shadow, answer }, &request.question, opinions);
+            }
+            Question::Advice(request, actual) => {
+                return compare_advice(
+                    Shadowing { shadow, answer },
+                    request.pod().clone(),
+                    actual.clone(),
+                );
             }
             Question::None(_) | Question::Search(_) | Question::Searched(_) => return,
         };
@@ -220,6 +239,15 @@ impl Scheduler {
             shadow.count(&pod.namespace, &pod.name, call);
         });
     }
+}
+
+fn compare_advice(Shadowing { shadow, answer }: Shadowing, pod: Arc<Pod>, actual: Option<Advice>) {
+    shadow.later(move |shadow| {
+        if let Some(Answer::Advice(own)) = answer.lock().take() {
+            let call = disagreement(&own, actual.as_ref()).map_or(Call::Agreed, Call::Differed);
+            shadow.count(&pod.namespace, &pod.name, call);
+        }
+    });
 }
 
 fn compare_devices(

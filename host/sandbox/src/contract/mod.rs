@@ -5,6 +5,7 @@
 //! each field.
 
 pub mod admission;
+pub mod advice;
 pub mod devices;
 pub mod lifecycle;
 pub mod placement;

@@ -28,6 +28,7 @@ pub struct Resident {
     pub demand: GpuDemand,
     pub gpus: GpuSet,
     pub since: Timestamp,
+    pub ends_by: Option<Timestamp>,
 }
 
 /// What changes about a node with every pod.
@@ -38,6 +39,7 @@ pub struct Load {
     pub pods: u32,
     pub gpu_free_milli: Vec<u16>,
     pub residents: Vec<Resident>,
+    pub busy_until: Option<Timestamp>,
 }
 
 /// What has changed about the nodes since an instance last heard.

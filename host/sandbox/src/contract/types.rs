@@ -73,6 +73,9 @@ pub struct Pod {
     /// Empty without one.
     pub role: String,
     pub rank: Option<u32>,
+    /// Empty if it is unknown.
+    pub user: String,
+    pub time_limit_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

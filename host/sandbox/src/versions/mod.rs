@@ -10,6 +10,7 @@ mod v1_1_0;
 use wasmtime::component::{Instance, InstancePre};
 
 use crate::contract::admission::{Bounds, Change, History, Review, Sizing, Verdict};
+use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
 use crate::contract::lifecycle::{Description, Fact, Needs};
 use crate::contract::placement::{Event, Member, NodesUpdate, Ranking};
@@ -118,6 +119,8 @@ pub(crate) trait Guest: Send {
         pod: Pod,
         offer: DeviceOffer,
     ) -> Called<Vec<f64>>;
+
+    fn advise(&self, store: &mut Store, context: Context, call: AdviceCall) -> Called<Advice>;
 
     fn observe(&self, store: &mut Store, context: Context, event: Event) -> Called<()>;
 }

@@ -1,4 +1,4 @@
-//! The adapter for `berth:plugin@1.0.0`, which has no roles.
+//! The adapter for `berth:plugin@1.0.0`, which has no roles or times.
 
 #[path = "common/mod.rs"]
 mod common;
@@ -17,6 +17,7 @@ use self::common::{INTERFACES, convert_all, find_exports};
 use wasmtime::component::{Instance, InstancePre};
 
 use super::{Called, Store, Version};
+use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
 use crate::contract::{placement, types};
 use crate::wasi::World;
@@ -61,6 +62,18 @@ impl From<placement::Resident> for wit::nodes::Resident {
     }
 }
 
+impl From<placement::Load> for wit::nodes::Load {
+    fn from(load: placement::Load) -> Self {
+        Self {
+            id: load.id,
+            requested: load.requested.into(),
+            pods: load.pods,
+            gpu_free_milli: load.gpu_free_milli,
+            residents: convert_all(load.residents),
+        }
+    }
+}
+
 /// This version has no interfaces but the common ones.
 struct AdditionIndices;
 struct Additions;
@@ -84,5 +97,9 @@ impl Additions {
         _: DeviceOffer,
     ) -> Called<Vec<f64>> {
         Err(wasmtime::Error::msg("berth:plugin@1.0.0 has no rank-devices"))
+    }
+
+    fn advise(&self, _: &mut Store, _: types::Context, _: AdviceCall) -> Called<Advice> {
+        Err(wasmtime::Error::msg("berth:plugin@1.0.0 has no predict, order-queue or victim-cost"))
     }
 }

@@ -9,8 +9,8 @@ mod wit {
 
     pub use berth::plugin::{admission, types};
     pub use exports::berth::plugin::{
-        checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, place, place_group,
-        rank_devices, size, validate,
+        checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, order_queue, place,
+        place_group, predict, rank_devices, size, validate, victim_cost,
     };
 }
 
@@ -18,14 +18,21 @@ use self::common::{INTERFACES, convert_all, exported, find_exports};
 use wasmtime::component::{Instance, InstancePre};
 
 use super::{Called, Store, Version};
+use crate::contract::advice::{self, Advice, AdviceCall};
 use crate::contract::devices::{self, DeviceOffer};
 use crate::contract::{placement, types};
 use crate::wasi::World;
 
 const RANK_DEVICES: &str = "rank-devices";
+const PREDICT: &str = "predict";
+const ORDER_QUEUE: &str = "order-queue";
+const VICTIM_COST: &str = "victim-cost";
 
-pub(super) const VERSION: Version =
-    Version { number: "1.1.0", interfaces: [INTERFACES, &[RANK_DEVICES]], find_exports };
+pub(super) const VERSION: Version = Version {
+    number: "1.1.0",
+    interfaces: [INTERFACES, &[RANK_DEVICES, PREDICT, ORDER_QUEUE, VICTIM_COST]],
+    find_exports,
+};
 
 impl From<types::Pod> for wit::types::Pod {
     fn from(pod: types::Pod) -> Self {
@@ -45,6 +52,8 @@ impl From<types::Pod> for wit::types::Pod {
             gang_size: pod.gang_size,
             role: pod.role,
             rank: pod.rank,
+            user: pod.user,
+            time_limit_ms: pod.time_limit_ms,
         }
     }
 }
@@ -63,24 +72,78 @@ impl From<placement::Resident> for wit::nodes::Resident {
             demand: resident.demand.into(),
             gpus: resident.gpus,
             since: resident.since,
+            ends_by: resident.ends_by,
+        }
+    }
+}
+
+impl From<placement::Load> for wit::nodes::Load {
+    fn from(load: placement::Load) -> Self {
+        Self {
+            id: load.id,
+            requested: load.requested.into(),
+            pods: load.pods,
+            gpu_free_milli: load.gpu_free_milli,
+            residents: convert_all(load.residents),
+            busy_until: load.busy_until,
         }
     }
 }
 
 /// The interfaces that 1.0.0 lacks.
-struct AdditionIndices(Option<wit::rank_devices::GuestIndices>);
-struct Additions(Option<wit::rank_devices::Guest>);
+struct AdditionIndices {
+    rank_devices: Option<wit::rank_devices::GuestIndices>,
+    predict: Option<wit::predict::GuestIndices>,
+    order_queue: Option<wit::order_queue::GuestIndices>,
+    victim_cost: Option<wit::victim_cost::GuestIndices>,
+}
+
+struct Additions {
+    rank_devices: Option<wit::rank_devices::Guest>,
+    predict: Option<wit::predict::Guest>,
+    order_queue: Option<wit::order_queue::Guest>,
+    victim_cost: Option<wit::victim_cost::Guest>,
+}
 
 impl AdditionIndices {
     fn find(linked: &InstancePre<World>, has: impl Fn(&str) -> bool) -> wasmtime::Result<Self> {
-        has(RANK_DEVICES)
-            .then(|| wit::rank_devices::GuestIndices::new(linked))
-            .transpose()
-            .map(Self)
+        Ok(Self {
+            rank_devices: has(RANK_DEVICES)
+                .then(|| wit::rank_devices::GuestIndices::new(linked))
+                .transpose()?,
+            predict: has(PREDICT).then(|| wit::predict::GuestIndices::new(linked)).transpose()?,
+            order_queue: has(ORDER_QUEUE)
+                .then(|| wit::order_queue::GuestIndices::new(linked))
+                .transpose()?,
+            victim_cost: has(VICTIM_COST)
+                .then(|| wit::victim_cost::GuestIndices::new(linked))
+                .transpose()?,
+        })
     }
 
     fn load(&self, store: &mut Store, instance: &Instance) -> wasmtime::Result<Additions> {
-        self.0.as_ref().map(|indices| indices.load(store, instance)).transpose().map(Additions)
+        Ok(Additions {
+            rank_devices: self
+                .rank_devices
+                .as_ref()
+                .map(|own| own.load(&mut *store, instance))
+                .transpose()?,
+            predict: self
+                .predict
+                .as_ref()
+                .map(|own| own.load(&mut *store, instance))
+                .transpose()?,
+            order_queue: self
+                .order_queue
+                .as_ref()
+                .map(|own| own.load(&mut *store, instance))
+                .transpose()?,
+            victim_cost: self
+                .victim_cost
+                .as_ref()
+                .map(|own| own.load(&mut *store, instance))
+                .transpose()?,
+        })
     }
 }
 
@@ -93,7 +156,7 @@ impl Additions {
         offer: DeviceOffer,
     ) -> Called<Vec<f64>> {
         let (devices, requests) = (convert_all(offer.devices), convert_all(offer.requests));
-        exported(&self.0)?.call_rank_devices(
+        exported(&self.rank_devices)?.call_rank_devices(
             store,
             context.into(),
             &pod.into(),
@@ -101,6 +164,53 @@ impl Additions {
             &devices,
             &requests,
         )
+    }
+
+    fn advise(
+        &self,
+        store: &mut Store,
+        context: types::Context,
+        call: AdviceCall,
+    ) -> Called<Advice> {
+        let context = context.into();
+        match call {
+            AdviceCall::Predict(workload) => exported(&self.predict)?
+                .call_predict(store, context, &workload.into())
+                .map(Advice::RunTimeMs),
+            AdviceCall::OrderQueue { workload, max_delay_ms } => exported(&self.order_queue)?
+                .call_delay(store, context, &workload.into(), max_delay_ms)
+                .map(Advice::DelayMs),
+            AdviceCall::VictimCost { pod, victims } => exported(&self.victim_cost)?
+                .call_victim_cost(store, context, &pod.into(), &convert_all(victims))
+                .map(Advice::Costs),
+        }
+    }
+}
+
+impl From<advice::WaitingWorkload> for wit::types::WaitingWorkload {
+    fn from(workload: advice::WaitingWorkload) -> Self {
+        Self {
+            pod: workload.pod.into(),
+            cpu_milli: workload.cpu_milli,
+            memory_bytes: workload.memory_bytes,
+            gpu_milli: workload.gpu_milli,
+            created_at: workload.created_at,
+            runs_of_user: convert_all(workload.runs_of_user),
+            runs_of_workload: convert_all(workload.runs_of_workload),
+            predicted_ms: workload.predicted_ms,
+        }
+    }
+}
+
+impl From<advice::PastRun> for wit::types::PastRun {
+    fn from(advice::PastRun { duration_ms, time_limit_ms, pods }: advice::PastRun) -> Self {
+        Self { duration_ms, time_limit_ms, pods }
+    }
+}
+
+impl From<advice::Victim> for wit::victim_cost::Victim {
+    fn from(advice::Victim { assignment, since }: advice::Victim) -> Self {
+        Self { assignment: assignment.into(), since }
     }
 }
 

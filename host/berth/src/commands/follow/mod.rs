@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use berth_objects::json::{items, text};
-use berth_objects::{Kind, Time};
+use berth_objects::{Estimate, Kind, Time};
 use berth_server::{ClientError, ObjectName, Remote};
 use berth_task_kinds::task::{Phase, RANK_LABEL, Rank, RankPhase, TASK_UID_LABEL, Transition};
 use berth_tasks::history::{Course, TaskRecord, record_name};
@@ -56,6 +56,7 @@ struct Follower<'a> {
     relay: Option<(Relay, Instant, String)>,
     told_until: Time,
     told_message: String,
+    told_estimate: Option<Estimate>,
 }
 
 fn pods_of(
@@ -116,6 +117,7 @@ pub fn follow(name: &ObjectName, link: &Link) -> Result<ExitCode> {
         relay: None,
         told_until,
         told_message,
+        told_estimate: None,
     };
     let mut failing_since = None;
     let course = loop {
@@ -193,7 +195,9 @@ impl Follower<'_> {
             (!problem.is_empty() && problem != *told).then(|| output::warn(&problem));
             (*read_at, *told) = (Instant::now(), problem);
         }
-        for (rank, pod) in pods_of(self.name, &self.uid, &*client)? {
+        let pods = pods_of(self.name, &self.uid, &*client)?;
+        self.tell_estimate(pods.iter().find_map(|(_, pod)| Estimate::on(pod)));
+        for (rank, pod) in pods {
             let Some(log) = RankLog::of(rank, &pod, self.is_cluster) else { continue };
             let (has_ended, current) = (log.has_ended, self.current.clone());
             self.logs
@@ -218,6 +222,16 @@ impl Follower<'_> {
             message: "it was deleted".into(),
             ..Course::default()
         })
+    }
+
+    fn tell_estimate(&mut self, estimate: Option<Estimate>) {
+        let now = berth_policy::now();
+        if let Some(new) = estimate
+            && self.told_estimate.as_ref().is_none_or(|told| new.is_news_after(told, now))
+        {
+            output::note(Estimate::describe(Some(&new), now));
+            self.told_estimate = Some(new);
+        }
     }
 
     fn tell(&mut self, course: &Course) {

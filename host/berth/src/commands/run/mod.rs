@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_files::Document;
-use berth_objects::Kind;
+use berth_objects::{Estimate, Kind};
 use berth_server::{ClientError, ObjectName, Remote};
 use berth_task_kinds::task::plain_name;
 use berth_tasks::history::USER_ANNOTATION;
@@ -48,6 +48,14 @@ pub fn run(arguments: Run, namespace: &Namespace, link: &Link) -> Result<ExitCod
     };
     if arguments.dry_run {
         output::write(&serde_saphyr::to_string(&object)?)?;
+        // The manifest alone needs no daemon.
+        if let Ok(client) = link.connect() {
+            let answers = client.estimate(&object, kind.plural());
+            answers
+                .unwrap_or_else(|error| vec![Estimate::unknown_as(&error.to_string())])
+                .iter()
+                .for_each(output::note);
+        }
         return Ok(ExitCode::SUCCESS);
     }
     ensure!(

@@ -4,20 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::State;
-use axum::extract::rejection::BytesRejection;
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use berth_admission::webhook::{add_patch, read_review, review_of};
+use berth_admission::webhook::{add_patch, review_of};
 use berth_objects::json::{items, text};
 use berth_objects::{API_VERSION, Kind, REQUESTER_ANNOTATION, REQUESTER_PROOF_ANNOTATION};
 use berth_policy::now;
-use berth_server::{failure, unread};
 use serde_json::{Value, json};
 
 use crate::api::path;
-use crate::daemon::webhook::MAX_REVIEW_BYTES;
+use crate::daemon::webhook::ReviewRequest;
 use crate::daemon::{Config, Shared};
 
 pub(in crate::daemon) const PATH: &str = "record-requester";
@@ -40,13 +36,8 @@ pub(in crate::daemon) fn recorded_kinds(config: &Config) -> impl Iterator<Item =
 
 pub(in crate::daemon) async fn review(
     State(shared): State<Arc<Shared>>,
-    body: Result<Bytes, BytesRejection>,
+    ReviewRequest(request): ReviewRequest,
 ) -> Response {
-    let request = match body.map(|body| read_review(&body)) {
-        Ok(Ok(request)) => request,
-        Ok(Err(error)) => return failure(StatusCode::BAD_REQUEST, error),
-        Err(rejection) => return unread(&rejection, MAX_REVIEW_BYTES),
-    };
     let mut response = json!({"uid": request["uid"], "allowed": true});
     let metadata = &request["object"]["metadata"];
     let annotations = &metadata["annotations"];

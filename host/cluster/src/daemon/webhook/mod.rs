@@ -1,9 +1,11 @@
 //! The admission webhooks, which every replica answers.
 
 mod certificate;
+mod estimates;
 mod policies;
 mod probe;
 mod registration;
+mod reservations;
 mod tasks;
 mod tls;
 
@@ -13,13 +15,14 @@ use std::time::Instant;
 
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use berth_admission::webhook::{Phase, Review};
+use berth_admission::webhook::{Phase, Review, read_review};
 use berth_server::{failure, unread};
+use serde_json::Value;
 use tokio::net::TcpListener;
 
 pub(super) use self::certificate::FIRST_CERTIFICATE;
@@ -29,7 +32,7 @@ pub use self::tls::provider as tls_provider;
 use super::{Shared, requesters};
 
 /// The API server takes 3 MiB in a request, and an update's review has the pod twice.
-pub(super) const MAX_REVIEW_BYTES: usize = 7 << 20;
+const MAX_REVIEW_BYTES: usize = 7 << 20;
 
 #[derive(Clone, Debug)]
 pub struct WebhookConfig {
@@ -46,6 +49,20 @@ pub enum WebhookAddress {
     Service(String),
 }
 
+/// The `request` of an AdmissionReview.
+pub(super) struct ReviewRequest(pub Value);
+
+impl<S: Send + Sync> FromRequest<S> for ReviewRequest {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        let body = Bytes::from_request(request, state)
+            .await
+            .map_err(|rejection| unread(&rejection, MAX_REVIEW_BYTES))?;
+        read_review(&body).map(Self).map_err(|error| failure(StatusCode::BAD_REQUEST, error))
+    }
+}
+
 pub(super) async fn serve(
     shared: &Arc<Shared>,
     listener: Option<TcpListener>,
@@ -54,25 +71,20 @@ pub(super) async fn serve(
     let (Some(listener), Some(config)) = (listener, &shared.config.webhook) else {
         return std::future::pending().await;
     };
-    let mut router = Router::new().route(&format!("/{}", probe::PATH), post(probe::answer)).route(
-        &format!("/{}", tasks::PATH),
-        post(tasks::review).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
-    );
-    router = router.route(
-        &format!("/{}", policies::PATH),
-        post(policies::review).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
-    );
-    router = router.route(
-        &format!("/{}", requesters::PATH),
-        post(requesters::review).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
-    );
-    for phase in [Phase::Mutate, Phase::Validate] {
-        let handler = post(move |shared, body| review(shared, phase, body));
-        router = router.route(
-            &format!("/{}", phase.name()),
-            handler.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)),
-        );
+    let mut router = Router::new();
+    for (path, handler) in [
+        (tasks::PATH, post(tasks::review)),
+        (policies::PATH, post(policies::review)),
+        (reservations::PATH, post(reservations::review)),
+        (estimates::PATH, post(estimates::review)),
+        (requesters::PATH, post(requesters::review)),
+        (Phase::Mutate.name(), post(|shared, body| review(shared, Phase::Mutate, body))),
+        (Phase::Validate.name(), post(|shared, body| review(shared, Phase::Validate, body))),
+    ] {
+        router = router
+            .route(&format!("/{path}"), handler.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)));
     }
+    let router = router.route(&format!("/{}", probe::PATH), post(probe::answer));
     let current = Arc::new(tls::Current::default());
     tokio::select! {
         ended = tls::serve(listener, current.clone(), router.with_state(shared.clone()).merge(api), shared.closing.subscribe()) => ended,

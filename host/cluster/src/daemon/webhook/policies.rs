@@ -3,32 +3,25 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::State;
-use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use berth_admission::webhook::{read_review, refuse, review_of};
+use berth_admission::webhook::{refuse, review_of};
 use berth_objects::Kind;
 use berth_objects::json::text;
 use berth_policy_kinds::Policy;
-use berth_server::{failure, unread};
+use berth_server::failure;
 use serde_json::json;
 
-use super::MAX_REVIEW_BYTES;
+use super::ReviewRequest;
 use crate::daemon::Shared;
 
 pub(super) const PATH: &str = "validate-policy";
 
 pub(super) async fn review(
     State(shared): State<Arc<Shared>>,
-    body: Result<Bytes, BytesRejection>,
+    ReviewRequest(request): ReviewRequest,
 ) -> Response {
-    let request = match body.map(|body| read_review(&body)) {
-        Ok(Ok(request)) => request,
-        Ok(Err(error)) => return failure(StatusCode::BAD_REQUEST, error),
-        Err(rejection) => return unread(&rejection, MAX_REVIEW_BYTES),
-    };
     let mut response = json!({"uid": request["uid"], "allowed": true});
     let is_a_teams = request["kind"]["kind"] == Kind::Policy.name();
     let kind = if is_a_teams { Kind::Policy } else { Kind::ClusterPolicy };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_admission::webhook::{NODES_GROUP, Phase};
-use berth_objects::GPUS_ANNOTATION;
+use berth_objects::{ESTIMATE_LABEL, GPUS_ANNOTATION};
 use berth_policy::PolicySet;
 use berth_policy_kinds::Tenants;
 use http::Method;
@@ -152,6 +152,15 @@ fn client_config(config: &Config, address: &WebhookAddress, roots: &str, route: 
     client
 }
 
+/// For pods and all that can own them. `operations` takes a kind.
+fn rules_for_workloads(config: &Config, operations: fn(&str) -> &[&str]) -> Value {
+    let rules = requesters::recorded_kinds(config).map(|[version, kind, plural]| {
+        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        json!({"apiGroups": [group], "apiVersions": ["*"], "operations": operations(kind), "resources": [plural]})
+    });
+    rules.collect()
+}
+
 /// For the namespaces whose pods some Tenant takes, if there are any.
 fn for_requesters(
     config: &Config,
@@ -163,16 +172,14 @@ fn for_requesters(
     if namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
         return None;
     }
-    let rules = requesters::recorded_kinds(config).map(|[version, kind, plural]| {
-        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
-        // The chart has the API server refuse a change to a pod's record.
-        let operations: &[&str] = if kind == "Pod" { &["CREATE"] } else { &["CREATE", "UPDATE"] };
-        json!({"apiGroups": [group], "apiVersions": ["*"], "operations": operations, "resources": [plural]})
+    // The chart has the API server refuse a change to a pod's record.
+    let rules = rules_for_workloads(config, |kind| {
+        if kind == "Pod" { &["CREATE"] } else { &["CREATE", "UPDATE"] }
     });
     Some(json!({
         "name": "requesters.berth.dev",
         "clientConfig": client_config(config, address, roots, requesters::PATH),
-        "rules": Value::from_iter(rules),
+        "rules": rules,
         "namespaceSelector": Scope { namespaces, ..Scope::EVERYTHING }.namespace_selector(&config.exempt_namespaces),
         "failurePolicy": "Ignore",
         "sideEffects": "None",
@@ -263,6 +270,27 @@ fn webhooks(
         let plurals = ["clusterpolicies", "policies"];
         for_own_kinds("policies.berth.dev", super::policies::PATH, &plurals, "Ignore")
     });
+    let for_reservations = (phase == Phase::Validate).then(|| {
+        for_own_kinds(
+            "reservations.berth.dev",
+            super::reservations::PATH,
+            &["reservations"],
+            "Ignore",
+        )
+    });
+    let for_estimates = (phase == Phase::Validate).then(|| {
+        json!({
+            "name": "estimates.berth.dev",
+            "clientConfig": client(super::estimates::PATH),
+            "rules": rules_for_workloads(config, |_| &["CREATE"]),
+            "objectSelector": {"matchExpressions": [{"key": ESTIMATE_LABEL, "operator": "Exists"}]},
+            "matchConditions": [{"name": "is-a-dry-run", "expression": "request.?dryRun.orValue(false)"}],
+            "failurePolicy": "Ignore",
+            "sideEffects": "None",
+            "timeoutSeconds": TIMEOUT_SECONDS,
+            "admissionReviewVersions": ["v1"],
+        })
+    });
     let probe = (phase == Phase::Validate).then(|| {
         json!({
             "name": "probe.berth.dev",
@@ -276,5 +304,6 @@ fn webhooks(
             "admissionReviewVersions": ["v1"],
         })
     });
-    for_policies.chain(for_tasks).chain(for_specs).chain(probe).chain(for_shares).collect()
+    let others = [for_tasks, for_specs, for_reservations, for_estimates, probe, for_shares];
+    for_policies.chain(others.into_iter().flatten()).collect()
 }

@@ -3,18 +3,15 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::State;
-use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use berth_admission::webhook::{read_review, refuse, review_of};
-use berth_server::{failure, unread};
+use berth_admission::webhook::{refuse, review_of};
 use berth_task_kinds::task::Task;
 use berth_tasks::{Resource, check_submission};
 use serde_json::{Value, json};
 
-use super::MAX_REVIEW_BYTES;
+use super::ReviewRequest;
 use crate::api::action;
 use crate::daemon::Shared;
 use crate::daemon::caller::{Caller, Failure};
@@ -23,13 +20,8 @@ pub(super) const PATH: &str = "validate-task";
 
 pub(super) async fn review(
     State(shared): State<Arc<Shared>>,
-    body: Result<Bytes, BytesRejection>,
+    ReviewRequest(request): ReviewRequest,
 ) -> Response {
-    let request = match body.map(|body| read_review(&body)) {
-        Ok(Ok(request)) => request,
-        Ok(Err(error)) => return failure(StatusCode::BAD_REQUEST, error),
-        Err(rejection) => return unread(&rejection, MAX_REVIEW_BYTES),
-    };
     let mut response = json!({"uid": request["uid"], "allowed": true});
     match judge(&shared, &request).await {
         Ok(()) => {}

@@ -27,7 +27,7 @@ struct Member {
 #[derive(Default)]
 pub(super) struct Workloads {
     pub declarations: Declarations,
-    priority_classes: PriorityClasses,
+    pub priority_classes: PriorityClasses,
     /// By uid.
     members: HashMap<String, Member>,
     /// Other schedulers' pods that have a role in a workload, by uid.

@@ -2,6 +2,7 @@
 
 mod borrowing;
 mod on_node;
+mod prices;
 mod ranking;
 mod rights;
 mod settle;
@@ -10,7 +11,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub(super) use self::ranking::NodesByCost;
+pub(super) use self::ranking::{NodesByCost, amount, shortfalls};
 pub(crate) use self::rights::Rights;
 pub(super) use self::settle::no_victims;
 use crate::snapshot::{BudgetId, Resident, Snapshot};
@@ -25,6 +26,8 @@ pub(crate) struct Victim {
     pub extent: Extent,
     /// `None` if it goes by itself, so that it costs no eviction.
     importance: Option<Importance>,
+    /// What a policy says that its eviction costs.
+    price: u64,
     /// Of its youngest member.
     since: Timestamp,
     /// Its dominant share of the cluster, in billionths.
@@ -67,6 +70,7 @@ struct Importance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
     most_important: Option<Importance>,
+    price: u64,
     evictions: usize,
     size: u64,
     longest_running: Reverse<Timestamp>,
@@ -79,6 +83,7 @@ impl Victim {
     pub(super) fn cost<'a>(victims: impl IntoIterator<Item = &'a Self>) -> Cost {
         let mut cost = Cost {
             most_important: None,
+            price: 0,
             evictions: 0,
             size: 0,
             longest_running: Reverse(Timestamp::MAX),
@@ -87,6 +92,7 @@ impl Victim {
             cost.size = cost.size.saturating_add(victim.size);
             if victim.importance.is_some() {
                 cost.most_important = cost.most_important.max(victim.importance);
+                cost.price = cost.price.saturating_add(victim.price);
                 cost.evictions += victim.members.len();
                 cost.longest_running = cost.longest_running.max(Reverse(victim.since));
             }
@@ -119,8 +125,8 @@ impl Victim {
 
     /// Puts first the victim that is best kept.
     fn by_worth(&self, other: &Self, sizes: fn(&u64, &u64) -> Ordering) -> Ordering {
-        let worth =
-            (other.importance, other.members.len()).cmp(&(self.importance, self.members.len()));
+        let worth_of = |own: &Self| (own.importance, own.price, own.members.len());
+        let worth = worth_of(other).cmp(&worth_of(self));
         worth.then(sizes(&self.size, &other.size)).then(self.since.cmp(&other.since))
     }
 }

@@ -106,10 +106,10 @@ impl Rights {
 }
 
 /// How much a pod has of one thing that can be short.
-type Measure<'a> = Option<&'a str>;
+pub(crate) type Measure<'a> = Option<&'a str>;
 
 /// The most that a pod's going can free. `None` stands for thousandths of a node's GPUs.
-fn amount(pod: &Pod, measure: Measure) -> u64 {
+pub(crate) fn amount(pod: &Pod, measure: Measure) -> u64 {
     match measure {
         // Its claims may have any number of them.
         None if pod.device_needs.is_some() => u64::MAX,
@@ -127,7 +127,11 @@ fn is_class_resource(name: &str) -> bool {
 }
 
 /// By how much the node is short of each thing that the pod needs.
-fn shortfalls<'a>(pod: &'a Pod, host: Host, rules: &NodeRules) -> Vec<(Measure<'a>, u64)> {
+pub(crate) fn shortfalls<'a>(
+    pod: &'a Pod,
+    host: Host,
+    rules: &NodeRules,
+) -> Vec<(Measure<'a>, u64)> {
     let ahead = rules.load_ahead(pod, host);
     let load = ahead.as_ref().unwrap_or(host.load);
     let of_resources =
@@ -196,6 +200,7 @@ fn least_cost_among(glances: &[(Glance, &Pod)], shortfalls: &[(Measure, u64)]) -
             if glance.pods > 1 { glance.size } else { glance.size.saturating_mul(pods as u64) };
         Cost {
             most_important: level,
+            price: glance.price,
             evictions: if level.is_some() { pods } else { 0 },
             size,
             longest_running: Reverse(if level.is_some() { glance.since } else { Timestamp::MAX }),

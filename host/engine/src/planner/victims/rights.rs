@@ -69,6 +69,7 @@ pub(super) struct Glance {
     pub since: Timestamp,
     /// Of all those pods.
     pub size: u64,
+    pub price: u64,
 }
 
 fn size_of(state: &Snapshot, pod: &Pod) -> u64 {
@@ -132,6 +133,7 @@ impl Rights {
             importance: None,
             pods: 1,
             since: Timestamp::MAX,
+            price: 0,
             size,
         };
         if resident.is_planned() {
@@ -169,15 +171,16 @@ impl Rights {
                 pods: 1,
                 since,
                 size: size_of(state, pod),
+                price: state.price_of(pod),
             });
         }
-        let Some(Victim { members, reason, extent, importance, since, size, .. }) =
+        let Some(Victim { members, reason, extent, importance, since, size, price, .. }) =
             self.whole_gang(state, gang_key?)
         else {
             self.protections.insert(Protection::Gang);
             return None;
         };
-        Some(Glance { reason, extent, importance, pods: members.len(), since, size })
+        Some(Glance { reason, extent, importance, pods: members.len(), since, size, price })
     }
 
     /// The victims that these pods are or belong to, each once. `is_by_gang` takes a gang whole
@@ -211,7 +214,7 @@ impl Rights {
         resident: &Resident,
         is_by_gang: bool,
     ) -> Option<Victim> {
-        let Glance { reason, extent, importance, since, size, .. } =
+        let Glance { reason, extent, importance, since, size, price, .. } =
             self.glance(state, resident)?;
         if extent == Extent::WholeGang || (extent == Extent::Surplus && is_by_gang) {
             let whole = self.whole_gang(state, resident.gang.as_ref()?);
@@ -227,6 +230,7 @@ impl Rights {
             importance,
             since,
             size,
+            price,
             budgets: budget.into_iter().collect(),
             short: Vec::new(),
         })
@@ -401,6 +405,7 @@ impl Rights {
             extent: Extent::WholeGang,
             importance: Some(importance),
             since: members.iter().map(|each| each.since).max().unwrap_or(0),
+            price: pods.clone().map(|pod| state.price_of(pod)).fold(0, u64::saturating_add),
             size: pods.map(|pod| size_of(state, pod)).sum(),
             budgets: budgets.into(),
             short: Vec::new(),

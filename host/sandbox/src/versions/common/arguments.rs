@@ -192,18 +192,6 @@ impl From<placement::Shape> for wit::nodes::Shape {
     }
 }
 
-impl From<placement::Load> for wit::nodes::Load {
-    fn from(load: placement::Load) -> Self {
-        Self {
-            id: load.id,
-            requested: load.requested.into(),
-            pods: load.pods,
-            gpu_free_milli: load.gpu_free_milli,
-            residents: convert_all(load.residents),
-        }
-    }
-}
-
 impl From<placement::Member> for wit::place_group::Member {
     fn from(member: placement::Member) -> Self {
         Self {

@@ -7,6 +7,7 @@ use wasmtime::component::{Instance, InstancePre};
 
 use super::{Additions, wit};
 use crate::contract::admission::{Bounds, Change, History, Review, Sizing, Verdict};
+use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
 use crate::contract::lifecycle::{Description, Fact, Needs};
 use crate::contract::placement::{Event, Member, NodesUpdate, Ranking};
@@ -196,6 +197,10 @@ impl Guest for Functions {
         offer: DeviceOffer,
     ) -> Called<Vec<f64>> {
         self.additions.rank_devices(store, context, pod, offer)
+    }
+
+    fn advise(&self, store: &mut Store, context: Context, call: AdviceCall) -> Called<Advice> {
+        self.additions.advise(store, context, call)
     }
 
     fn observe(&self, store: &mut Store, context: Context, event: Event) -> Called<()> {

@@ -1,0 +1,96 @@
+//! `Reservation`: nodes that are booked for a tenant or for maintenance, from one time to another.
+
+mod planning;
+
+use berth_engine::{Labels, Timestamp};
+use berth_objects::{Condition, FieldError, Metadata, Time, decode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::planning::{BookingPlan, plan_bookings};
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ReservationSpec {
+    /// The Tenant that may use the nodes, with those below it. Without one, they are kept empty.
+    pub tenant: Option<String>,
+    pub start: Time,
+    pub end: Time,
+    /// The labels of the nodes. An empty one selects all.
+    pub node_selector: Option<Labels>,
+    #[serde(default)]
+    pub node_names: Vec<String>,
+    /// How many of those nodes it takes; all by default.
+    #[schemars(range(min = 1))]
+    pub node_count: Option<u32>,
+    /// What becomes of the pods that are still within their time limits at the start.
+    #[serde(default)]
+    pub running_pods: RunningPods,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum RunningPods {
+    #[default]
+    Keep,
+    Evict,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReservationStatus {
+    /// Booked, Active or Ended.
+    pub phase: String,
+    pub nodes: Vec<String>,
+    /// How many pods of others may still run on the nodes at the start, or do since.
+    pub pods_in_the_way: u32,
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    pub name: String,
+    /// The greatest time for one that is not stored yet.
+    created_at: Timestamp,
+    pub spec: ReservationSpec,
+    /// Those in its status, which a new leader keeps.
+    chosen_nodes: Vec<String>,
+}
+
+impl Reservation {
+    pub fn parse(object: &Value) -> Result<Self, FieldError> {
+        let spec: ReservationSpec = decode(&object["spec"]).map_err(|error| error.under("spec"))?;
+        if spec.end <= spec.start {
+            return Err(FieldError::new("spec.end", "must be after spec.start"));
+        }
+        if spec.node_count == Some(0) {
+            return Err(FieldError::new("spec.nodeCount", "must be at least 1"));
+        }
+        if spec.node_selector.is_none() && spec.node_names.is_empty() && spec.node_count.is_none() {
+            let problem =
+                "give nodeSelector, nodeNames or nodeCount; `nodeSelector: {}` books every node";
+            return Err(FieldError::new("spec", problem));
+        }
+        Ok(Self {
+            name: Metadata::of(object)?.name,
+            created_at: Time::of(&object["metadata"]["creationTimestamp"])
+                .map_or(Timestamp::MAX, |at| at.0),
+            spec,
+            chosen_nodes: decode(&object["status"]["nodes"]).unwrap_or_default(),
+        })
+    }
+
+    /// For whoever makes it.
+    pub fn warning(&self, problem: &str) -> String {
+        format!("the Reservation {} cannot be kept: {problem}", self.name)
+    }
+}
+
+impl ReservationStatus {
+    /// Why the booking cannot be kept as it is written.
+    pub fn problem(&self) -> Option<&str> {
+        self.conditions.first()?.problem()
+    }
+}
