@@ -146,7 +146,7 @@ paths:
     post:
       operationId: estimateStart
       tags: [local]
-      summary: When a pod or a Task would start
+      summary: When a pod or a Task would start, or whether a Reservation can be kept
       description: Nothing is created.
       requestBody:
         required: true

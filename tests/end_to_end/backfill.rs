@@ -122,5 +122,11 @@ fn a_job_that_overruns_in_the_way_is_ended_and_one_that_ends_at_its_limit_is_not
     );
     assert_eq!(column(&records, "preempted"), json!([false, false, true]));
     assert_has(&records[2]["reason"], "past its time limit");
+    let rows = ["slow,0,500,1000,50", "next,1,10,1000,10"];
+    let report = |flags| simulate_rows(&[node("n", 1, 0)], "time_limit", &rows, flags);
+    assert_eq!(
+        (&report(&[])["summary"]["placed"], &report(&["--explain=slow"])["node"]),
+        (&json!(2), &json!("n"))
+    );
     assert_eq!(simulate(&jobs, 2, &["--no-backfill"])[1]["start"], 502);
 }

@@ -72,6 +72,12 @@ fn a_local_daemon_tells_the_start_of_a_waiting_pod_a_run_and_a_dry_run() {
         run(daemon.command("run --dry-run --cpu=1 --image=any").args(["--", "true"]), "").stderr,
         "It waits behind Pod/first and Pod/second.",
     );
+    let too_large =
+        run(daemon.command("run --dry-run --cpu=9 --image=any").args(["--", "true"]), "");
+    assert_has(
+        too_large.stderr,
+        "When it starts is unknown. It would wait: 0/1 nodes are available: 1 Insufficient cpu.",
+    );
     assert_eq!(daemon.pods().len(), 2);
 
     let mut command = daemon.command("run --cpu=1 --image=any");

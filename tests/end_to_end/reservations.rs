@@ -42,9 +42,12 @@ fn a_booking_takes_the_nodes_that_will_be_free_and_says_why_it_cannot_be_kept() 
     assert_eq!(one(json!({"nodeSelector": {}, "runningPods": "Evict"})), "[]");
     assert_has(one(json!({"nodeSelector": {}})), "1 pod(s) on a-busy may run past its start");
     assert_has(one(json!({"nodeCount": 3})), "only 2 of 3 node(s) are booked");
-    assert_has(one(json!({"nodeNames": ["free", "typo"]})), "only 1 of 2 node(s)");
+    assert_has(
+        one(json!({"nodeNames": ["free", "typo"]})),
+        "only 1 of 2 node(s) are booked, as 1 match it, and not typo",
+    );
     assert_has(one(json!({"nodeSelector": {"pool": "none"}})), "only 0 of 1 node(s)");
-    assert_has(one(json!({"nodeCount": 1, "tenant": "nobody"})), "there is no Tenant nobody");
+    assert_has(one(json!({"nodeCount": 1, "tenant": "nobody"})), "there is no Tenant");
     let second = |hours| {
         let spec = json!({"nodeNames": ["free"], "tenant": "a"});
         warnings(&[

@@ -47,7 +47,16 @@ impl Admission<'_> {
         }
         let first =
             forecast.estimate(&uids, Some(BUDGET)).into_values().min_by_key(|own| own.likely_start);
-        Ok(Estimate::describe(first.as_ref(), self.time))
+        let mut answer = Estimate::describe(first.as_ref(), self.time);
+        if first.is_none()
+            && let Some(reason) = forecast.reason(&uids, BUDGET / 2)
+        {
+            answer += &format!(" It would wait: {reason}");
+        }
+        if forecast.leaves_out_a_policy_of(metadata.namespace()) {
+            answer += " Its team's own placement policy was not asked.";
+        }
+        Ok(answer)
     }
 
     /// Only the first is admitted, and the others are taken to come out alike.

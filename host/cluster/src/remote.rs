@@ -172,7 +172,9 @@ impl Remote for ClusterRemote {
         let metadata = Metadata::of(object).map_err(rejected)?;
         check_label("namespace", metadata.namespace()).map_err(rejected)?;
         let api_version = object["apiVersion"].as_str().unwrap_or_default();
-        let path = format!("{}?dryRun=All", path(api_version, metadata.namespace(), plural));
+        let is_a_workload = plural != Kind::Reservation.plural();
+        let namespace = if is_a_workload { metadata.namespace() } else { "" };
+        let path = format!("{}?dryRun=All", path(api_version, namespace, plural));
         let mut object = object.clone();
         object["metadata"]["labels"][ESTIMATE_LABEL] = "true".into();
         let (answer, warnings) = self.runtime.block_on(self.api.send_for_warnings(
@@ -184,6 +186,9 @@ impl Remote for ClusterRemote {
         match answer {
             // The webhooks have answered before a namesake is found.
             Err(error) if error.code() != Some(409) => Err(error.into()),
+            _ if warnings.is_empty() && !is_a_workload => {
+                Ok(vec!["It is valid, and berth gave no warning.".into()])
+            }
             _ if warnings.is_empty() => {
                 Ok(vec![Estimate::unknown_as("berth's webhook did not answer")])
             }

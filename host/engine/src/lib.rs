@@ -78,7 +78,8 @@ pub use scores::{Ballot, Dissent};
 pub use selector::{Namespaces, NodeAffinity, NodeTerm, Operator, Requirement, Selector};
 pub use settings::{Consolidation, Preemption, Settings};
 pub use snapshot::{
-    Assignment, Booking, Hooks, Inventory, Load, NodeId, NodeState, Quota, Resident, Version,
+    Assignment, Booking, HORIZON_MS, Hooks, Inventory, Load, NodeId, NodeState, Quota, Resident,
+    Version,
 };
 pub use storage::{
     Attachment, Capacity, Claim, ClaimBinding, ClaimRef, CsiDriver, Disk, Storage, StorageChange,

@@ -93,7 +93,7 @@ impl<'a> Simulation<'a> {
                 return;
             };
             // A hold begins on time, but is no reason to run on.
-            let next = self.scheduler.engine().next_hold().map_or(next, |due| due.min(next));
+            let next = self.scheduler.engine().next_upkeep().map_or(next, |due| due.min(next));
             self.now = self.now.max(next);
             self.fruitless_retries += u32::from(retry == Some(next));
             if let Some(accounts) = &mut self.accounts {
@@ -207,6 +207,7 @@ impl<'a> Simulation<'a> {
         let again = record.preempt(self.now, reason);
         // It would only overrun again.
         if cause == Cause::TimeLimit {
+            record.has_overrun = true;
             return;
         }
         if !self.restarts_victims || pod.terminating || pod.is_foreign {

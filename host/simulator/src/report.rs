@@ -54,6 +54,9 @@ pub struct PodRecord {
     pub estimate: Option<Box<EstimateRecord>>,
     #[serde(skip)]
     pub(crate) was_estimated: bool,
+    /// Whether it was evicted for running past its time limit, and so does not run again.
+    #[serde(skip)]
+    pub(crate) has_overrun: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -176,7 +179,12 @@ impl PodRecord {
             decision: None,
             estimate: None,
             was_estimated: false,
+            has_overrun: false,
         }
+    }
+
+    pub fn is_last_attempt(&self) -> bool {
+        !self.preempted || self.has_overrun
     }
 
     /// Ends this attempt, and returns the next.

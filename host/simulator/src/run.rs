@@ -111,7 +111,9 @@ impl PodIntake<'_> {
         if all.is_empty() {
             return;
         }
-        if self.options.start == 0 {
+        if self.options.start == 0
+            && all.values().all(|each| each.spec.start.0 > berth_engine::HORIZON_MS)
+        {
             clock.warnings.insert(
                 "the clock starts in 1970; give --start to bring it near the Reservations".into(),
             );

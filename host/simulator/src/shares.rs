@@ -35,8 +35,8 @@ impl Tally {
         let waits: Vec<u64> = firsts.filter_map(|pod| Some(pod.start? - pod.submit)).collect();
         let count = |is: fn(&PodRecord) -> bool| records.clone().filter(|pod| is(pod)).count();
         Self {
-            pods: count(|pod| !pod.preempted),
-            placed: count(|pod| pod.node.is_some() && !pod.preempted),
+            pods: count(PodRecord::is_last_attempt),
+            placed: count(|pod| pod.node.is_some() && pod.is_last_attempt()),
             pending: count(|pod| pod.node.is_none() && pod.decision.is_some()),
             refused: count(|pod| pod.decision.is_none()),
             preemptions: count(|pod| pod.preempted),

@@ -47,6 +47,7 @@ fn waiting_pods_and_dry_runs_are_told_their_start_in_a_policys_order_and_replay_
         cluster.shell("berth run --dry-run --image=app --cpu=1 -- true").stderr,
         "It is likely to start in 4h",
     );
+    assert_has(dry_run(limited("last", "999h")).ok(), "It waits behind 3 workload(s).");
     assert_eq!(cluster.items(PODS).len(), 3);
 
     cluster.shell("kubectl delete pod -n other secret --force").ok();

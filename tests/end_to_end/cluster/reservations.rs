@@ -34,6 +34,7 @@ fn a_reservation_keeps_others_off_across_a_failover_and_its_taint_goes_with_it()
         cluster.get(DEMO)["status"]["nodes"] == json!(["b"]) && is_tainted(&cluster, "b")
     });
     let rival = reservation("rival", json!({"nodeNames": ["b"]}));
+    assert_has(cluster.pipe("berth apply --dry-run -f -", &rival).ok(), "rival cannot be kept");
     assert_has(apply(rival), "the Reservation rival cannot be kept: only 0 of 1 node(s)");
     eventually("the doctor", || {
         cluster.shell("berth doctor").stdout.contains("rival: only 0 of 1")

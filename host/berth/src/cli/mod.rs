@@ -291,7 +291,7 @@ pub struct Files {
 pub struct Apply {
     #[command(flatten)]
     pub input: Files,
-    /// Create nothing, and say when each workload would start
+    /// Create nothing, and say when each workload would start and whether each Reservation can be kept
     #[arg(long)]
     pub dry_run: bool,
 }

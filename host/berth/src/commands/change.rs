@@ -66,7 +66,7 @@ fn estimate(object: &Value, client: &dyn Remote) -> Result<()> {
     let (kinds, metadata) = (WorkloadKinds::default(), Metadata::of(object)?);
     let of_operator = kinds.of(object).map(|kind| kind.plural.as_str());
     let plural = of_operator.or(Kind::of(object)?
-        .filter(|kind| matches!(kind, Kind::Pod | Kind::Task))
+        .filter(|kind| matches!(kind, Kind::Pod | Kind::Task | Kind::Reservation))
         .map(Kind::plural));
     let answers = match plural {
         Some(plural) => client.estimate(object, plural)?,

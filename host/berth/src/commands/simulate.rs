@@ -10,7 +10,9 @@ use berth_files::{Input, sources};
 use berth_local::DataDir;
 use berth_policy_kinds::Policy;
 use berth_server::PodExplanation;
-use berth_simulator::{Alteration, Comparison, Options, Progress, Report, figures, simulate};
+use berth_simulator::{
+    Alteration, Comparison, Options, PodRecord, Progress, Report, figures, simulate,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{compare, offline};
@@ -70,12 +72,16 @@ fn show(report: Report, explain: Option<&String>, format: Format) -> Result<()> 
     let Some(wanted) = explain else {
         return output::show(format, &report, || render::report(&report, format == Format::Wide));
     };
-    let mut pods = report.pods.into_iter().filter(|pod| !pod.preempted);
-    let pod = pods
-        .find(|pod| pod.name == *wanted || format!("{}/{}", pod.namespace, pod.name) == *wanted);
+    let is_wanted = |pod: &PodRecord| {
+        pod.name == *wanted || format!("{}/{}", pod.namespace, pod.name) == *wanted
+    };
+    let pod = report.pods.into_iter().filter(PodRecord::is_last_attempt).find(is_wanted);
     let pod = pod.with_context(|| format!("there is no pod {wanted:?}; `-o wide` lists them"))?;
     if let Some(wait) = pod.start.map(|start| start - pod.submit).filter(|ms| *ms >= 1000) {
         output::note(format_args!("It waited {} s. This is its last attempt.", wait / 1000));
+    }
+    if let Some(reason) = pod.reason.as_ref().filter(|_| pod.preempted) {
+        output::note(format_args!("In the end it was {reason}."));
     }
     if let Some(estimate) = &pod.estimate {
         let after = |start: u64| format!("{} s", start.saturating_sub(pod.submit) / 1000);

@@ -10,11 +10,12 @@ use berth_policy::{Estimator, now};
 use super::{Shared, State, reporter};
 
 const TICK: Duration = Duration::from_secs(2);
+const REST_AFTER_A_FAULT: Duration = Duration::from_secs(60);
 const MAX_WRITES_IN_A_ROUND: usize = 40;
 /// What a pod waits behind changes with every end, which alone is worth a write only this often.
 const REWORD_AFTER: Duration = Duration::from_secs(60);
 
-pub(super) async fn keep_fresh(shared: &Arc<Shared>) -> tokio::task::JoinError {
+pub(super) async fn keep_fresh(shared: &Arc<Shared>) {
     let (mut estimator, mut estimates) = (Estimator::default(), None);
     loop {
         tokio::time::sleep(TICK).await;
@@ -30,7 +31,12 @@ pub(super) async fn keep_fresh(shared: &Arc<Shared>) -> tokio::task::JoinError {
         });
         (estimator, estimates) = match round.await {
             Ok(kept) => kept,
-            Err(error) => return error,
+            // No decision depends on an estimate, so scheduling goes on.
+            Err(error) => {
+                tracing::error!("cannot estimate starts: {error}");
+                tokio::time::sleep(REST_AFTER_A_FAULT).await;
+                Default::default()
+            }
         };
     }
 }

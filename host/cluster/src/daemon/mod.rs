@@ -380,7 +380,7 @@ pub async fn run(
         () = shares::keep_holders(&shared), if !shared.config.observe => {}
         () = shares::show_demand(&shared), if !shared.config.observe => {}
         () = billing::keep_books(&shared), if !shared.config.observe => {}
-        error = estimates::keep_fresh(&shared), if !shared.config.observe => return Err(io::Error::other(error)),
+        () = estimates::keep_fresh(&shared), if !shared.config.observe => {}
         () = reservations::keep(&shared), if !shared.config.observe => {}
         () = moves::keep_places(&shared), if shared.config.settings.consolidation == Consolidation::On && !shared.config.observe => {}
         () = held::mark_nodes(&shared) => {}

@@ -1,5 +1,6 @@
 //! Keeps the places that are held for moved pods in a ConfigMap, where the next leader finds them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use super::{Shared, State};
 use crate::api::path;
 
 const TICK: Duration = Duration::from_secs(1);
+/// No pod is placed meanwhile, so it does not try for ever.
+const READ_ATTEMPTS: usize = 5;
 const KEY: &str = "places.json";
 
 #[derive(Default)]
@@ -44,15 +47,22 @@ impl State {
             return false;
         };
         let engine = self.scheduler.engine();
-        places.retain(|place| place.is_moved || engine.waiting_pod(&place.pod.uid).is_some());
-        // The last leader stopped before it had evicted these.
-        let unmoved = places.iter().filter(|place| {
-            engine.inventory().resident(&place.pod.uid).is_some_and(|own| !own.pod.terminating)
-        });
+        // The last leader stopped before it had evicted these, so their workloads get no room.
+        let still_runs = |place: &mut HeldPlace| {
+            place.is_moved
+                && engine
+                    .inventory()
+                    .resident(&place.pod.uid)
+                    .is_some_and(|own| !own.pod.terminating)
+        };
         let called_off =
-            Vec::from_iter(unmoved.map(|place| Change::Spare(place.pod.uid.clone(), 0)));
+            BTreeSet::from_iter(places.extract_if(.., still_runs).map(|place| place.made_for));
+        places.retain(|place| {
+            place.is_moved
+                || (engine.waiting_pod(&place.pod.uid).is_some()
+                    && !called_off.contains(&place.made_for))
+        });
         self.scheduler.apply(Change::HeldPlaces(places));
-        called_off.into_iter().for_each(|change| self.scheduler.apply(change));
         self.moves.adopted_in_term = term;
         true
     }
@@ -65,10 +75,7 @@ pub(super) async fn keep_places(shared: &Shared) {
         if tokio::time::timeout(TICK, terms.changed()).await.is_ok() {
             let (term, mut stored) =
                 (*terms.borrow_and_update(), shared.stored_places.lock().await);
-            *stored = load(shared).await.unwrap_or_else(|problem| {
-                tracing::warn!("cannot read the places that are held for moved pods: {problem}");
-                Vec::new()
-            });
+            *stored = load(shared).await;
             shared.change(|state| state.moves.loaded = Some((term, stored.clone())));
         } else if let Err(problem) = store(shared).await
             && problem != LEASE_LOST
@@ -78,7 +85,20 @@ pub(super) async fn keep_places(shared: &Shared) {
     }
 }
 
-async fn load(shared: &Shared) -> Result<Vec<HeldPlace>, String> {
+async fn load(shared: &Shared) -> Vec<HeldPlace> {
+    for _ in 0..READ_ATTEMPTS {
+        match read(shared).await {
+            Ok(places) => return places,
+            Err(problem) => {
+                tracing::warn!("cannot read the places that are held for moved pods: {problem}")
+            }
+        }
+        tokio::time::sleep(TICK).await;
+    }
+    Vec::new()
+}
+
+async fn read(shared: &Shared) -> Result<Vec<HeldPlace>, String> {
     let (collection, name) = config_map(shared);
     match shared.api.get(&format!("{collection}/{name}")).await {
         Ok(object) => serde_json::from_str(object["data"][KEY].as_str().unwrap_or("[]"))

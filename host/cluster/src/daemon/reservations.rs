@@ -59,16 +59,13 @@ impl State {
         self.scheduler.apply(Change::Bookings(plan.bookings));
     }
 
-    /// Why it could not be kept, if it were stored now.
-    pub(super) fn problem_with(&mut self, new: &Reservation) -> Option<String> {
+    pub(super) fn warning_about(&mut self, new: &Reservation) -> Option<String> {
         if !self.ready {
             return None;
         }
         let now = now();
         self.scheduler.apply(Change::Time(now));
-        let others = self.reservations.valid().filter(|each| each.name != new.name);
-        let plan = plan_bookings(others.chain([new]), self.scheduler.engine(), now);
-        plan.statuses.get(&new.name)?.problem().map(String::from)
+        new.warning_among(self.reservations.valid(), self.scheduler.engine(), now)
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Attempt {
     /// How many of its plans were outdated by the time that they were ready.
     pub conflicts: u32,
     /// Whether its planner looks for running pods to move.
-    pub may_move: bool,
+    pub looks_for_moves: bool,
 }
 
 /// A [`PodQuestion`], with what the engine needs to go on once it is answered.
@@ -118,7 +118,7 @@ impl Engine {
         let basis = self.snapshot.basis(&claimant);
         let take = std::mem::take;
         let history = self.histories.get_mut(&workload.key);
-        let (was_outdated, may_move) = history
+        let (was_outdated, looks_for_moves) = history
             .map(|own| (take(&mut own.was_outdated), take(&mut own.moves.is_chosen)))
             .unwrap_or_default();
         let attempt = Attempt {
@@ -128,7 +128,7 @@ impl Engine {
             basis,
             policy_changes: self.policy_changes,
             conflicts: was_outdated.into(),
-            may_move,
+            looks_for_moves,
         };
         let nodes = self.inventory().node_count();
         let saying =
@@ -139,7 +139,7 @@ impl Engine {
             self.give_up(attempt, obstacle)
         } else if let Some(split) = self.split_between_tenants(&attempt.workload) {
             self.give_up(attempt, split)
-        } else if may_move || attempt.workload.gang.is_some() {
+        } else if looks_for_moves || attempt.workload.gang.is_some() {
             self.search(attempt, Start::Afresh)
         } else if attempt.workload.pods[0].device_needs.is_some() {
             // Selectors are a team's code, and too slow to run on every node under the lock.
@@ -178,7 +178,7 @@ impl Engine {
             topology,
             start,
             exhausted,
-            attempt.may_move,
+            attempt.looks_for_moves,
         );
         Step::Search(Search { attempt, planning })
     }
@@ -324,7 +324,7 @@ impl Engine {
 
     pub(super) fn start_over(&mut self, attempt: &Attempt) -> Option<Step> {
         if self.queue.contains(attempt.ticket) {
-            if attempt.may_move {
+            if attempt.looks_for_moves {
                 self.review_moves_again(&attempt.workload);
             }
             self.queue.wake(attempt.ticket);

@@ -4,8 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Engine;
-use crate::snapshot::{Bookings, Window};
-use crate::{Booking, Cause, Eviction, NodeId, Preemption, Resident, Timestamp};
+use crate::snapshot::{Bookings, Window, kin_of};
+use crate::{Booking, Cause, Eviction, NodeId, Preemption, Resident, Timestamp, stable_hash};
+
+/// How often it looks whether a disruption budget has come to let a pod go.
+const BUDGET_RECHECK_MS: u64 = 10_000;
+
+/// What a pod has in common with its replacement on the same node, under the same booking.
+fn key_of_return(window: &Window, resident: &Resident) -> u64 {
+    stable_hash(kin_of(&resident.pod) ^ window.start ^ u64::from(resident.node), &window.name)
+}
 
 impl Engine {
     pub fn bookings(&self) -> &[Booking] {
@@ -14,6 +22,8 @@ impl Engine {
 
     /// Replaces them all.
     pub fn set_bookings(&mut self, all: Vec<Booking>) {
+        let now = self.now();
+        self.booking_evictions.retain(|_, until_its_end| now < until_its_end.end);
         let new = Arc::new(Bookings::new(all, self.inventory()));
         let old = std::mem::replace(&mut self.snapshot.bookings, new.clone());
         self.booking_checks = new.nodes().map(|node| (0, node)).collect();
@@ -61,11 +71,17 @@ impl Engine {
     /// When a pod is to be evicted for a booking. `None` if it never is.
     fn eviction_for(&self, window: &Window, resident: &Resident) -> Option<Timestamp> {
         let (snapshot, pod) = (&self.snapshot, &resident.pod);
+        // It names its node, or tolerates the taint, and so would only come back again.
+        let earlier = self.booking_evictions.get(&key_of_return(window, resident));
+        if earlier.is_some_and(|own| resident.since >= own.start / 1000 * 1000) {
+            return None;
+        }
         let may_be_evicted = window.evicts
             && self.settings.preemption == Preemption::On
             && resident.is_bound
             && !snapshot.is_leaving(resident)
-            && !snapshot.is_never_a_victim(pod);
+            && !snapshot.is_never_a_victim(pod)
+            && snapshot.budgets_allow([resident].into_iter());
         if may_be_evicted {
             return Some(
                 window.start.saturating_sub(snapshot.grace_of(pod)).max(resident.spared_until),
@@ -104,20 +120,39 @@ impl Engine {
     /// Evicts the pods whose time has come, and returns when the next one's comes.
     fn clear_for(&mut self, window: &Window, node: NodeId) -> Timestamp {
         let (mut due, mut next) = (Vec::new(), Timestamp::MAX);
+        if self.settings.pause.is_some() {
+            return next;
+        }
         for resident in self.strangers_on(node, window) {
             match self.eviction_for(window, resident) {
-                Some(at) if at <= self.now() => due.push(resident.pod.clone()),
+                Some(at) if at <= self.now() => {
+                    due.push((key_of_return(window, resident), resident.pod.clone()))
+                }
                 Some(at) => next = next.min(at),
+                None if window.evicts && !self.snapshot.budgets_allow([resident].into_iter()) => {
+                    let due = window.start.saturating_sub(self.snapshot.grace_of(&resident.pod));
+                    next = next.min(due.max(self.now() + BUDGET_RECHECK_MS));
+                }
                 None => {}
             }
         }
         let cause = format!("its node is booked by the Reservation {}", window.name);
         if window.evicts {
-            for pod in due {
+            for (key, pod) in due {
+                // An earlier one may have taken its budget's last eviction.
+                if !self.snapshot.budgets_allow(self.inventory().resident(&pod.uid).into_iter()) {
+                    next = next.min(self.now() + BUDGET_RECHECK_MS);
+                    continue;
+                }
+                let until_its_end = self.now()..window.end;
+                self.booking_evictions.entry(key).or_insert(until_its_end);
                 self.evict(vec![Eviction { pod, cause: Cause::Reserved, message: cause.clone() }]);
             }
         } else {
-            self.evict_overrunning(&Vec::from_iter(due.iter().map(|pod| pod.uid.clone())), &cause);
+            self.evict_overrunning(
+                &Vec::from_iter(due.iter().map(|(_, pod)| pod.uid.clone())),
+                &cause,
+            );
         }
         next
     }

@@ -16,7 +16,7 @@ impl Engine {
     /// Adds a node, or changes the one of that name.
     pub fn set_node(&mut self, node: Node) {
         let is_newly_booked = self.inventory().id_of(&node.name).is_none()
-            && self.snapshot.bookings.names(&node.name);
+            && self.snapshot.bookings.includes_node(&node.name);
         if let Some(id) = self.snapshot.inventory.set_node(node) {
             if is_newly_booked {
                 self.renumber_bookings();
@@ -40,7 +40,7 @@ impl Engine {
             self.gangs.leave(&resident.pod.uid, resident.evicted_at.is_none());
             self.uncount_for_budgets(&resident.pod.uid);
         }
-        if self.snapshot.bookings.names(name) {
+        if self.snapshot.bookings.includes_node(name) {
             self.renumber_bookings();
         }
         self.fair_order.rank_all_again();

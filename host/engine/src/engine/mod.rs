@@ -108,6 +108,8 @@ pub struct Engine {
     ended_runs: Vec<EndedRun>,
     /// When each booked node is next looked at.
     booking_checks: BTreeSet<(Timestamp, NodeId)>,
+    /// For each workload and node, from its first eviction for a booking until that ends.
+    booking_evictions: BTreeMap<u64, std::ops::Range<Timestamp>>,
     move_reviews: MoveReviews,
     /// By the uid of their pod.
     held_places: BTreeMap<String, HeldPlace>,

@@ -4,16 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::diagnosis::Diagnosis;
-use crate::queue::Parked;
+use crate::queue::{Parked, Ticket};
 use crate::workload::Workload;
 use crate::{Consolidation, Timestamp};
 
 const SEARCHES_IN_A_REVIEW: usize = 16;
 const BETWEEN_REVIEWS_MS: u64 = 2000;
 const REST_FOR_EACH_SEARCH_MS: u64 = 1000;
-/// A workload that moves have not helped gets no more for this long. After as long, a search that
-/// found nothing is repeated even if no pod has come or gone.
-const RETRY_MS: u64 = 600_000;
+/// A workload for which pods were moved gets no more moves for this long.
+const BETWEEN_CONSOLIDATIONS_MS: u64 = 600_000;
+/// After this long a search is repeated even if no pod has come or gone.
+const BETWEEN_SEARCHES_AT_MOST_MS: u64 = 600_000;
+const AT_ONCE: Timestamp = 0;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(super) struct MoveReviews {
@@ -39,6 +41,16 @@ pub(super) struct MoveHistory {
     pub reported: Vec<String>,
 }
 
+/// A parked workload that moves might help. Those that have gone longest without a search sort first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Hopeful {
+    searched_at: Option<Timestamp>,
+    ticket: Ticket,
+    due_at: Timestamp,
+    /// Whether a pod has come or gone since its last search.
+    has_news: bool,
+}
+
 impl MoveReviews {
     pub fn next(&self) -> Option<Timestamp> {
         self.due_at.map(|at| at.max(self.rests_until))
@@ -56,7 +68,7 @@ impl Engine {
             && self.inventory().pod_indexes().has_movable_pods()
             && self.queue.highest_parked_priority().is_some()
         {
-            (self.move_reviews.due_at, self.move_reviews.has_news) = (Some(0), true);
+            (self.move_reviews.due_at, self.move_reviews.has_news) = (Some(AT_ONCE), true);
         }
     }
 
@@ -65,7 +77,7 @@ impl Engine {
     }
 
     pub(super) fn note_consolidation(&mut self, workload: &Workload) {
-        let rests_until = self.now().saturating_add(RETRY_MS);
+        let rests_until = self.now().saturating_add(BETWEEN_CONSOLIDATIONS_MS);
         self.histories.entry(workload.key.clone()).or_default().moves.rests_until = rests_until;
     }
 
@@ -74,40 +86,49 @@ impl Engine {
         if self.move_reviews.next().is_none_or(|due| due > now) {
             return;
         }
-        let changes = self.move_reviews.changes;
-        let (mut candidates, mut resting, mut has_hopefuls) = (Vec::new(), Vec::new(), false);
-        for (ticket, parked) in
-            self.queue.all_parked().filter(|(_, own)| self.may_gain_by_moves(own))
-        {
-            has_hopefuls = true;
-            let history = self.histories.get(&parked.workload.key).map(|own| &own.moves);
-            let last = history.and_then(|own| own.chosen_at);
-            let has_news = last.is_none_or(|(_, seen)| seen != changes);
-            let rests_until = history.map_or(0, |own| own.rests_until);
-            if rests_until > now {
-                resting.extend(has_news.then_some(rests_until));
-            } else if has_news || last.is_some_and(|(at, _)| at + RETRY_MS <= now) {
-                candidates.push((last.map(|(at, _)| at), ticket, parked.workload.key.clone()));
-            }
+        let mut hopefuls = self.hopefuls();
+        hopefuls.sort();
+        let repetition = hopefuls.first().map(|_| now.saturating_add(BETWEEN_SEARCHES_AT_MOST_MS));
+        let chosen = Vec::from_iter(
+            hopefuls.extract_if(.., |each| each.due_at <= now).take(SEARCHES_IN_A_REVIEW),
+        );
+        let next_for_news =
+            hopefuls.iter().filter(|each| each.has_news).map(|each| each.due_at).min();
+
+        let reviews = &mut self.move_reviews;
+        (reviews.due_at, reviews.has_news) =
+            (next_for_news.or(repetition), next_for_news.is_some());
+        if !chosen.is_empty() {
+            reviews.rests_until = now
+                .saturating_add(BETWEEN_REVIEWS_MS + REST_FOR_EACH_SEARCH_MS * chosen.len() as u64);
         }
-        candidates.sort();
-        let left = candidates.split_off(candidates.len().min(SEARCHES_IN_A_REVIEW));
-        let repetition = has_hopefuls.then_some(now.saturating_add(RETRY_MS));
-        let next_with_news = if left.is_empty() { resting.into_iter().min() } else { Some(0) };
-        self.move_reviews.has_news = next_with_news.is_some();
-        self.move_reviews.due_at = next_with_news.or(repetition);
-        if !candidates.is_empty() {
-            let rest = BETWEEN_REVIEWS_MS + REST_FOR_EACH_SEARCH_MS * candidates.len() as u64;
-            self.move_reviews.rests_until = now.saturating_add(rest);
-        }
-        for (_, ticket, key) in candidates {
-            let history = &mut self.histories.entry(key).or_default().moves;
-            (history.is_chosen, history.chosen_at) = (true, Some((now, changes)));
-            history.rests_until =
-                now + RETRY_MS.min(BETWEEN_REVIEWS_MS << history.searches.min(16));
+        for Hopeful { ticket, .. } in chosen {
+            let history = &mut self
+                .histories
+                .entry(self.queue.workload(ticket).key.clone())
+                .or_default()
+                .moves;
+            (history.is_chosen, history.chosen_at) = (true, Some((now, reviews.changes)));
+            history.rests_until = now
+                + BETWEEN_SEARCHES_AT_MOST_MS.min(BETWEEN_REVIEWS_MS << history.searches.min(16));
             history.searches += 1;
             self.queue.wake(ticket);
         }
+    }
+
+    fn hopefuls(&self) -> Vec<Hopeful> {
+        let parked = self.queue.all_parked().filter(|(_, own)| self.may_gain_by_moves(own));
+        let hopeful = |(ticket, parked): (Ticket, &Parked)| {
+            let history = self.histories.get(&parked.workload.key).map(|own| &own.moves);
+            let (searched_at, changes_seen) = history.and_then(|own| own.chosen_at).unzip();
+            let has_news = changes_seen != Some(self.move_reviews.changes);
+            let repeats_at = searched_at
+                .filter(|_| !has_news)
+                .map_or(AT_ONCE, |at| at + BETWEEN_SEARCHES_AT_MOST_MS);
+            let due_at = repeats_at.max(history.map_or(AT_ONCE, |own| own.rests_until));
+            Hopeful { searched_at, ticket, due_at, has_news }
+        };
+        parked.map(hopeful).collect()
     }
 
     /// Or whether it has been told of moves, which may no longer help.

@@ -67,10 +67,15 @@ impl Engine {
         self.release_places(|place| place.until <= now);
     }
 
-    /// For a pod that has just been placed. It needs its own place no more, or else one of its kin's.
+    /// For a pod that has just been placed. It uses up its own place, or one that it has taken, or that of a pod which it replaces.
     pub(super) fn take_place(&mut self, Assignment { pod, node, .. }: &Assignment) {
         let of_kin = self.held_places().filter(|place| kin_of(&place.pod) == kin_of(pod));
         let is_here = |place: &HeldPlace| self.inventory().id_of(&place.node) == Some(*node);
+        // Kubernetes gives the time of a pod's creation in whole seconds.
+        let may_replace =
+            |place: &HeldPlace| place.is_moved && pod.created_at >= place.since / 1000 * 1000;
+        let of_kin =
+            of_kin.filter(|place| is_here(place) || place.pod.uid == pod.uid || may_replace(place));
         let taken = of_kin.max_by_key(|place| (is_here(place), place.pod.uid == pod.uid));
         if let Some(uid) = taken.map(|place| place.pod.uid.clone()) {
             self.release_places(|place| place.pod.uid == uid);

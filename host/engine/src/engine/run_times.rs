@@ -21,7 +21,10 @@ impl Engine {
     pub(super) fn note_end(&mut self, gone: &Resident) {
         let indexes = self.inventory().pod_indexes();
         let has_fellows = gone.gang.iter().any(|gang| indexes.members_of(gang).next().is_some());
-        let ran_to_its_end = gone.is_bound && gone.evicted_at.is_none() && !gone.pod.is_lasting();
+        let ran_to_its_end = gone.is_bound
+            && gone.evicted_at.is_none()
+            && !gone.pod.terminating
+            && !gone.pod.is_lasting();
         if ran_to_its_end && !has_fellows && !gone.pod.is_foreign && !self.is_a_forecast {
             self.ended_runs
                 .push(EndedRun { last: gone.clone(), pods: self.size_of_run(gone) as u32 });

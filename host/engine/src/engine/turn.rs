@@ -41,17 +41,17 @@ impl Engine {
 
     /// When [`Self::next`] will have work even if nothing happens.
     pub fn next_retry(&self) -> Option<Timestamp> {
-        self.next_action().into_iter().chain(self.next_hold()).min()
+        self.next_action().into_iter().chain(self.next_upkeep()).min()
     }
 
     /// When the next workload will have waited long enough to reserve nodes, or something else is
     /// due that by itself starts no pod.
-    pub fn next_hold(&self) -> Option<Timestamp> {
+    pub fn next_upkeep(&self) -> Option<Timestamp> {
         let booking = self.booking_checks.first().map(|(due, _)| *due);
         [self.queue.next_to_starve(), booking, self.move_reviews.next()].into_iter().flatten().min()
     }
 
-    /// As [`Self::next_retry`], without [`Self::next_hold`].
+    /// As [`Self::next_retry`], without [`Self::next_upkeep`].
     pub fn next_action(&self) -> Option<Timestamp> {
         let gang = self.gangs.timers.first().map(|(due, _)| *due);
         let may_move =

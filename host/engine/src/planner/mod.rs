@@ -259,7 +259,7 @@ struct Planner {
 }
 
 impl Planner {
-    async fn plan(mut self, workload: Arc<Workload>, start: Start, may_move: bool) -> Plan {
+    async fn plan(mut self, workload: Arc<Workload>, start: Start, looks_for_moves: bool) -> Plan {
         let workload = workload.with_placeholders();
         let mut plan = self.find_nodes(workload.clone(), start).await;
         if let Plan::Start(solution) = &mut plan
@@ -267,7 +267,7 @@ impl Planner {
         {
             return Plan::Wait(failure);
         }
-        if !may_move {
+        if !looks_for_moves {
             return plan;
         }
         // Moves may take that long themselves.

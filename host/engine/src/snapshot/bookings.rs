@@ -83,7 +83,7 @@ impl Bookings {
         self.by_node.is_empty()
     }
 
-    pub fn names(&self, node: &str) -> bool {
+    pub fn includes_node(&self, node: &str) -> bool {
         self.all.iter().any(|booking| booking.nodes.iter().any(|name| name == node))
     }
 

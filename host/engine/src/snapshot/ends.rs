@@ -10,7 +10,7 @@ use crate::workload::Workload;
 use crate::{Assignment, NodeId, Pod, Preemption, TenantId, Timestamp, Version};
 
 /// An end that is further off than this says no more than none at all.
-const HORIZON_MS: u64 = 366 * 86_400_000;
+pub const HORIZON_MS: u64 = 366 * 86_400_000;
 
 /// How a snapshot of a later time differs from the present one.
 #[derive(Clone, Debug)]

@@ -45,6 +45,7 @@ pub(crate) use self::bounds::Bound;
 pub(crate) use self::budgets::{BudgetId, Budgets, Coverage, Presence};
 pub(crate) use self::counts_by_key::CountsByKey;
 pub(crate) use self::digest::Digest;
+pub use self::ends::HORIZON_MS;
 pub(crate) use self::entitlement::Slots;
 pub(crate) use self::eviction_cap::EvictionCap;
 pub(crate) use self::gpu_shares::with_share_on;

@@ -78,3 +78,35 @@ fn a_workload_that_a_booking_keeps_out_gets_room_held_from_its_end() {
     world.found(0, job("b/old", 1, 30)).submit(job("b/big", 2, 600));
     assert_eq!(world.decisions["b/big"].explanation.held_from.map(|at| at / MINUTE), Some(120));
 }
+
+#[test]
+fn a_booking_evicts_nobody_during_a_pause_and_no_pod_that_has_come_back() {
+    let mut world = booked(&[4], None, true);
+    let pause = |world: &mut World, pause: Option<&str>| {
+        let settings = Settings { pause: pause.map(String::from), ..world.engine.settings.clone() };
+        world.engine.apply(Change::Settings(settings));
+    };
+    pause(&mut world, Some("paused"));
+    assert!(world.found(0, [cores("b/tied", 1)]).pass(61 * MINUTE).victims().is_empty());
+    pause(&mut world, None);
+    assert_eq!(world.pass(0).victims(), ["b/tied"]);
+    world.end(&["b/tied"]).found(0, [cores("b/tied-again", 1)]).pass(MINUTE);
+    assert_eq!((world.victims().len(), in_the_way(&world)), (1, 1));
+}
+
+#[test]
+fn a_booking_evicts_only_as_many_pods_as_their_budget_allows() {
+    let mut world = booked(&[4], None, true);
+    let allow = |world: &mut World, must_stay| {
+        let (namespace, selector, lets_unready_pods_go) = Default::default();
+        let rule = DisruptionRule::MinAvailable(Share::Pods(must_stay));
+        world.engine.set_budget(
+            "/all".into(),
+            Some(DisruptionBudget { namespace, selector, rule, lets_unready_pods_go }),
+        );
+    };
+    allow(world.found(0, many("p", 3, 1)), 2);
+    assert_eq!((world.pass(60 * MINUTE).victims().len(), in_the_way(&world)), (1, 2));
+    allow(&mut world, 0);
+    assert_eq!(world.pass(MINUTE).victims().len(), 3);
+}

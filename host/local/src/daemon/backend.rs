@@ -97,11 +97,8 @@ impl Shared {
         name: &ObjectName,
         object: Value,
     ) -> Result<(ApplyOutcome, Vec<String>), ApiError> {
-        let reservation = Reservation::parse(&object)?;
-        let outcome = self.apply_setting(name, object)?;
-        let status =
-            self.state.lock().booking_plan().statuses.remove(&name.name).unwrap_or_default();
-        Ok((outcome, Vec::from_iter(status.problem().map(|problem| reservation.warning(problem)))))
+        let warning = self.state.lock().warning_about(&Reservation::parse(&object)?);
+        Ok((self.apply_setting(name, object)?, Vec::from_iter(warning)))
     }
 
     pub(super) fn select(
@@ -248,6 +245,10 @@ impl Backend for Shared {
     }
 
     fn estimate(&self, mut object: Value) -> Result<String, ApiError> {
+        if Kind::of(&object)? == Some(Kind::Reservation) {
+            let warning = self.state.lock().warning_about(&Reservation::parse(&object)?);
+            return Ok(warning.unwrap_or("It can be kept.".into()));
+        }
         let Some(kind @ (Kind::Pod | Kind::Task)) = Kind::of(&object)? else {
             return Err(ApiError::Invalid("in local mode, only a Pod or a Task can start".into()));
         };

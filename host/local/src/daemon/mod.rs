@@ -327,9 +327,16 @@ impl State {
         Ok(())
     }
 
-    fn booking_plan(&self) -> BookingPlan {
+    fn reservations(&self) -> Vec<Reservation> {
         let stored = self.settings.iter().filter(|(name, _)| name.kind == Kind::Reservation);
-        let all = Vec::from_iter(stored.filter_map(|(_, object)| Reservation::parse(object).ok()));
-        plan_bookings(&all, self.scheduler.engine(), crate::now())
+        stored.filter_map(|(_, object)| Reservation::parse(object).ok()).collect()
+    }
+
+    fn booking_plan(&self) -> BookingPlan {
+        plan_bookings(&self.reservations(), self.scheduler.engine(), crate::now())
+    }
+
+    fn warning_about(&self, new: &Reservation) -> Option<String> {
+        new.warning_among(&self.reservations(), self.scheduler.engine(), crate::now())
     }
 }

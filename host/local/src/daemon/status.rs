@@ -1,7 +1,7 @@
 //! Records as the objects that `get` shows, with status in Kubernetes' shapes.
 
 use berth_engine::{Load, Timestamp};
-use berth_objects::{ContainerRole, Estimate, PodView};
+use berth_objects::{ContainerRole, EXPLANATION_ANNOTATION, Estimate, PodView};
 use berth_policy::{NotReady, Problems, Reason, Standing};
 use berth_quantity::Quantity;
 use serde_json::{Map, Value, json};
@@ -38,6 +38,12 @@ pub(super) fn pod(record: &PodRecord) -> Value {
         if let Some(value) = value {
             pod["metadata"]["annotations"][key] = value.into();
         }
+    }
+    // `berth get queue` reads the delay here, as it does on a cluster.
+    if let Some(decision) =
+        record.decision.as_ref().filter(|own| own.delayed_by.is_some() && record.binding.is_none())
+    {
+        pod["metadata"]["annotations"][EXPLANATION_ANNOTATION] = json!(decision).to_string().into();
     }
     if record.priority != 0 && record.binding.is_none() {
         pod["spec"]["priority"] = record.priority.into();

@@ -2,7 +2,7 @@
 
 mod planning;
 
-use berth_engine::{Labels, Timestamp};
+use berth_engine::{Engine, Labels, Timestamp};
 use berth_objects::{Condition, FieldError, Metadata, Time, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -80,6 +80,18 @@ impl Reservation {
             spec,
             chosen_nodes: decode(&object["status"]["nodes"]).unwrap_or_default(),
         })
+    }
+
+    /// Why it could not be kept, if it were stored now in place of any namesake.
+    pub fn warning_among<'a>(
+        &'a self,
+        stored: impl IntoIterator<Item = &'a Self>,
+        engine: &Engine,
+        now: Timestamp,
+    ) -> Option<String> {
+        let others = stored.into_iter().filter(|each| each.name != self.name);
+        let plan = plan_bookings(others.chain([self]), engine, now);
+        Some(self.warning(plan.statuses.get(&self.name)?.problem()?))
     }
 
     /// For whoever makes it.

@@ -50,6 +50,8 @@ pub fn plan_bookings<'a>(
 struct Candidate<'a> {
     name: &'a str,
     pods_in_the_way: usize,
+    /// With those that it would evict.
+    pods_at_the_start: usize,
 }
 
 fn book(
@@ -69,19 +71,21 @@ fn book(
     };
     let Some(matching) = matching_nodes(spec, engine) else {
         let problem = format!(
-            "there is no Tenant {}, so nothing is booked",
+            "there is no Tenant {:?}, so nothing is booked",
             spec.tenant.as_deref().unwrap_or_default()
         );
         return (booking, status(spec, &[], Some(("NoSuchTenant", problem)), now));
     };
     let taken = taken_nodes(&booking, older);
     let free = matching.iter().filter(|(_, name)| !taken.contains_key(name));
+    let evicting_nobody = Booking { evicts: false, ..booking.clone() };
     let mut chosen = Vec::from_iter(free.map(|&(id, name)| Candidate {
         name,
         pods_in_the_way: engine.pods_in_the_way(&booking, id, now),
+        pods_at_the_start: engine.pods_in_the_way(&evicting_nobody, id, now),
     }));
     if let Some(count) = spec.node_count {
-        sort_best_first(&mut chosen, reservation, engine, now);
+        sort_best_first(&mut chosen, reservation, &booking, engine, now);
         chosen.truncate(count as usize);
     }
     chosen.sort_by_key(|each| each.name);
@@ -92,7 +96,7 @@ fn book(
     let problem = if chosen.len() < wanted {
         let rivals =
             BTreeSet::from_iter(matching.iter().filter_map(|(_, name)| taken.get(name).copied()));
-        Some(shortage(chosen.len(), wanted, matching.len(), rivals))
+        Some(shortage(spec, chosen.len(), wanted, &matching, rivals))
     } else {
         obstruction(spec, &chosen)
     };
@@ -124,8 +128,8 @@ fn matching_nodes<'a>(
 }
 
 /// Each with the Reservation that has it. Two for maintenance can share a node.
-fn taken_nodes<'a>(booking: &Booking, older: &'a [Booking]) -> BTreeMap<&'a str, &'a str> {
-    let rivals = older.iter().filter(|other| {
+fn taken_nodes<'a>(booking: &Booking, others: &'a [Booking]) -> BTreeMap<&'a str, &'a str> {
+    let rivals = others.iter().filter(|other| {
         other.start < booking.end
             && booking.start < other.end
             && (other.tenant.is_some() || booking.tenant.is_some())
@@ -136,24 +140,24 @@ fn taken_nodes<'a>(booking: &Booking, older: &'a [Booking]) -> BTreeMap<&'a str,
 }
 
 /// It keeps its nodes, except that until its start it gives one with pods in the way for one without.
+/// It takes a younger Reservation's node only if there is no other.
 fn sort_best_first(
     candidates: &mut [Candidate],
     reservation: &Reservation,
+    booking: &Booking,
     engine: &Engine,
     now: Timestamp,
 ) {
     let stored = BTreeSet::from_iter(reservation.chosen_nodes.iter().map(String::as_str));
-    let in_force = engine.bookings().iter().filter(|own| own.name == reservation.name);
-    let in_force = BTreeSet::from_iter(in_force.flat_map(|own| &own.nodes).map(String::as_str));
-    let may_swap = now < reservation.spec.start.0;
-    candidates.sort_by_key(|&Candidate { name, pods_in_the_way }| {
-        (
-            may_swap && pods_in_the_way > 0,
-            !stored.contains(name),
-            !in_force.contains(name),
-            pods_in_the_way,
-            name,
-        )
+    let (own, others): (Vec<_>, Vec<_>) =
+        engine.bookings().iter().cloned().partition(|each| each.name == booking.name);
+    let in_force = BTreeSet::from_iter(own.iter().flat_map(|each| &each.nodes).map(String::as_str));
+    let of_others = taken_nodes(booking, &others);
+    candidates.sort_by_key(|&Candidate { name, pods_in_the_way, pods_at_the_start }| {
+        let is_anothers = of_others.contains_key(name) && !stored.contains(name);
+        let is_worth_a_swap = now < booking.start && pods_in_the_way > 0;
+        let is_new = (!stored.contains(name), !in_force.contains(name));
+        (is_anothers, is_worth_a_swap, is_new, pods_in_the_way, pods_at_the_start, name)
     });
 }
 
@@ -165,11 +169,28 @@ fn first_few<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
     if more == 0 { listed } else { format!("{listed} and {more} more") }
 }
 
-fn shortage(booked: usize, wanted: usize, matching: usize, rivals: BTreeSet<&str>) -> Problem {
+fn shortage(
+    spec: &ReservationSpec,
+    booked: usize,
+    wanted: usize,
+    matching: &[(NodeId, &str)],
+    rivals: BTreeSet<&str>,
+) -> Problem {
     let start = format!("only {booked} of {wanted} node(s) are booked");
     if rivals.is_empty() {
-        let cause = "match it; a tenant's must be in its pool, and not cordoned";
-        ("TooFewNodes", format!("{start}, as {matching} {cause}"))
+        let mut absent = BTreeSet::from_iter(spec.node_names.iter().map(String::as_str));
+        matching.iter().for_each(|(_, name)| _ = absent.remove(name));
+        let which = if absent.is_empty() {
+            String::new()
+        } else {
+            format!(", and not {}", first_few(absent.into_iter()))
+        };
+        let rule = if spec.tenant.is_some() {
+            "; a tenant's must be in its pool, and not cordoned"
+        } else {
+            ""
+        };
+        ("TooFewNodes", format!("{start}, as {} match it{which}{rule}", matching.len()))
     } else {
         (
             "Conflict",

@@ -1,4 +1,6 @@
-//! Answers a dry run that asks for an estimate, in a warning. The API server has checked its rights.
+//! Answers a dry run that asks for an estimate, in a warning.
+//!
+//! The webhook does not know who calls it, so the answer names no workload.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,8 +41,10 @@ async fn estimate(shared: &Arc<Shared>, request: &Value) -> Result<String, Strin
     let (own, object) = (shared.clone(), request["object"].clone());
     let work = move |admission: &Admission| {
         let (_turn, state) = (turn, own.state.lock());
-        let (forecast, classes) =
-            (state.scheduler.forecast(now()), state.workloads.priority_classes.clone());
+        let (forecast, classes) = (
+            state.scheduler.forecast(now()).without_names(),
+            state.workloads.priority_classes.clone(),
+        );
         drop(state);
         let kinds = own.config.workload_kinds.clone();
         Admission { requester, ..admission.clone() }

@@ -21,8 +21,8 @@ pub(super) async fn review(
     match Reservation::parse(&request["object"]) {
         Err(error) => refuse(&mut response, &error.to_string()),
         Ok(reservation) => {
-            if let Some(problem) = shared.state.lock().problem_with(&reservation) {
-                response["warnings"] = json!([reservation.warning(&problem)]);
+            if let Some(warning) = shared.state.lock().warning_about(&reservation) {
+                response["warnings"] = json!([warning]);
             }
         }
     }

@@ -98,7 +98,7 @@ impl<'a> MoveSearch<'a> {
         self.bars.entry(self.bar_key(pod).to_owned()).or_default().extend(nodes);
     }
 
-    /// Each run has half of the work that the earlier ones have left it, or all if it is the first.
+    /// Half of the work of the earlier runs counts against this one.
     pub fn run(&mut self) -> Option<Layout> {
         self.work /= 2;
         for detours_left in 0..MAX_MOVES {
@@ -186,7 +186,7 @@ impl<'a> MoveSearch<'a> {
         claimant
     }
 
-    /// Whether anything but the node's own rules keeps the pod off it.
+    /// Whether the pod may go to the node, as far as the bars and the gang's topology tell.
     fn is_open(&self, at: &Position, pod: &Pod, mover: Option<&Resident>, id: NodeId) -> bool {
         if self.bars.get(self.bar_key(pod)).is_some_and(|barred| barred.contains(&id)) {
             return false;

@@ -25,6 +25,7 @@ pub struct Forecast {
     learned: BTreeMap<String, Option<Arc<Learned>>>,
     seed: u64,
     now: Timestamp,
+    names_workloads: bool,
 }
 
 impl Scheduler {
@@ -36,11 +37,22 @@ impl Scheduler {
             learned: self.memories.keys().map(|slot| (slot.clone(), self.learned(slot))).collect(),
             seed: self.seed,
             now,
+            names_workloads: true,
         }
     }
 }
 
 impl Forecast {
+    /// For a caller who may have no right to see the namespace.
+    pub fn without_names(self) -> Self {
+        Self { names_workloads: false, ..self }
+    }
+
+    /// Whether a team's own policy helps to place the namespace's pods. It is not run ahead.
+    pub fn leaves_out_a_policy_of(&self, namespace: &str) -> bool {
+        self.policies.hooks().with_own_placement.contains(namespace)
+    }
+
     /// For a dry run.
     pub fn suppose(&mut self, change: Change) {
         self.engine.apply(change);
@@ -50,7 +62,8 @@ impl Forecast {
     pub fn estimate(&self, uids: &[String], budget: Option<Duration>) -> HashMap<String, Estimate> {
         let project = |end_of: EndOf| {
             let deadline = budget.map(|whole| Instant::now() + whole / 2);
-            Projection::new(self.scheduler(), end_of, self.now).run(uids, deadline)
+            Projection::new(self.scheduler(), end_of, self.now, self.names_workloads)
+                .run(uids, deadline)
         };
         let (likely, latest) = (project(Engine::likely_end), project(Engine::latest_end));
         let in_whole_seconds = |at: Timestamp| Time(at.div_ceil(1000) * 1000);
@@ -64,6 +77,14 @@ impl Forecast {
             (uid, estimate)
         };
         likely.into_iter().map(estimate).collect()
+    }
+
+    /// Why the first of these pods cannot start now.
+    pub fn reason(&self, uids: &[String], budget: Duration) -> Option<String> {
+        let (mut scheduler, deadline) = (self.scheduler(), Instant::now() + budget);
+        let turns = std::iter::from_fn(|| scheduler.decide_inline(self.now));
+        let mut decisions = turns.take_while(|_| Instant::now() < deadline).flatten();
+        decisions.find(|each| uids.first() == Some(&each.pod.uid))?.explanation.reason
     }
 
     fn scheduler(&self) -> Scheduler {

@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use berth_engine::{Assignment, Cause, Change, Engine, NodeId, Pod, Resident, Timestamp};
+use berth_engine::{
+    Assignment, Cause, Change, Engine, HORIZON_MS, NodeId, Pod, Resident, Timestamp,
+};
 
 use crate::Scheduler;
 
-const HORIZON_MS: u64 = 366 * 86_400_000;
 /// A plugin can ask to be retried for ever.
 const MAX_TURNS: usize = 100_000;
 const WORKLOADS_NAMED: usize = 3;
@@ -24,6 +25,7 @@ pub(super) struct Start {
 pub(super) struct Projection {
     scheduler: Scheduler,
     end_of: EndOf,
+    names_workloads: bool,
     began: Timestamp,
     now: Timestamp,
     /// With uids.
@@ -34,11 +36,24 @@ pub(super) struct Projection {
 }
 
 impl Projection {
-    pub fn new(mut scheduler: Scheduler, end_of: EndOf, now: Timestamp) -> Self {
+    pub fn new(
+        mut scheduler: Scheduler,
+        end_of: EndOf,
+        now: Timestamp,
+        names_workloads: bool,
+    ) -> Self {
         scheduler.apply(Change::Time(now));
         let (ends, ended_on, just_ended) = Default::default();
-        let mut projection =
-            Self { scheduler, end_of, began: now, now, ends, ended_on, just_ended };
+        let mut projection = Self {
+            scheduler,
+            end_of,
+            names_workloads,
+            began: now,
+            now,
+            ends,
+            ended_on,
+            just_ended,
+        };
         let nodes = projection.scheduler.engine.inventory().nodes();
         for uid in Vec::from_iter(nodes.flat_map(|(_, on)| on.residents.keys().cloned())) {
             projection.scheduler.engine.confirm(&uid);
@@ -92,7 +107,7 @@ impl Projection {
         let Some(next) = next.filter(|at| at.saturating_sub(self.began) <= HORIZON_MS) else {
             return false;
         };
-        self.now = self.now.max(engine.next_hold().map_or(next, |due| due.min(next)));
+        self.now = self.now.max(engine.next_upkeep().map_or(next, |due| due.min(next)));
         self.just_ended.clear();
         while self.ends.first().is_some_and(|(at, _)| *at <= self.now) {
             if let Some(gone) =
@@ -118,7 +133,8 @@ impl Projection {
     fn start_of(&self, placed: &[Assignment]) -> Start {
         let nodes = BTreeSet::from_iter(placed.iter().map(|each| each.node));
         let on_its_nodes = nodes.iter().filter_map(|node| self.ended_on.get(node)).flatten();
-        let mut behind = describe(on_its_nodes.chain(&self.just_ended), &placed[0].pod.namespace);
+        let named = self.names_workloads.then_some(placed[0].pod.namespace.as_str());
+        let mut behind = describe(on_its_nodes.chain(&self.just_ended), named);
         let engine = &self.scheduler.engine;
         let names = BTreeSet::from_iter(
             nodes.iter().filter_map(|id| Some(&engine.inventory().get(*id)?.node.name)),
@@ -137,12 +153,12 @@ impl Projection {
     }
 }
 
-/// A few of the namespace's own workloads by name, and the rest as numbers.
-fn describe<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, namespace: &str) -> Vec<String> {
+/// A few of one namespace's workloads by name, and the rest as numbers.
+fn describe<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, namespace: Option<&str>) -> Vec<String> {
     let (mut own, mut others) = (BTreeSet::new(), HashSet::new());
     for pod in pods {
         let name = pod.gang.as_ref().map_or(&pod.workload, |gang| &gang.name);
-        if pod.namespace == namespace {
+        if namespace == Some(&pod.namespace) {
             own.insert(name);
         } else {
             others.insert((&pod.namespace, name));
@@ -153,7 +169,8 @@ fn describe<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, namespace: &str) -> Ve
         parts.push(format!("{} more of its namespace", own.len() - WORKLOADS_NAMED));
     }
     if !others.is_empty() {
-        parts.push(format!("{} workload(s) of other namespaces", others.len()));
+        let whose = if namespace.is_some() { " of other namespaces" } else { "" };
+        parts.push(format!("{} workload(s){whose}", others.len()));
     }
     parts
 }
