@@ -262,6 +262,19 @@ impl Api {
             .map(drop)
     }
 
+    /// Merges the object into the one of this name, or creates it if there is none.
+    pub async fn merge_or_create(
+        &self,
+        collection: &str,
+        name: &str,
+        object: &Value,
+    ) -> Result<(), ApiError> {
+        match self.patch(&format!("{collection}/{name}"), "merge", object).await {
+            Err(error) if error.code() == Some(404) => self.create(collection, object).await,
+            other => other.map(drop),
+        }
+    }
+
     /// Replaces `status`, if the object is still at this version. That it has moved on or gone is no error.
     pub async fn replace_status(&self, path: &str, version: &Value, status: &Value) {
         let patch = status_patch(version, status);

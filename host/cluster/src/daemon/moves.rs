@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::{Change, Consolidation, HeldPlace, Pod};
-use http::Method;
 use serde_json::json;
 
 use super::lease::LEASE_LOST;
@@ -123,13 +122,7 @@ pub(super) async fn store(shared: &Shared) -> Result<(), String> {
     }
     let (collection, name) = config_map(shared);
     let object = json!({"metadata": {"name": name}, "data": {KEY: json!(places).to_string()}});
-    let written = match shared.api.patch(&format!("{collection}/{name}"), "merge", &object).await {
-        Err(error) if error.code() == Some(404) => {
-            shared.api.send(Method::POST, &collection, &object).await
-        }
-        other => other,
-    };
-    written.map_err(|error| {
+    shared.api.merge_or_create(&collection, &name, &object).await.map_err(|error| {
         format!("cannot store the places that are held for moved pods: {error}")
     })?;
     *stored = places;

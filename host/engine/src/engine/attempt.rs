@@ -240,7 +240,7 @@ impl Engine {
         Step::Search(Search { attempt, planning })
     }
 
-    /// `costs` is `None` if no policy gives any, or else has passed [`VictimQuestion::check`].
+    /// `costs` is `None` if no policy gives any, and else has one for each victim.
     pub fn answer_victims(&self, request: VictimRequest, costs: Option<Vec<u64>>) -> Step {
         let VictimRequest { attempt, mut planning, .. } = request;
         planning.deliver(Answer::Victims(costs));

@@ -98,12 +98,12 @@ impl Planning {
         topology: Topology,
         start: Start,
         exhausted: u32,
-        may_move: bool,
+        looks_for_moves: bool,
     ) -> Self {
         let policies = Policies::default();
         let budget = SearchBudget::new(workload.size(), snapshot.inventory.node_count(), exhausted);
         let planner = Planner { snapshot, policies: policies.clone(), budget, topology };
-        Self { planner: Box::pin(planner.plan(workload, start, may_move)), policies }
+        Self { planner: Box::pin(planner.plan(workload, start, looks_for_moves)), policies }
     }
 
     pub fn deliver(&mut self, answer: Answer) {

@@ -10,7 +10,6 @@ use berth_admission::webhook::{NODES_GROUP, Phase};
 use berth_objects::{ESTIMATE_LABEL, GPUS_ANNOTATION};
 use berth_policy::PolicySet;
 use berth_policy_kinds::Tenants;
-use http::Method;
 use serde_json::{Value, json};
 
 use super::WebhookAddress;
@@ -130,13 +129,7 @@ pub(super) async fn is_registered(shared: &Shared, roots: &str) -> bool {
 async fn write(shared: &Shared, phase: Phase, webhooks: &Value) -> Result<(), ApiError> {
     let (collection, name) = (collection(phase), &shared.config.scheduler_name);
     let object = json!({"metadata": {"name": name}, "webhooks": webhooks});
-    match shared.api.patch(&format!("{collection}/{name}"), "merge", &object).await {
-        Err(error) if error.code() == Some(404) => {
-            shared.api.send(Method::POST, &collection, &object).await
-        }
-        other => other,
-    }
-    .map(drop)
+    shared.api.merge_or_create(&collection, name, &object).await
 }
 
 fn client_config(config: &Config, address: &WebhookAddress, roots: &str, route: &str) -> Value {

@@ -20,7 +20,7 @@ const MAX_MOVES: usize = 64;
 const MAX_WORK: usize = 1_000_000;
 const WORK_OF_A_STEP: usize = 20;
 /// With more movable pods than this, no budget would let the search try all ways. It then gets
-/// only the steps that the first rounds need, which find nearly all that it ever would.
+/// only enough steps for the first rounds, so that a hopeless search ends soon.
 const FEW_PODS: usize = 16;
 const STEPS_AMONG_MANY_PODS: usize = 1000;
 
