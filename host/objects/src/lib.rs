@@ -4,6 +4,7 @@
 //! fields that it reads.
 
 mod budget;
+mod built_in;
 mod condition;
 mod decimal;
 mod decode;
@@ -29,6 +30,7 @@ mod topology;
 
 pub use berth_engine::{GPU_RESOURCE, Namespaces};
 pub use budget::disruption_budget;
+pub use built_in::{BuiltInKind, usual_plural};
 pub use condition::Condition;
 pub use decimal::Decimal;
 pub use decode::{FieldError, check_depth, decode, misspelling_of};

@@ -9,7 +9,7 @@ mod shared {
         additional_derives: [PartialEq],
     });
 }
-pub use shared::berth::plugin::{admission, types};
+pub use shared::berth::plugin::{admission, objects, types};
 
 macro_rules! hook {
     ($hook:ident, $world:tt, $module:tt, $export:tt $(, $shared:tt => $name:ident)*) => {
@@ -61,6 +61,26 @@ hook!(
     "export_validate",
     "berth:plugin/types@1.1.0" => types,
     "berth:plugin/admission@1.1.0" => admission
+);
+
+hook!(
+    mutate,
+    "package berth:sdk; world mutate-hook { export berth:plugin/mutate@1.1.0; }",
+    "berth_sdk::bindings::mutate",
+    "export_mutate",
+    "berth:plugin/types@1.1.0" => types,
+    "berth:plugin/admission@1.1.0" => admission,
+    "berth:plugin/objects@1.1.0" => objects
+);
+
+hook!(
+    validate_object,
+    "package berth:sdk; world validate-object-hook { export berth:plugin/validate-object@1.1.0; }",
+    "berth_sdk::bindings::validate_object",
+    "export_validate_object",
+    "berth:plugin/types@1.1.0" => types,
+    "berth:plugin/admission@1.1.0" => admission,
+    "berth:plugin/objects@1.1.0" => objects
 );
 
 hook!(

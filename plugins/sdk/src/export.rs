@@ -1,8 +1,10 @@
 /// Makes a type the component's plugin, with the hooks named after the colon.
 ///
-/// The hooks are `Inject`, `Size`, `Validate`, `Choose`, `Order`, `Place`, `PlaceGroup`,
-/// `RankDevices`, `Observe`, `Predict`, `OrderQueue` and `VictimCost`, beside which `Facts` and
-/// `Checkpoint` may stand. The plugin's name, version and summary come from its `Cargo.toml`. Outside
+/// The hooks are `Inject`, `Mutate`, `Size`, `Validate`, `ValidateObject`, `Choose`, `Order`,
+/// `Place`, `PlaceGroup`, `RankDevices`, `Observe`, `Predict`, `OrderQueue` and `VictimCost`, beside
+/// which `Facts` and `Checkpoint` may stand.
+///
+/// The plugin's name, version and summary come from its `Cargo.toml`. Outside
 /// WebAssembly this expands to nothing, so tests run natively.
 #[macro_export]
 macro_rules! export {
@@ -48,6 +50,12 @@ macro_rules! __export_hook {
     };
     ($guest:ident, Validate) => {
         $crate::__export_hook!($guest, validate::export_validate);
+    };
+    ($guest:ident, Mutate) => {
+        $crate::__export_hook!($guest, mutate::export_mutate);
+    };
+    ($guest:ident, ValidateObject) => {
+        $crate::__export_hook!($guest, validate_object::export_validate_object);
     };
     ($guest:ident, Choose) => {
         $crate::__export_hook!($guest, choose::export_choose);

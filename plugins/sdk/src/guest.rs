@@ -6,15 +6,15 @@ use std::thread::LocalKey;
 
 use crate::bindings::types::{Assignment, Pod, WaitingWorkload, WhatIf};
 use crate::bindings::{
-    checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, order_queue, place,
-    place_group, predict, rank_devices, size, validate, victim_cost,
+    checkpoint, choose, facts, inject, lifecycle, mutate, nodes, observe, order, order_queue,
+    place, place_group, predict, rank_devices, size, validate, validate_object, victim_cost,
 };
 use crate::records::{self, convert_all};
 use crate::{
     Balance, Bounds, Change, Checkpoint, Choose, Context, Device, DeviceOffer, DeviceRequest, Fact,
-    Facts, Group, History, Inject, Needs, Nodes, Observe, Offer, Order, OrderQueue, Place,
-    PlaceGroup, Plugin, Predict, Question, RankDevices, Refusal, Review, Size, Sizing, Validate,
-    Verdict, VictimCost,
+    Facts, Group, History, Inject, Mutate, Needs, Nodes, ObjectReview, Observe, Offer, Order,
+    OrderQueue, Patch, Place, PlaceGroup, Plugin, Predict, Question, RankDevices, Refusal, Review,
+    Size, Sizing, Validate, ValidateObject, Verdict, VictimCost,
 };
 
 /// Holds the plugin and its copy of the nodes from `configure` on.
@@ -76,6 +76,22 @@ impl<C: Component<Plugin: Size>> size::Guest for Guest<C> {
 impl<C: Component<Plugin: Validate>> validate::Guest for Guest<C> {
     fn validate(review: Review) -> Verdict {
         Self::with(|plugin, _| plugin.validate(&review))
+    }
+}
+
+impl<C: Component<Plugin: Mutate>> mutate::Guest for Guest<C> {
+    fn mutate(review: ObjectReview) -> Result<Option<Patch>, String> {
+        Self::with(|plugin, _| plugin.mutate(&review))
+    }
+}
+
+impl<C: Component<Plugin: ValidateObject>> validate_object::Guest for Guest<C> {
+    fn validate_object(review: ObjectReview) -> validate_object::Verdict {
+        match Self::with(|plugin, _| plugin.validate_object(&review)) {
+            Verdict::Allow => validate_object::Verdict::Allow,
+            Verdict::Warn(warning) => validate_object::Verdict::Warn(warning),
+            Verdict::Refuse(reason) => validate_object::Verdict::Refuse(reason),
+        }
     }
 }
 
