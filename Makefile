@@ -1,6 +1,6 @@
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip2
-GUESTS := $(addprefix -p ,$(filter-out sdk quantity,$(notdir $(wildcard plugins/* tests/plugins/*))))
+GUESTS := $(addprefix -p ,$(filter-out sdk quantity expressions,$(notdir $(wildcard plugins/* tests/plugins/*))))
 PYTHON := $(wildcard tests/*.py deploy/examples/*/*.py plugins/*/*.py plugins/sdk/python/*.py)
 
 # Public traces and manifests for the tests that use them; see docs/testing.md.

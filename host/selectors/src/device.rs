@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use berth_expressions::{Map, Outcome, Value};
 use serde::{Deserialize, Serialize};
-
-use crate::value::{Map, Outcome, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Attribute {

@@ -5,18 +5,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
-use cel::IdedExpr;
-use cel::parser::PrattParser;
+use berth_expressions::Expression;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Description;
-use crate::evaluation::{Evaluation, Regexes};
 
-/// Kubernetes' own limit.
-const MAX_BYTES: usize = 10 << 10;
-/// The parser does not limit a chain such as `a.b.c`, whose tree is as deep as it is long.
-const MAX_PUNCTUATION: usize = 1000;
+/// The most steps for one device. A selector with a dozen comparisons takes about a hundred.
+const MAX_COST: usize = 2000;
 /// Of making the variable `device`.
 const COST_OF_A_DEVICE: usize = 50;
 
@@ -35,8 +31,7 @@ pub struct Verdict {
 
 struct Program {
     source: String,
-    parsed: OnceLock<Result<IdedExpr, String>>,
-    regexes: Regexes,
+    parsed: OnceLock<Result<Expression, String>>,
 }
 
 impl From<String> for DeviceSelector {
@@ -48,11 +43,7 @@ impl From<String> for DeviceSelector {
         if known.len() == known.capacity() {
             known.retain(|_, program| program.strong_count() > 0);
         }
-        let program = Program {
-            source: source.clone(),
-            parsed: OnceLock::new(),
-            regexes: Regexes::default(),
-        };
+        let program = Program { source: source.clone(), parsed: OnceLock::new() };
         let program = Arc::new(program);
         known.insert(source, Arc::downgrade(&program));
         Self(program)
@@ -77,7 +68,10 @@ impl DeviceSelector {
 
     pub fn evaluate(&self, device: &Description) -> Verdict {
         let (outcome, cost) = match (self.parsed(), device.to_value()) {
-            (Ok(expression), Ok(device)) => Evaluation::run(expression, &self.0.regexes, device),
+            (Ok(expression), Ok(device)) => {
+                let evaluated = expression.evaluate(&[("device", device)], MAX_COST);
+                (evaluated.outcome, evaluated.cost)
+            }
             (Err(error), _) => (Err(error.clone()), 0),
             (_, Err(error)) => (Err(error), 0),
         };
@@ -87,25 +81,9 @@ impl DeviceSelector {
         }
     }
 
-    fn parsed(&self) -> &Result<IdedExpr, String> {
-        self.0.parsed.get_or_init(|| parse(self.source()))
+    fn parsed(&self) -> &Result<Expression, String> {
+        self.0.parsed.get_or_init(|| Expression::parse(self.source()))
     }
-}
-
-fn parse(source: &str) -> Result<IdedExpr, String> {
-    if source.len() > MAX_BYTES {
-        return Err(format!("it is longer than {MAX_BYTES} bytes"));
-    }
-    let punctuation = source.bytes().filter(|byte| b".[+-*/%<>=!".contains(byte)).count();
-    if punctuation + source.matches("in").count() > MAX_PUNCTUATION {
-        return Err(format!("it has more than {MAX_PUNCTUATION} dots and operators"));
-    }
-    PrattParser::new().enable_optional_syntax(true).parse(source).map_err(|all| {
-        all.errors.first().map_or_else(
-            || "it is not CEL".into(),
-            |first| format!("line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
-        )
-    })
 }
 
 /// Selectors with one text are one program.

@@ -14,6 +14,18 @@ pub(crate) use self::lists::sorted;
 use crate::evaluation::Evaluation;
 use crate::value::{Outcome, Value};
 
+const NAMES: &str = "\
+    add asApproximateFloat asInteger bool charAt compareTo contains distinct double dyn endsWith find \
+    findAll first flatten hasValue indexOf int isGreaterThan isInteger isLessThan isQuantity isSemver \
+    isSorted join last lastIndexOf lists.range lowerAscii major matches max min minor optional.none \
+    optional.of optional.ofNonZeroValue or orValue patch quantity replace reverse semver sets.contains \
+    sets.equivalent sets.intersects sign size slice sort split startsWith string sub substring sum trim \
+    uint upperAscii value";
+
+pub(crate) fn has(name: &str) -> bool {
+    NAMES.split(' ').any(|known| known == name)
+}
+
 pub(crate) fn call(cost: &mut Evaluation, name: &str, arguments: &[Value]) -> Option<Outcome> {
     strings::call(cost, name, arguments)
         .or_else(|| quantities::call(name, arguments))

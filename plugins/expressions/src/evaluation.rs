@@ -1,25 +1,25 @@
-//! Evaluates one expression for one device, and counts what that costs.
+//! Evaluates one expression, and counts what that costs.
 
 use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
 
 use cel::common::ast::operators::*;
 use cel::common::ast::{
     CallExpr, ComprehensionExpr, EntryExpr, Expr, IdedExpr, ListExpr, LiteralValue, MapExpr,
 };
-use parking_lot::Mutex;
 use regex_lite::{Regex, RegexBuilder};
 
+use crate::expression::Evaluated;
+use crate::names::identifier;
 use crate::value::{Outcome, Value};
 use crate::{library, operators};
 
-/// The most steps for one device. A selector with a dozen comparisons takes about a hundred.
-const MAX_COST: usize = 2000;
-const MAX_DEPTH: usize = 100;
+pub(crate) const MAX_DEPTH: usize = 100;
 const MAX_REGEX_BYTES: usize = 64 << 10;
 const MAX_REGEXES_KEPT: usize = 16;
 const COST_OF_A_REGEX: usize = 100;
 
-/// The patterns that a selector has compiled.
+/// The patterns that an expression has compiled.
 pub(crate) type Regexes = Mutex<HashMap<String, Regex>>;
 
 pub(crate) struct Evaluation<'a> {
@@ -27,22 +27,27 @@ pub(crate) struct Evaluation<'a> {
     variables: Vec<(&'a str, Value)>,
     regexes: &'a Regexes,
     cost: usize,
+    max_cost: usize,
     depth: usize,
 }
 
 impl<'a> Evaluation<'a> {
-    /// Also returns the cost.
-    pub fn run(expression: &'a IdedExpr, regexes: &'a Regexes, device: Value) -> (Outcome, usize) {
-        let mut own = Self { variables: vec![("device", device)], regexes, cost: 0, depth: 0 };
+    pub fn run(
+        expression: &'a IdedExpr,
+        regexes: &'a Regexes,
+        variables: &[(&'a str, Value)],
+        max_cost: usize,
+    ) -> Evaluated {
+        let mut own = Self { variables: variables.to_vec(), regexes, cost: 0, max_cost, depth: 0 };
         let outcome = own.evaluate(expression);
         // `||` and `&&` can pass over an error, but not over this one.
-        (own.spend(0).and(outcome), own.cost.min(MAX_COST))
+        Evaluated { outcome: own.spend(0).and(outcome), cost: own.cost.min(max_cost) }
     }
 
     pub fn spend(&mut self, steps: usize) -> Result<(), String> {
         self.cost = self.cost.saturating_add(steps);
-        if self.cost > MAX_COST {
-            return Err(format!("it takes more than {MAX_COST} steps for one device"));
+        if self.cost > self.max_cost {
+            return Err(format!("it takes more than {} steps", self.max_cost));
         }
         Ok(())
     }
@@ -55,7 +60,7 @@ impl<'a> Evaluation<'a> {
 
     pub fn regex(&mut self, pattern: &str) -> Result<Regex, String> {
         self.spend(COST_OF_A_REGEX)?;
-        let mut known = self.regexes.lock();
+        let mut known = self.regexes.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(regex) = known.get(pattern) {
             return Ok(regex.clone());
         }
@@ -328,11 +333,4 @@ fn literal(written: &LiteralValue) -> Outcome {
         LiteralValue::String(text) => Value::string(text),
         LiteralValue::Bytes(_) => return Err("berth has no bytes".into()),
     })
-}
-
-fn identifier(written: &IdedExpr) -> Result<&str, String> {
-    match &written.expr {
-        Expr::Ident(name) => Ok(name),
-        _ => Err("a macro's variable must be a plain name".into()),
-    }
 }

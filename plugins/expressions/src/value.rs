@@ -6,12 +6,12 @@ use std::rc::Rc;
 use semver::Version;
 
 /// A value, or CEL's error.
-pub(crate) type Outcome = Result<Value, String>;
+pub type Outcome = Result<Value, String>;
 
 const BYTES_FOR_EACH_STEP: usize = 16;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Value {
+pub enum Value {
     Null,
     Bool(bool),
     Int(i64),
@@ -27,7 +27,7 @@ pub(crate) enum Value {
 }
 
 #[derive(Debug)]
-pub(crate) struct Map {
+pub struct Map {
     pub entries: Vec<(Value, Value)>,
     /// Kubernetes gives an empty map for a domain in which a device has nothing.
     pub has_every_key: bool,
