@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_expressions::{Map, Outcome, Value};
+use berth_expressions::{Outcome, Value};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -58,6 +58,7 @@ impl Description<'_> {
             domains.entry(domain).or_default().push((Value::string(name), value));
         }
         let entries = domains.into_iter().map(|(name, own)| (Value::string(name), Value::map(own)));
-        Value::Map(Map { entries: entries.collect(), has_every_key: true }.into())
+        // Kubernetes gives an empty map for a domain in which a device has nothing.
+        Value::map_with_every_key(entries.collect())
     }
 }

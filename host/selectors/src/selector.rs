@@ -5,12 +5,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
-use berth_expressions::Expression;
+use berth_expressions::{Expression, Scope};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Description;
 
+/// Kubernetes' own limit.
+const MAX_BYTES: usize = 10 << 10;
 /// The most steps for one device. A selector with a dozen comparisons takes about a hundred.
 const MAX_COST: usize = 2000;
 /// Of making the variable `device`.
@@ -69,7 +71,8 @@ impl DeviceSelector {
     pub fn evaluate(&self, device: &Description) -> Verdict {
         let (outcome, cost) = match (self.parsed(), device.to_value()) {
             (Ok(expression), Ok(device)) => {
-                let evaluated = expression.evaluate(&[("device", device)], MAX_COST);
+                let scope = Scope::new(vec![("device", device)]).with_max_cost(MAX_COST);
+                let evaluated = expression.evaluate(&scope);
                 (evaluated.outcome, evaluated.cost)
             }
             (Err(error), _) => (Err(error.clone()), 0),
@@ -82,8 +85,15 @@ impl DeviceSelector {
     }
 
     fn parsed(&self) -> &Result<Expression, String> {
-        self.0.parsed.get_or_init(|| Expression::parse(self.source()))
+        self.0.parsed.get_or_init(|| parse(self.source()))
     }
+}
+
+fn parse(source: &str) -> Result<Expression, String> {
+    if source.len() > MAX_BYTES {
+        return Err(format!("it is longer than {MAX_BYTES} bytes"));
+    }
+    Expression::parse(source)
 }
 
 /// Selectors with one text are one program.

@@ -43,7 +43,7 @@ fn an_error_names_its_cause() {
         ("own.index / 0 == 1", "divided by zero"),
         ("9223372036854775807 + own.index > 0", "overflows"),
         ("own.model > 1", "berth has no _>_ for (string, int)"),
-        ("isURL(own.model)", "berth has no isURL for (string)"),
+        ("isFast(own.model)", "berth has no isFast for (string)"),
         ("own.model.substring(3, 99) == ''", "out of range"),
         ("quantity('lots').sign() == 1", "is not a quantity"),
         ("[1, 2].all(x, own.colour == x)", "no such key"),

@@ -1,9 +1,9 @@
 //! A question about JSON objects, such as a policy's match condition.
 
-use crate::{Expression, Value};
+use crate::{Expression, Names, Scope, Value};
 
-/// Kubernetes has the same figure for one expression, in units of about the same size.
-const MAX_COST: usize = 1_000_000;
+/// A condition is copied into a webhook's configuration, beside those of every other policy.
+const MAX_BYTES: usize = 10 << 10;
 
 #[derive(Debug)]
 pub struct Condition(Expression);
@@ -12,7 +12,10 @@ impl Condition {
     /// Refuses a function that does not exist, any variable but these, and text that is too long
     /// or too deeply nested.
     pub fn compile(text: &str, variables: &[&str]) -> Result<Self, String> {
-        Expression::compile(text, variables).map(Self)
+        if text.len() > MAX_BYTES {
+            return Err(format!("it is longer than {MAX_BYTES} bytes"));
+        }
+        Expression::compile(text, &Names::of(variables)).map(Self)
     }
 
     /// An error says why there is no answer, as when a field is missing or the cost is too high.
@@ -21,6 +24,6 @@ impl Condition {
         for (name, json) in variables {
             values.push((*name, Value::from_json(json)));
         }
-        self.0.evaluate(&values, MAX_COST).outcome?.as_bool()
+        self.0.holds(&Scope::new(values))
     }
 }

@@ -4,20 +4,21 @@ use std::fmt;
 
 use cel::IdedExpr;
 use cel::parser::PrattParser;
+use cel::parser::pratt_parser::{Lexer, TokenKind};
 
-use crate::evaluation::{Evaluation, Regexes};
-use crate::names;
-use crate::value::{Outcome, Value};
+use crate::evaluation::Evaluation;
+use crate::patterns::Patterns;
+use crate::{Names, Outcome, Scope, names};
 
-/// Kubernetes' own limit for a device selector.
-const MAX_BYTES: usize = 10 << 10;
+/// Kubernetes' own limit.
+const MAX_BYTES: usize = 100_000;
 /// The parser does not limit a chain such as `a.b.c`, whose tree is as deep as it is long.
-const MAX_PUNCTUATION: usize = 1000;
+const MAX_CHAINING_TOKENS: usize = 1000;
 
 pub struct Expression {
     source: String,
-    tree: IdedExpr,
-    regexes: Regexes,
+    pub(crate) tree: IdedExpr,
+    pub(crate) patterns: Patterns,
 }
 
 pub struct Evaluated {
@@ -32,22 +33,21 @@ impl Expression {
         if source.len() > MAX_BYTES {
             return Err(format!("it is longer than {MAX_BYTES} bytes"));
         }
-        let punctuation = source.bytes().filter(|byte| b".[+-*/%<>=!".contains(byte)).count();
-        if punctuation + source.matches("in").count() > MAX_PUNCTUATION {
-            return Err(format!("it has more than {MAX_PUNCTUATION} dots and operators"));
+        if source.len() > MAX_CHAINING_TOKENS && chaining_tokens(source) > MAX_CHAINING_TOKENS {
+            return Err(format!("it has more than {MAX_CHAINING_TOKENS} dots and operators"));
         }
         let parsed = PrattParser::new().enable_optional_syntax(true).parse(source);
         let tree = parsed.map_err(|all| match all.errors.first() {
             Some(first) => format!("line {}, column {}: {}", first.pos.0, first.pos.1, first.msg),
             None => "it is not CEL".into(),
         })?;
-        Ok(Self { source: source.into(), tree, regexes: Regexes::default() })
+        Ok(Self { source: source.into(), tree, patterns: Patterns::default() })
     }
 
-    /// Also refuses a function that does not exist, and any variable but these.
-    pub fn compile(source: &str, variables: &[&str]) -> Result<Self, String> {
+    /// Also refuses a function that does not exist, and any name but these.
+    pub fn compile(source: &str, names: &Names) -> Result<Self, String> {
         let expression = Self::parse(source)?;
-        names::check(&expression.tree, variables)?;
+        names::check(&expression.tree, names)?;
         Ok(expression)
     }
 
@@ -55,10 +55,32 @@ impl Expression {
         &self.source
     }
 
-    /// Stops with an error after `max_cost` steps.
-    pub fn evaluate(&self, variables: &[(&str, Value)], max_cost: usize) -> Evaluated {
-        Evaluation::run(&self.tree, &self.regexes, variables, max_cost)
+    pub fn evaluate(&self, scope: &Scope) -> Evaluated {
+        Evaluation::run(self, scope)
     }
+
+    /// For an expression that must give true or false.
+    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+        self.evaluate(scope).outcome?.as_bool()
+    }
+}
+
+/// Counts the tokens that can make the tree deeper without any bracket being left open.
+fn chaining_tokens(source: &str) -> usize {
+    use TokenKind::*;
+    let mut lexer = Lexer::new(source);
+    let mut count = 0;
+    // Each token has at least one byte, so this bound holds whatever the lexer makes of an error.
+    for _ in 0..source.len() {
+        match lexer.lex().kind {
+            TokEnd => break,
+            TokDot | TokLeftBracket | TokPlus | TokMinus | TokAsterisk | TokSlash | TokPercent
+            | TokLess | TokLessEqual | TokGreater | TokGreaterEqual | TokEqualEqual
+            | TokExclamationEqual | TokExclamation | TokIn => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 impl fmt::Debug for Expression {

@@ -8,10 +8,16 @@ mod evaluation;
 mod expression;
 mod json;
 mod library;
+mod macros;
+mod map;
 mod names;
 mod operators;
+mod patterns;
+mod scope;
 mod value;
 
 pub use condition::Condition;
 pub use expression::{Evaluated, Expression};
-pub use value::{Map, Outcome, Value};
+pub use names::{Names, REQUEST_FIELDS, RULE_VARIABLES};
+pub use scope::{Definition, Dialect, Scope};
+pub use value::{Outcome, Value};

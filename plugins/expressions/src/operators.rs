@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use cel::common::ast::operators::*;
 
-use crate::value::{Outcome, Value};
+use crate::{Outcome, Value, library};
 
 pub(crate) const OVERFLOW: &str = "a number overflows, or is divided by zero";
 
@@ -16,8 +16,8 @@ pub(crate) fn apply(name: &str, operands: &[Value]) -> Option<Outcome> {
     };
     Some(Ok(match (name, operands) {
         (LOGICAL_NOT, [Bool(flag)]) => Bool(!flag),
-        (NEGATE, [Double(number)]) => Double(-number),
         (NEGATE, [Int(number)]) => return apply(SUBSTRACT, &[Int(0), Int(*number)]),
+        (NEGATE, [number]) => Double(-number.as_double()?),
         (EQUALS, [a, b]) => Bool(a == b),
         (NOT_EQUALS, [a, b]) => Bool(a != b),
         (LESS, _) => return ordered(Ordering::is_lt),
@@ -25,15 +25,26 @@ pub(crate) fn apply(name: &str, operands: &[Value]) -> Option<Outcome> {
         (GREATER, _) => return ordered(Ordering::is_gt),
         (GREATER_EQUALS, _) => return ordered(Ordering::is_ge),
         (IN, [item, List(items)]) => Bool(items.contains(item)),
-        (IN, [key, Map(map)]) => Bool(map.entries.iter().any(|(own, _)| own == key)),
+        (IN, [key, Map(map)]) => Bool(map.contains(key)),
         (ADD, [String(a), String(b)]) => Value::string(&[&**a, &**b].concat()),
+        (ADD, [Bytes(a), Bytes(b)]) => Bytes([&**a, &**b].concat().into()),
         (ADD, [List(a), List(b)]) => Value::list(a.iter().chain(b.iter()).cloned()),
-        (ADD, [Double(a), Double(b)]) => Double(a + b),
-        (SUBSTRACT, [Double(a), Double(b)]) => Double(a - b),
-        (MULTIPLY, [Double(a), Double(b)]) => Double(a * b),
-        (DIVIDE, [Double(a), Double(b)]) => Double(a / b),
         (_, [Int(a), Int(b)]) => return calculate(name, *a, *b, Int),
         (_, [Uint(a), Uint(b)]) => return calculate(name, *a, *b, Uint),
+        (ADD | SUBSTRACT, [Duration(a), Duration(b)]) => return calculate(name, *a, *b, Duration),
+        (ADD, [Timestamp(time), Duration(span)] | [Duration(span), Timestamp(time)]) => {
+            return Some(library::timestamp(time + i128::from(*span)));
+        }
+        (SUBSTRACT, [Timestamp(time), Duration(span)]) => {
+            return Some(library::timestamp(time - i128::from(*span)));
+        }
+        (SUBSTRACT, [Timestamp(a), Timestamp(b)]) => {
+            return Some(i64::try_from(a - b).map(Duration).map_err(|_| OVERFLOW.into()));
+        }
+        (ADD, [a, b]) => Double(a.as_double()? + b.as_double()?),
+        (SUBSTRACT, [a, b]) => Double(a.as_double()? - b.as_double()?),
+        (MULTIPLY, [a, b]) => Double(a.as_double()? * b.as_double()?),
+        (DIVIDE, [a, b]) => Double(a.as_double()? / b.as_double()?),
         _ => return None,
     }))
 }
@@ -58,14 +69,16 @@ fn calculate<N: Into<i128> + TryFrom<i128>>(
 
 /// `container[key]` or `container.key`. `None` if it has no such key.
 pub(crate) fn look_up(container: &Value, key: &Value) -> Result<Option<Value>, String> {
-    match (container, key.as_integer()) {
-        (Value::Map(map), _) => Ok(map.get(key)),
-        (Value::List(items), Some(at)) => {
-            Ok(usize::try_from(at).ok().and_then(|at| items.get(at)).cloned())
-        }
-        (Value::Optional(Some(inner)), _) => look_up(inner, key),
-        (Value::Optional(None), _) => Ok(None),
-        _ => Err(format!("{} has no fields or items", container.type_name())),
+    match container {
+        Value::Map(map) => Ok(map.get(key)),
+        Value::List(items) => match key.to_double().filter(|at| at.fract() == 0.0) {
+            Some(at) if at < 0.0 => Ok(None),
+            Some(at) => Ok(items.get(at as usize).cloned()),
+            None => Err(format!("a list's index is an int, not {}", key.type_name())),
+        },
+        Value::Optional(Some(inner)) => look_up(inner, key),
+        // As in Kubernetes, `has(oldObject.spec)` is false where there is no old object.
+        _ => Ok(None),
     }
 }
 
@@ -75,8 +88,11 @@ pub(crate) fn index(container: &Value, key: &Value, is_optional: bool) -> Outcom
     if is_optional || matches!(container, Value::Optional(_)) {
         return Ok(Value::optional(found));
     }
-    found.ok_or_else(|| match key {
-        Value::String(name) => format!("no such key: {name}"),
-        _ => "no such key or index".into(),
+    found.ok_or_else(|| {
+        let key = library::text_of(key).unwrap_or_else(|| key.type_name().into());
+        match container {
+            Value::List(_) => format!("index out of bounds: {key}"),
+            _ => format!("no such key: {key}"),
+        }
     })
 }

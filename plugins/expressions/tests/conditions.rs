@@ -19,6 +19,9 @@ fn a_slip_is_refused_before_any_object_is_seen() {
     for (text, cause) in [
         ("objekt.spec.replicas > 1".into(), "there is no variable objekt; there are object"),
         ("object.name.endswith('a')".into(), "there is no function endswith"),
+        ("authorizer.path('/').check('get').allowed()".into(), "cannot ask the API server"),
+        ("sets.contain([1], [1])".into(), "there is no function sets.contain"),
+        ("Object{a: 1} == object".into(), "only in a mutation"),
         ("[1].all(x, true) && x".into(), "there is no variable x"),
         (format!("object{}", ".a".repeat(200)), "levels deep"),
         (format!("'{}' == ''", "a".repeat(200_000)), "longer than"),

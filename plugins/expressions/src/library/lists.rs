@@ -6,16 +6,31 @@ use cel::common::ast::operators::ADD;
 
 use super::range;
 use crate::evaluation::Evaluation;
-use crate::operators;
-use crate::value::{Outcome, Value};
+use crate::{Outcome, Value, operators};
+
+pub(super) const NAMES: &[&str] = &[
+    "distinct",
+    "flatten",
+    "isSorted",
+    "lists.range",
+    "max",
+    "min",
+    "reverse",
+    "sets.contains",
+    "sets.equivalent",
+    "sets.intersects",
+    "slice",
+    "sort",
+    "sum",
+];
 
 pub(super) fn call(cost: &mut Evaluation, name: &str, arguments: &[Value]) -> Option<Outcome> {
     use Value::*;
     // These compare each item with each other one, or make a list from nothing.
     let steps = match (name, arguments) {
-        ("distinct", [List(items)]) => items.len() * arguments[0].weight(),
-        (_, [List(_), List(other)]) => arguments[0].weight() * other.len(),
-        ("lists.range", [Int(length)]) => usize::try_from(*length).unwrap_or(0),
+        ("distinct", [List(items)]) => items.len().saturating_mul(arguments[0].weight()),
+        (_, [List(_), List(other)]) => arguments[0].weight().saturating_mul(other.len()),
+        ("lists.range", [Int(length)]) => usize::try_from(*length.max(&0)).unwrap_or(usize::MAX),
         _ => 0,
     };
     if let Err(error) = cost.spend(steps) {
@@ -24,7 +39,7 @@ pub(super) fn call(cost: &mut Evaluation, name: &str, arguments: &[Value]) -> Op
     let includes = |all: &[Value], part: &[Value]| part.iter().all(|item| all.contains(item));
     Some(Ok(match (name, arguments) {
         ("size", [List(items)]) => Value::position(Some(items.len())),
-        ("size", [Map(map)]) => Value::position(Some(map.entries.len())),
+        ("size", [Map(map)]) => Value::position(Some(map.entries().len())),
         ("indexOf", [List(items), item]) => {
             Value::position(items.iter().position(|own| own == item))
         }
@@ -37,6 +52,7 @@ pub(super) fn call(cost: &mut Evaluation, name: &str, arguments: &[Value]) -> Op
             Value::list(firsts.map(|(_, own)| own.clone()))
         }
         ("flatten", [List(items)]) => Value::list(flatten(items, 1)),
+        ("flatten", [List(_), Int(..0)]) => return Some(Err("a depth cannot be negative".into())),
         ("flatten", [List(items), Int(depth)]) => Value::list(flatten(items, *depth)),
         ("lists.range", [Int(length)]) => Value::list((0..*length).map(Int)),
         ("sets.contains", [List(a), List(b)]) => Bool(includes(a, b)),
@@ -52,17 +68,24 @@ pub(super) fn call(cost: &mut Evaluation, name: &str, arguments: &[Value]) -> Op
 }
 
 fn flatten(items: &[Value], depth: i64) -> Vec<Value> {
-    let parts = |item: &Value| match item {
-        Value::List(inner) if depth > 0 => flatten(inner, depth - 1),
-        _ => vec![item.clone()],
-    };
-    items.iter().flat_map(parts).collect()
+    let mut flat = Vec::new();
+    let mut open = vec![items.iter()];
+    while let Some(innermost) = open.last_mut() {
+        match innermost.next() {
+            Some(Value::List(inner)) if open.len() as i64 <= depth => open.push(inner.iter()),
+            Some(item) => flat.push(item.clone()),
+            None => drop(open.pop()),
+        }
+    }
+    flat
 }
 
 fn sum(items: &[Value]) -> Option<Outcome> {
     let Some((first, rest)) = items.split_first() else { return Some(Ok(Value::Int(0))) };
     // Strings can be added, but not summed.
-    first.as_double()?;
+    if first.to_double().is_none() && !matches!(first, Value::Duration(_)) {
+        return None;
+    }
     let mut total = Ok(first.clone());
     for item in rest {
         let Ok(so_far) = total else { break };

@@ -1,8 +1,32 @@
 //! Functions on strings. An index counts characters, not bytes.
 
-use super::range;
+use super::{interpolation, range};
 use crate::evaluation::Evaluation;
-use crate::value::{Outcome, Value};
+use crate::patterns::cost_of_a_search;
+use crate::{Outcome, Value};
+
+pub(super) const NAMES: &[&str] = &[
+    "charAt",
+    "contains",
+    "endsWith",
+    "find",
+    "findAll",
+    "format",
+    "indexOf",
+    "join",
+    "jsonpatch.escapeKey",
+    "lastIndexOf",
+    "lowerAscii",
+    "matches",
+    "replace",
+    "size",
+    "split",
+    "startsWith",
+    "strings.quote",
+    "substring",
+    "trim",
+    "upperAscii",
+];
 
 /// A search or a replacement costs the product of its strings' lengths, in these units.
 const BYTES_SQUARED_FOR_EACH_STEP: usize = 64;
@@ -10,6 +34,7 @@ const BYTES_SQUARED_FOR_EACH_STEP: usize = 64;
 pub(super) fn call(cost: &mut Evaluation, name: &str, arguments: &[Value]) -> Option<Outcome> {
     match arguments {
         [Value::String(text), rest @ ..] => on_string(cost, name, text, rest).transpose(),
+        [Value::Bytes(bytes)] if name == "size" => Some(Ok(Value::position(Some(bytes.len())))),
         [Value::List(items)] if name == "join" => join(cost, items, ""),
         [Value::List(items), Value::String(between)] if name == "join" => {
             join(cost, items, between)
@@ -26,7 +51,9 @@ fn on_string(
 ) -> Result<Option<Value>, String> {
     use Value::{Bool, Int, String as Text};
     let longest = rest.iter().map(|own| if let Text(other) = own { other.len() } else { 0 }).max();
-    cost.spend((text.len() + 1) * longest.unwrap_or(0) / BYTES_SQUARED_FOR_EACH_STEP)?;
+    cost.spend(
+        (text.len() + 1).saturating_mul(longest.unwrap_or(0)) / BYTES_SQUARED_FOR_EACH_STEP,
+    )?;
     let characters = || Vec::from_iter(text.chars());
     let length = text.chars().count() as i64;
     let part = |from: i64, to: i64| {
@@ -48,6 +75,12 @@ fn on_string(
         ("charAt", [Int(at)]) => part(*at, length.min(at.saturating_add(1)))?,
         ("substring", [Int(from)]) => part(*from, length)?,
         ("substring", [Int(from), Int(to)]) => part(*from, *to)?,
+        ("indexOf" | "lastIndexOf", [Text(_), Int(from @ ..0)]) => {
+            return Err(format!("{from} is out of range"));
+        }
+        ("lastIndexOf", [Text(other), Int(from)]) if *from >= length && !other.is_empty() => {
+            Int(-1)
+        }
         ("indexOf", [Text(other)]) => Value::position(positions(text, other).next()),
         ("indexOf", [Text(other), Int(_)]) => {
             Value::position(positions(text, other).find(|at| *at >= limit))
@@ -59,16 +92,29 @@ fn on_string(
             Value::string(&text.replacen(&**old, new, limit))
         }
         ("split", [Text(between)] | [Text(between), Int(_)]) => split(text, between, limit),
-        ("matches", [Text(pattern)]) => Bool(cost.regex(pattern)?.is_match(text)),
+        ("matches", [Text(pattern)]) => Bool(cost.pattern(pattern, text)?.is_match(text)),
         ("find", [Text(pattern)]) => {
-            Value::string(cost.regex(pattern)?.find(text).map_or("", |found| found.as_str()))
+            Value::string(cost.pattern(pattern, text)?.find_all(text).next().unwrap_or_default())
         }
         ("findAll", [Text(pattern)] | [Text(pattern), Int(_)]) => {
-            let regex = cost.regex(pattern)?;
-            Value::list(regex.find_iter(text).take(limit).map(|own| Value::string(own.as_str())))
+            find_all(cost, text, pattern, limit)?
         }
+        ("format", [Value::List(arguments)]) => interpolation::format(cost, text, arguments)?,
+        ("strings.quote", []) => Value::string(&interpolation::quote(text)),
+        ("jsonpatch.escapeKey", []) => Value::string(&text.replace('~', "~0").replace('/', "~1")),
         _ => return Ok(None),
     }))
+}
+
+fn find_all(cost: &mut Evaluation, text: &str, pattern: &str, limit: usize) -> Outcome {
+    // Each match may have read on to the end of the text.
+    let cost_of_a_match = cost_of_a_search(pattern, text);
+    let mut found = Vec::new();
+    for part in cost.pattern(pattern, text)?.find_all(text).take(limit) {
+        cost.spend(cost_of_a_match)?;
+        found.push(Value::string(part));
+    }
+    Ok(Value::list(found))
 }
 
 fn positions(text: &str, wanted: &str) -> impl Iterator<Item = usize> {
@@ -94,6 +140,6 @@ fn join(cost: &mut Evaluation, items: &[Value], between: &str) -> Option<Outcome
         let Value::String(part) = item else { return None };
         parts.push(&**part);
     }
-    let paid = cost.spend(items.len() * between.len() / BYTES_SQUARED_FOR_EACH_STEP);
+    let paid = cost.spend(items.len().saturating_mul(between.len()) / BYTES_SQUARED_FOR_EACH_STEP);
     Some(paid.map(|()| Value::string(&parts.join(between))))
 }

@@ -1,7 +1,9 @@
 //! Kubernetes' library for semantic versions.
 
 use super::comparison;
-use crate::value::{Outcome, Value};
+use crate::{Outcome, Value};
+
+pub(super) const NAMES: &[&str] = &["isSemver", "major", "minor", "patch", "semver"];
 
 pub(super) fn call(name: &str, arguments: &[Value]) -> Option<Outcome> {
     use Value::*;
