@@ -1,118 +1,67 @@
 //! One-line rules in the Common Expression Language.
 
-mod expression;
-mod variables;
+mod admission;
+mod placement;
 
+use berth_expressions::Dialect;
 use berth_sdk::{
-    Context, Needs, Node, Nodes, Place, Plugin, Pod, Review, Score, Validate, Verdict,
+    Context, Json, Mutate, Needs, Node, Nodes, ObjectReview, Patch, Place, Plugin, Pod, Score,
+    ValidateObject, Verdict,
 };
-use cel::Value;
 use serde::Deserialize;
 
-use crate::expression::Expression;
+use crate::admission::{Admission, Named, OnError, WrittenMutation, WrittenValidation};
+use crate::placement::{Placement, WrittenFilter};
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
-    filter: Vec<Written>,
+    filter: Vec<WrittenFilter>,
     score: Option<String>,
-    validate: Vec<Written>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Written {
-    expression: String,
-    message: Option<String>,
+    validate: Vec<WrittenValidation>,
+    mutate: Vec<WrittenMutation>,
+    variables: Vec<Named>,
+    params: Json,
+    conditions: Vec<Named>,
+    on_error: OnError,
+    dialect: Option<Dialect>,
 }
 
 pub struct Rules {
-    /// Each with its message.
-    filter: Vec<(Expression, String)>,
-    score: Option<Expression>,
-    validate: Vec<(Expression, String)>,
+    placement: Placement,
+    admission: Admission,
 }
 
 impl Plugin for Rules {
     type Settings = Settings;
 
-    fn new(Settings { filter, score, validate }: Settings) -> Result<Self, String> {
-        if filter.is_empty() && score.is_none() && validate.is_empty() {
-            return Err("give a filter, a score or a validate rule".into());
+    fn new(settings: Settings) -> Result<Self, String> {
+        let placement = Placement::compile(&settings.filter, settings.score.as_deref())?;
+        let admission = Admission::compile(&settings)?;
+        if placement.is_idle() && !admission.validates() && !admission.mutates() {
+            return Err("give a filter, a score, a validate rule or a mutate rule".into());
         }
-        let compile = |field: &str, rules: Vec<Written>, known: &[&str]| {
-            let one = |(at, Written { expression, message }): (usize, Written)| {
-                let compiled = Expression::compile(&expression, known)
-                    .map_err(|problem| format!("{field}[{at}]: {problem}"))?;
-                Ok((compiled, message.unwrap_or(format!("it is false that {}", expression.trim()))))
-            };
-            rules.into_iter().enumerate().map(one).collect::<Result<Vec<_>, String>>()
-        };
-        let score = score.map(|text| {
-            Expression::compile(&text, &variables::OF_PLACEMENT)
-                .map_err(|problem| format!("score: {problem}"))
-        });
-        Ok(Self {
-            filter: compile("filter", filter, &variables::OF_PLACEMENT)?,
-            score: score.transpose()?,
-            validate: compile("validate", validate, &variables::OF_REVIEW)?,
-        })
+        Ok(Self { placement, admission })
     }
 
     fn needs(&self) -> Needs {
-        let idle = [
-            ("place", self.filter.is_empty() && self.score.is_none()),
-            ("validate", self.validate.is_empty()),
-        ];
-        let idle_hooks =
-            idle.into_iter().filter(|(_, is_idle)| *is_idle).map(|(hook, _)| hook.into()).collect();
+        let mut idle_hooks = Vec::new();
+        if self.placement.is_idle() {
+            idle_hooks.push("place".into());
+        }
+        if !self.admission.mutates() {
+            idle_hooks.push("mutate".into());
+        }
+        if !self.admission.validates() {
+            idle_hooks.push("validate-object".into());
+        }
         Needs { node_labels: vec!["*".into()], idle_hooks, ..Needs::default() }
     }
 }
 
-/// The message of a rule that is false. One that cannot be worked out counts as false, and says why.
-fn objection(
-    (expression, message): &(Expression, String),
-    context: &cel::Context,
-) -> Option<String> {
-    match expression.run(context) {
-        Ok(Value::Bool(holds)) => (!holds).then(|| message.clone()),
-        Ok(other) => Some(format!("{message} (it gives a {}, not true or false)", other.type_of())),
-        Err(problem) => Some(format!("{message} ({problem})")),
-    }
-}
-
-impl Rules {
-    fn judge(&self, with_pod: &cel::Context, node: &Node, busy_for_ms: Option<u64>) -> Score {
-        let mut context = with_pod.new_inner_scope();
-        context.add_variable_from_value("node", variables::node(node, busy_for_ms));
-        if let Some(reason) = self.filter.iter().find_map(|rule| objection(rule, &context)) {
-            return Score::refuse(reason);
-        }
-        // A preference that cannot be worked out is no reason to keep a pod waiting.
-        let score = match self.score.as_ref().map(|expression| expression.run(&context)) {
-            Some(Ok(Value::Float(number))) if !number.is_nan() => number,
-            Some(Ok(Value::Int(number))) => number as f64,
-            Some(Ok(Value::UInt(number))) => number as f64,
-            Some(Ok(Value::Bool(holds))) => 100.0 * f64::from(holds),
-            Some(Ok(other)) => {
-                unscored(node, &format!("it gives a {}, not a number", other.type_of()))
-            }
-            Some(Err(problem)) => unscored(node, &problem),
-            None => 0.0,
-        };
-        Score::of(score.clamp(0.0, 100.0))
-    }
-}
-
-fn unscored(node: &Node, problem: &str) -> f64 {
-    eprintln!("the score of {} is 0: {problem}", node.name);
-    0.0
-}
-
 impl Place for Rules {
     fn score(&self, pod: &Pod, node: &Node) -> Score {
-        self.judge(&variables::with_pod(pod, 0), node, None)
+        self.placement.judge(&placement::with_pod(pod, 0), node, None)
     }
 
     fn scorer<'a>(
@@ -121,24 +70,33 @@ impl Place for Rules {
         pod: &'a Pod,
         nodes: &'a Nodes,
     ) -> impl FnMut(&Node) -> Score {
-        let (with_pod, now) = (variables::with_pod(pod, context.time), context.time);
+        let now = context.time;
+        let with_pod = placement::with_pod(pod, now);
         move |node| {
-            self.judge(&with_pod, node, nodes.busy_until(node).map(|end| end.saturating_sub(now)))
+            let busy_for_ms = nodes.busy_until(node).map(|end| end.saturating_sub(now));
+            self.placement.judge(&with_pod, node, busy_for_ms)
         }
     }
 }
 
-impl Validate for Rules {
-    fn validate(&self, review: &Review) -> Verdict {
-        let context = variables::with_review(review);
-        let objections = self.validate.iter().filter_map(|rule| objection(rule, &context));
-        objections
-            .reduce(|all, next| format!("{all}; {next}"))
-            .map_or(Verdict::Allow, Verdict::Refuse)
+impl Mutate for Rules {
+    fn mutate(&self, review: &ObjectReview) -> Result<Option<Patch>, String> {
+        self.admission.mutate(review)
     }
 }
 
-berth_sdk::export!(Rules: Place, Validate);
+impl ValidateObject for Rules {
+    fn validate_object(&self, review: &ObjectReview) -> Verdict {
+        self.admission.validate(review)
+    }
+}
+
+berth_sdk::export!(Rules: Place, Mutate, ValidateObject);
+
+#[cfg(test)]
+fn rules(settings: Json) -> Result<Rules, String> {
+    Rules::from_json(&settings.to_string())
+}
 
 #[cfg(test)]
 mod tests {
@@ -146,67 +104,46 @@ mod tests {
 
     use super::*;
 
-    fn rules(settings: serde_json::Value) -> Result<Rules, String> {
-        Rules::from_json(&settings.to_string())
-    }
-
     #[test]
-    fn nodes_are_filtered_and_scored_within_bounds() {
-        let node = Node {
-            labels: vec![("pool".into(), "gpu".into())],
-            ..Node::new("a", 4000, 8 << 30, 2)
-        };
-        let score = |settings| {
-            rules(settings).unwrap().score(&Pod::new(1500, 1 << 30).with_gpus(1, 500), &node)
-        };
-        for (expression, expected) in [
-            ("100.0 * (node.freeCpu - pod.cpu) / node.cpu", 62.5),
-            ("pod.gpus * node.freeGpus + node.memory / quantity('1Gi')", 9.0),
-            ("node.labels.?zone.orValue('none') == 'none'", 100.0),
-            ("node.pods - 5", 0.0),
-            ("1000", 100.0),
-            ("node.labels.zone == 'a'", 0.0),
-        ] {
-            assert_eq!(score(json!({"score": expression})), Score::of(expected), "{expression}");
-        }
-        let filter =
-            |expression| score(json!({"filter": [{"expression": expression, "message": "no"}]}));
-        assert_eq!(filter("node.labels.pool.matches('^g') && node.cpu >= 4"), Score::of(0.0));
-        assert_eq!(filter("'zone' in node.labels"), Score::refuse("no"));
-        assert_eq!(filter("node.labels.zone == 'a'"), Score::refuse("no (No such key: zone)"));
-    }
-
-    #[test]
-    fn every_broken_rule_is_named() {
-        let pod = json!({"metadata": {"name": "p"}, "spec": {"priority": 3, "containers": [{"name": "a", "image": "x:latest", "resources": {"limits": {"cpu": 2}}}]}});
-        let validate = json!([
-            {"expression": "object.spec.containers.all(c, !c.image.endsWith(':latest'))", "message": "pin images"},
-            {"expression": "object.spec.priority + 1 == 4 && quantity(object.spec.containers[0].resources.limits.cpu) == 2.0"},
-            {"expression": "request.user != 'test'"},
-        ]);
-        let verdict = rules(json!({"validate": validate})).unwrap().validate(&Review::of(&pod));
-        assert_eq!(
-            verdict,
-            Verdict::Refuse("pin images; it is false that request.user != 'test'".into())
-        );
+    fn hooks_without_rules_are_idle() {
+        let idle = |settings| rules(settings).unwrap().needs().idle_hooks;
+        assert_eq!(idle(json!({"score": "1"})), ["mutate", "validate-object"]);
+        assert_eq!(idle(json!({"validate": [{"expression": "true"}]})), ["place", "mutate"]);
+        assert_eq!(idle(json!({"mutate": [{"expression": "{}"}]})), ["place", "validate-object"]);
     }
 
     #[test]
     fn slips_fail_at_load() {
+        let validate = |expression| json!({"validate": [{"expression": expression}]});
+        let named = |name, expression| json!({"name": name, "expression": expression});
         for (settings, error) in [
             (json!({}), "give a filter"),
             (json!({"score": "1 +"}), "score: "),
             (json!({"score": "100 * node.freeCpu"}), "write 2.0"),
-            (
-                json!({"validate": [{"expression": "object.spec.containers.all(c, c.image.endswith('1'))"}]}),
-                "no function endswith",
-            ),
             (json!({"score": "nod.cpu"}), "no variable nod"),
             (json!({"score": "node.freeCPU"}), "node has no field freeCPU"),
             (
-                json!({"validate": [{"expression": "pod.cpu > 1"}]}),
-                "validate[0]: there is no variable pod",
+                validate("object.spec.containers.all(c, c.image.endswith('1'))"),
+                "no function endswith",
             ),
+            (validate("pod.cpu > 1"), "validate[0]: there is no variable pod"),
+            (validate("request.usr == 'a'"), "request has no field usr"),
+            (validate("variables.a"), "there is no variables.a"),
+            (validate("authorizer.path('/').check('get').allowed()"), "there is no authorizer"),
+            (
+                json!({"validate": [{"expression": "true", "messageExpression": "'a' +"}]}),
+                "validate[0].messageExpression: line 1",
+            ),
+            (
+                json!({"variables": [named("a", "variables.b"), named("b", "1")]}),
+                "variables[0]: there is no variables.b; define it before",
+            ),
+            (json!({"variables": [named("a", "1"), named("a", "2")]}), "variables[1].name: "),
+            (json!({"variables": [named("a-b", "1")]}), "variables[0].name: "),
+            (json!({"conditions": [named("a", "objekt")]}), "conditions[0]: "),
+            (json!({"mutate": [{"expression": "[JSONPatch{opp: 'add'}]"}]}), "no field opp"),
+            (json!({"mutate": [{"expression": "{}", "when": "("}]}), "mutate[0].when: "),
+            (json!({"onError": "Skip"}), "expected `Refuse` or `Ignore`"),
         ] {
             let problem = rules(settings).err().unwrap();
             assert!(problem.contains(error), "{problem}");

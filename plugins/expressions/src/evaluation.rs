@@ -127,6 +127,10 @@ impl<'a> Evaluation<'a> {
         let container = self.evaluate(&select.operand)?;
         let key = Value::string(&select.field);
         if select.test {
+            let is_testable = matches!(container, Value::Map(_) | Value::Optional(_) | Value::Null);
+            if !is_testable && self.dialect() == Dialect::Berth {
+                return Err(format!("{} has no fields", container.type_name()));
+            }
             return Ok(Value::Bool(operators::look_up(&container, &key)?.is_some()));
         }
         operators::index(&container, &key, false)
@@ -139,7 +143,11 @@ impl<'a> Evaluation<'a> {
             return Ok(if is_optional { Value::optional(Some(value)) } else { value });
         }
         self.spend(key.weight() - 1)?;
-        operators::index(&self.evaluate(container)?, &key, is_optional)
+        let container = self.evaluate(container)?;
+        match operators::index(&container, &key, is_optional) {
+            Err(_) if is_optional && self.dialect() == Dialect::Berth => Ok(Value::optional(None)),
+            outcome => outcome,
+        }
     }
 
     fn definition(&mut self, name: &str) -> Outcome {

@@ -38,10 +38,10 @@ impl Map {
     }
 
     fn position(&self, key: &Value) -> Option<usize> {
-        if let Value::Double(number) = key
+        if let Some(number) = key.as_double()
             && number.fract() == 0.0
         {
-            return self.position(&Value::Int(*number as i64));
+            return self.position(&Value::Int(number as i64));
         }
         self.entries.binary_search_by(|(own, _)| key_order(own, key)).ok()
     }

@@ -16,6 +16,7 @@ pub(crate) const DEFINITIONS: &str = "variables";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Dialect {
     /// A quantity is also a double, `\w` and `\d` cover Unicode, and `string` writes no exponent.
+    /// A few operations on the wrong type, such as `[1].?a`, also keep the answers of release 0.1.0.
     Berth,
     Kubernetes,
 }

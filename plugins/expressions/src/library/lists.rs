@@ -6,7 +6,7 @@ use cel::common::ast::operators::ADD;
 
 use super::range;
 use crate::evaluation::Evaluation;
-use crate::{Outcome, Value, operators};
+use crate::{Dialect, Outcome, Value, operators};
 
 pub(super) const NAMES: &[&str] = &[
     "distinct",
@@ -45,6 +45,10 @@ pub(super) fn call(cost: &mut Evaluation, name: &str, arguments: &[Value]) -> Op
         }
         ("lastIndexOf", [List(items), item]) => {
             Value::position(items.iter().rposition(|own| own == item))
+        }
+        (ADD, [List(items), Map(map)]) if cost.dialect() == Dialect::Berth => {
+            let keys = map.entries().iter().map(|(key, _)| key);
+            Value::list(items.iter().chain(keys).cloned())
         }
         ("reverse", [List(items)]) => Value::list(items.iter().rev().cloned()),
         ("distinct", [List(items)]) => {

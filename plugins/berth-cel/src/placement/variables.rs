@@ -1,15 +1,14 @@
-//! What expressions can name. Amounts are doubles, since CEL does not mix kinds of number.
+//! What a filter or a score can name. Amounts are doubles, since CEL does not mix kinds of number.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use berth_sdk::{Labels, Node, Pod, Quantity, Review};
+use berth_sdk::{Labels, Node, Pod, Quantity};
 use cel::{Context, ExecutionError, Value};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-pub const OF_PLACEMENT: [&str; 3] = ["pod", "node", "now"];
-pub const OF_REVIEW: [&str; 2] = ["object", "request"];
+pub const NAMES: [&str; 3] = ["pod", "node", "now"];
 
 fn map<const N: usize>(fields: [(&str, Value); N]) -> Value {
     HashMap::from(fields).into()
@@ -61,33 +60,6 @@ pub fn node(node: &Node, busy_for_ms: Option<u64>) -> Value {
     ])
 }
 
-pub fn request(review: &Review) -> Value {
-    map([
-        ("namespace", review.namespace.as_str().into()),
-        ("namespaceLabels", labels(&review.namespace_labels)),
-        ("workload", review.workload.as_str().into()),
-        ("user", review.requester.name.as_str().into()),
-        ("groups", review.requester.groups.clone().into()),
-    ])
-}
-
-/// A whole number is an int, as in Kubernetes.
-fn from_json(json: Json) -> Value {
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(flag) => Value::Bool(flag),
-        Json::Number(number) => number
-            .as_i64()
-            .map_or_else(|| Value::Float(number.as_f64().unwrap_or_default()), Value::Int),
-        Json::String(text) => text.into(),
-        Json::Array(items) => Vec::from_iter(items.into_iter().map(from_json)).into(),
-        Json::Object(fields) => HashMap::<String, Value>::from_iter(
-            fields.into_iter().map(|(key, value)| (key, from_json(value))),
-        )
-        .into(),
-    }
-}
-
 fn quantity(written: Value) -> Result<f64, ExecutionError> {
     match written {
         Value::Int(number) => Ok(number as f64),
@@ -116,17 +88,10 @@ pub fn with_pod(own: &Pod, now_ms: u64) -> Context<'static, 'static> {
     with([("pod", pod(own)), ("now", thousandths(now_ms))])
 }
 
-pub fn with_review(review: &Review) -> Context<'static, 'static> {
-    with([("object", from_json(review.pod())), ("request", request(review))])
-}
-
 pub fn with_samples() -> Context<'static, 'static> {
-    let object = serde_json::json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
     with([
         ("pod", pod(&Pod::new(1, 1))),
         ("node", node(&Node::new("a", 1, 1, 1), None)),
         ("now", thousandths(0)),
-        ("request", request(&Review::of(&object))),
-        ("object", from_json(object)),
     ])
 }

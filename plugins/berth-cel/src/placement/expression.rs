@@ -1,11 +1,11 @@
 //! An expression whose names have been checked.
 
-use berth_sdk::{Node, Pod, Review};
+use berth_sdk::{Node, Pod};
 use cel::common::ast::{EntryExpr, Expr};
 use cel::parser::PrattParser;
 use cel::{Context, ExecutionError, IdedExpr, Value};
 
-use crate::variables;
+use super::variables;
 
 const TYPES: [&str; 11] = [
     "bool",
@@ -52,7 +52,6 @@ fn fields_of(variable: &str) -> Option<Vec<String>> {
     let sample = match variable {
         "pod" => variables::pod(&Pod::new(0, 0)),
         "node" => variables::node(&Node::default(), None),
-        "request" => variables::request(&Review::of(&serde_json::Value::Null)),
         _ => return None,
     };
     let Value::Map(fields) = sample else { return None };
