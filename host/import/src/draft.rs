@@ -49,7 +49,7 @@ impl Quota {
     }
 }
 
-fn without_empty_fields(mut object: Value) -> Value {
+pub(crate) fn without_empty_fields(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|_, own| ![Value::Null, json!({}), json!([])].contains(own));
     }

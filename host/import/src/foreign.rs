@@ -1,4 +1,4 @@
-//! Another scheduler's object. Its fields are taken out as they are read, so what is left was not carried over.
+//! An object of another program. Its fields are taken out as they are read, so what is left was not carried over.
 
 use std::fmt::Display;
 
@@ -15,6 +15,8 @@ pub(crate) struct Foreign {
     pub name: String,
     pub namespace: String,
     pub status: Value,
+    /// The object as it was given.
+    whole: Value,
     spec: Value,
     is_read: bool,
     notes: Vec<String>,
@@ -42,7 +44,7 @@ impl Foreign {
         Ok(all)
     }
 
-    fn read(Document { place, mut object, .. }: Document) -> Result<Self, InputError> {
+    fn read(Document { place, object, .. }: Document) -> Result<Self, InputError> {
         if !(object["kind"].is_string() && object["apiVersion"].is_string()) {
             return Err(InputError::new(place, "it needs an apiVersion and a kind"));
         }
@@ -54,8 +56,9 @@ impl Foreign {
             kind: text(&object["kind"]),
             name: metadata.name,
             namespace: namespace.into(),
-            status: object["status"].take(),
-            spec: object["spec"].take(),
+            status: object["status"].clone(),
+            spec: object["spec"].clone(),
+            whole: object,
             is_read: false,
             notes: Vec::new(),
         })
@@ -63,6 +66,27 @@ impl Foreign {
 
     fn id(&self) -> [&str; 4] {
         [&self.group, &self.kind, &self.namespace, &self.name]
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.group == group && self.kind == kind
+    }
+
+    pub fn whole(&self) -> &Value {
+        &self.whole
+    }
+
+    /// For an object that serves another, so that none of its fields needs a note.
+    pub fn use_whole(&mut self) -> &Value {
+        self.is_read = true;
+        self.spec = Value::Null;
+        &self.whole
+    }
+
+    /// One note then stands for all of its fields.
+    pub fn leave_out(&mut self, reason: impl Display) {
+        self.use_whole();
+        self.note(format_args!("it is left out, because {reason}"));
     }
 
     /// The field of its spec at a dotted path.
@@ -94,7 +118,7 @@ impl Foreign {
         let mut left = Vec::new();
         list_fields(&self.spec, "spec", &mut left);
         if !self.is_read {
-            self.note("it is not a queue, and is left out");
+            self.note("it is not a queue or part of a ValidatingAdmissionPolicy, and is left out");
         } else if !left.is_empty() {
             self.note(format_args!("not carried over: {}", left.join(", ")));
         }

@@ -1,5 +1,7 @@
-//! Turns the queues of Kueue, Volcano and KAI into Tenants, and lists what that leaves out.
+//! Turns the queues of Kueue, Volcano and KAI into Tenants, and ValidatingAdmissionPolicies into
+//! ClusterPolicies. Lists what that leaves out.
 
+mod admission_policy;
 mod draft;
 mod foreign;
 mod kai;
@@ -32,6 +34,7 @@ pub fn import(documents: Vec<Document>) -> Result<Import, InputError> {
             _ => {}
         }
     }
+    let policies = admission_policy::cluster_policies(&mut all)?;
     let mut notes = Vec::from_iter(all.into_iter().flat_map(Foreign::into_notes));
     let mut places = HashMap::new();
     for Draft { name, place, .. } in &drafts {
@@ -55,5 +58,6 @@ pub fn import(documents: Vec<Document>) -> Result<Import, InputError> {
         })?;
         objects.push(object);
     }
+    objects.extend(policies);
     Ok(Import { objects, notes })
 }

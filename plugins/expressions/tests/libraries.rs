@@ -4,7 +4,9 @@ use berth_expressions::{Definition, Dialect, Expression, Names, Scope, Value};
 use serde_json::json;
 
 fn holds(source: &str) -> Result<bool, String> {
-    Expression::compile(source, &Names::of(&[])).unwrap().holds(&Scope::new(Vec::new()))
+    Expression::compile(source, &Names::of(&[]))
+        .expect("it compiles")
+        .holds(&Scope::new(Vec::new()))
 }
 
 #[test]
@@ -96,7 +98,7 @@ fn a_pattern_that_repeats_much_pays_for_long_text() {
 fn definitions(all: impl IntoIterator<Item = (String, String)>) -> Vec<Definition> {
     let define = |(name, source): (String, String)| Definition {
         name,
-        expression: Expression::parse(&source).unwrap(),
+        expression: Expression::parse(&source).expect("it parses"),
     };
     all.into_iter().map(define).collect()
 }

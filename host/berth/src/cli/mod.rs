@@ -118,7 +118,7 @@ pub enum Command {
     History(History),
     /// Add up what pods were allocated, and what it cost
     Usage(Bill),
-    /// Print Tenants for the queues of Kueue, Volcano or KAI in some files
+    /// Print Tenants for the queues of Kueue, Volcano or KAI, and ClusterPolicies for ValidatingAdmissionPolicies
     Import(Files),
     /// List or edit the accelerators, images, datasets and algorithms
     #[command(alias = "catalog")]
