@@ -27,6 +27,7 @@ mod fairness;
 mod full_disk;
 mod gangs;
 mod import;
+mod import_policies;
 mod journal;
 mod limits;
 mod loading;
