@@ -6,6 +6,7 @@
 mod condition;
 mod evaluation;
 mod expression;
+mod go_syntax;
 mod json;
 mod library;
 mod macros;

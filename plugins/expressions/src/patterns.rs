@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::Dialect;
 use crate::evaluation::Evaluation;
+use crate::{Dialect, go_syntax};
 
 const MAX_LITE_BYTES: usize = 64 << 10;
 const MAX_FULL_BYTES: usize = 10 << 20;
@@ -20,7 +20,7 @@ const COST_OF_THE_FULL_ENGINE: usize = 100_000;
 const FREE_TEXT_BYTES: usize = 256;
 const STATE_VISITS_FOR_EACH_STEP: usize = 64;
 
-/// The patterns that an expression has compiled.
+/// The patterns that an expression has compiled. It is always evaluated in the same dialect.
 pub(crate) type Patterns = Mutex<HashMap<String, Arc<regex_lite::Regex>>>;
 
 pub(crate) enum Pattern {
@@ -48,12 +48,17 @@ impl Evaluation<'_> {
     /// Pays for one search of `text`.
     pub fn pattern(&mut self, source: &str, text: &str) -> Result<Pattern, String> {
         self.spend(COST_OF_A_PATTERN + cost_of_a_search(source, text))?;
-        let needs_unicode = self.dialect() == Dialect::Berth
-            && !(text.is_ascii() && source.is_ascii() && has_only_simple_classes(source));
-        if needs_unicode || self.full_patterns.contains_key(source) {
+        let is_ascii = text.is_ascii() && source.is_ascii();
+        let needs_full_engine = match self.dialect() {
+            Dialect::Berth => !(is_ascii && has_only_simple_classes(source)),
+            Dialect::Kubernetes => {
+                !is_ascii && source.contains("(?i") && self.can_afford(COST_OF_THE_FULL_ENGINE)
+            }
+        };
+        if needs_full_engine || self.full_patterns.contains_key(source) {
             return self.full_pattern(source);
         }
-        match lite_pattern(self.patterns, source) {
+        match lite_pattern(self.patterns, source, self.dialect()) {
             Ok(regex) => Ok(Pattern::Lite(regex)),
             Err(_) if self.can_afford(COST_OF_THE_FULL_ENGINE) => self.full_pattern(source),
             Err(error) => Err(format!("the pattern {source:?}: {error}")),
@@ -65,8 +70,15 @@ impl Evaluation<'_> {
         if let Some(regex) = self.full_patterns.get(source) {
             return Ok(Pattern::Full(regex.clone()));
         }
-        self.spend(COST_OF_THE_FULL_ENGINE)?;
-        let built = regex::RegexBuilder::new(source).size_limit(MAX_FULL_BYTES).build();
+        // Berth's dialect needs this engine for any text beyond ASCII, and runs only within fuel.
+        if self.dialect() == Dialect::Kubernetes {
+            self.spend(COST_OF_THE_FULL_ENGINE)?;
+        }
+        let in_rust_syntax = match self.dialect() {
+            Dialect::Berth => source.into(),
+            Dialect::Kubernetes => go_syntax::with_ascii_classes(&go_syntax::translate(source)),
+        };
+        let built = regex::RegexBuilder::new(&in_rust_syntax).size_limit(MAX_FULL_BYTES).build();
         let regex = Arc::new(built.map_err(|error| {
             // The lines before the last draw the pattern with a mark under the fault.
             let text = error.to_string();
@@ -78,12 +90,20 @@ impl Evaluation<'_> {
     }
 }
 
-fn lite_pattern(known: &Patterns, source: &str) -> Result<Arc<regex_lite::Regex>, String> {
+fn lite_pattern(
+    known: &Patterns,
+    source: &str,
+    dialect: Dialect,
+) -> Result<Arc<regex_lite::Regex>, String> {
     let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(regex) = known.get(source) {
         return Ok(regex.clone());
     }
-    let built = regex_lite::RegexBuilder::new(source).size_limit(MAX_LITE_BYTES).build();
+    let in_rust_syntax = match dialect {
+        Dialect::Berth => source.into(),
+        Dialect::Kubernetes => go_syntax::translate(source),
+    };
+    let built = regex_lite::RegexBuilder::new(&in_rust_syntax).size_limit(MAX_LITE_BYTES).build();
     let regex = Arc::new(built.map_err(|error| error.to_string())?);
     if known.len() < MAX_PATTERNS_KEPT {
         known.insert(source.into(), regex.clone());

@@ -15,7 +15,7 @@ pub(crate) const DEFINITIONS: &str = "variables";
 /// Settles the few points on which berth's own rules mean something else than Kubernetes' do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Dialect {
-    /// A quantity is also a double, `\w` and `\d` cover Unicode, and `string` writes no exponent.
+    /// A quantity is also a double, patterns are Rust's, and `string` writes no exponent.
     /// A few operations on the wrong type, such as `[1].?a`, also keep the answers of release 0.1.0.
     Berth,
     Kubernetes,

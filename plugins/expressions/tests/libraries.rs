@@ -51,8 +51,15 @@ fn no_text_makes_a_library_panic() {
         "format.dns1123LabelPrefix().validate(x)",
     ];
     let expressions = sources.map(|source| Expression::parse(source).unwrap());
-    let seeds =
-        ["https://u@[::1]:8/a%20?b=c#d", "10.0.0.0/8", "-1.5h3m", "%.2f%%", "+01:30", "v1.2"];
+    let seeds = [
+        "https://u@[::1]:8/a%20?b=c#d",
+        "10.0.0.0/8",
+        "-1.5h3m",
+        "%.2f%%",
+        "+01:30",
+        "v1.2",
+        r"\Qa\E[^]\pL-\x41[:word:]]{2,3}",
+    ];
     let mut answered = 0;
     for seed in seeds.into_iter().chain(["2024-02-29T23:30:00.5+01:00", "2024-02-29"]) {
         for at in 0..seed.len() {

@@ -58,7 +58,7 @@ fn write(verb: char, precision: usize, value: &Value) -> Option<String> {
         ('s', Value::List(_) | Value::Map(_) | Value::Null | Value::Type(_)) => as_cel(value)?,
         ('s', _) => text_of(value)?,
         ('f', _) => fixed(value.as_double()?, precision),
-        ('e', _) => scientific(value.as_double()?),
+        ('e', _) => format!("{:>precision$}", scientific(value.as_double()?)),
         ('b', Value::Bool(flag)) => u8::from(*flag).to_string(),
         ('x', Value::String(text)) => hexadecimal(text.as_bytes()),
         ('x', Value::Bytes(bytes)) => hexadecimal(bytes),
@@ -86,12 +86,12 @@ fn fixed(number: f64, precision: usize) -> String {
     text
 }
 
-/// As in `1.500000 × 10⁰³`, whatever precision was asked for.
+/// As in `1.500000×10⁰³`. Kubernetes takes this clause's precision for a width.
 fn scientific(number: f64) -> String {
     const RAISED: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
     let plain = format!("{number:.DEFAULT_PRECISION$e}");
     let Some((mantissa, exponent)) = plain.split_once('e') else { return fixed(number, 0) };
-    let mut text = format!("{mantissa}\u{202f}×\u{202f}10");
+    let mut text = format!("{mantissa}×10");
     if exponent.starts_with('-') {
         text.push('⁻');
     }
