@@ -35,11 +35,13 @@ mod devices;
 mod export;
 #[doc(hidden)]
 pub mod guest;
+mod image;
 mod knowledge;
 mod node;
 mod objects;
 mod place;
 mod pod;
+mod pod_specs;
 mod records;
 mod schema;
 mod sizing;
@@ -63,10 +65,12 @@ pub use bindings::types::{
 };
 pub use bindings::validate::Verdict;
 pub use devices::{DeviceCount, DeviceOffer, PCIE_ROOT, RankDevices};
+pub use image::Image;
 pub use knowledge::{Checkpoint, Facts};
 pub use node::{GpuSet, Node, Nodes};
 pub use objects::{Mutate, ValidateObject};
 pub use place::{Observe, Place, PlaceGroup, Score};
+pub use pod_specs::{image_pointers, pod_spec_pointers};
 pub use records::{Assignment, Event, Member, Pod, Resident};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
