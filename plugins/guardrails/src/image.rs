@@ -1,8 +1,8 @@
-//! Image references in one spelling, so that they can be compared with the allowed ones.
+//! Compares images with the allowed ones, however each is spelled.
 
-const DOCKER_HUB: &str = "docker.io";
-const DOCKER_HUB_ALIASES: [&str; 3] =
-    ["index.docker.io", "registry-1.docker.io", "registry.hub.docker.com"];
+use berth_sdk::Image;
+
+const DOCKER_HUB: &str = Image::DOCKER_HUB;
 /// Docker Hub's namespace for the images that are named by one word.
 const OFFICIAL: &str = "library";
 
@@ -22,13 +22,11 @@ fn starts_at_a_boundary(image: &str, prefix: &str) -> bool {
 
 /// The name that a container runtime would pull: `nginx` is `docker.io/library/nginx:latest`.
 fn full_name(image: &str) -> String {
-    let (host, path) = split_host(image);
-    let tag = if path.contains([':', '@']) { "" } else { ":latest" };
-    if host == DOCKER_HUB && !path.contains('/') {
-        format!("{host}/{OFFICIAL}/{path}{tag}")
-    } else {
-        format!("{host}/{path}{tag}")
+    let mut image = Image::parse(image);
+    if image.tag.is_none() && image.digest.is_none() {
+        image.tag = Some("latest".into());
     }
+    image.to_string()
 }
 
 /// What the full name of an image starts with, for each way to read the entry.
@@ -36,8 +34,11 @@ fn prefixes(entry: &str) -> Vec<String> {
     let entry = entry.trim_end_matches('/');
     let official_image = |name: &str| format!("{DOCKER_HUB}/{OFFICIAL}/{name}");
     let mut prefixes = Vec::new();
-    if entry.contains('/') {
-        let (host, path) = split_host(entry);
+    if let Some((first, rest)) = entry.split_once('/') {
+        let (host, path) = match Image::registry_named(first) {
+            Some(host) => (host, rest),
+            None => (DOCKER_HUB.into(), entry),
+        };
         prefixes.push(format!("{host}/{path}"));
         // `docker.io/redis` is both an account and an official image.
         if host == DOCKER_HUB && !path.contains('/') {
@@ -46,33 +47,14 @@ fn prefixes(entry: &str) -> Vec<String> {
     } else if entry == OFFICIAL {
         prefixes.push(format!("{DOCKER_HUB}/{OFFICIAL}"));
     } else {
-        if is_host(entry) {
-            prefixes.push(canonical_host(entry));
-        }
+        prefixes.extend(Image::registry_named(entry));
         // One word is never an account: it may be meant as a host, and anyone can open an account.
         let without_tag = entry.split([':', '@']).next().unwrap_or(entry);
-        if !is_host(without_tag) {
+        if Image::registry_named(without_tag).is_none() {
             prefixes.push(official_image(entry));
         }
     }
     prefixes
-}
-
-fn split_host(reference: &str) -> (String, &str) {
-    match reference.split_once('/') {
-        Some((first, path)) if is_host(first) => (canonical_host(first), path),
-        _ => (DOCKER_HUB.into(), reference),
-    }
-}
-
-/// A path cannot have capitals, so runtimes take a first segment that has any for a host.
-fn is_host(segment: &str) -> bool {
-    segment.contains(['.', ':']) || segment == "localhost" || segment.contains(char::is_uppercase)
-}
-
-fn canonical_host(host: &str) -> String {
-    let host = host.to_ascii_lowercase();
-    if DOCKER_HUB_ALIASES.contains(&host.as_str()) { DOCKER_HUB.into() } else { host }
 }
 
 #[cfg(test)]

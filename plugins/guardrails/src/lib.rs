@@ -1,10 +1,14 @@
-//! Refuses images from unknown registries, pods without required labels, and privileged pods.
+//! Refuses images from unknown registries, pods without required labels, privileged pods, and pods
+//! that break a Pod Security Standard.
 
 mod image;
+mod pod_security;
 
 use berth_sdk::{Plugin, Review, Validate, Verdict};
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::pod_security::Level;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -13,12 +17,18 @@ pub struct Guardrails {
     allowed_registries: Option<Vec<String>>,
     required_labels: Vec<String>,
     allow_privileged: bool,
+    pod_security: Option<Level>,
 }
 
 impl Plugin for Guardrails {
     type Settings = Self;
 
     fn new(settings: Self) -> Result<Self, String> {
+        if settings.allow_privileged && settings.pod_security.is_some() {
+            return Err("allowPrivileged: each level of podSecurity refuses privileged pods, so \
+                        remove one of the two settings"
+                .into());
+        }
         let mut registries = settings.allowed_registries.iter().flatten();
         match registries.find(|r| r.is_empty() || r.contains("://") || r.contains('*')) {
             Some(bad) => {
@@ -46,6 +56,8 @@ impl Validate for Guardrails {
         let pod = review.pod();
         let spec = &pod["spec"];
         let lists = ["initContainers", "containers", "ephemeralContainers"];
+        // Both levels have this check, and one fault should not be named twice.
+        let checks_privilege = !self.allow_privileged && self.pod_security.is_none();
         let mut faults = Vec::new();
         for container in lists.iter().filter_map(|list| spec[list].as_array()).flatten() {
             let (name, image) = (&container["name"], &container["image"]);
@@ -54,7 +66,7 @@ impl Validate for Guardrails {
                     "container {name}: image {image} is not from an allowed registry"
                 ));
             }
-            if !self.allow_privileged && (is_privileged(container) || is_privileged(spec)) {
+            if checks_privilege && (is_privileged(container) || is_privileged(spec)) {
                 faults.push(format!("container {name} is privileged"));
             }
         }
@@ -67,6 +79,9 @@ impl Validate for Guardrails {
         }
         let missing = self.required_labels.iter().filter(|key| review.label(key).is_none());
         faults.extend(missing.map(|key| format!("the label {key:?} is required")));
+        if let Some(level) = self.pod_security {
+            faults.extend(pod_security::faults(&pod, level));
+        }
         if faults.is_empty() { Verdict::Allow } else { Verdict::Refuse(faults.join("; ")) }
     }
 }
@@ -132,5 +147,30 @@ mod tests {
         let plugin = Guardrails::from_json(r#"{"requiredLabels": ["team"]}"#).unwrap();
         let reason = r#"container "setup" is privileged; the label "team" is required"#;
         assert_eq!(plugin.validate(&Review::of(&pod)), Verdict::Refuse(reason.into()));
+    }
+
+    #[test]
+    fn a_level_adds_to_the_other_settings_and_names_privilege_once() {
+        let pod = json!({"spec": {
+            "containers": [{"name": "app", "securityContext": {"privileged": true}}],
+        }});
+        let settings = r#"{"requiredLabels": ["team"], "podSecurity": "baseline"}"#;
+        let plugin = Guardrails::from_json(settings).unwrap();
+        let faults = [
+            r#"the label "team" is required"#,
+            r#"container "app": set securityContext.privileged to false"#,
+        ];
+        assert_eq!(plugin.validate(&Review::of(&pod)), Verdict::Refuse(faults.join("; ")));
+    }
+
+    #[test]
+    fn a_level_must_be_known_and_cannot_allow_privilege() {
+        let error = |settings: &str| Guardrails::from_json(settings).err().unwrap();
+        assert_eq!(
+            error(r#"{"podSecurity": "strict"}"#),
+            "podSecurity: unknown variant `strict`, expected `baseline` or `restricted`"
+        );
+        let both = error(r#"{"podSecurity": "baseline", "allowPrivileged": true}"#);
+        assert!(both.ends_with("so remove one of the two settings"), "{both}");
     }
 }
