@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PLUGINS: [&str; 20] = [
+const PLUGINS: [&str; 22] = [
     "accelerator",
     "binpack",
     "cel",
@@ -14,10 +14,12 @@ const PLUGINS: [&str; 20] = [
     "defrag",
     "dpf",
     "env",
+    "fields",
     "guardrails",
     "load-aware",
     "lost-work",
     "maintenance",
+    "mirror",
     "peak",
     "resources",
     "rightsize",

@@ -18,6 +18,7 @@ pub fn names() -> Vec<&'static str> {
 pub fn hooks(name: &str) -> Option<&'static [&'static str]> {
     Some(match name {
         "env" | "route" | "sidecar" => &["inject"],
+        "fields" | "mirror" => &["mutate"],
         "peak" | "resources" | "rightsize" => &["size"],
         "guardrails" => &["validate"],
         "cel" => &["validate", "place"],
