@@ -25,6 +25,10 @@ webhook:
   # A Secret with tls.crt, tls.key and ca.crt, such as cert-manager's. berth makes its own if empty.
   certSecret: ""
 
+audit:
+  # Further kinds that berth may list, such as {apiGroups: [""], resources: [configmaps]}.
+  rules: []
+
 plugins:
   # Where policies may fetch from, such as oci://registry.example/berth.
   sources: []

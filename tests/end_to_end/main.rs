@@ -3,6 +3,7 @@
 
 mod admit;
 mod advice;
+mod any_kind;
 mod api;
 mod authoring;
 mod backfill;

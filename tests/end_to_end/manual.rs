@@ -42,7 +42,7 @@ fn pages() -> Vec<(String, String)> {
 }
 
 /// Each with the heading above it.
-fn blocks<'a>(text: &'a str, language: &str) -> Vec<(&'a str, &'a str)> {
+pub fn blocks<'a>(text: &'a str, language: &str) -> Vec<(&'a str, &'a str)> {
     let opening = format!("```{language}\n");
     let each = text.match_indices(&opening).map(|(at, fence)| {
         let heading = text[..at]
@@ -58,7 +58,7 @@ fn blocks<'a>(text: &'a str, language: &str) -> Vec<(&'a str, &'a str)> {
     each.collect()
 }
 
-fn objects(block: &str) -> Vec<Value> {
+pub fn objects(block: &str) -> Vec<Value> {
     let source = Source { name: "example.yaml".into(), text: block.into(), in_folder: false };
     documents(&source).unwrap().into_iter().map(|each| each.object).collect()
 }
@@ -132,6 +132,7 @@ fn furnish(cluster: &Cluster) {
         (".kube/config hub.kubeconfig", cluster.read("admin.kubeconfig")),
         ("policy.yaml", policy("own", &berth_sandbox::sha256_hex(plugin), json!({})).to_string()),
         ("new-policy.yaml policies.yaml", policy("pack", "spread", json!({})).to_string()),
+        ("rules.yaml", policy("rules", "guardrails", json!({})).to_string()),
         ("new-job.yaml manifests/pod.yaml", plain_pod("new").to_string()),
         ("nodes.csv", "sn,cpu_milli,memory_mib,gpu\nn,1000,1000,0\n".into()),
         ("pods.csv", "name,cpu_milli,memory_mib,num_gpu\np,1,1,0\n".into()),

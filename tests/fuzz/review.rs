@@ -6,7 +6,7 @@ use berth_objects::{LivePod, NamespaceLimits, PodGroupApi, live_node};
 use berth_task_kinds::task::Task;
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    if let Ok(Review { pod: Some(pod), .. }) = Review::parse(Phase::Validate, body) {
+    if let Ok(Review { subject: Some(pod), .. }) = Review::parse(Phase::Validate, body) {
         pod.view.to_engine(String::new(), 0);
     }
     if let Ok(object) = &serde_json::from_slice(body) {

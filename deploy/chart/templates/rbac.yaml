@@ -74,7 +74,19 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding, resourceclaims/status], verbs: [patch]}
   - {apiGroups: [berth.dev], resources: [overrides], verbs: [get, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-  - {apiGroups: [berth.dev], resources: [reservations], verbs: [list, watch]}
+  # To resize running pods, and to leave alone what an autoscaler goes by.
+  - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+  - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list]}
+  # To audit further kinds, and to report what the audit finds.
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
+  {{- range (.Values.audit).rules }}
+  - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [list]}
+  {{- end }}
+  - {apiGroups: [wgpolicyk8s.io], resources: [clusterpolicyreports, policyreports], verbs: [list, create, patch, delete]}
+  - {apiGroups: [berth.dev], resources: [policyexceptions, reservations], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [clusterpolicies/status, policies/status, reservations/status, tenants/status], verbs: [patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

@@ -1,22 +1,27 @@
-//! A pod on its way through admission, and what has been done to it.
+//! A pod or another object on its way through admission, and what has been done to it.
+
+use std::sync::Arc;
 
 use berth_engine::PolicyRef;
-use berth_objects::{FieldError, PodView, check_depth};
+use berth_objects::{FieldError, PodView, check_depth, decode};
 use berth_sandbox::contract::admission::{Change, Sizing};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bounds::Bounds;
 use crate::json::{Problem, check_size};
-use crate::{inject, size};
+use crate::{Request, inject, size};
 
 /// Stands for a policy's name in the steps that berth takes by itself.
 pub const HOST: &str = "(berth)";
 
 #[derive(Clone, Debug)]
 pub struct Admitted {
-    pub pod: Value,
+    /// In a deletion, the stored object.
+    pub object: Value,
+    /// For anything but a pod it has only the metadata.
     pub view: PodView,
+    pub request: Arc<Request>,
     pub steps: Vec<HookStep>,
     /// Whether it passed berth's checks, so that a change must leave it passing them.
     is_checked: bool,
@@ -40,34 +45,95 @@ pub struct HookStep {
     pub refusal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// What a policy that only records would have done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded: Option<String>,
+    /// The PolicyException that kept the hook from being asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception: Option<String>,
 }
 
 impl HookStep {
+    pub(crate) fn by_berth(hook: &str) -> Self {
+        Self::new(PolicyRef { policy: HOST.into(), sha256: "".into() }, hook)
+    }
+
     pub(crate) fn new(by: PolicyRef, hook: &str) -> Self {
-        let (changes, advice) = (Vec::new(), Vec::new());
-        Self { by, hook: hook.into(), changes, advice, warning: None, refusal: None, failure: None }
+        Self {
+            by,
+            hook: hook.into(),
+            changes: Vec::new(),
+            advice: Vec::new(),
+            warning: None,
+            refusal: None,
+            failure: None,
+            recorded: None,
+            exception: None,
+        }
     }
 }
 
 impl Admitted {
     /// A pod that a person wrote, with their slips named.
     pub fn checked(pod: Value) -> Result<Self, FieldError> {
-        Ok(Self { view: PodView::parse(&pod)?, pod, steps: Vec::new(), is_checked: true })
+        let view = PodView::parse(&pod)?;
+        Ok(Self { object: pod, view, request: Arc::default(), steps: Vec::new(), is_checked: true })
     }
 
     /// A pod that the API server will judge. What berth's checks dislike may be newer than berth.
     pub fn as_is(pod: Value) -> Result<Self, FieldError> {
-        check_depth(&pod)?;
-        let (view, is_checked) = match PodView::parse(&pod) {
-            Ok(view) => (view, true),
-            Err(_) => (PodView::read(&pod)?.0, false),
-        };
-        Ok(Self { pod, view, steps: Vec::new(), is_checked })
+        Self::new(pod, Request::default())
     }
 
-    /// The view of this pod after a change.
+    /// An object of any kind, which is taken as it is.
+    pub fn new(object: Value, request: Request) -> Result<Self, FieldError> {
+        check_depth(&object)?;
+        let (view, is_checked) = if !request.writes_a_pod() {
+            (view_of_metadata(&object)?, false)
+        } else if let Ok(view) = PodView::parse(&object) {
+            (view, true)
+        } else {
+            (PodView::read(&object)?.0, false)
+        };
+        Ok(Self { object, view, request: request.into(), steps: Vec::new(), is_checked })
+    }
+
+    pub fn is_pod(&self) -> bool {
+        self.request.writes_a_pod()
+    }
+
+    /// Empty if its kind has none.
+    pub fn namespace(&self) -> &str {
+        if self.request.is_namespaced { self.view.metadata.namespace() } else { "" }
+    }
+
+    /// `Kind/name` of a pod's owner, or of any other object itself.
+    pub fn workload(&self) -> String {
+        if self.request.is_for("Pod") {
+            self.view.metadata.workload()
+        } else {
+            format!("{}/{}", self.request.kind, self.view.metadata.name_or_prefix())
+        }
+    }
+
+    /// The same request with a changed object, and no steps.
+    pub(crate) fn with(&self, object: Value, view: PodView) -> Self {
+        Self {
+            object,
+            view,
+            request: self.request.clone(),
+            steps: Vec::new(),
+            is_checked: self.is_checked,
+        }
+    }
+
+    /// The view of this object after a change.
     pub(crate) fn view_of(&self, changed: &Value) -> Result<PodView, Problem> {
         check_size(changed.to_string().len())?;
+        if !self.is_pod() {
+            let view = check_depth(changed).and_then(|()| view_of_metadata(changed));
+            return view.map_err(|error| format!("it leaves an invalid object: {error}"));
+        }
         let view = if self.is_checked {
             PodView::parse(changed)
         } else {
@@ -83,7 +149,7 @@ impl Admitted {
         changes: Vec<Change>,
         sizings: Vec<Sizing>,
     ) -> Result<Value, Problem> {
-        let mut pod = self.pod.clone();
+        let mut pod = self.object.clone();
         inject::apply(&mut pod, changes, &[], |_| false)?;
         let bounds = Bounds { limits: Default::default(), rooms: Vec::new(), qos: self.view.qos() };
         let view = self.view_of(&pod)?;
@@ -91,7 +157,7 @@ impl Admitted {
         self.view_of(&pod).map(|_| pod)
     }
 
-    /// Names each policy that turned the pod away, with its reason.
+    /// Names each policy that turned the object away, with its reason.
     pub fn refusal(&self) -> Option<String> {
         let each = self.steps.iter().filter_map(|step| {
             let verb = if step.failure.is_some() { "failed" } else { "refused it" };
@@ -103,14 +169,19 @@ impl Admitted {
         each.reduce(|all, next| format!("{all}; {next}"))
     }
 
-    /// What the requester should hear although the pod was admitted.
+    /// What the requester should hear although the object was admitted.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.steps.iter().filter(|step| step.refusal.is_none()).filter_map(|step| {
-            match (&*step.by.policy, &step.failure, &step.warning) {
-                (policy, Some(cause), _) => Some(format!("policy {policy} was ignored: {cause}")),
-                (HOST, _, warning) => warning.clone(),
-                (policy, _, warning) => Some(format!("policy {policy}: {}", warning.as_ref()?)),
-            }
+        let heard =
+            self.steps.iter().filter(|step| step.refusal.is_none() && step.recorded.is_none());
+        heard.filter_map(|step| match (&*step.by.policy, &step.failure, &step.warning) {
+            (policy, Some(cause), _) => Some(format!("policy {policy} was ignored: {cause}")),
+            (HOST, _, warning) => warning.clone(),
+            (policy, _, warning) => Some(format!("policy {policy}: {}", warning.as_ref()?)),
         })
     }
+}
+
+fn view_of_metadata(object: &Value) -> Result<PodView, FieldError> {
+    let metadata = decode(&object["metadata"]).map_err(|error| error.under("metadata"))?;
+    Ok(PodView { metadata, spec: Default::default() })
 }

@@ -6,7 +6,7 @@ use berth_policy_kinds::usage::{Advice, UsageProfile};
 use berth_sandbox::Hook;
 use serde_json::{Value, json};
 
-use crate::pipeline::HookRun;
+use crate::hook_run::HookRun;
 use crate::{Admission, Admitted};
 
 impl Admission<'_> {
@@ -25,7 +25,12 @@ impl Admission<'_> {
         }
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": Value::from_iter(containers)}});
         let mut admitted = Admitted::as_is(pod).map_err(|error| error.to_string())?;
-        HookRun::trial(self, &mut admitted, profile.clone()).run(Hook::Size);
+        HookRun {
+            trial: Some(profile.clone()),
+            enforces_all: true,
+            ..HookRun::new(self, &mut admitted)
+        }
+        .run(&[Hook::Size]);
         if let Some(refusal) = admitted.refusal() {
             return Err(refusal);
         }

@@ -12,7 +12,7 @@ pub(crate) const FALLBACKS: [(&str, u64); 3] =
 
 /// One container's request and limit of one resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Size {
+pub struct Size {
     pub request: Option<u64>,
     pub limit: Option<u64>,
 }

@@ -26,21 +26,18 @@ impl Admission<'_> {
         if self.dry_run {
             return;
         }
-        let (case, namespace) = (
-            Case::new(self, &tape, stage, arrived.pod, admitted),
-            admitted.view.metadata.namespace(),
-        );
-        daemon.admitted(
-            self.policies,
-            daemon.keeps_a_journal().then(|| berth_journal::encode(&case).ok()).flatten(),
-        );
+        let (case, namespace) =
+            (Case::new(self, &tape, stage, &arrived, admitted), admitted.namespace());
+        // People pass journals around.
+        let is_kept = daemon.keeps_a_journal() && !admitted.request.is_for("Secret");
+        daemon
+            .admitted(self.policies, is_kept.then(|| berth_journal::encode(&case).ok()).flatten());
         let labels = &tape.namespace(namespace).labels;
         for shadow in self.policies.candidates().filter(|each| each.is_shadow()) {
             let own = &shadow.active;
             let mut both = [own].into_iter().chain(self.policies.get(&own.reference.policy));
-            let matches = [&arrived.view, &admitted.view]
-                .iter()
-                .any(|view| own.policy.matches(namespace, labels, &view.metadata.labels));
+            let matches =
+                [&arrived, &*admitted].iter().any(|each| each.is_within(&own.policy, labels));
             if matches
                 && both.any(|each| stage.hooks().iter().any(|hook| each.has(*hook)))
                 && shadow.is_free()
@@ -55,7 +52,7 @@ impl Admission<'_> {
     /// A canary that fails is left out, and the pod starts again. `counts` is whether to tally it.
     pub(crate) fn with_canaries(&self, stage: Stage, arrived: &Admitted, counts: bool) -> Admitted {
         let metadata = &arrived.view.metadata;
-        let (namespace, workload) = (metadata.namespace(), metadata.workload());
+        let (namespace, workload) = (arrived.namespace(), arrived.workload());
         let count = |canary: &Candidate, call| {
             counts.then(|| canary.count(namespace, metadata.name_or_prefix(), call))
         };
@@ -103,7 +100,10 @@ fn steps<'a>(
     candidate: &'a Candidate,
     admitted: &'a Admitted,
 ) -> impl Iterator<Item = &'a HookStep> {
-    admitted.steps.iter().filter(|step| step.by == candidate.active.reference)
+    admitted
+        .steps
+        .iter()
+        .filter(|step| step.by == candidate.active.reference && step.exception.is_none())
 }
 
 fn failure(candidate: &Candidate, admitted: &Admitted) -> Option<String> {
@@ -112,7 +112,7 @@ fn failure(candidate: &Candidate, admitted: &Admitted) -> Option<String> {
 
 fn compare(shadow: &Arc<Candidate>, case: &Case, policies: &PolicySet, actual: &Admitted) {
     let metadata = &actual.view.metadata;
-    let (namespace, workload) = (metadata.namespace(), metadata.workload());
+    let (namespace, workload) = (actual.namespace(), actual.workload());
     let policies = policies
         .promoting(policies.canaries_for(namespace, &workload).chain([shadow]))
         .detached(namespace);

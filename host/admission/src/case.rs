@@ -1,4 +1,4 @@
-//! One pod's admission with all that it depended on, so that it can be run again elsewhere.
+//! One object's admission with all that it depended on, so that it can be run again elsewhere.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -10,14 +10,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::cluster_state::{Namespace, Usage};
-use crate::{Admission, Admitted, Cluster, ClusterState, HookStep, Notes, Requester, Stage};
+use crate::{
+    Admission, Admitted, Cluster, ClusterState, HookStep, Notes, Request, Requester, Stage,
+};
 
 /// Its form is part of the journal's.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Case {
     pub stage: Stage,
     /// As it arrived.
-    pod: Value,
+    #[serde(rename = "pod")]
+    object: Value,
+    #[serde(default)]
+    pub request: Arc<Request>,
     requester: Requester,
     /// The scheduler's name and the GPU variable.
     cluster: Option<(String, String)>,
@@ -93,7 +98,7 @@ impl ClusterState for Tape<'_> {
 }
 
 fn digest(admitted: &Admitted) -> u64 {
-    stable_hash(0, &admitted.pod.to_string())
+    stable_hash(0, &admitted.object.to_string())
 }
 
 impl Case {
@@ -101,17 +106,18 @@ impl Case {
         admission: &Admission,
         tape: &Tape,
         stage: Stage,
-        arrived: Value,
+        arrived: &Admitted,
         admitted: &Admitted,
     ) -> Self {
         // Another policy may ask what these did not.
-        if stage != Stage::Validate {
+        if stage != Stage::Validate && admitted.is_pod() {
             tape.rooms(&admitted.view.to_engine(String::new(), 0));
             tape.usage(&admitted.view.metadata, admission.time);
         }
         Self {
             stage,
-            pod: arrived,
+            object: arrived.object.clone(),
+            request: arrived.request.clone(),
             requester: admission.requester.clone(),
             cluster: admission
                 .cluster
@@ -145,7 +151,8 @@ impl Case {
             time: self.time,
             seed: self.seed,
         };
-        Ok(admission.with_canaries(stage, &Admitted::as_is(self.pod.clone())?, false))
+        let arrived = Admitted::new(self.object.clone(), Request::clone(&self.request))?;
+        Ok(admission.with_canaries(stage, &arrived, false))
     }
 
     pub fn ended_as(&self, admitted: &Admitted) -> bool {

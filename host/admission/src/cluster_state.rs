@@ -1,15 +1,17 @@
 //! What admission knows besides the pod and the policies.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_engine::{Amounts, Inventory, Labels, Pod, Resources, Timestamp};
 use berth_objects::{Limits, Metadata, NamespaceLimits, amounts_of};
 use berth_policy::PolicySet;
 use berth_policy_kinds::usage::{History, UsageProfile};
-use berth_policy_kinds::{Tenant, Tenants};
+use berth_policy_kinds::{Exceptions, Tenant, Tenants};
 use serde::{Deserialize, Serialize};
 
 pub trait ClusterState {
+    /// The name is empty for an object that is in none.
     fn namespace(&self, name: &str) -> Arc<Namespace>;
     /// As in [`Inventory::largest_rooms`].
     fn rooms(&self, pod: &Pod) -> Vec<Resources>;
@@ -31,6 +33,11 @@ pub struct Namespace {
     /// The tenants above that one which have limits of any kind, each with its limit and its use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) limits_above: Vec<(Amounts, Amounts)>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub(crate) annotations: Labels,
+    /// Those for this namespace.
+    #[serde(default, skip_serializing_if = "Exceptions::is_empty")]
+    pub(crate) exceptions: Exceptions,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -46,6 +53,9 @@ pub struct Setting<'a> {
     pub tenants: &'a Tenants,
     pub limits: &'a Limits,
     pub usage: &'a History,
+    pub exceptions: &'a Exceptions,
+    /// By namespace.
+    pub namespace_annotations: &'a BTreeMap<String, Labels>,
 }
 
 impl ClusterState for Setting<'_> {
@@ -55,7 +65,10 @@ impl ClusterState for Setting<'_> {
         let (quota, tree) = (self.inventory.quota(), self.inventory.quota().tree());
         let above = tree.path(tree.of_namespace(name)).zip(self.tenants.above(name)).skip(1);
         let limited = above.filter(|(_, each)| each.has_limits());
+        let exceptions = self.exceptions.iter().filter(|(_, each)| each.namespace == name);
         Arc::new(Namespace {
+            annotations: self.namespace_annotations.get(name).cloned().unwrap_or_default(),
+            exceptions: exceptions.map(|(name, each)| (name.clone(), each.clone())).collect(),
             limits_above: limited
                 .map(|(id, each)| (amounts_of(&each.limit), quota.used(id).clone()))
                 .collect(),

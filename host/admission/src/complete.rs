@@ -1,13 +1,12 @@
 //! What berth adds by itself, so that a pod that was acceptable stays so, and finds its GPUs.
 
-use berth_engine::PolicyRef;
 use berth_objects::{GPU_INDICES_ANNOTATION, GPUS_ANNOTATION, NamespaceLimits, PodView, Qos};
 use serde_json::{Value, json};
 
 use crate::bounds::{FALLBACKS, Size, amount};
 use crate::json::{Problem, container, list_at};
 use crate::size::{differences, write};
-use crate::{Admission, Admitted, Cluster, HOST, HookStep};
+use crate::{Admission, Admitted, Cluster, HookStep};
 
 /// What NVIDIA's container runtime takes to mean none.
 const NO_GPUS: [&str; 3] = ["", "none", "void"];
@@ -17,10 +16,10 @@ pub(crate) fn take_step(
     hook: &str,
     edit: impl FnOnce(&mut Value, &PodView, &mut HookStep) -> Result<(), Problem>,
 ) {
-    let mut step = HookStep::new(PolicyRef { policy: HOST.into(), sha256: "".into() }, hook);
-    let mut pod = admitted.pod.clone();
+    let mut step = HookStep::by_berth(hook);
+    let mut pod = admitted.object.clone();
     match edit(&mut pod, &admitted.view, &mut step).and_then(|()| admitted.view_of(&pod)) {
-        Ok(view) => (admitted.pod, admitted.view) = (pod, view),
+        Ok(view) => (admitted.object, admitted.view) = (pod, view),
         Err(problem) => (step.changes, step.warning) = (Vec::new(), Some(problem)),
     }
     admitted.steps.extend(

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ClusterState, Notes};
 
-/// Everything but the pod that admission depends on.
+/// Everything but the object that admission depends on.
 #[derive(Clone)]
 pub struct Admission<'a> {
     pub policies: &'a PolicySet,
@@ -44,14 +44,19 @@ pub enum Stage {
     Mutate,
     Validate,
     Both,
+    /// What a running pod would be sized to now.
+    Resize,
 }
 
 impl Stage {
     pub fn hooks(self) -> &'static [Hook] {
         match self {
-            Self::Mutate => &[Hook::Inject, Hook::Size],
-            Self::Validate => &[Hook::Validate],
-            Self::Both => &[Hook::Inject, Hook::Size, Hook::Validate],
+            Self::Mutate => &[Hook::Inject, Hook::Mutate, Hook::Size],
+            Self::Validate => &[Hook::Validate, Hook::ValidateObject],
+            Self::Resize => &[Hook::Size],
+            Self::Both => {
+                &[Hook::Inject, Hook::Mutate, Hook::Size, Hook::Validate, Hook::ValidateObject]
+            }
         }
     }
 }
@@ -63,6 +68,11 @@ pub struct Requester {
 }
 
 impl Requester {
+    /// Nothing records who asked for a stored object.
+    pub fn auditor() -> Self {
+        Self::named("berth-audit")
+    }
+
     pub fn named(name: &str) -> Self {
         Self { name: name.to_owned(), groups: Vec::new() }
     }

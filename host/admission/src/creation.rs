@@ -17,15 +17,17 @@ impl Admission<'_> {
             runtime_classes: &input.cluster.runtime_classes,
             priority_classes: &input.priority_classes,
         };
-        if let Err(problem) = add_defaults(&defaults, &mut admitted) {
-            take_step(&mut admitted, "validate", |_, _, step| {
-                step.refusal = Some(format!("the API server would refuse it: {problem}"));
-                Ok(())
-            });
+        if !add_defaults(&defaults, &mut admitted) {
+            return Ok(admitted);
+        }
+        self.admit_checked(&mut admitted);
+        // A patch may have named another class.
+        let is_patched =
+            admitted.steps.iter().any(|step| step.hook == "mutate" && !step.changes.is_empty());
+        if is_patched && !add_defaults(&defaults, &mut admitted) {
             return Ok(admitted);
         }
         let warning = defaults.warning(&admitted.view);
-        self.admit_checked(&mut admitted);
         if warning.is_some() {
             take_step(&mut admitted, "validate", |_, _, step| {
                 step.warning = warning;
@@ -36,11 +38,21 @@ impl Admission<'_> {
     }
 }
 
-fn add_defaults(defaults: &Defaults, admitted: &mut Admitted) -> Result<(), String> {
-    if let Some(pod) = defaults.completed(&admitted.pod, &admitted.view)? {
+/// Returns whether the pod goes on.
+fn add_defaults(defaults: &Defaults, admitted: &mut Admitted) -> bool {
+    let Err(problem) = complete(defaults, admitted) else { return true };
+    take_step(admitted, "validate", |_, _, step| {
+        step.refusal = Some(format!("the API server would refuse it: {problem}"));
+        Ok(())
+    });
+    false
+}
+
+fn complete(defaults: &Defaults, admitted: &mut Admitted) -> Result<(), String> {
+    if let Some(pod) = defaults.completed(&admitted.object, &admitted.view)? {
         admitted.view =
             PodView::parse(&pod).map_err(|error| format!("with its defaults, {error}"))?;
-        admitted.pod = pod;
+        admitted.object = pod;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::{Admitted, HookStep, record};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Difference {
-    /// `admission`, `injection`, `size` or `warning`.
+    /// `admission`, `injection`, `patch`, `size` or `warning`.
     pub about: &'static str,
     pub before: String,
     pub after: String,
@@ -52,7 +52,7 @@ impl Admitted {
         };
         let patch = json_patch::diff(&self.without_notes(), &other.without_notes());
         let mut all = Vec::from_iter(
-            [of_hook("injection", "inject"), of_hook("size", "size")]
+            [of_hook("injection", "inject"), of_hook("patch", "mutate"), of_hook("size", "size")]
                 .into_iter()
                 .filter(|each| !patch.is_empty() && each.before != each.after),
         );
@@ -64,14 +64,16 @@ impl Admitted {
             all.push(Difference { about: "injection", before: "the same steps".into(), after });
         }
         all.extend(
-            Some(only_in("warning", &|step| Vec::from_iter(step.warning.clone())))
-                .filter(|each| each.before != each.after),
+            Some(only_in("warning", &|step| {
+                Vec::from_iter(step.warning.clone().or(step.recorded.clone()))
+            }))
+            .filter(|each| each.before != each.after),
         );
         all
     }
 
     fn without_notes(&self) -> Value {
-        let mut pod = self.pod.clone();
+        let mut pod = self.object.clone();
         record::remove(&mut pod);
         if let Some(metadata) = pod["metadata"].as_object_mut() {
             metadata.retain(|_, field| field.as_object().is_none_or(|map| !map.is_empty()));

@@ -82,7 +82,7 @@ impl Admission<'_> {
         }
         let priority = classes.priority_of(&admitted.view).map_err(|error| error.to_string())?;
         let mut model = admitted.view.to_engine(String::new(), priority);
-        add_volumes(&mut model, &admitted.pod);
+        add_volumes(&mut model, &admitted.object);
         model
             .claims
             .retain(|claim| !claim.ephemeral && !workload.makes_claim(&model.name, &claim.key));

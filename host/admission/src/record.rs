@@ -55,7 +55,7 @@ pub fn steps_on(annotations: &Labels) -> Vec<HookStep> {
 }
 
 pub(crate) struct AdmissionRecord {
-    earlier: Vec<HookStep>,
+    pub earlier: Vec<HookStep>,
     /// The containers that have been through sizing, with what they had before.
     asked: BTreeMap<String, Requirements>,
     /// Those of them that an earlier pass saw.
@@ -70,7 +70,7 @@ impl AdmissionRecord {
         let annotations = &mut admitted.view.metadata.annotations;
         let mut taken: Labels =
             KEYS.iter().filter_map(|key| annotations.remove_entry(*key)).collect();
-        remove(&mut admitted.pod);
+        remove(&mut admitted.object);
         taken.retain(|_, _| notes != Notes::Discarded);
         let asked: BTreeMap<String, Requirements> = taken
             .get(ASKED_ANNOTATION)
@@ -102,7 +102,7 @@ impl AdmissionRecord {
 
     /// After a team's change, the platform's policies have the last word again.
     pub fn reopen(&mut self, hook: Hook, before: &PodView, after: &PodView) {
-        self.stands &= hook != Hook::Inject;
+        self.stands &= hook == Hook::Size;
         let kept = |name: &String| {
             let [old, new] = [before, after].map(|view| {
                 view.containers()
@@ -122,7 +122,9 @@ impl AdmissionRecord {
 
     pub fn write(self, admitted: &mut Admitted) {
         let mut steps = self.earlier;
-        for step in &admitted.steps {
+        for step in
+            admitted.steps.iter().filter(|step| step.recorded.is_none() && step.exception.is_none())
+        {
             let is_news =
                 !(steps.contains(step) || (step.changes.is_empty() && step.advice.is_empty()));
             let is_first = !steps.iter().any(|old| (&old.by, &old.hook) == (&step.by, &step.hook));
@@ -145,7 +147,7 @@ impl AdmissionRecord {
             (ASKED_ANNOTATION, (!self.asked.is_empty()).then(|| json!(self.asked).to_string())),
             (ADMISSION_ANNOTATION, (!steps.is_empty()).then(|| shortened(steps))),
         ];
-        remove(&mut admitted.pod);
+        remove(&mut admitted.object);
         let annotations = &mut admitted.view.metadata.annotations;
         annotations.retain(|key, _| !KEYS.contains(&key.as_str()));
         let mut used: usize = annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
@@ -153,13 +155,35 @@ impl AdmissionRecord {
             used += key.len() + text.len();
             // A note is not worth the pod.
             if used <= MAX_ANNOTATION_BYTES
-                && let Ok(written) = map_at(&mut admitted.pod, &["metadata", "annotations"])
+                && let Ok(written) = map_at(&mut admitted.object, &["metadata", "annotations"])
             {
                 written.insert(key.into(), text.as_str().into());
                 annotations.insert(key.into(), text);
             }
         }
     }
+}
+
+/// For an object that is no pod. Its notes only tell people what happened, and a request that no
+/// policy changes leaves them alone.
+pub(crate) fn write_on_object(admitted: &mut Admitted) {
+    if admitted.steps.iter().all(|step| step.changes.is_empty()) {
+        return;
+    }
+    let [now, stored] = [&admitted.object, &admitted.request.old]
+        .map(|each| &each["metadata"]["annotations"][ADMISSION_ANNOTATION]);
+    let is_from_another_request = now == stored;
+    let mut record = AdmissionRecord::take(admitted, Notes::Unproven);
+    if is_from_another_request {
+        let has_changed_it_again = |old: &HookStep| {
+            admitted
+                .steps
+                .iter()
+                .any(|step| step.by.policy == old.by.policy && !step.changes.is_empty())
+        };
+        record.earlier.retain(|old| !has_changed_it_again(old));
+    }
+    record.write(admitted);
 }
 
 pub(crate) fn remove(pod: &mut Value) {

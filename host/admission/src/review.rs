@@ -1,14 +1,14 @@
 //! A pod as the admission hooks see it.
 
 use berth_engine::{Labels, Timestamp, stable_hash};
-use berth_objects::{Container, ContainerRole, PodView, Quantities, Requirements};
+use berth_objects::{Container, ContainerRole, Metadata, PodView, Quantities, Requirements};
 use berth_policy_kinds::usage::{Amounts, Run, UsageProfile};
 use berth_quantity::Quantity;
 use berth_sandbox::contract::{admission, types};
 use serde_json::Value;
 
-use crate::Admission;
 use crate::bounds::Bounds;
+use crate::{Admission, Requester};
 
 pub(crate) fn review(
     admission: &Admission,
@@ -18,9 +18,8 @@ pub(crate) fn review(
 ) -> admission::Review {
     let metadata = &view.metadata;
     let (namespace, name) = (metadata.namespace(), metadata.name_or_prefix());
-    let seed = stable_hash(stable_hash(admission.seed, namespace), name);
     admission::Review {
-        context: types::Context { time: admission.time, seed },
+        context: context(admission, metadata),
         namespace: namespace.to_owned(),
         namespace_labels: Vec::from_iter(namespace_labels.clone()),
         name: name.to_owned(),
@@ -30,12 +29,20 @@ pub(crate) fn review(
         containers: view.containers().map(container).collect(),
         pod_resources: requirements(&view.spec.resources),
         pod_json: pod.to_string(),
-        requester: admission::Requester {
-            name: admission.requester.name.clone(),
-            groups: admission.requester.groups.clone(),
-        },
+        requester: requester(admission),
         dry_run: admission.dry_run,
     }
+}
+
+pub(crate) fn context(admission: &Admission, metadata: &Metadata) -> types::Context {
+    let seed =
+        stable_hash(stable_hash(admission.seed, metadata.namespace()), metadata.name_or_prefix());
+    types::Context { time: admission.time, seed }
+}
+
+pub(crate) fn requester(admission: &Admission) -> admission::Requester {
+    let Requester { name, groups } = admission.requester.clone();
+    admission::Requester { name, groups }
 }
 
 fn container((role, container): (ContainerRole, &Container)) -> admission::Container {

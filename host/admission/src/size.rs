@@ -103,6 +103,13 @@ pub(crate) fn differences(
     })
 }
 
+/// Whether a line of [`differences`] says that this was set.
+pub(crate) fn sets(line: &str, name: &str, resource: &str) -> bool {
+    ["request", "limit"]
+        .iter()
+        .any(|side| line.starts_with(&format!("set the {resource} {side} of {name} to ")))
+}
+
 /// An amount that stays keeps its spelling.
 pub(crate) fn write(
     pod: &mut Value,

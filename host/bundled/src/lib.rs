@@ -21,7 +21,7 @@ pub fn hooks(name: &str) -> Option<&'static [&'static str]> {
         "fields" | "mirror" => &["mutate"],
         "peak" | "resources" | "rightsize" => &["size"],
         "guardrails" => &["validate"],
-        "cel" => &["validate", "place"],
+        "cel" => &["mutate", "validate-object", "place"],
         "accelerator" | "cluster" => &["choose"],
         "dpf" => &["order"],
         "data-locality" | "load-aware" | "maintenance" => &["place"],

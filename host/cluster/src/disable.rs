@@ -1,23 +1,23 @@
 //! Puts `berth policy disable` into force when no replica runs to do it.
 //!
-//! While berth is down, the API server refuses the pods of each webhook that fails closed. So the
+//! While berth is down, the API server refuses the requests of each webhook that fails closed. So the
 //! command narrows those webhooks to what the remaining policies and the tenants need.
 
 use std::time::{Duration, Instant};
 
 use berth_admission::webhook::Phase;
 use berth_objects::json::{items, text};
-use berth_objects::{API_VERSION, Kind, Metadata, decode};
+use berth_objects::{API_VERSION, Kind};
 use berth_policy::PolicyStatus;
-use berth_policy_kinds::{
-    Action, FailurePolicy, Override, Overrides, PluginRef, Policy, Tenant, Tenants,
-    ValidationAction,
-};
+use berth_policy_kinds::{Action, Override, Overrides, PluginRef, Policy, Tenant, Tenants};
+use berth_sandbox::Hook;
 use berth_server::ObjectName;
 use serde_json::{Value, json};
 
 use crate::api::{Api, ApiError, path};
-use crate::webhook_scope::{Scope, collection, fewest, numbered_name, of_tenants};
+use crate::webhook_lookups::Lookups;
+use crate::webhook_match::Exemptions;
+use crate::webhook_scope::{Registrant, Scope, collection, fewest, numbered_name, of_tenants};
 
 /// A running leader takes well under this to say that it has disabled a policy.
 const LEADER_ANSWERS_IN: Duration = Duration::from_secs(3);
@@ -34,9 +34,9 @@ pub(crate) async fn enforce(
 ) -> Result<bool, ApiError> {
     let place = format!("{}/{}", path(API_VERSION, &name.namespace, name.kind.plural()), name.name);
     let object = api.get(&place).await?;
-    let may_refuse = PHASES
-        .iter()
-        .any(|phase| refusing_scope(name.kind, &object, *phase, &Tenants::default()).is_some());
+    let may_refuse = Stored::read(name.kind, &object, &Tenants::default()).is_some_and(|own| {
+        PHASES.iter().any(|phase| own.refusing_scopes(*phase, &Lookups::default()).next().is_some())
+    });
     if !may_refuse || is_shown_disabled(api, &place, LEADER_ANSWERS_IN).await? {
         return Ok(false);
     }
@@ -60,33 +60,47 @@ async fn is_shown_disabled(api: &Api, place: &str, patience: Duration) -> Result
     Ok(true)
 }
 
-/// The pods that are refused for this policy's sake while berth is down, as its status tells.
-fn refusing_scope(kind: Kind, object: &Value, phase: Phase, tenants: &Tenants) -> Option<Scope> {
-    // No leader has seen it, so no webhook is for it.
-    object["status"].as_object()?;
-    let status = PolicyStatus::of(object);
-    let is_loaded = status.active_sha256.is_some();
-    let spec = status.active_spec.as_ref().filter(|_| is_loaded).unwrap_or(&object["spec"]);
-    let metadata = Metadata::of(object).ok()?;
-    let namespace = (kind == Kind::Policy).then(|| metadata.namespace().to_owned());
-    let unreadable = || Policy::for_plugin("", PluginRef::bundled("")).spec;
-    let policy = Policy {
-        name: metadata.name,
-        namespaces_below: namespace.iter().flat_map(|own| tenants.namespaces_below(own)).collect(),
-        namespace,
-        spec: decode(spec).unwrap_or_else(|_| unreadable()),
-    };
-    let hooks = status.hooks.or_else(|| berth_policy::bundled_hooks(policy.spec.plugin.as_ref()?));
-    let has_hook = hooks.is_none_or(|known| {
-        phase.stage().hooks().iter().any(|hook| known.iter().any(|name| name == hook.name()))
-    });
-    let only_warns = policy.spec.validation_action == ValidationAction::Warn
-        && (phase == Phase::Validate || !is_loaded);
-    let refuses = policy.spec.plugin.is_some()
-        && policy.spec.failure_policy == FailurePolicy::Fail
-        && has_hook
-        && !only_warns;
-    Scope::of(&policy, false).filter(|_| refuses)
+/// A policy as it was last registered, as its status tells.
+struct Stored {
+    policy: Policy,
+    hooks: Vec<Hook>,
+    is_loaded: bool,
+}
+
+impl Stored {
+    /// `None` if no webhook is for it.
+    fn read(kind: Kind, object: &Value, tenants: &Tenants) -> Option<Self> {
+        // No leader has seen it.
+        object["status"].as_object()?;
+        let status = PolicyStatus::of(object);
+        let is_loaded = status.active_sha256.is_some();
+        let spec = status.active_spec.as_ref().filter(|_| is_loaded).unwrap_or(&object["spec"]);
+        let mut policy =
+            Policy::parse(kind, &json!({"metadata": object["metadata"], "spec": spec}))
+                .unwrap_or_else(|_| Policy::for_invalid(object));
+        policy.namespaces_below =
+            policy.namespace.iter().flat_map(|own| tenants.namespaces_below(own)).collect();
+        let bundled = berth_policy::bundled_hooks(policy.spec.plugin.as_ref()?);
+        let known = status.hooks.or(bundled);
+        let has = |hook: &Hook| {
+            known.as_ref().is_none_or(|all| all.iter().any(|name| name == hook.name()))
+        };
+        Some(Self { hooks: Hook::ALL.into_iter().filter(has).collect(), policy, is_loaded })
+    }
+
+    /// The requests that are refused for its sake while berth is down.
+    fn refusing_scopes(
+        &self,
+        phase: Phase,
+        lookups: &Lookups,
+    ) -> impl Iterator<Item = Scope> + use<> {
+        let registrant = Registrant {
+            policy: &self.policy,
+            hooks: self.hooks.clone(),
+            is_loaded: self.is_loaded,
+        };
+        registrant.scopes(phase, lookups).into_iter().filter(|scope| scope.fails_closed)
+    }
 }
 
 async fn narrow_webhooks(api: &Api, system_namespace: &str) -> Result<bool, ApiError> {
@@ -113,20 +127,38 @@ async fn narrow_webhooks(api: &Api, system_namespace: &str) -> Result<bool, ApiE
     let tenants = list(Kind::Tenant).await?;
     let tenants = Tenants::new(tenants.iter().filter_map(|each| Tenant::read(each).ok()).collect());
 
-    let mut has_changed = false;
+    let enabled = Vec::from_iter(
+        enabled.iter().filter_map(|(kind, object)| Stored::read(*kind, object, &tenants)),
+    );
+
+    let (mut has_changed, mut lookups) = (false, Lookups::default());
     for phase in PHASES {
-        let of_policies = enabled
-            .iter()
-            .filter_map(|(kind, object)| refusing_scope(*kind, object, phase, &tenants));
-        let required = of_tenants(&tenants, phase).into_iter().filter(|scope| scope.fails_closed);
-        let refusing = fewest(of_policies.chain(required));
         // Every berth in a cluster runs the same policies, and each has a configuration of its own.
         for configuration in api.list(&collection(phase), None).await? {
-            let Some(webhooks) = narrowed(&configuration["webhooks"], &refusing, phase) else {
+            let name = text(&configuration["metadata"]["name"]);
+            let Some((mut webhooks, model)) = opened(&configuration["webhooks"], phase) else {
                 continue;
             };
+            lookups
+                .refresh(api, &name, &Vec::from_iter(enabled.iter().map(|each| &each.policy)))
+                .await;
+            let of_policies = enabled.iter().flat_map(|each| each.refusing_scopes(phase, &lookups));
+            let required =
+                of_tenants(&tenants, phase).into_iter().filter(|scope| scope.fails_closed);
+            let exempt = Vec::from_iter(
+                items(&model["namespaceSelector"]["matchExpressions"][0]["values"]).map(text),
+            );
+            let exemptions =
+                Exemptions { namespaces: &exempt, system_namespace, scheduler_name: &name };
+            // No webhook that is there can have a higher number.
+            for (number, scope) in (webhooks.len() + 1..).zip(fewest(of_policies.chain(required))) {
+                let mut webhook = model.clone();
+                webhook["name"] = numbered_name(phase, number).into();
+                scope.write_to(&mut webhook, phase, &exemptions);
+                webhooks.push(webhook);
+            }
             let metadata = &configuration["metadata"];
-            let place = format!("{}/{}", collection(phase), text(&metadata["name"]));
+            let place = format!("{}/{}", collection(phase), name);
             let unchanged = json!({"resourceVersion": metadata["resourceVersion"]});
             api.patch(&place, "merge", &json!({"metadata": unchanged, "webhooks": webhooks}))
                 .await?;
@@ -136,29 +168,17 @@ async fn narrow_webhooks(api: &Api, system_namespace: &str) -> Result<bool, ApiE
     Ok(has_changed)
 }
 
-/// The same pods still reach berth when it is back, and only the `refusing` ones fail closed.
-/// `None` if no webhook for policies fails closed.
-fn narrowed(stored: &Value, refusing: &[Scope], phase: Phase) -> Option<Vec<Value>> {
+/// The webhooks with none for policies failing closed, so that the same requests still reach berth
+/// when it is back, and one that did fail closed. `None` if none did.
+fn opened(stored: &Value, phase: Phase) -> Option<(Vec<Value>, Value)> {
     let mut webhooks = Vec::from_iter(items(stored).cloned());
     let names = Vec::from_iter((1..=webhooks.len()).map(|number| numbered_name(phase, number)));
-    let is_for_policies = |webhook: &Value| names.iter().any(|name| webhook["name"] == *name);
-    let count = webhooks.iter().filter(|webhook| is_for_policies(webhook)).count();
     let mut model = None;
-    for webhook in webhooks.iter_mut().filter(|webhook| is_for_policies(webhook)) {
-        if webhook["failurePolicy"] == "Fail" {
+    for webhook in &mut webhooks {
+        if names.iter().any(|name| webhook["name"] == *name) && webhook["failurePolicy"] == "Fail" {
             model = Some(webhook.clone());
             webhook["failurePolicy"] = "Ignore".into();
         }
     }
-    let model = model?;
-    let exempt = &model["namespaceSelector"]["matchExpressions"][0]["values"];
-    let exempt = Vec::from_iter(items(exempt).map(text));
-    for (number, scope) in (count + 1..).zip(refusing) {
-        let mut webhook = model.clone();
-        webhook["name"] = numbered_name(phase, number).into();
-        webhook["namespaceSelector"] = scope.namespace_selector(&exempt);
-        webhook["objectSelector"] = scope.object_selector();
-        webhooks.push(webhook);
-    }
-    Some(webhooks)
+    Some((webhooks, model?))
 }

@@ -8,6 +8,7 @@ mod chart;
 mod crds;
 mod daemon;
 mod disable;
+mod discovery;
 mod doctor;
 mod leader;
 mod observations;
@@ -18,12 +19,15 @@ mod remote;
 mod stored_json;
 mod taints;
 mod uninstall;
+mod webhook_lookups;
+mod webhook_match;
 mod webhook_scope;
 
 pub use api::{Access, ApiError};
 pub use crds::crds;
 pub use daemon::{
-    BillingConfig, Config, GpuShareConfig, WebhookAddress, WebhookConfig, run, tls_provider,
+    BillingConfig, Config, GpuShareConfig, ResizeConfig, WebhookAddress, WebhookConfig, run,
+    tls_provider,
 };
 pub use observations::{Agreement, Observation, Observations};
 pub use prometheus::{BasicAuth, Header, PrometheusConfig};

@@ -10,8 +10,8 @@ use berth_objects::{
     ESTIMATE_LABEL, EXPLANATION_ANNOTATION, Estimate, Kind, LivePod, Metadata, Time, check_label,
     check_name, decode,
 };
-use berth_policy_kinds::PluginRef;
 use berth_policy_kinds::health::Finding;
+use berth_policy_kinds::{KindRule, PluginRef};
 use berth_sandbox::{Sandbox, sha256_hex};
 use berth_server::{
     Applied, ApplyOutcome, ClientError, LogOptions, ObjectName, PodExplanation, Pushed, Remote,
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::api::{Api, ApiError, path};
-use crate::{Access, Uninstalled, disable, doctor, plugins, uninstall};
+use crate::{Access, Uninstalled, disable, discovery, doctor, plugins, uninstall};
 
 pub struct ClusterRemote {
     runtime: Arc<Runtime>,
@@ -91,6 +91,30 @@ impl ClusterRemote {
 
     pub fn uninstall(&self, scheduler_name: &str) -> Result<Uninstalled, ApiError> {
         self.runtime.block_on(uninstall::run(&self.api, &self.system_namespace, scheduler_name))
+    }
+
+    /// The objects of any kind, in one namespace or in all. `None` if the cluster has no such kind.
+    pub fn list_kind(
+        &self,
+        rule: &KindRule,
+        namespace: Option<&str>,
+    ) -> Result<Option<Vec<Value>>, ClientError> {
+        namespace.iter().try_for_each(|name| check_label("namespace", name)).map_err(rejected)?;
+        let listing = async {
+            match discovery::find(&self.api, rule).await? {
+                Some(served) => {
+                    served.list(&self.api, namespace.unwrap_or_default()).await.map(Some)
+                }
+                None => Ok(None),
+            }
+        };
+        Ok(self.runtime.block_on(listing)?)
+    }
+
+    /// A pushed or a pinned plugin, if the cluster keeps it.
+    pub fn kept_plugin(&self, reference: &PluginRef) -> Result<Option<Vec<u8>>, ClientError> {
+        let Some(name) = plugins::name(reference) else { return Ok(None) };
+        Ok(self.runtime.block_on(plugins::fetch(&self.api, &self.system_namespace, &name))?)
     }
 
     fn select(

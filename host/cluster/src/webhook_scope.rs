@@ -1,18 +1,20 @@
-//! The fewest webhooks that reach the pods that the policies match, and no others.
+//! The fewest webhooks that reach the requests that the policies match, and no others.
 
 use std::collections::BTreeSet;
 
 use berth_admission::webhook::Phase;
 use berth_engine::{DEFAULT_TENANT, Operator, Requirement};
-use berth_policy::PolicySet;
-use berth_policy_kinds::{FailurePolicy, Policy, Tenants, ValidationAction};
+use berth_policy::{ActivePolicy, PolicySet, is_asked, is_enforced};
+use berth_policy_kinds::{FailurePolicy, Operation, Policy, Tenants};
+use berth_sandbox::Hook;
 use serde_json::{Value, json};
 
 use crate::api::path;
+use crate::webhook_lookups::Lookups;
 
 pub(crate) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 /// All webhooks are in one object, so a team's huge selector could keep any from being registered.
-const MAX_TEAM_SELECTOR_BYTES: usize = 1024;
+pub(crate) const MAX_TEAM_SELECTOR_BYTES: usize = 1024;
 
 /// Of the configurations.
 pub(crate) fn collection(phase: Phase) -> String {
@@ -28,43 +30,112 @@ pub(crate) fn numbered_name(phase: Phase, number: usize) -> String {
     format!("{}-{number}.berth.dev", phase.name())
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// One operation on one resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Target {
+    pub group: String,
+    pub version: String,
+    pub plural: String,
+    pub operation: Operation,
+}
+
+impl Target {
+    fn writes_a_pod(&self) -> bool {
+        self.group.is_empty() && self.plural == "pods" && self.operation != Operation::Delete
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scope {
+    /// Either all of them write pods or none does, since other requests are exempt for pods.
+    pub targets: BTreeSet<Target>,
     /// `None` for any.
     pub namespaces: Option<BTreeSet<String>>,
     pub of_namespace: Vec<Requirement>,
-    pub of_pod: Vec<Requirement>,
-    /// Whether these pods are refused while berth does not answer.
+    pub of_object: Vec<Requirement>,
+    /// In CEL.
+    pub conditions: Vec<String>,
+    /// Whether these requests are refused while berth does not answer.
     pub fails_closed: bool,
 }
 
-impl Scope {
-    pub const EVERYTHING: Self = Self {
-        namespaces: None,
-        of_namespace: Vec::new(),
-        of_pod: Vec::new(),
-        fails_closed: false,
-    };
+/// A policy, as far as its webhooks depend on it.
+pub(crate) struct Registrant<'a> {
+    pub policy: &'a Policy,
+    pub hooks: Vec<Hook>,
+    pub is_loaded: bool,
+}
 
-    /// `None` if the policy can match no pod.
-    pub fn of(
-        Policy { namespace, spec, namespaces_below, .. }: &Policy,
-        only_warns: bool,
-    ) -> Option<Self> {
-        let mut scope = Self {
+impl Registrant<'_> {
+    /// One for pods and one for other requests, as far as the policy can match any.
+    pub fn scopes(&self, phase: Phase, lookups: &Lookups) -> Vec<Scope> {
+        [true, false]
+            .into_iter()
+            .filter_map(|for_pods| self.scope(phase, lookups, for_pods))
+            .collect()
+    }
+
+    fn scope(&self, phase: Phase, lookups: &Lookups, for_pods: bool) -> Option<Scope> {
+        let Policy { namespace, spec, namespaces_below, .. } = self.policy;
+        let mut scope = Scope {
             namespaces: namespace
                 .as_ref()
                 .map(|own| [own].into_iter().chain(namespaces_below).cloned().collect()),
             of_namespace: spec.selectors.namespace_selector.valid_requirements()?,
-            of_pod: spec.selectors.pod_selector.valid_requirements()?,
-            fails_closed: spec.failure_policy == FailurePolicy::Fail && !only_warns,
+            of_object: spec.selectors.object_selector.valid_requirements()?,
+            conditions: lookups.accepted_conditions(self.policy),
+            ..Scope::default()
         };
-        let bytes = || json!([scope.of_namespace, scope.of_pod]).to_string().len();
+        let hooks = self.hooks.iter().filter(|hook| phase.stage().hooks().contains(hook));
+        for rule in spec.selectors.rules() {
+            let (version, plural) = lookups.resource(&rule);
+            for &operation in &rule.operations {
+                let target = Target {
+                    group: rule.group.clone(),
+                    version: version.clone(),
+                    plural: plural.clone(),
+                    operation,
+                };
+                let asked =
+                    Vec::from_iter(hooks.clone().filter(|hook| is_asked(**hook, &rule, operation)));
+                if target.writes_a_pod() == for_pods && !asked.is_empty() {
+                    let may_refuse =
+                        asked.iter().any(|hook| is_enforced(**hook, spec, self.is_loaded));
+                    scope.fails_closed |= may_refuse && spec.failure_policy == FailurePolicy::Fail;
+                    scope.targets.insert(target);
+                }
+            }
+        }
+        // For other kinds it selects templates, which the API server knows nothing of.
+        if scope.targets.iter().all(|each| each.group.is_empty() && each.plural == "pods") {
+            scope.of_object.extend(spec.selectors.pod_selector.valid_requirements()?);
+        }
+        let bytes = || json!([scope.of_namespace, scope.of_object]).to_string().len();
         if namespace.is_some() && bytes() > MAX_TEAM_SELECTOR_BYTES {
             scope.of_namespace.clear();
-            scope.of_pod.clear();
+            scope.of_object.clear();
         }
-        Some(scope)
+        Some(scope).filter(|own| !own.targets.is_empty())
+    }
+}
+
+impl Scope {
+    pub fn all_pods(phase: Phase) -> Self {
+        let operations = match phase {
+            Phase::Mutate => &[Operation::Create][..],
+            Phase::Validate => &[Operation::Create, Operation::Update],
+        };
+        let target = |&operation| Target {
+            group: String::new(),
+            version: "v1".into(),
+            plural: "pods".into(),
+            operation,
+        };
+        Self { targets: operations.iter().map(target).collect(), ..Self::default() }
+    }
+
+    pub fn writes_pods(&self) -> bool {
+        self.targets.iter().all(Target::writes_a_pod)
     }
 
     /// Its first expression leaves out the `exempt` namespaces.
@@ -82,10 +153,6 @@ impl Scope {
         json!({"matchExpressions": Vec::from_iter(all)})
     }
 
-    pub fn object_selector(&self) -> Value {
-        json!({"matchExpressions": self.of_pod})
-    }
-
     pub fn covers(&self, other: &Self) -> bool {
         let asks_less = |own: &[Requirement], others: &[Requirement]| {
             own.iter().all(|each| others.contains(each))
@@ -95,24 +162,29 @@ impl Scope {
                 other.namespaces.as_ref().is_some_and(|others| others.is_subset(own))
             })
             && asks_less(&self.of_namespace, &other.of_namespace)
-            && asks_less(&self.of_pod, &other.of_pod)
+            && asks_less(&self.of_object, &other.of_object)
+            && self.conditions.iter().all(|each| other.conditions.contains(each))
+            && other.targets.is_subset(&self.targets)
     }
 }
 
 /// Any one call runs every policy, so a scope within another needs no webhook.
-pub(crate) fn scopes(policies: &PolicySet, tenants: &Tenants, phase: Phase) -> Vec<Scope> {
-    let hooks = phase.stage().hooks();
-    let acting = policies
-        .iter()
-        .filter(|active| !active.is_loading() && hooks.iter().any(|hook| active.has(*hook)));
-    let of_policies = acting.filter_map(|active| {
-        let warns = active.policy.spec.validation_action == ValidationAction::Warn;
-        Scope::of(&active.policy, warns && (phase == Phase::Validate || active.plugin().is_none()))
-    });
+pub(crate) fn scopes(
+    policies: &PolicySet,
+    tenants: &Tenants,
+    phase: Phase,
+    lookups: &Lookups,
+) -> Vec<Scope> {
+    let scopes_of = |active: &ActivePolicy| {
+        let hooks = Hook::ALL.into_iter().filter(|hook| active.has(*hook)).collect();
+        Registrant { policy: &active.policy, hooks, is_loaded: active.plugin().is_some() }
+            .scopes(phase, lookups)
+    };
+    let of_policies =
+        policies.iter().filter(|active| !active.is_loading()).flat_map(|active| scopes_of(active));
     // Where a candidate cannot answer, its policy does.
-    let candidates =
-        policies.candidates().filter(|each| hooks.iter().any(|hook| each.active.has(*hook)));
-    let of_candidates = candidates.filter_map(|each| Scope::of(&each.active.policy, true));
+    let of_candidates = policies.candidates().flat_map(|each| scopes_of(&each.active));
+    let of_candidates = of_candidates.map(|scope| Scope { fails_closed: false, ..scope });
     fewest(of_policies.chain(of_candidates).chain(of_tenants(tenants, phase)))
 }
 
@@ -122,7 +194,7 @@ pub(crate) fn of_tenants(tenants: &Tenants, phase: Phase) -> Vec<Scope> {
         .iter()
         .filter(|each| each.require_berth || (phase == Phase::Mutate && !each.pool().is_empty()));
     let scopes = confined.flat_map(|tenant| {
-        let all = Scope { fails_closed: tenant.require_berth, ..Scope::EVERYTHING };
+        let all = Scope { fails_closed: tenant.require_berth, ..Scope::all_pods(phase) };
         let is_own = |name: &&String| tenants.of(name).name == tenant.name;
         if tenant.name != DEFAULT_TENANT {
             let own = tenant.namespaces.iter().filter(is_own);
@@ -152,8 +224,19 @@ pub(crate) fn fewest(all: impl Iterator<Item = Scope>) -> Vec<Scope> {
     }
     for scope in widest {
         let is_twin = |other: &&mut Scope| {
-            (&other.of_namespace, &other.of_pod, other.fails_closed)
-                == (&scope.of_namespace, &scope.of_pod, scope.fails_closed)
+            (
+                &other.targets,
+                &other.of_namespace,
+                &other.of_object,
+                &other.conditions,
+                other.fails_closed,
+            ) == (
+                &scope.targets,
+                &scope.of_namespace,
+                &scope.of_object,
+                &scope.conditions,
+                scope.fails_closed,
+            )
         };
         match merged.iter_mut().find(is_twin).and_then(|twin| twin.namespaces.as_mut()) {
             Some(namespaces) => namespaces.extend(scope.namespaces.into_iter().flatten()),
@@ -171,7 +254,7 @@ mod tests {
     fn reach(scopes: &[Scope], namespace: &str, labels: &berth_engine::Labels) -> Option<bool> {
         let reaching = scopes.iter().filter(|scope| {
             scope.namespaces.as_ref().is_none_or(|all| all.contains(namespace))
-                && scope.of_pod.iter().all(|each| each.matches(labels))
+                && scope.of_object.iter().all(|each| each.matches(labels))
         });
         reaching.map(|scope| scope.fails_closed).max()
     }
@@ -185,9 +268,10 @@ mod tests {
         let whole_namespace = Scope {
             namespaces: Some(["team".into()].into()),
             fails_closed: true,
-            ..Scope::EVERYTHING
+            ..Scope::all_pods(Phase::Mutate)
         };
-        assert_eq!(Scope::of(&policy, false), Some(whole_namespace));
+        let registrant = Registrant { policy: &policy, hooks: vec![Hook::Inject], is_loaded: true };
+        assert_eq!(registrant.scopes(Phase::Mutate, &Lookups::default()), [whole_namespace]);
     }
 
     #[test]
@@ -205,11 +289,11 @@ mod tests {
                 Scope {
                     namespaces: [Some("a"), Some("b"), None][(bits >> 8) as usize % 3]
                         .map(|name| [name.into()].into()),
-                    of_pod: keys(bits)
+                    of_object: keys(bits)
                         .map(|key| Requirement::one_of(key, vec![String::new()]))
                         .collect(),
                     fails_closed: bits & 4 == 0,
-                    ..Scope::EVERYTHING
+                    ..Scope::all_pods(Phase::Mutate)
                 }
             };
             let all: Vec<Scope> = (0..seed % 7).map(scope).collect();

@@ -11,7 +11,7 @@ use berth_objects::{
 };
 use berth_policy_kinds::facts::{self, Declared, Readings, Sample};
 use berth_policy_kinds::usage::{History, UsageProfile};
-use berth_policy_kinds::{Policy, Reservation, Tenant, Tenants};
+use berth_policy_kinds::{Exceptions, Policy, PolicyException, Reservation, Tenant, Tenants};
 use berth_task_kinds::catalogue::Catalogue;
 use berth_task_kinds::privacy::{Budget, Budgets};
 use berth_task_kinds::task::{Status, Task, owning_task};
@@ -22,7 +22,8 @@ use serde_json::Value;
 use super::documents::no_break_space_hint;
 use super::table::Table;
 use super::{
-    ClusterState, Document, InputError, Source, SupportingKind, documents, is_stored, trace,
+    ClusterState, Document, InputError, SNAPSHOT_ANNOTATION, Source, SupportingKind, documents,
+    is_stored, trace,
 };
 use crate::Workload;
 
@@ -38,7 +39,12 @@ pub struct Input {
     /// By namespace.
     pub privacy_budgets: BTreeMap<String, Budgets>,
     pub policies: Vec<Policy>,
+    pub exceptions: Exceptions,
+    /// As they are written, for the policies that name their kinds. Pods and nodes are not among them.
+    pub objects: Vec<Value>,
     pub namespaces: Namespaces,
+    /// By namespace.
+    pub namespace_annotations: BTreeMap<String, Labels>,
     pub priority_classes: PriorityClasses,
     pub tenants: Tenants,
     /// By name.
@@ -139,6 +145,17 @@ impl Input {
             }
         }
         Ok(input)
+    }
+
+    /// Whether the workload is this object's, or one role of it.
+    pub fn is_made_by(&self, workload: &Workload, object: &Value) -> bool {
+        let Ok(metadata) = Metadata::of(object) else { return false };
+        let known = Kind::of(object).ok().flatten().map(Kind::name);
+        let Some(kind) = self.kinds.of(object).map(|own| own.title.as_str()).or(known) else {
+            return false;
+        };
+        let name = metadata.name_or_prefix().trim_end_matches(['-', '.']);
+        identity(workload) == (metadata.namespace().to_owned(), format!("{kind}/{name}"))
     }
 
     /// The pods that a cluster already has, as the daemon would see them. If no pod at all names
@@ -314,6 +331,9 @@ impl Input {
 
     fn add(&mut self, object: &Value) -> Result<(), FieldError> {
         let name = object["metadata"]["name"].as_str();
+        if may_be_admitted(object) {
+            self.objects.push(object.clone());
+        }
         if let Some(api) = PodGroupApi::of(object) {
             for group in api.parse(object)? {
                 self.declarations.set_group(api, &group.key.clone(), Some(group));
@@ -401,7 +421,16 @@ impl Input {
                 self.cluster.note_node(object);
                 self.node_annotations.insert(metadata.name, metadata.annotations);
             }
-            Kind::Namespace => drop(self.namespaces.0.insert(metadata.name, metadata.labels)),
+            Kind::Namespace => {
+                self.namespace_annotations.insert(metadata.name.clone(), metadata.annotations);
+                self.namespaces.0.insert(metadata.name, metadata.labels);
+            }
+            Kind::PolicyException => {
+                if self.exceptions.insert(metadata.name, PolicyException::parse(object)?).is_some()
+                {
+                    return Err(FieldError::new("metadata.name", "two exceptions have this name"));
+                }
+            }
             Kind::PriorityClass => {
                 self.priority_classes.0.insert(metadata.name, decode(object)?);
             }
@@ -533,6 +562,16 @@ impl Input {
             self.skip("Task", Some(&task.name), "its pods are in the input");
         }
     }
+}
+
+/// Leaves out the kinds that only describe a cluster, and of which a snapshot has many.
+fn may_be_admitted(object: &Value) -> bool {
+    let describes_the_cluster =
+        matches!(Kind::of(object), Ok(Some(Kind::Pod | Kind::Node | Kind::UsageProfile)))
+            || (is_stored(object) && matches!(DeviceKind::of(object), Ok(Some(_))));
+    let is_an_outline = object["metadata"]["annotations"][SNAPSHOT_ANNOTATION].is_string()
+        || (object["kind"] == "DaemonSet" && object["spec"]["template"].is_null());
+    !describes_the_cluster && !is_an_outline
 }
 
 fn identity(workload: &Workload) -> (String, String) {

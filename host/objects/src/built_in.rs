@@ -71,3 +71,8 @@ pub fn usual_plural(kind: &str) -> String {
         _ => name + "s",
     }
 }
+
+/// The group and the version in an `apiVersion`.
+pub fn group_and_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}

@@ -18,6 +18,7 @@ pub enum Kind {
     DisruptionBudget,
     ConfigMap,
     Override,
+    PolicyException,
     ClusterPolicy,
     Policy,
     LimitRange,
@@ -48,7 +49,7 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 34] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 35] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
@@ -56,6 +57,7 @@ const KINDS: [(Kind, &str, &str, &str, &str); 34] = [
     (Kind::DisruptionBudget, "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", "pdb"),
     (Kind::ConfigMap, "ConfigMap", "v1", "configmaps", "cm"),
     (Kind::Override, "Override", API_VERSION, "overrides", "override"),
+    (Kind::PolicyException, "PolicyException", API_VERSION, "policyexceptions", "exception"),
     (Kind::ClusterPolicy, "ClusterPolicy", API_VERSION, "clusterpolicies", "cpol"),
     (Kind::Policy, "Policy", API_VERSION, "policies", "pol"),
     (Kind::LimitRange, "LimitRange", "v1", "limitranges", "limits"),
@@ -105,6 +107,7 @@ impl Kind {
                 | Self::PriorityClass
                 | Self::Tenant
                 | Self::Reservation
+                | Self::PolicyException
                 | Self::ClusterPolicy
                 | Self::ManagerTemplate
                 | Self::Accelerator
@@ -117,6 +120,11 @@ impl Kind {
                 | Self::MemberCluster
                 | Self::Node
         )
+    }
+
+    /// Whether it is one of berth's own.
+    pub fn is_own(self) -> bool {
+        self.api_version() == API_VERSION
     }
 
     /// Whether it is made with its status, in one call, and has no subresource for it.

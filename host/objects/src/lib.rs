@@ -27,13 +27,14 @@ pub mod schema;
 pub mod storage;
 mod time;
 mod topology;
+mod usual_defaults;
 
 pub use berth_engine::{GPU_RESOURCE, Namespaces};
 pub use budget::disruption_budget;
-pub use built_in::{BuiltInKind, usual_plural};
+pub use built_in::{BuiltInKind, group_and_version, usual_plural};
 pub use condition::Condition;
 pub use decimal::Decimal;
-pub use decode::{FieldError, check_depth, decode, misspelling_of};
+pub use decode::{FieldError, MAX_DEPTH, check_depth, decode, misspelling_of};
 pub use defaults::{Defaults, RuntimeClass};
 pub use estimate::{ESTIMATE_LABEL, Estimate};
 pub use field::Field;
@@ -52,12 +53,12 @@ pub use pod::{
     GPU_INDICES_ANNOTATION, GPU_SLOTS_ANNOTATION, GPUS_ANNOTATION, GangSize, GroupFields,
     HOLDER_LABEL, HeldGpu, Holder, HolderState, LivePod, MAX_GANG_SIZE, MIRROR_ANNOTATION,
     NODES_ANNOTATION, OWN_REQUEST_PREFIX, PROVISIONING_REQUEST_ANNOTATION, PodView, Qos,
-    Quantities, REQUESTER_ANNOTATION, REQUESTER_PROOF_ANNOTATION, ROLE_ANNOTATION,
-    ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy, SIDECARS_ANNOTATION, STAMP_ANNOTATION,
-    Sighting, TERMINATION_LOG_VARIABLE, TIME_LIMIT_ANNOTATION, VOLCANO_TASK_KEY, ZONES_ANNOTATION,
-    add_volumes, amount_of, amounts_of, deadline_of_workload, gang_start, has_ended, is_a_gpu_uuid,
-    is_in_thousandths, literal, membership, movable_mark, parse_gpus, why_it_waits, written_amount,
-    written_amounts,
+    Quantities, REQUESTER_ANNOTATION, REQUESTER_PROOF_ANNOTATION, RESIZE_ANNOTATION,
+    ROLE_ANNOTATION, ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy, SIDECARS_ANNOTATION,
+    STAMP_ANNOTATION, Sighting, TERMINATION_LOG_VARIABLE, TIME_LIMIT_ANNOTATION, VOLCANO_TASK_KEY,
+    ZONES_ANNOTATION, add_volumes, amount_of, amounts_of, deadline_of_workload, gang_start,
+    has_ended, is_a_gpu_uuid, is_in_thousandths, literal, membership, movable_mark, parse_gpus,
+    why_it_waits, written_amount, written_amounts,
 };
 pub use pod_group::{PodGroup, PodGroupApi, add_subgroups};
 pub use priority::{PriorityClass, PriorityClasses};
@@ -66,6 +67,7 @@ pub use topology::{
     PREFERRED_TOPOLOGY_ANNOTATION, REQUIRED_TOPOLOGY_ANNOTATION, WHOLE_GANG_ANNOTATIONS,
     topology_rules,
 };
+pub use usual_defaults::add_usual_defaults;
 
 /// The group and version of berth's own resources.
 pub const API_VERSION: &str = "berth.dev/v1";

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use crate::usage::{Advice, UsageProfile};
-use crate::{Override, PolicySpec, ReservationSpec, ReservationStatus, Tenant, TenantStatus};
+use crate::{
+    Override, PolicyException, PolicySpec, ReservationSpec, ReservationStatus, Tenant, TenantStatus,
+};
 
 /// `bundled` are the names of the plugins inside this berth.
 pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
@@ -15,6 +17,12 @@ pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
         ("Action", "string", ".spec.action"),
         ("By", "string", ".spec.by"),
         ("Since", "date", ".spec.at"),
+        ("Reason", "string", ".spec.reason"),
+    ];
+    let of_exceptions = [
+        ("Policies", "string", ".spec.policies"),
+        ("Namespace", "string", ".spec.namespace"),
+        ("Expires", "string", ".spec.expires"),
         ("Reason", "string", ".spec.reason"),
     ];
     let of_tenants = [
@@ -37,6 +45,7 @@ pub fn all<PolicyStatus: JsonSchema>(bundled: &[&str]) -> Vec<Value> {
         policy::<PolicyStatus>(Kind::ClusterPolicy, bundled),
         policy::<PolicyStatus>(Kind::Policy, bundled),
         crd::<Override, NoStatus>(Kind::Override, &of_overrides),
+        crd::<PolicyException, NoStatus>(Kind::PolicyException, &of_exceptions),
         crd::<UsageProfile, Advice>(
             Kind::UsageProfile,
             &[("Workload", "string", ".spec.workload"), AGE],
@@ -56,6 +65,7 @@ fn policy<Status: JsonSchema>(kind: Kind, bundled: &[&str]) -> Value {
         ("Candidate", "string", ".status.candidate.phase"),
         AGE,
         ("Active", "string", ".status.activeSha256"),
+        ("Override", "string", ".status.override"),
     ];
     let mut definition = crd::<PolicySpec, Status>(kind, &columns);
     let spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";

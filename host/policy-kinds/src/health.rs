@@ -146,6 +146,10 @@ fn policy(object: &Value) -> Vec<Finding> {
         "NotRegistered" => {
             "mend berth's rights to its webhook configurations, or the policy's selectors".into()
         }
+        "UnknownKind" => {
+            "install the kind's CustomResourceDefinition, or correct spec.match.kinds".into()
+        }
+        "InvalidCondition" => "correct spec.match.conditions".into(),
         "FactUnread" => "correct spec.facts, or --prometheus-url".into(),
         "FactUnmatched" => "correct the query or nodeLabel in spec.facts".into(),
         "Disabled" => format!("run `berth policy enable {name}`"),
@@ -161,6 +165,11 @@ fn policy(object: &Value) -> Vec<Finding> {
         found.push(Finding::warning(CHECK, said, mend));
     } else if ready["status"] != "True" || reason == "NoWebhook" {
         found.push(Finding::problem(CHECK, said, mend));
+    }
+    if let Some(order) = given(&status["override"]) {
+        let message = format!("{name}: what serves differs from its manifest, as it was {order}");
+        let mend = format!("write what `berth rollout status {name}` shows into its spec");
+        found.push(Finding::warning(CHECK, message, mend));
     }
     if let Some(last) = given(&status["lastFailure"]) {
         let message =

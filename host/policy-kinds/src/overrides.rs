@@ -35,6 +35,9 @@ pub struct Override {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub serve: Option<Substitute>,
+    /// Of the policy that owns a promotion or an undo, which ends with it.
+    #[serde(skip)]
+    pub policy_uid: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -66,13 +69,28 @@ impl Override {
         let team = own.target.starts_with("policy/").then(|| metadata.namespace());
         own.serve.iter().try_for_each(|serve| serve.release.check("spec.serve.release", team))?;
         match own.action.name(&own.target) {
-            name if name == metadata.name => Ok(own),
+            name if name == metadata.name => {
+                Ok(Self { policy_uid: metadata.owner().map(|owner| owner.uid.clone()), ..own })
+            }
             name => Err(FieldError::new("metadata.name", format!("must be {name}"))),
         }
     }
 
+    /// The kind and the name of its target.
+    pub fn policy(&self) -> Option<(Kind, &str)> {
+        match self.target.split_once('/')? {
+            ("policy", name) => Some((Kind::Policy, name)),
+            ("clusterpolicy", name) => Some((Kind::ClusterPolicy, name)),
+            _ => None,
+        }
+    }
+
     pub fn object(&self, namespace: &str) -> Value {
-        let metadata = json!({"name": self.action.name(&self.target), "namespace": namespace});
+        let mut metadata = json!({"name": self.action.name(&self.target), "namespace": namespace});
+        if let Some(((kind, name), uid)) = self.policy().zip(self.policy_uid.as_ref()) {
+            metadata["ownerReferences"] =
+                json!([{"apiVersion": API_VERSION, "kind": kind.name(), "name": name, "uid": uid}]);
+        }
         json!({"apiVersion": API_VERSION, "kind": Kind::Override.name(), "metadata": metadata, "spec": self})
     }
 }

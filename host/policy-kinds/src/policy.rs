@@ -1,13 +1,13 @@
-//! `ClusterPolicy` and `Policy`: which plugin runs, with what settings, for which pods.
+//! `ClusterPolicy` and `Policy`: which plugin runs, with what settings, for which objects.
 
 use berth_engine::Labels;
-use berth_objects::{FieldError, Kind, LabelSelector, Metadata, decode};
+use berth_objects::{FieldError, Kind, Metadata, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::facts::{Declared, Source};
-use crate::{CandidateSpec, PluginRef};
+use crate::{CandidateSpec, PluginRef, Selectors};
 
 pub(crate) const MAX_WEIGHT: f64 = 1e6;
 
@@ -35,19 +35,22 @@ pub struct PolicySpec {
     /// The plugin's own settings, which it checks at load.
     #[serde(default)]
     pub settings: Map<String, Value>,
-    /// The pods that the policy acts on; all by default.
+    /// What the policy acts on; all pods by default.
     #[serde(default, rename = "match")]
     pub selectors: Selectors,
     /// Multiplies its scores; 1 by default.
     #[serde(default = "default_weight", serialize_with = "plain_number")]
     #[schemars(range(min = 0, max = MAX_WEIGHT as u64))]
     pub weight: f64,
-    /// What a failure does to a pod; Fail by default.
+    /// What a failure does to an object; Fail by default.
     #[serde(default)]
     pub failure_policy: FailurePolicy,
-    /// Warn admits what the validate hook refuses; Refuse by default.
+    /// Warn and Record admit what the policy would refuse; Refuse by default.
     #[serde(default)]
     pub validation_action: ValidationAction,
+    /// InPlace has running pods follow the size hook too; AtCreation by default.
+    #[serde(default, skip_serializing_if = "Resize::is_at_creation")]
+    pub resize: Resize,
     /// Outside knowledge for the plugin.
     #[serde(default)]
     #[schemars(length(max = crate::facts::MAX_FACTS))]
@@ -73,19 +76,29 @@ fn default_weight() -> f64 {
     1.0
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Selectors {
-    pub namespace_selector: LabelSelector,
-    pub pod_selector: LabelSelector,
-}
-
-/// What becomes of a pod that the `validate` hook refuses or fails on.
+/// What comes of a policy's objection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub enum ValidationAction {
     #[default]
     Refuse,
+    /// The requester hears what it would refuse or patch. Its `inject` and `size` hooks still act.
     Warn,
+    /// None of its admission hooks acts, and the requester hears nothing.
+    Record,
+}
+
+/// When the `size` hook acts on a pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Resize {
+    #[default]
+    AtCreation,
+    InPlace,
+}
+
+impl Resize {
+    fn is_at_creation(&self) -> bool {
+        *self == Self::AtCreation
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -104,8 +117,7 @@ impl Policy {
 
         let metadata = Metadata::of(object)?;
         let Object { spec } = decode(object)?;
-        spec.selectors.namespace_selector.check("spec.match.namespaceSelector")?;
-        spec.selectors.pod_selector.check("spec.match.podSelector")?;
+        spec.selectors.check().map_err(|error| error.under("spec.match"))?;
         let namespace = (kind == Kind::Policy).then(|| metadata.namespace().to_owned());
         spec.release().check("spec", namespace.as_deref())?;
         spec.candidate_release()
@@ -121,6 +133,22 @@ impl Policy {
         Ok(Self { name: metadata.name, namespace, spec, namespaces_below: Vec::new() })
     }
 
+    /// Stands in for a stored one that cannot be parsed. Its plugin cannot load, so its
+    /// `failurePolicy` applies to every object of its kinds that is in its reach.
+    pub fn for_invalid(object: &Value) -> Self {
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let mut policy =
+            Self::for_plugin(metadata["name"].as_str().unwrap_or_default(), PluginRef::bundled(""));
+        policy.namespace = metadata["namespace"].as_str().map(String::from);
+        policy.spec.failure_policy = decode(&spec["failurePolicy"]).unwrap_or_default();
+        policy.spec.validation_action = decode(&spec["validationAction"]).unwrap_or_default();
+        let selectors = Selectors::widest_reading(&spec["match"]);
+        let has_only_a_candidate = spec["plugin"].is_null() && spec["candidate"].is_object();
+        policy.spec.plugin.take_if(|_| has_only_a_candidate || selectors.is_none());
+        policy.spec.selectors = selectors.unwrap_or_default();
+        policy
+    }
+
     /// A cluster-wide policy with every default.
     pub fn for_plugin(name: &str, plugin: PluginRef) -> Self {
         let spec = PolicySpec {
@@ -131,6 +159,7 @@ impl Policy {
             weight: default_weight(),
             failure_policy: FailurePolicy::default(),
             validation_action: ValidationAction::default(),
+            resize: Resize::default(),
             candidate: None,
         };
         Self { name: name.to_owned(), namespace: None, spec, namespaces_below: Vec::new() }
@@ -146,10 +175,14 @@ impl Policy {
             || self.namespaces_below.iter().any(|own| own == namespace)
     }
 
+    /// Whether it acts on a pod, apart from its operations and conditions, which only admission reads.
     pub fn matches(&self, namespace: &str, namespace_labels: &Labels, pod_labels: &Labels) -> bool {
+        let selectors = &self.spec.selectors;
         self.reaches(namespace)
-            && self.spec.selectors.namespace_selector.matches(namespace_labels)
-            && self.spec.selectors.pod_selector.matches(pod_labels)
+            && selectors.names_pods()
+            && selectors.namespace_selector.matches(namespace_labels)
+            && selectors.pod_selector.matches(pod_labels)
+            && selectors.object_selector.matches(pod_labels)
     }
 
     pub fn facts(&self) -> impl Iterator<Item = (&Declared, Source)> {

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_engine::{PolicyRef, Timestamp};
-use berth_policy_kinds::Policy;
+use berth_expressions::Condition;
+use berth_policy_kinds::{MatchCondition, Policy};
 use berth_sandbox::contract::lifecycle::Needs;
 use berth_sandbox::{Failure, Hook, Instance, Limits, Plugin};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::backoff::Backoff;
 use crate::grant::Grant;
@@ -36,6 +38,8 @@ pub struct ActivePolicy {
     pub(crate) backoff: Mutex<Backoff>,
     failures: Mutex<Failures>,
     latency: Mutex<Latency>,
+    /// Its match conditions, in their order.
+    conditions: Vec<Result<Condition, String>>,
 }
 
 pub(crate) struct Loaded {
@@ -98,6 +102,13 @@ impl ActivePolicy {
         let sha256 = loaded.as_ref().map_or("".into(), |loaded| loaded.plugin.sha256().clone());
         let reference = PolicyRef { policy: policy.id().into(), sha256 };
         Self {
+            conditions: policy
+                .spec
+                .selectors
+                .conditions
+                .iter()
+                .map(MatchCondition::compile)
+                .collect(),
             policy,
             reference,
             loaded,
@@ -209,6 +220,27 @@ impl ActivePolicy {
                 None => hook < Hook::PlaceGroup,
             },
         }
+    }
+
+    /// As in Kubernetes, a condition that is false outweighs one that cannot be worked out.
+    /// `values` are those of [`MatchCondition::VARIABLES`].
+    pub fn meets_conditions(&self, values: [&Value; 3]) -> Result<bool, String> {
+        let variables = Vec::from_iter(MatchCondition::VARIABLES.into_iter().zip(values));
+        let mut result = Ok(true);
+        for (written, compiled) in
+            self.policy.spec.selectors.conditions.iter().zip(&self.conditions)
+        {
+            let compiled = compiled.as_ref().map_err(String::clone);
+            match self.charging(|| compiled?.holds(&variables)) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                Err(problem) => {
+                    result =
+                        Err(format!("its condition `{}` gave an error: {problem}", written.title()))
+                }
+            }
+        }
+        result
     }
 
     pub fn failures(&self) -> Failures {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_policy_kinds::{PluginRef, PluginRules, Policy, Tenants, parse_sha256};
+use berth_policy_kinds::{Operation, PluginRef, PluginRules, Policy, Tenants, parse_sha256};
 use berth_registry::Prefix;
 use berth_sandbox::{Hook, Limits};
 use serde::{Deserialize, Serialize};
@@ -87,6 +87,7 @@ impl Grant {
     /// Before anything is compiled.
     pub(crate) fn check_policy(&self, policy: &Policy) -> Result<(), String> {
         let Self { tenant, rules, .. } = self;
+        let kinds = &policy.spec.selectors.kinds;
         if let Some((tenant, sources)) = self.refuser_of_source(policy) {
             Err(format!("tenant {tenant} allows plugins only from [{}]", sources.join(", ")))
         } else if let Some((fact, _)) =
@@ -96,6 +97,13 @@ impl Grant {
                 "fact {} is of a kind that tenant {tenant} does not allow in policies.facts",
                 fact.name
             ))
+        } else if let Some(rule) =
+            kinds.iter().find(|rule| !rules.kinds.contains(&rule.to_string()))
+        {
+            Err(format!("tenant {tenant} does not list {rule} in policies.kinds"))
+        } else if kinds.iter().any(|rule| rule.operations.contains(&Operation::Delete)) {
+            // A team could otherwise keep its pods, or its namespace, from being removed.
+            Err("only the platform's policies may match DELETE".into())
         } else if self.is_surplus {
             Err(format!(
                 "tenant {tenant} allows {} policies, and has that many older ones",
@@ -121,6 +129,7 @@ impl Grant {
         }
         let is_allowed = |hook: Hook| {
             let needed = match hook {
+                Hook::ValidateObject => Hook::Validate,
                 Hook::RankDevices => Hook::Place,
                 Hook::OrderQueue => Hook::Order,
                 other => other,

@@ -16,6 +16,7 @@ mod learned;
 mod loader;
 mod mirror;
 mod pace;
+mod reach;
 mod reason;
 pub mod reconcile;
 pub mod rollout;
@@ -36,6 +37,7 @@ pub use grant::{Grant, Granter};
 pub use latency::Latency;
 pub use loader::{Loader, PolicyError, bundled_hooks};
 pub use mirror::Mirrored;
+pub use reach::{is_asked, is_enforced};
 pub use reason::{NotReady, Reason};
 pub use scheduler::{
     Decided, Entry, Estimator, Forecast, Opening, Outcome, Replayed, Replayer, Scheduler, Turn,
@@ -43,6 +45,6 @@ pub use scheduler::{
 };
 pub use set::PolicySet;
 pub use sources::Sources;
-pub use status::{CandidatePhase, CandidateStatus, Kept, PolicyStatus, Standing};
+pub use status::{AuditSummary, CandidatePhase, CandidateStatus, Kept, PolicyStatus, Standing};
 pub use swap::{Fallbacks, Problems, Swap};
 pub use task_plugins::TaskPlugins;

@@ -14,7 +14,7 @@ use crate::active::{Loaded, Unloaded};
 use crate::grant::Grant;
 use crate::mirror::Warm;
 use crate::pace::Pace;
-use crate::{ActivePolicy, Reason, Sources};
+use crate::{ActivePolicy, Reason, Sources, reach};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
@@ -28,6 +28,9 @@ pub enum PolicyError {
     NotAllowed(String),
     #[error("{0}")]
     Location(String),
+    /// The spec asks for something that the plugin has no hook for.
+    #[error("{0}")]
+    Unserved(String),
     #[error(transparent)]
     Fetch(#[from] FetchError),
     #[error(transparent)]
@@ -59,7 +62,7 @@ impl PolicyError {
             Self::Fetch(FetchError::NotAllowed(_)) => Reason::SourceNotAllowed,
             Self::Fetch(FetchError::Unsigned(_)) => Reason::BadSignature,
             Self::Fetch(FetchError::Failed(_)) => Reason::FetchFailed,
-            Self::Location(_) => Reason::InvalidSpec,
+            Self::Location(_) | Self::Unserved(_) => Reason::InvalidSpec,
             Self::Load(LoadError::UnknownContract(_)) => Reason::UnknownContract,
             Self::Start(Failure::Settings(_)) => Reason::InvalidSettings,
             Self::NotAllowed(_) => Reason::NotAllowed,
@@ -124,6 +127,7 @@ impl Loader {
                 Err(error @ PolicyError::Start(Failure::Settings(_))) => {
                     return Err(FieldError::new(format!("{path}.settings"), error.to_string()));
                 }
+                Err(PolicyError::Unserved(problem)) => return Err(FieldError::new(path, problem)),
                 _ => {}
             }
         }
@@ -163,6 +167,7 @@ impl Loader {
         let hooks = Vec::from_iter(plugin.hooks().iter().copied().filter(|hook| !is_idle(hook)));
         grant.map_or(Ok(()), |grant| grant.check_hooks(&hooks)).map_err(PolicyError::NotAllowed)?;
         let (name, instance) = started?;
+        reach::check_hooks(&policy.spec, &hooks).map_err(PolicyError::Unserved)?;
         let needs = instance.needs().clone();
         if let Some(lacking) =
             needs.facts.iter().find(|name| policy.spec.facts.iter().all(|fact| fact.name != **name))

@@ -112,7 +112,12 @@ impl PolicySet {
 
     /// The policies for one namespace, whose calls leave no trace on these.
     pub fn detached(&self, namespace: &str) -> Self {
-        let own = self.iter().filter(|active| active.policy.reaches(namespace));
+        self.twins(|policy| policy.reaches(namespace))
+    }
+
+    /// Some of the policies, whose calls leave no trace on these and use up no team's CPU time.
+    pub fn twins(&self, is_wanted: impl Fn(&Policy) -> bool) -> Self {
+        let own = self.iter().filter(|active| is_wanted(&active.policy));
         Self {
             policies: Arc::new(own.map(|active| active.twin().into()).collect()),
             candidates: Arc::default(),

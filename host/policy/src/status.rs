@@ -113,8 +113,27 @@ pub struct PolicyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub candidate: Option<CandidateStatus>,
+    /// What the last audit found among the objects that exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditSummary>,
     #[serde(flatten)]
     pub kept: Kept,
+}
+
+/// Counts of objects, by what a policy would do to them.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct AuditSummary {
+    pub at: Time,
+    pub passed: u64,
+    pub refused: u64,
+    pub changed: u64,
+    pub warned: u64,
+    pub failed: u64,
+    pub excepted: u64,
+    /// Why some objects were left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -204,6 +223,7 @@ impl Standing<'_> {
             facts: active.map(|own| facts_of(own, scheduler)).unwrap_or_default(),
             order: rollout.map(ToString::to_string),
             candidate: candidate.map(|rules| self.candidate_status(rules, scheduler)),
+            audit: None,
             kept: self.kept.clone(),
         }
     }

@@ -129,6 +129,9 @@ impl Loader {
             Some(active) if active.plugin().is_none() => "nothing serves".into(),
             Some(active) => format!("sha256:{} still serves", active.reference.sha256),
             None if matches!(error, PolicyError::NotAllowed(_)) => "it does not run".into(),
+            None if policy.spec.validation_action == ValidationAction::Record => {
+                "nothing is refused".into()
+            }
             None if policy.spec.validation_action == ValidationAction::Warn => {
                 "the pods that it matches get a warning".into()
             }
@@ -140,7 +143,7 @@ impl Loader {
         let active = working.unwrap_or_else(|| {
             let hooks = match error {
                 PolicyError::NotAllowed(_) => Some(Vec::new()),
-                PolicyError::Start(_) => policy
+                PolicyError::Start(_) | PolicyError::Unserved(_) => policy
                     .spec
                     .plugin
                     .iter()

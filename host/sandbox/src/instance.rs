@@ -9,6 +9,7 @@ use crate::contract::admission::{Bounds, Change, History, Review, Sizing, Verdic
 use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
 use crate::contract::lifecycle::{Description, Fact, Needs};
+use crate::contract::objects::{ObjectReview, Patch};
 use crate::contract::placement::{Event, Member, NodesUpdate, Ranking};
 use crate::contract::queue::{Balance, Group, Offer, Question};
 use crate::contract::types::{Assignment, Context, NodeId, Pod, Refusal, WhatIf};
@@ -161,6 +162,19 @@ impl Instance {
 
     pub fn validate(&mut self, review: Review) -> Result<Verdict, Failure> {
         self.metered.call("validate", review.context, 0, |store| self.guest.validate(store, review))
+    }
+
+    pub fn mutate(
+        &mut self,
+        review: ObjectReview,
+    ) -> Result<Result<Option<Patch>, String>, Failure> {
+        self.metered.call("mutate", review.context, 0, |store| self.guest.mutate(store, review))
+    }
+
+    pub fn validate_object(&mut self, review: ObjectReview) -> Result<Verdict, Failure> {
+        self.metered.call("validate-object", review.context, 0, |store| {
+            self.guest.validate_object(store, review)
+        })
     }
 
     pub fn choose(

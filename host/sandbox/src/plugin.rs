@@ -17,8 +17,10 @@ const PACKAGE: &str = "berth:plugin/";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hook {
     Inject,
+    Mutate,
     Size,
     Validate,
+    ValidateObject,
     Choose,
     Order,
     Place,
@@ -31,10 +33,12 @@ pub enum Hook {
 }
 
 impl Hook {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::Inject,
+        Self::Mutate,
         Self::Size,
         Self::Validate,
+        Self::ValidateObject,
         Self::Choose,
         Self::Order,
         Self::Place,
@@ -46,6 +50,11 @@ impl Hook {
         Self::VictimCost,
     ];
 
+    /// Whether it runs at admission.
+    pub fn admits(self) -> bool {
+        self <= Self::ValidateObject
+    }
+
     /// Whether it runs on a warm instance, which holds a copy of the nodes.
     pub fn reads_nodes(self) -> bool {
         self >= Self::Place
@@ -54,8 +63,10 @@ impl Hook {
     pub fn name(self) -> &'static str {
         match self {
             Self::Inject => "inject",
+            Self::Mutate => "mutate",
             Self::Size => "size",
             Self::Validate => "validate",
+            Self::ValidateObject => "validate-object",
             Self::Choose => "choose",
             Self::Order => "order",
             Self::Place => "place",

@@ -58,9 +58,12 @@ impl<'a> Arrival<'a> {
     }
 }
 
-pub(crate) fn arrivals(input: &Input) -> Result<Vec<Arrival<'_>>, Error> {
+pub(crate) fn arrivals<'a>(
+    input: &'a Input,
+    workloads: &'a [Workload],
+) -> Result<Vec<Arrival<'a>>, Error> {
     let mut arrivals = Vec::new();
-    for workload in input.workloads.iter().filter(|workload| !workload.is_stored()) {
+    for workload in workloads.iter().filter(|workload| !workload.is_stored()) {
         let ((one, pod), name) = (Arrival::of(workload)?, workload.name());
         match workload.replicas {
             Replicas::Single | Replicas::Gang(_) => arrivals.push(one),

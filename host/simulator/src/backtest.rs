@@ -81,6 +81,8 @@ pub fn backtest(
         tenants: &Default::default(),
         limits: &Limits::default(),
         usage: &usage,
+        exceptions: &Default::default(),
+        namespace_annotations: &Default::default(),
     };
     let mut profiles: HashMap<String, Arc<UsageProfile>> = HashMap::new();
     let (mut runs, mut summary, mut time): (_, _, Timestamp) = (Vec::new(), Summary::default(), 0);

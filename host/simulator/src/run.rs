@@ -1,12 +1,14 @@
 //! Admits the workloads of some files, and brings them to the clock.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use berth_admission::{Admission, Admitted, Notes, Requester, Setting};
+use berth_admission::{Admission, Admitted, Notes, Requester, Setting, workloads_after};
 use berth_engine::{
     Change, Effect, Membership, NodeTerm, Pod, Requirement, Settings, Timestamp, Toleration,
 };
+use berth_files::Workload;
 use berth_files::{Input, Replicas, Skipped};
 use berth_objects::{LivePod, Sighting, add_volumes};
 use berth_policy::{PolicySet, Scheduler};
@@ -43,30 +45,27 @@ pub fn simulate(
     options: Options,
     on_progress: &dyn Fn(Progress),
 ) -> Result<Report, Error> {
-    let mut arrivals = arrivals(input)?;
-    if let Some(percent) = options.fill_gpus {
-        arrivals = fill_gpus(arrivals, input, percent, options.seed)?;
-    }
     let mut scheduler = Scheduler::around(input.engine(options.seed), options.seed, policies);
     // Nobody reads why a gang waits until the end.
     scheduler
         .apply(Change::Settings(Settings { updates_reasons: false, ..options.settings.clone() }));
     scheduler.set_tenants(input.tenants.clone());
-    let mut clock = Simulation::new(
-        scheduler,
-        options.start,
-        arrivals.iter().map(Arrival::pods).sum::<usize>() + ranks(input),
-        on_progress,
-    );
+    let mut clock = Simulation::new(scheduler, options.start, ranks(input), on_progress);
     clock.accounts =
         Accounts::new(options.half_life_ms, &input.catalogue, &mut clock.scheduler, options.start);
     clock.feeds = Feeds::new(input, clock.scheduler.policies(), options.start, &mut clock.warnings);
     clock.warnings.extend(input.warnings.iter().cloned().chain(input.notes()));
     let mut pod_intake = PodIntake { input, options, clock, gangs: HashSet::new() };
     let mut task_intake = TaskIntake::new(input, pod_intake.options.start);
+    pod_intake.clock.run_until(Some(pod_intake.options.start));
+    let workloads = pod_intake.admit_objects()?;
+    let mut arrivals = arrivals(input, &workloads)?;
+    if let Some(percent) = pod_intake.options.fill_gpus {
+        arrivals = fill_gpus(arrivals, input, percent, pod_intake.options.seed)?;
+    }
+    pod_intake.clock.progress.total += arrivals.iter().map(Arrival::pods).sum::<usize>();
     // As a daemon does at its start, the engine hears of all that is there before it decides.
     let bound = arrivals.partition_point(|each| (each.at, each.stage) == (0, Stage::Bound));
-    pod_intake.clock.run_until(Some(pod_intake.options.start));
     let skipped = pod_intake.find_stored_pods();
     arrivals[..bound].iter().try_for_each(|arrival| pod_intake.arrive(arrival))?;
     pod_intake.book_nodes();
@@ -98,7 +97,24 @@ pub(crate) struct PodIntake<'a> {
     gangs: HashSet<String>,
 }
 
-impl PodIntake<'_> {
+impl<'a> PodIntake<'a> {
+    /// Returns the workloads that are left to make pods.
+    fn admit_objects(&mut self) -> Result<Cow<'a, [Workload]>, Error> {
+        let invalid = |source| Error::Pod { name: "an object".into(), source };
+        let objects = self
+            .with_admission(|admission| admission.admit_objects(self.input, &[]))
+            .map_err(invalid)?;
+        let workloads = workloads_after(self.input, &objects).map_err(invalid)?;
+        let refusals = objects.iter().filter_map(|each| {
+            Some(format!("{} is not admitted: {}", each.workload(), each.refusal()?))
+        });
+        self.clock.warnings.extend(refusals);
+        if self.options.is_compared {
+            self.clock.admissions.extend(objects);
+        }
+        Ok(workloads)
+    }
+
     fn decide(&mut self) {
         self.clock.decide();
         if self.options.estimates_starts {
@@ -176,6 +192,8 @@ impl PodIntake<'_> {
                 tenants: &self.input.tenants,
                 limits: &self.input.limits,
                 usage: &self.input.usage,
+                exceptions: &self.input.exceptions,
+                namespace_annotations: &self.input.namespace_annotations,
             },
             requester: Requester::named("simulator"),
             cluster: None,
@@ -287,7 +305,7 @@ impl PodIntake<'_> {
         let mut pod = admitted.view.to_engine(self.clock.records.len().to_string(), priority);
         pod.gang = gang.or(pod.gang);
         pod.is_movable |= arrival.workload.is_a_movable_row();
-        add_volumes(&mut pod, &admitted.pod);
+        add_volumes(&mut pod, &admitted.object);
         pod.claims.retain(|claim| {
             let will_be_made =
                 claim.ephemeral || arrival.workload.makes_claim(&pod.name, &claim.key);
@@ -321,7 +339,7 @@ impl PodIntake<'_> {
         if !is_lone_pod || admitted.refusal().is_some() {
             return None;
         }
-        let mut live = LivePod::parse(&admitted.pod)?;
+        let mut live = LivePod::parse(&admitted.object)?;
         if !engine.fits(pod, node, live.gpus.unwrap_or_default()) {
             return None;
         }

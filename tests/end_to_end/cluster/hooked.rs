@@ -74,6 +74,11 @@ impl Cluster {
         })
     }
 
+    /// A dry run of `kubectl apply`, which prints the object as it would be stored.
+    pub fn try_object(&self, object: &Value) -> Ran {
+        self.pipe("kubectl apply --dry-run=server -o json -f -", object)
+    }
+
     /// The pod as it would be stored, or why it would not be.
     pub fn try_pod(&self, pod: &Value) -> Result<Value, String> {
         let namespace = pod["metadata"]["namespace"].as_str().unwrap_or("default");

@@ -1,5 +1,7 @@
 //! berth against a real kube-apiserver and etcd, under the chart's own service account.
 
+mod any_kind;
+mod audit;
 mod autoscaling;
 mod backfill;
 mod broken_policies;
@@ -24,6 +26,7 @@ mod isolation;
 mod kubeflow;
 mod kubelet;
 mod kubelet_devices;
+mod kubelet_resize;
 mod kubelet_shares;
 mod kubelet_tasks;
 mod launches;
@@ -40,10 +43,12 @@ mod privacy;
 mod random;
 mod random_devices;
 mod random_requests;
+mod recipes;
 mod reinvocation;
 mod replay;
 mod requesters;
 mod reservations;
+mod resize;
 mod reviews;
 mod rollout;
 mod scheduling_groups;

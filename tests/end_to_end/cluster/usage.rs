@@ -19,7 +19,7 @@ fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Each pod used this much memory, and a core and a half at its peak, in the ten minutes before `end`.
-fn prometheus(cluster: &Cluster, port: u16, end: i64, pods: &[(&str, u64)]) -> Process {
+pub fn prometheus(cluster: &Cluster, port: u16, end: i64, pods: &[(&str, u64)]) -> Process {
     let flags = "--config.file=prometheus.yaml --storage.tsdb.path=series --web.enable-remote-write-receiver";
     let series = |name: &str, value: &dyn Fn(i64, u64) -> f64| -> Vec<u8> {
         let one = |&(pod, memory): &(&str, u64)| {

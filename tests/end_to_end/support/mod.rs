@@ -3,6 +3,7 @@ mod daemon;
 mod devices;
 pub mod manifests;
 mod receiver;
+pub mod rules;
 mod site;
 
 use std::io::Write;

@@ -60,8 +60,10 @@ pub struct Cli {
 pub enum Command {
     /// Place the pods in some files on the nodes in them, on a virtual clock
     Simulate(Box<Simulate>),
-    /// Show the workloads in some files after admission under the policies in them
+    /// Show the objects in some files after admission under the policies in them
     Admit(Admit),
+    /// List the existing objects that a policy would refuse or change
+    Audit(Box<Audit>),
     /// Size each run of a usage table from the runs before it, and count the waste
     Size(Offline),
     /// Run a journal's decisions again, as they were or under other policies
@@ -241,6 +243,29 @@ pub struct Admit {
     pub fail_on_unread: bool,
     #[command(flatten)]
     pub offline: Offline,
+}
+
+#[derive(Args)]
+pub struct Audit {
+    /// The policies to audit, as NAME or NAMESPACE/NAME [default: those in the files, or else all live ones]
+    #[arg(value_name = "POLICY")]
+    pub policies: Vec<String>,
+    /// Policies to try on the cluster; without --kubeconfig, the objects too
+    #[arg(short = 'f', long = "filename", num_args = 1.., value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Try a bundled plugin or a component too, or supply one that a policy names by hash
+    #[arg(long = "plugin", value_name = "NAME|FILE.wasm")]
+    pub plugins: Vec<String>,
+    /// Leave out this namespace, like kube-system and berth's own
+    #[arg(long = "exempt-namespace", value_name = "NAME", value_delimiter = ',')]
+    pub exempt_namespaces: Vec<String>,
+    /// Fail if any object would be refused or changed, or could not be judged
+    #[arg(long)]
+    pub fail_on_findings: bool,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub loading: Loading,
 }
 
 #[derive(Args)]

@@ -30,6 +30,8 @@ pub struct Serve {
     #[command(flatten)]
     pub webhook: Webhook,
     #[command(flatten)]
+    pub resizing: Resizing,
+    #[command(flatten)]
     pub gpu_shares: GpuShares,
     #[command(flatten)]
     pub usage: Usage,
@@ -87,9 +89,26 @@ pub struct Webhook {
     /// Serve tls.crt and tls.key from here, trusted by ca.crt, and reload them [default: make and renew one]
     #[arg(long, value_name = "DIR", requires = "webhook_listen")]
     pub webhook_cert_dir: Option<PathBuf>,
-    /// Leave the pods of this namespace alone, like those of kube-system and berth's own
+    /// Leave the objects of this namespace alone, like those of kube-system and berth's own
     #[arg(long = "exempt-namespace", value_name = "NAME", value_delimiter = ',')]
     pub exempt_namespaces: Vec<String>,
+    /// How often to audit the objects that exist; 0 for never
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
+    pub audit_interval: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Resizing in place on a cluster")]
+pub struct Resizing {
+    /// The most pods to resize in a minute; 0 for none
+    #[arg(long, value_name = "COUNT", default_value_t = 120)]
+    pub resize_rate: u32,
+    /// The least time between two resizes of one pod
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    pub resize_interval: u64,
+    /// The least change of a request or a limit that is worth a resize
+    #[arg(long, value_name = "PERCENT", default_value_t = 10, value_parser = value_parser!(u8).range(..=100))]
+    pub resize_threshold: u8,
 }
 
 #[derive(Args)]

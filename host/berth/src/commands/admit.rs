@@ -1,5 +1,6 @@
 //! `berth admit`.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use berth_simulator::{shaped, with_facts};
 use crate::cli::{Admit, GPU_VARIABLE, SCHEDULER_NAME};
 use crate::{output, render};
 
-/// Fails if any workload is refused, so that it can guard a pipeline.
+/// Fails if any object is refused, so that it can guard a pipeline.
 pub fn run(
     Admit { offline, fail_on_unread }: &Admit,
     data_dir: Option<DataDir>,
@@ -32,6 +33,10 @@ pub fn run(
             Err(reason) => refused.push((task, reason)),
         }
     }
+    // Files have no time of their own, and an exception must not pass for being younger than 1970.
+    if input.cluster.read_at == 0 {
+        input.exceptions.retain(|_, each| each.expires.0 > berth_policy::now());
+    }
     let mut preview = preview(&input, &policies, offline.seed, input.cluster.read_at)?;
     for (task, reason) in refused {
         preview.refuse(task, reason);
@@ -43,15 +48,32 @@ pub fn run(
 }
 
 pub fn preview(input: &Input, policies: &PolicySet, seed: u64, time: u64) -> Result<Preview> {
+    let (preview, warnings) =
+        with_admission(input, policies, seed, time, |admission| admission.preview(input, &[]));
+    let mut preview = preview?;
+    preview.warnings.extend(warnings);
+    Ok(preview)
+}
+
+/// Gives `work` admission as on the cluster that the input describes. The warnings are of facts that it lacks.
+pub fn with_admission<T>(
+    input: &Input,
+    policies: &PolicySet,
+    seed: u64,
+    time: u64,
+    work: impl FnOnce(&Admission) -> T,
+) -> (T, BTreeSet<String>) {
     let (engine, (policies, warnings)) =
-        (input.occupied_engine(seed), &with_facts(input, policies, time));
+        (input.occupied_engine(seed), with_facts(input, policies, time));
     let admission = Admission {
-        policies,
+        policies: &policies,
         surroundings: &Setting {
             inventory: engine.inventory(),
             tenants: &input.tenants,
             limits: &input.limits,
             usage: &input.usage,
+            exceptions: &input.exceptions,
+            namespace_annotations: &input.namespace_annotations,
         },
         requester: Requester::named("simulator"),
         cluster: Some(Cluster {
@@ -65,7 +87,5 @@ pub fn preview(input: &Input, policies: &PolicySet, seed: u64, time: u64) -> Res
         time,
         seed,
     };
-    let mut preview = admission.preview(input, &[])?;
-    preview.warnings.extend(warnings.iter().cloned());
-    Ok(preview)
+    (work(&admission), warnings)
 }

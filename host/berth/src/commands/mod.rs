@@ -1,6 +1,7 @@
 //! One module for each group of commands.
 
 mod admit;
+mod audit;
 mod catalogue;
 mod change;
 mod compare;
@@ -85,6 +86,18 @@ pub fn run(
         Command::Import(arguments) => import::run(&arguments)?,
         Command::Catalogue(arguments) => catalogue::run(arguments, &*client()?)?,
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
+        Command::Audit(arguments) => {
+            let live = cluster()?.map(|cluster| {
+                Ok::<_, anyhow::Error>(audit::Live { cluster, operator: operator()? })
+            });
+            return audit::run(
+                &arguments,
+                live.transpose()?,
+                namespace.namespace.as_deref(),
+                &system_namespace,
+                folder(),
+            );
+        }
         Command::Apply(arguments) => return change::apply(&arguments, &namespace, client),
         Command::Delete(arguments) => return change::delete(&arguments, &namespace, &*client()?),
         Command::Simulate(arguments) => return simulate::run(&arguments, folder()),

@@ -1,6 +1,7 @@
 //! `berth rollout`, `policy`, `pause` and `unpause`. Each order is an `Override`, and no spec is touched.
 
 use anyhow::{Context, Result, bail};
+use berth_objects::json::given;
 use berth_objects::{DEFAULT_NAMESPACE, Kind, Metadata, Time};
 use berth_policy::rollout::{CannotUndo, check_promotion, release_to_restore};
 use berth_policy::{PolicyStatus, now};
@@ -61,12 +62,13 @@ impl Operator {
             .unwrap_or(&self.system_namespace)
     }
 
+    /// `serve` comes with the policy's object.
     fn give(
         &self,
         action: Action,
         policy: Option<&ObjectName>,
         reason: String,
-        serve: Option<Substitute>,
+        serve: Option<(Substitute, &Value)>,
     ) -> Result<()> {
         let target = policy.map(ToString::to_string).unwrap_or_default();
         let order = Override {
@@ -75,7 +77,8 @@ impl Operator {
             by: self.client.user()?,
             at: Time(now() / 1000 * 1000),
             reason,
-            serve,
+            policy_uid: serve.as_ref().and_then(|(_, policy)| given(&policy["metadata"]["uid"])),
+            serve: serve.map(|(substitute, _)| substitute),
         };
         self.client.apply(&order.object(self.home(policy)))?;
         Ok(output::print(&[format!("{} {order}", order.target).trim_start().into()])?)
@@ -194,7 +197,7 @@ impl Operator {
             action,
             Some(name),
             reason,
-            Some(Substitute { release, basis: written.spec.basis(), generation }),
+            Some((Substitute { release, basis: written.spec.basis(), generation }, object)),
         )?;
         output::note(format_args!(
             "It is to serve {written_out:.500}\nThis holds until its spec gets another plugin, settings or candidate. Make the same change there."

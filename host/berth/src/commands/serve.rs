@@ -44,6 +44,7 @@ pub fn run(
         local,
         cluster,
         webhook,
+        resizing,
         gpu_shares,
         usage,
         accounting,
@@ -141,6 +142,13 @@ pub fn run(
             data_dir: data_dir.path().to_owned(),
             webhook: webhook_config(&webhook),
             exempt_namespaces,
+            audit_interval: (webhook.audit_interval > 0)
+                .then(|| Duration::from_millis(webhook.audit_interval)),
+            resize: berth_cluster::ResizeConfig {
+                pods_a_minute: resizing.resize_rate,
+                interval_ms: resizing.resize_interval,
+                threshold_percent: resizing.resize_threshold,
+            },
             gpu_shares: berth_cluster::GpuShareConfig {
                 has_holders: gpu_shares.share_gpus,
                 variable: gpu_shares.gpu_variable,

@@ -102,6 +102,11 @@ pub fn run(folder: Option<&Path>, kinds: &WorkloadKinds, operator: &Operator) ->
         (each["apiVersion"], each["kind"]) =
             (berth_objects::API_VERSION.into(), Kind::Reservation.name().into());
     }
+    let mut exceptions = list_or_warn(berth_objects::API_VERSION, Kind::PolicyException.plural());
+    for each in &mut exceptions {
+        (each["apiVersion"], each["kind"]) =
+            (berth_objects::API_VERSION.into(), Kind::PolicyException.name().into());
+    }
     let hyper_nodes = list_or_warn(HYPER_NODE_API_VERSION, "hypernodes");
     let mut workloads = Vec::new();
     for kind in kinds.iter() {
@@ -148,6 +153,7 @@ pub fn run(folder: Option<&Path>, kinds: &WorkloadKinds, operator: &Operator) ->
         ("podgroups", outlines(pod_groups)),
         ("hypernodes", outlines(hyper_nodes)),
         ("reservations", outlines(reservations)),
+        ("policyexceptions", outlines(exceptions)),
         ("workloads", workloads),
         ("datasets", list(Kind::Dataset)?.iter().map(redact::dataset).collect()),
         ("algorithms", list(Kind::Algorithm)?.iter().map(redact::algorithm).collect()),

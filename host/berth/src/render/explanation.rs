@@ -1,6 +1,6 @@
 //! Why a pod is as it is, and where it is.
 
-use berth_admission::{HookStep, Preview};
+use berth_admission::{HookStep, Name, Preview, PreviewOutcome};
 use berth_engine::{Explanation, NodeScore, Removal, Timestamp};
 use berth_objects::{Estimate, Time};
 use berth_server::PodExplanation;
@@ -57,18 +57,31 @@ pub fn explanation(
     lines
 }
 
-pub fn preview(Preview { items, refused, workloads, skipped, .. }: &Preview) -> Vec<String> {
+pub fn preview(
+    Preview { items, refused, workloads, objects, skipped, .. }: &Preview,
+) -> Vec<String> {
     let mut lines = Vec::new();
-    for each in workloads {
-        let (name, verdict) = (&each.workload, if each.admitted { "admitted" } else { "refused" });
-        let role = name.role.as_ref().filter(|role| !role.is_empty());
-        let role = role.map_or(String::new(), |role| format!(", role {role}"));
-        lines.push(format!("{} {}/{}{role}: {verdict}", name.kind, name.namespace, name.name));
-        lines.extend(each.steps.iter().flat_map(admission_step));
+    let is_same = |one: &Name, other: &Name| {
+        (&one.kind, &one.namespace, &one.name) == (&other.kind, &other.namespace, &other.name)
+    };
+    let objects = Vec::from_iter(objects.iter().map(|each| &each.outcome));
+    for each in &objects {
+        lines.extend(outcome("", each));
     }
+    for each in workloads {
+        let is_listed = objects.iter().any(|own| is_same(&own.workload, &each.workload));
+        lines.extend(outcome(if is_listed { "The pods of " } else { "" }, each));
+    }
+    let without_pods = objects.iter().filter(|own| {
+        own.admitted && !workloads.iter().any(|each| is_same(&own.workload, &each.workload))
+    });
+    let admitted = items.len() + without_pods.count();
     for each in refused.iter().filter(|each| {
         each.workload.kind == "Task"
-            && workloads.iter().all(|own| own.workload.name != each.workload.name)
+            && workloads
+                .iter()
+                .chain(objects.iter().copied())
+                .all(|own| own.workload.name != each.workload.name)
     }) {
         lines.push(format!(
             "Task {}/{}: refused: {}",
@@ -76,12 +89,31 @@ pub fn preview(Preview { items, refused, workloads, skipped, .. }: &Preview) -> 
         ));
     }
     lines.extend(super::report::skipped(skipped));
-    lines.push(format!("{} admitted, {} refused", items.len(), refused.len()));
+    lines.push(format!("{admitted} admitted, {} refused", refused.len()));
     lines
+}
+
+fn outcome(
+    lead: &str,
+    PreviewOutcome { workload: name, admitted, steps }: &PreviewOutcome,
+) -> Vec<String> {
+    let verdict = if *admitted { "admitted" } else { "refused" };
+    let role = name.role.as_ref().filter(|role| !role.is_empty());
+    let role = role.map_or(String::new(), |role| format!(", role {role}"));
+    let slash = if name.namespace.is_empty() { "" } else { "/" };
+    let heading =
+        format!("{lead}{} {}{slash}{}{role}: {verdict}", name.kind, name.namespace, name.name);
+    [heading].into_iter().chain(steps.iter().flat_map(admission_step)).collect()
 }
 
 fn admission_step(step: &HookStep) -> Vec<String> {
     let outcome = match (&step.failure, &step.refusal, &step.warning) {
+        _ if step.exception.is_some() => {
+            step.exception.as_ref().map(|name| format!("not asked, by PolicyException {name}"))
+        }
+        _ if step.recorded.is_some() => {
+            step.recorded.as_ref().map(|text| format!("recorded: {text}"))
+        }
         (Some(failure), Some(_), _) => Some(format!("failed: {failure}")),
         (Some(failure), None, _) => Some(format!("failed and was ignored: {failure}")),
         (None, Some(refusal), _) => Some(format!("refused: {refusal}")),

@@ -1,5 +1,6 @@
 //! Results as lines for people to read. Tabs separate the cells of a table.
 
+mod audit;
 mod bill;
 mod cells;
 mod comparison;
@@ -18,6 +19,7 @@ mod workloads;
 use berth_engine::{GpuSet, PolicyRef};
 pub use berth_objects::rough_duration as duration;
 
+pub use audit::audit;
 pub use bill::{bill, bill_as_csv};
 pub use comparison::{comparison, reproduction};
 pub use explanation::{explanation, preview};

@@ -113,6 +113,12 @@ fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
             [("BY", "by"), ("AT", "at"), ("REASON", "reason")]
                 .map(|(title, field)| (title, text(&object["spec"][field]))),
         ),
+        "PolicyException" => row.extend([
+            ("POLICIES", joined(&object["spec"]["policies"])),
+            ("FOR NAMESPACE", text(&object["spec"]["namespace"])),
+            ("EXPIRES", text(&object["spec"]["expires"])),
+            ("REASON", text(&object["spec"]["reason"])),
+        ]),
         "Reservation" => row.extend([
             ("TENANT", text(&object["spec"]["tenant"])),
             ("START", text(&object["spec"]["start"])),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_admission::{Admission, Cluster, Daemon, Notes, Requester, Setting, Stage};
+use berth_admission::{Admission, Admitted, Cluster, Daemon, Notes, Requester, Setting, Stage};
 use berth_engine::{Change, Labels};
 use berth_objects::check_label;
 use berth_policy::{PolicySet, now};
@@ -13,6 +13,7 @@ use super::Shared;
 
 /// Less than the API server waits for a webhook.
 const PATIENCE: Duration = Duration::from_secs(7);
+const STARTING: &str = "berth is starting";
 const POLL: Duration = Duration::from_millis(20);
 
 impl Daemon for Shared {
@@ -31,30 +32,27 @@ impl Daemon for Shared {
             tenants: state.scheduler.tenants(),
             limits: &state.limits,
             usage: &state.usage,
+            exceptions: &state.exceptions,
+            namespace_annotations: &state.namespace_annotations,
         });
     }
 }
 
 impl Shared {
-    /// Gives `work` a dry run's admission. With a pod's `labels`, it first gives the policies that
-    /// match them time to load. An error says why this replica cannot answer now.
+    /// Gives `work` a dry run's admission. An error says why this replica cannot answer now.
     pub(super) async fn admitting<T: Send + 'static>(
         self: &Arc<Self>,
         namespace: &str,
-        labels: Option<&Labels>,
         work: impl FnOnce(&Admission) -> T + Send + 'static,
     ) -> Result<T, String> {
-        let began = Instant::now();
         self.learn_namespace(namespace).await?;
-        while !self.is_loaded_for(namespace, labels) && began.elapsed() < PATIENCE {
-            tokio::time::sleep(POLL).await;
-        }
+        self.wait_until(|state| state.ready).await;
         if !self.state.lock().ready {
-            return Err("berth is starting".into());
+            return Err(STARTING.into());
         }
         let turn = tokio::time::timeout(PATIENCE, self.reviews.take(namespace))
             .await
-            .map_err(|_| format!("too many pods are waiting for admission in {namespace}"))?;
+            .map_err(|_| format!("too many requests are waiting for admission in {namespace}"))?;
         let shared = self.clone();
         let running = tokio::task::spawn_blocking(move || {
             let (_turn, policies, config) =
@@ -79,16 +77,26 @@ impl Shared {
         running.await.map_err(|error| error.to_string())
     }
 
-    fn is_loaded_for(&self, namespace: &str, labels: Option<&Labels>) -> bool {
-        let state = self.state.lock();
-        let mut loading = state.scheduler.policies().iter().filter(|active| {
-            active.is_loading() && Stage::Both.hooks().iter().any(|hook| active.has(*hook))
-        });
-        let namespace_labels = || state.scheduler.namespaces().labels(namespace);
-        state.ready
-            && labels.is_none_or(|labels| {
-                !loading.any(|active| active.policy.matches(namespace, &namespace_labels(), labels))
-            })
+    /// Gives the policies that match it time to load.
+    pub(super) async fn wait_for_policies(&self, subject: &Admitted) -> Result<(), String> {
+        self.learn_namespace(subject.namespace()).await?;
+        self.wait_until(|state| {
+            let mut loading = state.scheduler.policies().iter().filter(|active| {
+                active.is_loading() && Stage::Both.hooks().iter().any(|hook| active.has(*hook))
+            });
+            let namespace_labels = || state.scheduler.namespaces().labels(subject.namespace());
+            state.ready
+                && !loading.any(|active| subject.is_within(&active.policy, &namespace_labels()))
+        })
+        .await;
+        if self.state.lock().ready { Ok(()) } else { Err(STARTING.into()) }
+    }
+
+    async fn wait_until(&self, holds: impl Fn(&super::State) -> bool) {
+        let began = Instant::now();
+        while !holds(&self.state.lock()) && began.elapsed() < PATIENCE {
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     /// A pod can arrive before the watch has shown its namespace, whose labels choose the policies.
@@ -100,6 +108,8 @@ impl Shared {
         match self.api.read::<Namespace>("", name).await {
             Ok(object) => self.change(|state| {
                 if !is_known(state) {
+                    let annotations = object.metadata.annotations.unwrap_or_default();
+                    state.namespace_annotations.insert(name.into(), without_manifest(annotations));
                     state.scheduler.apply(Change::Namespace(
                         name.into(),
                         Some(object.metadata.labels.unwrap_or_default()),
@@ -111,4 +121,10 @@ impl Shared {
         }
         Ok(())
     }
+}
+
+/// kubectl keeps a whole manifest in one annotation, which each recorded admission would repeat.
+pub(super) fn without_manifest(mut annotations: Labels) -> Labels {
+    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    annotations
 }

@@ -98,6 +98,7 @@ pub(super) async fn record(
     let name = format!("{:.200}", about.name.as_deref().unwrap_or_default());
     let action = match (about.kind.as_deref(), reason) {
         (Some("Pod"), "Scheduled") => "Binding",
+        (Some("Pod"), _) if reason.starts_with("Resize") => "Resizing",
         (Some("Pod"), _) => "Scheduling",
         _ => "Notifying",
     };

@@ -117,7 +117,7 @@ async fn admit(
     let work = move |admission: &Admission| {
         Admission { requester, ..admission.clone() }.preview(&input, &exempt)
     };
-    let preview = shared.admitting(&line, None, work).await.map_err(unavailable)?;
+    let preview = shared.admitting(&line, work).await.map_err(unavailable)?;
     Ok(Json(preview.map_err(|error| failure(StatusCode::BAD_REQUEST, error))?).into_response())
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use berth_engine::{Change, Storage, StorageChange, StorageTable};
 use berth_files::SupportingKind;
 use berth_objects::{
-    API_VERSION, DaemonSet, FieldError, HYPER_NODE_API_VERSION, HyperNode, Kind, NamespaceLimits,
-    PodGroupApi, decode, disruption_budget, storage,
+    API_VERSION, DaemonSet, FieldError, HYPER_NODE_API_VERSION, HyperNode, Kind, Metadata,
+    NamespaceLimits, PodGroupApi, decode, disruption_budget, storage,
 };
 use berth_policy::now;
+use berth_policy_kinds::PolicyException;
 use berth_policy_kinds::usage::{PodRuns, UsageProfile};
 use berth_tasks::Controller;
 use berth_tasks::history::Sighting;
@@ -17,8 +18,8 @@ use serde_json::Value;
 
 use super::watch::{start, start_optional};
 use super::{
-    Shared, State, billing, devices, nodes, overrides, pod_groups, pods, policies, requesters,
-    reservations, tasks, tenants, workloads,
+    Shared, State, admission, billing, devices, nodes, overrides, pod_groups, pods, policies,
+    requesters, reservations, tasks, tenants, workloads,
 };
 
 /// A start waits for the pods, whose watch waits for the key to their users.
@@ -84,9 +85,14 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
             pods::apply_daemon_sets(shared, state, change);
         },
     );
-    let labels = |object: &Value| decode(&object["metadata"]["labels"]).ok();
-    start(shared, "v1", "namespaces", labels, |_, state, change| {
-        for (name, labels) in change.each(state.scheduler.namespaces().0.keys()) {
+    let parse = |object: &Value| {
+        let metadata: Metadata = decode(&object["metadata"]).ok()?;
+        Some((metadata.labels, admission::without_manifest(metadata.annotations)))
+    };
+    start(shared, "v1", "namespaces", parse, |_, state, change| {
+        let (labels, annotations) = change.unzip();
+        annotations.apply_to(&mut state.namespace_annotations);
+        for (name, labels) in labels.each(state.scheduler.namespaces().0.keys()) {
             state.scheduler.apply(Change::Namespace(name, labels));
         }
     });
@@ -163,6 +169,19 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
 }
 
 fn start_for_admission(shared: &Arc<Shared>) {
+    let parse = |object: &Value| {
+        let warn = |error: &FieldError| tracing::warn!(exception = %object["metadata"]["name"], "cannot read it: {error}");
+        PolicyException::parse(object).inspect_err(warn).ok()
+    };
+    start_optional(
+        shared,
+        API_VERSION,
+        Kind::PolicyException.plural(),
+        parse,
+        |_, state, change| {
+            change.apply_to(&mut state.exceptions);
+        },
+    );
     start_optional(
         shared,
         "node.k8s.io/v1",

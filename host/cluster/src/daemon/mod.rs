@@ -3,6 +3,7 @@
 //! The lock is held only for work in memory, never across a call to the API server.
 
 mod admission;
+mod audit;
 mod billing;
 mod bind;
 mod binder;
@@ -34,6 +35,7 @@ mod provisioning;
 mod reporter;
 mod requesters;
 mod reservations;
+mod resize;
 mod scheduling;
 mod shares;
 mod task_backend;
@@ -56,11 +58,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_engine::{Change, Consolidation, Preemption, Settings};
+use berth_engine::{Change, Consolidation, Labels, Preemption, Settings};
 use berth_objects::{DaemonSets, Limits};
 use berth_policy::{Loader, Scheduler};
-use berth_policy_kinds::Overrides;
 use berth_policy_kinds::usage::{History, Retention};
+use berth_policy_kinds::{Exceptions, Overrides};
 use berth_tasks::Controller;
 use berth_workloads::WorkloadKinds;
 use parking_lot::{Condvar, Mutex};
@@ -76,6 +78,7 @@ use crate::{Access, Observations, PrometheusConfig};
 
 pub use self::billing::BillingConfig;
 pub(crate) use self::held::Marks;
+pub use self::resize::ResizeConfig;
 pub use self::shares::GpuShareConfig;
 pub(crate) use self::webhook::{Greeting, PROBE_LABEL};
 pub use self::webhook::{WebhookAddress, WebhookConfig, tls_provider};
@@ -102,8 +105,11 @@ pub struct Config {
     /// 0 for none.
     pub journal_bytes: usize,
     pub webhook: Option<WebhookConfig>,
-    /// Admission leaves their pods alone.
+    /// Admission leaves their objects alone.
     pub exempt_namespaces: Vec<String>,
+    /// `None` if it audits nothing.
+    pub audit_interval: Option<Duration>,
+    pub resize: ResizeConfig,
     pub gpu_shares: GpuShareConfig,
     pub prometheus: Option<PrometheusConfig>,
     pub retention: Retention,
@@ -165,6 +171,9 @@ struct State {
     billing: billing::Billing,
     policies: BTreeMap<String, policy_record::PolicyRecord>,
     overrides: Overrides,
+    exceptions: Exceptions,
+    /// By namespace.
+    namespace_annotations: BTreeMap<String, Labels>,
     /// By name, as they are stored.
     tenants: BTreeMap<String, serde_json::Value>,
     /// Those that the API server was last told of. `None` where berth registers no webhook.
@@ -277,6 +286,8 @@ pub async fn run(
         billing: billing::Billing::new(config.billing.settings),
         policies: BTreeMap::new(),
         overrides: Overrides::new(&config.system_namespace),
+        exceptions: Exceptions::new(),
+        namespace_annotations: BTreeMap::new(),
         tenants: BTreeMap::new(),
         tenants_in_force: config
             .webhook
@@ -383,6 +394,8 @@ pub async fn run(
         () = estimates::keep_fresh(&shared), if !shared.config.observe => {}
         () = reservations::keep(&shared), if !shared.config.observe => {}
         () = moves::keep_places(&shared), if shared.config.settings.consolidation == Consolidation::On && !shared.config.observe => {}
+        () = audit::run(&shared), if !shared.config.observe => {}
+        () = resize::run(&shared), if !shared.config.observe => {}
         () = held::mark_nodes(&shared) => {}
         () = policies::run(&shared) => {}
         () = facts::keep_fresh(&shared) => {}

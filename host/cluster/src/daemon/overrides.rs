@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_engine::Change;
-use berth_objects::json::text;
+use berth_objects::json::{items, text};
 use berth_objects::{API_VERSION, Kind};
 use berth_policy_kinds::{Action, Override};
 use http::Method;
@@ -44,6 +44,49 @@ pub(super) fn take_out_disabled(state: &mut State) {
     }
 }
 
+/// The promotions and undos whose policy has gone. Left there, they would hold for a new one of its name.
+async fn orphans(shared: &Shared) -> Vec<(Override, String)> {
+    let belongs_to = |order: &Override, policy: &Value| {
+        order.policy_uid.as_ref().is_none_or(|uid| policy["metadata"]["uid"] == *uid)
+    };
+    let suspects = {
+        let state = shared.state.lock();
+        let rollouts = state
+            .overrides
+            .all
+            .iter()
+            .filter(|(_, order)| order.serve.is_some() && state.acting_term().is_some());
+        let unclaimed = rollouts.filter_map(|(key, order)| {
+            let (kind, name) = order.policy()?;
+            let namespace =
+                key.split('/').next().filter(|_| kind == Kind::Policy).unwrap_or_default();
+            let id =
+                if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") };
+            let is_claimed =
+                state.policies.get(&id).is_some_and(|record| belongs_to(order, &record.object));
+            let listing = format!(
+                "{}?fieldSelector=metadata.name%3D{name}",
+                path(API_VERSION, namespace, kind.plural())
+            );
+            (!is_claimed).then(|| (order.clone(), key.clone(), listing))
+        });
+        Vec::from_iter(unclaimed)
+    };
+    let mut orphans = Vec::new();
+    // The watch of the policies may only be behind that of the overrides.
+    for (order, key, listing) in suspects {
+        if shared
+            .api
+            .get(&listing)
+            .await
+            .is_ok_and(|list| !items(&list["items"]).any(|policy| belongs_to(&order, policy)))
+        {
+            orphans.push((order, key));
+        }
+    }
+    orphans
+}
+
 pub(super) async fn delete_lapsed(shared: &Shared) {
     let lapsed = {
         let state = shared.state.lock();
@@ -57,7 +100,7 @@ pub(super) async fn delete_lapsed(shared: &Shared) {
                 .filter_map(|key| Some((state.overrides.all.get(&key)?.clone(), key))),
         )
     };
-    for (known, key) in lapsed {
+    for (known, key) in lapsed.into_iter().chain(orphans(shared).await) {
         let (namespace, name) = key.split_once('/').unwrap_or_default();
         let path = format!("{}/{name}", path(API_VERSION, namespace, Kind::Override.plural()));
         // A new order may have taken its place.

@@ -46,6 +46,7 @@ pub(super) fn apply(shared: &Shared, state: &mut State, kind: Kind, update: Upda
                 .map(|own| Policy { name: stand_in(&own.name), ..own });
             (record.is_loading, record.load, record.loaded_spec, record.written_at) =
                 (old.is_loading, old.load, old.loaded_spec, old.written_at);
+            record.audit = old.audit;
             record.load.take_if(|_| waiting.is_some());
         }
         if let Some(policy) = waiting {

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use berth_objects::{Kind, decode};
 use berth_policy::reconcile::LastLoad;
-use berth_policy::{NotReady, PolicyStatus, Reason, bundled_hooks};
-use berth_policy_kinds::{PluginRef, Policy, PolicySpec};
+use berth_policy::{AuditSummary, NotReady, PolicyStatus, Reason, bundled_hooks};
+use berth_policy_kinds::{Policy, PolicySpec};
 use serde_json::Value;
 
 /// The id under which a new spec waits, while the old one still serves other pods.
@@ -25,28 +25,19 @@ pub(super) struct PolicyRecord {
     /// The last spec that this replica loaded, which may never have reached the status.
     pub loaded_spec: Option<Value>,
     pub written_at: Instant,
+    /// Of this replica's last audit.
+    pub audit: Option<AuditSummary>,
 }
 
 impl PolicyRecord {
-    /// A spec that passed the schema but cannot be read matches every pod in its reach.
     pub fn new(kind: Kind, object: Value) -> Self {
-        let (written, invalid) =
-            Policy::parse(kind, &object).map(|policy| (policy, None)).unwrap_or_else(|error| {
-                let text = |field: &str| object["metadata"][field].as_str().map(String::from);
-                let mut policy =
-                    Policy::for_plugin(&text("name").unwrap_or_default(), PluginRef::bundled(""));
-                policy.spec.plugin.take_if(|_| {
-                    object["spec"]["plugin"].is_null() && object["spec"]["candidate"].is_object()
-                });
-                let spec = &object["spec"];
-                policy.spec.failure_policy = decode(&spec["failurePolicy"]).unwrap_or_default();
-                policy.spec.validation_action =
-                    decode(&spec["validationAction"]).unwrap_or_default();
-                (
-                    Policy { namespace: text("namespace"), ..policy },
-                    Some(NotReady { reason: Reason::InvalidSpec, message: error.to_string() }),
-                )
-            });
+        let (written, invalid) = match Policy::parse(kind, &object) {
+            Ok(policy) => (policy, None),
+            Err(error) => (
+                Policy::for_invalid(&object),
+                Some(NotReady { reason: Reason::InvalidSpec, message: error.to_string() }),
+            ),
+        };
         let status = PolicyStatus::of(&object);
         Self {
             kind,
@@ -58,6 +49,7 @@ impl PolicyRecord {
             load: None,
             loaded_spec: None,
             written_at: Instant::now(),
+            audit: None,
         }
     }
 

@@ -124,6 +124,8 @@ fn whole(
     status.active_spec = record.loaded_spec.clone().or_else(|| stored.active_spec.clone());
     status.hooks =
         status.hooks.or_else(|| record.stored_hooks(&overrides.applied_to(record.written.clone())));
+    let audits = [record.audit.clone(), stored.audit.clone()];
+    status.audit = audits.into_iter().flatten().max_by_key(|own| own.at);
     let ready = status.conditions.first_mut()?;
     let admits =
         |active: &Arc<ActivePolicy>| Stage::Both.hooks().iter().any(|hook| active.has(*hook));
@@ -135,7 +137,12 @@ fn whole(
                 let message = "berth registers no webhook, so its inject, size and validate hooks may not run";
                 *ready = Condition::ready("NoWebhook").saying(message);
             }
-            Some(Registered { problem: None, .. }) => {}
+            Some(Registered { problem: None, lookups, .. }) => {
+                if let Some((reason, message)) = active.and_then(|own| lookups.problem(&own.policy))
+                {
+                    *ready = Condition::not_ready(reason, message);
+                }
+            }
             Some(Registered { problem: Some(problem), .. }) => {
                 *ready = Condition::not_ready("NotRegistered", problem);
             }

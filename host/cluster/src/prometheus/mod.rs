@@ -135,12 +135,7 @@ impl Prometheus {
         container: &str,
         span: Span,
     ) -> Result<Amounts, QueryError> {
-        let own = [("namespace", namespace), ("pod", pod), ("container", container)];
-        let labels =
-            own.into_iter().chain(self.config.labels.iter().map(|(key, value)| (&**key, &**value)));
-        // A JSON string is a PromQL string too.
-        let selector =
-            Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", json!(value)))).join(",");
+        let selector = self.selector(namespace, pod, container);
         // A pod's times are cut to whole seconds.
         let end_ms = span.end + 1000;
         let range = span.end.saturating_sub(span.start) + 1001;
@@ -155,6 +150,25 @@ impl Prometheus {
         let cpu = self.complete_result(&cpu, end_ms).await?;
         let memory_bytes = sample(&memory[0]["value"]).map_or(0.0, |(_, bytes)| bytes);
         Ok(Amounts::measured(peak_rate_milli(&cpu), memory_bytes.min(2f64.powi(62)) as u64))
+    }
+
+    /// In bytes: the most in the last two minutes. `None` if there is no sample as recent, or no whole answer.
+    pub async fn memory_now(&self, namespace: &str, pod: &str, container: &str) -> Option<u64> {
+        let selector = self.selector(namespace, pod, container);
+        let query =
+            format!("max(max_over_time(container_memory_working_set_bytes{{{selector}}}[2m]))");
+        let result = self.complete_result(&query, berth_policy::now()).await.ok()?;
+        sample(&result[0]["value"])
+            .map(|(_, bytes)| bytes.min(2f64.powi(62)) as u64)
+            .filter(|bytes| *bytes > 0)
+    }
+
+    fn selector(&self, namespace: &str, pod: &str, container: &str) -> String {
+        let own = [("namespace", namespace), ("pod", pod), ("container", container)];
+        let labels =
+            own.into_iter().chain(self.config.labels.iter().map(|(key, value)| (&**key, &**value)));
+        // A JSON string is a PromQL string too.
+        Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", json!(value)))).join(",")
     }
 
     async fn complete_result(&self, query: &str, at_ms: u64) -> Result<Value, QueryError> {

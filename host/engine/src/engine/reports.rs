@@ -20,6 +20,11 @@ impl Engine {
         &self.snapshot.inventory
     }
 
+    /// Why a running pod cannot have so much more, within its node and its tenant's limits.
+    pub fn obstacle_to_growth(&self, uid: &str, growth: &crate::Resources) -> Option<String> {
+        self.snapshot.obstacle_to_growth(uid, growth)
+    }
+
     /// As last told.
     pub fn now(&self) -> Timestamp {
         self.snapshot.now

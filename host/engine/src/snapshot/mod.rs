@@ -16,6 +16,7 @@ mod ends;
 mod entitlement;
 mod eviction_cap;
 mod gpu_shares;
+mod growth;
 mod held_gpus;
 mod holding;
 mod inventory;

@@ -7,7 +7,9 @@ use berth_admission::Preview;
 use berth_files::Input;
 use berth_objects::{Estimate, Kind, Metadata, PriorityClass, check_depth, check_label, decode};
 use berth_policy_kinds::facts::of_config_map;
-use berth_policy_kinds::{Override, PluginRef, Reservation, Tenant, tenant_status};
+use berth_policy_kinds::{
+    Override, PluginRef, PolicyException, Reservation, Tenant, tenant_status,
+};
 use berth_server::{
     ApiError, Applied, ApplyOutcome, Backend, LogOptions, LogStream, ObjectName, PodExplanation,
     Pushed,
@@ -81,6 +83,7 @@ impl Shared {
             Kind::Tenant => drop(Tenant::parse(&object)?),
             Kind::Reservation => drop(Reservation::parse(&object)?),
             Kind::Override => drop(Override::parse(&object)?),
+            Kind::PolicyException => drop(PolicyException::parse(&object)?),
             Kind::ConfigMap => drop(of_config_map(&object)?),
             _ => drop(decode::<PriorityClass>(&object)?),
         }
@@ -127,9 +130,11 @@ impl Shared {
             Kind::ClusterPolicy | Kind::Policy => {
                 show(&state.policies, wanted, |record| status::policy(record, &state))
             }
-            Kind::Namespace | Kind::PriorityClass | Kind::ConfigMap | Kind::Override => {
-                show(&state.settings, wanted, Value::clone)
-            }
+            Kind::Namespace
+            | Kind::PriorityClass
+            | Kind::ConfigMap
+            | Kind::Override
+            | Kind::PolicyException => show(&state.settings, wanted, Value::clone),
             kind if tasks::KINDS.contains(&kind) => {
                 show(&state.tasks.objects, wanted, Value::clone)
             }

@@ -30,6 +30,7 @@ use std::thread::{self, JoinHandle};
 use berth_admission::{Admission, Notes, Requester, Setting};
 use berth_dashboard::Authenticator;
 use berth_engine::Change;
+use berth_engine::Labels;
 use berth_journal::Writer;
 use berth_objects::{
     DEFAULT_SYSTEM_NAMESPACE, Kind, Metadata, PriorityClasses, decode, parse_node,
@@ -37,7 +38,8 @@ use berth_objects::{
 use berth_policy::{Loader, PolicySet, Scheduler};
 use berth_policy_kinds::usage::{History, Retention};
 use berth_policy_kinds::{
-    BookingPlan, Override, Overrides, Reservation, Tenant, Tenants, plan_bookings,
+    BookingPlan, Exceptions, Override, Overrides, PolicyException, Reservation, Tenant, Tenants,
+    plan_bookings,
 };
 use berth_server::{ApiError, Backend, ObjectName, Token, local_user};
 use parking_lot::{Condvar, Mutex};
@@ -52,13 +54,14 @@ use crate::run::PodFolder;
 use crate::store::Store;
 use crate::{DataDir, Machine};
 
-const SETTINGS: [Kind; 6] = [
+const SETTINGS: [Kind; 7] = [
     Kind::Namespace,
     Kind::PriorityClass,
     Kind::Tenant,
     Kind::Reservation,
     Kind::ConfigMap,
     Kind::Override,
+    Kind::PolicyException,
 ];
 
 pub struct Config {
@@ -102,6 +105,8 @@ struct State {
     pods: BTreeMap<ObjectName, PodRecord>,
     policies: BTreeMap<ObjectName, PolicyRecord>,
     overrides: Overrides,
+    exceptions: Exceptions,
+    namespace_annotations: BTreeMap<String, Labels>,
     /// The engine's, without a pause.
     usual_settings: berth_engine::Settings,
     /// The objects of the [`SETTINGS`] kinds, as they were applied.
@@ -133,6 +138,8 @@ impl Daemon {
             pods: BTreeMap::new(),
             policies: BTreeMap::new(),
             overrides: Overrides::new(DEFAULT_SYSTEM_NAMESPACE),
+            exceptions: Exceptions::new(),
+            namespace_annotations: BTreeMap::new(),
             usual_settings: config.settings.clone(),
             settings: BTreeMap::new(),
             priority_classes: PriorityClasses::default(),
@@ -245,6 +252,8 @@ impl berth_admission::Daemon for Shared {
             tenants: state.scheduler.tenants(),
             limits: &Default::default(),
             usage: &state.usage,
+            exceptions: &state.exceptions,
+            namespace_annotations: &state.namespace_annotations,
         });
     }
 }
@@ -295,8 +304,10 @@ impl State {
     /// Puts a setting into effect, or with `None` out of it.
     fn set_setting(&mut self, name: ObjectName, object: Option<Value>) -> Result<(), ApiError> {
         if name.kind == Kind::Namespace {
-            let labels =
-                object.as_ref().map(Metadata::of).transpose()?.map(|metadata| metadata.labels);
+            let metadata = object.as_ref().map(Metadata::of).transpose()?;
+            let (labels, annotations) = metadata.map(|own| (own.labels, own.annotations)).unzip();
+            self.namespace_annotations.remove(&name.name);
+            self.namespace_annotations.extend(annotations.map(|own| (name.name.clone(), own)));
             self.scheduler.apply(Change::Namespace(name.name.clone(), labels));
         } else if name.kind == Kind::Override {
             let key = format!("{}/{}", name.namespace, name.name);
@@ -306,6 +317,10 @@ impl State {
                 .extend(object.as_ref().map(Override::parse).transpose()?.map(|own| (key, own)));
             self.scheduler.apply(Change::Settings(self.overrides.settings(&self.usual_settings)));
             self.take_out_disabled();
+        } else if name.kind == Kind::PolicyException {
+            let exception = object.as_ref().map(PolicyException::parse).transpose()?;
+            self.exceptions.remove(&name.name);
+            self.exceptions.extend(exception.map(|own| (name.name.clone(), own)));
         } else if name.kind == Kind::PriorityClass {
             let class = object.as_ref().map(decode).transpose()?;
             self.priority_classes.0.remove(&name.name);

@@ -166,7 +166,7 @@ impl Shared {
             submitted,
             priority: priority_classes.priority_of(&admitted.view)?,
             never_preempts: priority_classes.never_preempts(&admitted.view),
-            admitted: admitted.pod,
+            admitted: admitted.object,
             admission: admitted.steps,
             decision: None,
             binding: None,

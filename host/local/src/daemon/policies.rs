@@ -83,10 +83,8 @@ impl Shared {
             state.store.put(name, &record)?;
             let lapsed = state.overrides.lapsed(&policy, record.generation);
             state.policies.insert(name.clone(), record);
-            if let Some((namespace, order)) = lapsed.as_ref().and_then(|key| key.split_once('/')) {
-                let order = ObjectName::new(Kind::Override, namespace, order);
-                state.store.remove(&order)?;
-                state.set_setting(order, None)?;
+            if let Some(key) = lapsed {
+                state.remove_override(&key)?;
             }
             let orders = state
                 .overrides
@@ -218,10 +216,21 @@ impl State {
     }
 
     pub(super) fn delete_policy(&mut self, name: &ObjectName) -> Result<(), ApiError> {
-        let id = self.policies.get(name).ok_or_else(|| name.not_found())?.policy()?.id();
+        let policy = self.policies.get(name).ok_or_else(|| name.not_found())?.policy()?;
+        // A promotion or an undo ends with its policy, and a disable outlasts it.
+        if self.overrides.find(Action::Promote, Some(&policy)).is_some() {
+            self.remove_override(&self.overrides.key(Action::Promote, Some(&policy)))?;
+        }
         self.store.remove(name)?;
         self.policies.remove(name);
-        self.scheduler.delete_policy(&id);
+        self.scheduler.delete_policy(&policy.id());
         Ok(())
+    }
+
+    fn remove_override(&mut self, key: &str) -> Result<(), ApiError> {
+        let (namespace, name) = key.split_once('/').unwrap_or_default();
+        let order = ObjectName::new(Kind::Override, namespace, name);
+        self.store.remove(&order)?;
+        self.set_setting(order, None)
     }
 }

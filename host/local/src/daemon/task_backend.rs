@@ -194,7 +194,9 @@ impl TaskBackend for Shared {
     fn rehearse(&self, pod: &Value) -> Result<Value, BackendError> {
         let admitted =
             self.admitting(true, |admission| admission.admit(pod.clone())).map_err(failed)?;
-        admitted.refusal().map_or(Ok(admitted.pod), |refusal| Err(BackendError::Refused(refusal)))
+        admitted
+            .refusal()
+            .map_or(Ok(admitted.object), |refusal| Err(BackendError::Refused(refusal)))
     }
 
     fn write_status(

@@ -27,6 +27,9 @@ pub const CHANGED_BY_ANNOTATION: &str = "berth.dev/changed-by";
 /// Each container's requests and limits before any policy sized it, as JSON.
 pub const ASKED_ANNOTATION: &str = "berth.dev/asked";
 
+/// What berth last resized a running pod to, and when it may do so again, as JSON.
+pub const RESIZE_ANNOTATION: &str = "berth.dev/resize";
+
 /// Tells which members of a gang were to be bound together.
 pub const GANG_START_ANNOTATION: &str = "berth.dev/gang-start-id";
 

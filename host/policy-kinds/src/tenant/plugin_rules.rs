@@ -8,8 +8,24 @@ use serde::{Deserialize, Serialize};
 use crate::facts::FactKind;
 use crate::policy::MAX_WEIGHT;
 
-pub(crate) const HOOKS: [&str; 8] =
-    ["inject", "size", "validate", "choose", "order", "place", "place-group", "observe"];
+pub(crate) const HOOKS: [&str; 9] =
+    ["inject", "mutate", "size", "validate", "choose", "order", "place", "place-group", "observe"];
+
+/// A plugin sees the whole of each object, so a kind such as Secret is the platform's to grant.
+const USUAL_KINDS: [&str; 8] = [
+    "Pod",
+    "Service",
+    "DaemonSet.apps",
+    "Deployment.apps",
+    "ReplicaSet.apps",
+    "StatefulSet.apps",
+    "CronJob.batch",
+    "Job.batch",
+];
+
+fn are_usual(kinds: &[String]) -> bool {
+    kinds == USUAL_KINDS
+}
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -17,6 +33,9 @@ pub struct PluginRules {
     /// All by default.
     #[schemars(extend("items" = {"type": "string", "enum": HOOKS}))]
     pub hooks: Vec<String>,
+    /// Each as Kind or Kind.group; pods, Kubernetes' own workloads and Service by default.
+    #[serde(skip_serializing_if = "are_usual")]
+    pub kinds: Vec<String>,
     /// bundled, pushed, fetched, a bundled plugin's name, sha256:HEX, or the start of a location.
     pub sources: Vec<String>,
     /// Only configMap by default.
@@ -38,6 +57,7 @@ impl Default for PluginRules {
     fn default() -> Self {
         Self {
             hooks: HOOKS.map(String::from).into(),
+            kinds: USUAL_KINDS.map(String::from).into(),
             sources: ["bundled", "pushed", "fetched"].map(String::from).into(),
             facts: vec![FactKind::ConfigMap],
             max_count: 10,
@@ -53,6 +73,7 @@ impl PluginRules {
     /// Takes away what a parent's rules do not allow. Sources are checked against each level instead.
     pub(super) fn narrow_to(&mut self, parent: &Self) {
         self.hooks.retain(|hook| parent.hooks.contains(hook));
+        self.kinds.retain(|kind| parent.kinds.contains(kind));
         self.facts.retain(|kind| parent.facts.contains(kind));
         self.max_count = self.max_count.min(parent.max_count);
         self.max_weight = self.max_weight.min(parent.max_weight);

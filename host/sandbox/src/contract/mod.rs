@@ -8,6 +8,7 @@ pub mod admission;
 pub mod advice;
 pub mod devices;
 pub mod lifecycle;
+pub mod objects;
 pub mod placement;
 pub mod queue;
 pub mod types;

@@ -13,6 +13,7 @@ use crate::contract::admission::{Bounds, Change, History, Review, Sizing, Verdic
 use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
 use crate::contract::lifecycle::{Description, Fact, Needs};
+use crate::contract::objects::{ObjectReview, Patch};
 use crate::contract::placement::{Event, Member, NodesUpdate, Ranking};
 use crate::contract::queue::{Balance, Group, Offer, Question};
 use crate::contract::types::{Assignment, Context, NodeId, Pod, Refusal, WhatIf};
@@ -73,6 +74,14 @@ pub(crate) trait Guest: Send {
     ) -> Called<Result<Vec<Sizing>, String>>;
 
     fn validate(&self, store: &mut Store, review: Review) -> Called<Verdict>;
+
+    fn mutate(
+        &self,
+        store: &mut Store,
+        review: ObjectReview,
+    ) -> Called<Result<Option<Patch>, String>>;
+
+    fn validate_object(&self, store: &mut Store, review: ObjectReview) -> Called<Verdict>;
 
     fn choose(
         &self,

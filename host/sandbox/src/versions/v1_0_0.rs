@@ -17,8 +17,10 @@ use self::common::{INTERFACES, convert_all, find_exports};
 use wasmtime::component::{Instance, InstancePre};
 
 use super::{Called, Store, Version};
+use crate::contract::admission::Verdict;
 use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
+use crate::contract::objects::{ObjectReview, Patch};
 use crate::contract::{placement, types};
 use crate::wasi::World;
 
@@ -89,6 +91,14 @@ impl AdditionIndices {
 }
 
 impl Additions {
+    fn mutate(&self, _: &mut Store, _: ObjectReview) -> Called<Result<Option<Patch>, String>> {
+        Err(wasmtime::Error::msg("berth:plugin@1.0.0 has no mutate"))
+    }
+
+    fn validate_object(&self, _: &mut Store, _: ObjectReview) -> Called<Verdict> {
+        Err(wasmtime::Error::msg("berth:plugin@1.0.0 has no validate-object"))
+    }
+
     fn rank_devices(
         &self,
         _: &mut Store,

@@ -7,10 +7,10 @@ mod common;
 mod wit {
     wasmtime::component::bindgen!({ path: "../../wit/1.1.0", world: "everything" });
 
-    pub use berth::plugin::{admission, types};
+    pub use berth::plugin::{admission, objects, types};
     pub use exports::berth::plugin::{
-        checkpoint, choose, facts, inject, lifecycle, nodes, observe, order, order_queue, place,
-        place_group, predict, rank_devices, size, validate, victim_cost,
+        checkpoint, choose, facts, inject, lifecycle, mutate, nodes, observe, order, order_queue,
+        place, place_group, predict, rank_devices, size, validate, validate_object, victim_cost,
     };
 }
 
@@ -18,11 +18,15 @@ use self::common::{INTERFACES, convert_all, exported, find_exports};
 use wasmtime::component::{Instance, InstancePre};
 
 use super::{Called, Store, Version};
+use crate::contract::admission::Verdict;
 use crate::contract::advice::{self, Advice, AdviceCall};
 use crate::contract::devices::{self, DeviceOffer};
+use crate::contract::objects::{ObjectReview, Operation, Patch};
 use crate::contract::{placement, types};
 use crate::wasi::World;
 
+const MUTATE: &str = "mutate";
+const VALIDATE_OBJECT: &str = "validate-object";
 const RANK_DEVICES: &str = "rank-devices";
 const PREDICT: &str = "predict";
 const ORDER_QUEUE: &str = "order-queue";
@@ -30,7 +34,10 @@ const VICTIM_COST: &str = "victim-cost";
 
 pub(super) const VERSION: Version = Version {
     number: "1.1.0",
-    interfaces: [INTERFACES, &[RANK_DEVICES, PREDICT, ORDER_QUEUE, VICTIM_COST]],
+    interfaces: [
+        INTERFACES,
+        &[MUTATE, VALIDATE_OBJECT, RANK_DEVICES, PREDICT, ORDER_QUEUE, VICTIM_COST],
+    ],
     find_exports,
 };
 
@@ -92,6 +99,8 @@ impl From<placement::Load> for wit::nodes::Load {
 
 /// The interfaces that 1.0.0 lacks.
 struct AdditionIndices {
+    mutate: Option<wit::mutate::GuestIndices>,
+    validate_object: Option<wit::validate_object::GuestIndices>,
     rank_devices: Option<wit::rank_devices::GuestIndices>,
     predict: Option<wit::predict::GuestIndices>,
     order_queue: Option<wit::order_queue::GuestIndices>,
@@ -99,6 +108,8 @@ struct AdditionIndices {
 }
 
 struct Additions {
+    mutate: Option<wit::mutate::Guest>,
+    validate_object: Option<wit::validate_object::Guest>,
     rank_devices: Option<wit::rank_devices::Guest>,
     predict: Option<wit::predict::Guest>,
     order_queue: Option<wit::order_queue::Guest>,
@@ -108,6 +119,10 @@ struct Additions {
 impl AdditionIndices {
     fn find(linked: &InstancePre<World>, has: impl Fn(&str) -> bool) -> wasmtime::Result<Self> {
         Ok(Self {
+            mutate: has(MUTATE).then(|| wit::mutate::GuestIndices::new(linked)).transpose()?,
+            validate_object: has(VALIDATE_OBJECT)
+                .then(|| wit::validate_object::GuestIndices::new(linked))
+                .transpose()?,
             rank_devices: has(RANK_DEVICES)
                 .then(|| wit::rank_devices::GuestIndices::new(linked))
                 .transpose()?,
@@ -123,6 +138,12 @@ impl AdditionIndices {
 
     fn load(&self, store: &mut Store, instance: &Instance) -> wasmtime::Result<Additions> {
         Ok(Additions {
+            mutate: self.mutate.as_ref().map(|own| own.load(&mut *store, instance)).transpose()?,
+            validate_object: self
+                .validate_object
+                .as_ref()
+                .map(|own| own.load(&mut *store, instance))
+                .transpose()?,
             rank_devices: self
                 .rank_devices
                 .as_ref()
@@ -148,6 +169,24 @@ impl AdditionIndices {
 }
 
 impl Additions {
+    fn mutate(
+        &self,
+        store: &mut Store,
+        review: ObjectReview,
+    ) -> Called<Result<Option<Patch>, String>> {
+        let answer = exported(&self.mutate)?.call_mutate(store, &review.into())?;
+        Ok(answer.map(|patch| patch.map(Patch::from)))
+    }
+
+    fn validate_object(&self, store: &mut Store, review: ObjectReview) -> Called<Verdict> {
+        use wit::validate_object::Verdict as Answer;
+        Ok(match exported(&self.validate_object)?.call_validate_object(store, &review.into())? {
+            Answer::Allow => Verdict::Allow,
+            Answer::Warn(warning) => Verdict::Warn(warning),
+            Answer::Refuse(reason) => Verdict::Refuse(reason),
+        })
+    }
+
     fn rank_devices(
         &self,
         store: &mut Store,
@@ -183,6 +222,42 @@ impl Additions {
             AdviceCall::VictimCost { pod, victims } => exported(&self.victim_cost)?
                 .call_victim_cost(store, context, &pod.into(), &convert_all(victims))
                 .map(Advice::Costs),
+        }
+    }
+}
+
+impl From<ObjectReview> for wit::objects::ObjectReview {
+    fn from(review: ObjectReview) -> Self {
+        Self {
+            context: review.context.into(),
+            operation: match review.operation {
+                Operation::Create => wit::objects::Operation::Create,
+                Operation::Update => wit::objects::Operation::Update,
+                Operation::Delete => wit::objects::Operation::Delete,
+            },
+            group: review.group,
+            kind: review.kind,
+            namespace: review.namespace,
+            name: review.name,
+            workload: review.workload,
+            object_json: review.object_json,
+            old_object_json: review.old_object_json,
+            namespace_json: review.namespace_json,
+            request_json: review.request_json,
+            requester: wit::admission::Requester {
+                name: review.requester.name,
+                groups: review.requester.groups,
+            },
+            dry_run: review.dry_run,
+        }
+    }
+}
+
+impl From<wit::mutate::Patch> for Patch {
+    fn from(patch: wit::mutate::Patch) -> Self {
+        match patch {
+            wit::mutate::Patch::Json(text) => Self::Json(text),
+            wit::mutate::Patch::Merge(text) => Self::Merge(text),
         }
     }
 }

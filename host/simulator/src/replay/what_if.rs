@@ -267,6 +267,16 @@ impl WhatIf<'_> {
     }
 
     fn admit(&mut self, case: &Case) -> Result<(), Error> {
+        // The journal has each resize as a change to the pod.
+        if case.stage == Stage::Resize {
+            return Ok(());
+        } else if !case.request.writes_a_pod() {
+            let judged = case.run(case.stage, self.clock.scheduler.policies());
+            self.clock.admissions.push(
+                judged.map_err(|source| Error::Pod { name: "a recorded object".into(), source })?,
+            );
+            return Ok(());
+        }
         // Other policies may validate where the recorded ones did not.
         let stage = if case.stage == Stage::Mutate { Stage::Both } else { case.stage };
         let run = |policies| {

@@ -66,7 +66,7 @@ pub(super) fn run(trial: &Trial, arguments: &Bench) -> Result<()> {
     trial.plugin.take_costs();
     let report = simulate(
         &input,
-        trial.policies(&input, settings, input.named_readings())?,
+        trial.policies(&input, settings, input.named_readings(), Vec::new())?,
         Options::default(),
         &|_| {},
     )?;

@@ -1,12 +1,15 @@
-//! `berth plugin test`: each case is one pod, admitted and placed as the simulator would.
+//! `berth plugin test`: each case is one pod, admitted and placed as the simulator would, or one
+//! request about another object.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use berth_admission::{Admission, Admitted, Request, Requester};
 use berth_engine::Labels;
 use berth_files::{Document, documents, sources};
-use berth_objects::{API_VERSION, GPU_RESOURCE, GPUS_ANNOTATION, Time, decode, machine_node};
+use berth_objects::{API_VERSION, GPU_RESOURCE, GPUS_ANNOTATION, Kind, Time, decode, machine_node};
+use berth_policy_kinds::{KindRule, Operation};
 use berth_quantity::Quantity;
 use berth_simulator::{Options, simulate};
 use serde::Deserialize;
@@ -47,6 +50,14 @@ struct Case {
     time: Time,
     #[serde(default)]
     pod: Pod,
+    /// A whole object of any kind, in place of the pod.
+    object: Option<Value>,
+    /// With `object` it makes an update, and alone a deletion.
+    #[serde(rename = "oldObject")]
+    old_object: Option<Value>,
+    user: Option<String>,
+    #[serde(default)]
+    groups: Vec<String>,
     expect: Expectation,
 }
 
@@ -87,8 +98,25 @@ struct Expectation {
     waits: Option<String>,
     /// A part of the admitted pod.
     pod: Option<Value>,
+    /// The same, for any other object.
+    object: Option<Value>,
     node: Option<String>,
     gpus: Option<Vec<usize>>,
+}
+
+impl Case {
+    /// `None` for a case about a `pod`.
+    fn request(&self) -> Result<Option<Admitted>> {
+        let (object, operation, old) = match (self.object.clone(), self.old_object.clone()) {
+            (None, None) => return Ok(None),
+            (Some(object), None) => (object, Operation::Create, Value::Null),
+            (Some(object), Some(old)) => (object, Operation::Update, old),
+            (None, Some(old)) => (old, Operation::Delete, Value::Null),
+        };
+        Kind::of(&object).context("its object")?;
+        let request = Request { operation, old, ..Request::creating(&object) };
+        Ok(Some(Admitted::of_manifest(object, request).context("its object")?))
+    }
 }
 
 impl Node {
@@ -177,34 +205,36 @@ fn check(trial: &Trial, case: &Case, nodes: &[Node], settings: Map<String, Value
         case.running.iter().enumerate().map(|(at, pod)| pod.object(&format!("running-{at}")));
     let objects = nodes.iter().map(Node::object).chain(running).chain(case.objects.iter().cloned());
     let facts = case.facts.iter().map(|(name, samples)| json!({"apiVersion": API_VERSION, "kind": "Readings", "metadata": {"name": name}, "samples": samples}));
-    let input = input_of(objects.chain(facts).chain([case.pod.object(POD_NAME)]).collect())?;
-    let policies = trial.policies(&input, settings, case.facts.keys())?;
+    let request = case.request()?;
+    let pod = request.is_none().then(|| case.pod.object(POD_NAME));
+    let input = input_of(objects.chain(facts).chain(pod.clone()).collect())?;
+    let kinds = request.iter().map(|own| KindRule {
+        operations: vec![own.request.operation],
+        ..KindRule::new(&own.request.group, &own.request.kind)
+    });
+    let policies = trial.policies(&input, settings, case.facts.keys(), kinds.collect())?;
 
-    let preview = admit::preview(&input, &policies, 0, case.time.0)?;
-    let steps = preview.workloads.last().map_or(&[][..], |own| &own.steps);
-    steps
-        .iter()
-        .filter_map(|step| step.failure.as_ref())
-        .try_for_each(|failure| bail!("{failure}"))?;
-    let refusal = preview
-        .refused
-        .iter()
-        .find(|each| each.workload.name == POD_NAME)
-        .map(|each| &*each.reason);
-    match (refusal, &expect.refused) {
-        (Some(reason), Some(part)) => return contains("it is refused", reason, part),
-        (Some(_), None) if expect.admitted == Some(false) => return Ok(()),
-        (Some(reason), None) => bail!("it is not admitted: {reason}"),
-        (None, part) => ensure!(part.is_none() && expect.admitted != Some(false), "it is admitted"),
+    let (admitted, _) = admit::with_admission(&input, &policies, 0, case.time.0, |admission| {
+        let name = case.user.clone().unwrap_or(admission.requester.name.clone());
+        let admission = Admission {
+            requester: Requester { name, groups: case.groups.clone() },
+            ..admission.clone()
+        };
+        match (request, input.workloads.last()) {
+            (Some(request), _) => Ok(admission.admit_object(request)),
+            (None, own) => {
+                Ok(admission.create(own.context("it has no pod")?.pod().into_owned(), &input)?)
+            }
+        }
+    });
+    let admitted: Result<Admitted> = admitted;
+    if !check_admission(&admitted?, expect)? {
+        return Ok(());
     }
-    let warnings =
-        Vec::from_iter(steps.iter().filter_map(|step| step.warning.as_deref())).join("; ");
-    expect.warns.iter().try_for_each(|part| contains("it warns", &warnings, part))?;
-    expect
-        .pod
-        .iter()
-        .zip(preview.items.last())
-        .try_for_each(|(part, pod)| is_within("pod", part, pod))?;
+    ensure!(
+        pod.is_some() || (&expect.node, &expect.waits, &expect.gpus) == (&None, &None, &None),
+        "only a `pod` is placed"
+    );
     if (&expect.node, &expect.waits, &expect.gpus) == (&None, &None, &None) {
         return Ok(());
     }
@@ -250,6 +280,30 @@ fn check(trial: &Trial, case: &Case, nodes: &[Node], settings: Map<String, Value
             Ok(())
         }
     }
+}
+
+/// Returns whether it was admitted.
+fn check_admission(admitted: &Admitted, expect: &Expectation) -> Result<bool> {
+    let steps = &admitted.steps;
+    steps
+        .iter()
+        .filter_map(|step| step.failure.as_ref())
+        .try_for_each(|failure| bail!("{failure}"))?;
+    match (admitted.refusal(), &expect.refused) {
+        (Some(reason), Some(part)) => {
+            return contains("it is refused", &reason, part).map(|()| false);
+        }
+        (Some(_), None) if expect.admitted == Some(false) => return Ok(false),
+        (Some(reason), None) => bail!("it is not admitted: {reason}"),
+        (None, part) => ensure!(part.is_none() && expect.admitted != Some(false), "it is admitted"),
+    }
+    let warnings =
+        Vec::from_iter(steps.iter().filter_map(|step| step.warning.as_deref())).join("; ");
+    expect.warns.iter().try_for_each(|part| contains("it warns", &warnings, part))?;
+    for (name, part) in [("pod", &expect.pod), ("object", &expect.object)] {
+        part.iter().try_for_each(|part| is_within(name, part, &admitted.object))?;
+    }
+    Ok(true)
 }
 
 fn contains(what: &str, message: &str, part: &str) -> Result<()> {

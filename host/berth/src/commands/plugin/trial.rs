@@ -8,7 +8,7 @@ use berth_files::{Input, Source, documents, sources};
 use berth_local::DataDir;
 use berth_objects::decode;
 use berth_policy::{Loader, PolicySet};
-use berth_policy_kinds::{PluginRef, Policy};
+use berth_policy_kinds::{KindRule, PluginRef, Policy};
 use berth_sandbox::Plugin;
 use serde_json::{Map, Value, json};
 
@@ -70,10 +70,12 @@ impl Trial {
         input: &Input,
         settings: Map<String, Value>,
         facts: impl Iterator<Item = &'a String>,
+        kinds: Vec<KindRule>,
     ) -> Result<PolicySet> {
         let mut own = Policy::for_plugin(POLICY_NAME, self.reference.clone());
         (own.spec.settings, own.spec.facts) =
             (settings, decode::<Option<_>>(&self.usual()?["facts"])?.unwrap_or_default());
+        own.spec.selectors.kinds = kinds;
         for name in facts {
             own.spec.facts.retain(|fact| fact.name != *name);
             own.spec.facts.push(decode(&json!({"name": name, "nodeAnnotation": name}))?);

@@ -139,7 +139,7 @@ impl Shared {
 async fn with_advice(shared: &Arc<Shared>, profile: UsageProfile) -> UsageProfile {
     let (namespace, profile) = (profile.namespace.clone(), Arc::new(profile));
     let copy = profile.clone();
-    let advice = shared.admitting(&namespace, None, move |admission| admission.advise(&copy)).await;
+    let advice = shared.admitting(&namespace, move |admission| admission.advise(&copy)).await;
     UsageProfile {
         advice: advice.ok().and_then(Result::ok).unwrap_or_default(),
         ..Arc::unwrap_or_clone(profile)

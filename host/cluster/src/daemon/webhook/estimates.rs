@@ -50,5 +50,5 @@ async fn estimate(shared: &Arc<Shared>, request: &Value) -> Result<String, Strin
         Admission { requester, ..admission.clone() }
             .estimate_start(object, kinds, &classes, forecast)
     };
-    shared.admitting(&namespace, None, work).await?
+    shared.admitting(&namespace, work).await?
 }

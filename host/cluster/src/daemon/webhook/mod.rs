@@ -20,7 +20,8 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use berth_admission::webhook::{Phase, Review, read_review};
+use berth_admission::Admitted;
+use berth_admission::webhook::{Phase, RECORDED_KEY, Review, read_review};
 use berth_server::{failure, unread};
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -114,11 +115,19 @@ async fn answer(
         Err(rejection) => return ("invalid", unread(&rejection, MAX_REVIEW_BYTES)),
     };
     let namespace = review.namespace.clone();
-    review.pod = review.pod.filter(|_| !shared.config.exempt_namespaces.contains(&namespace));
-    let labels = review.pod.as_ref().map(|pod| pod.view.metadata.labels.clone());
-    match shared.admitting(&namespace, labels.as_ref(), |admission| review.answer(admission)).await
-    {
+    review.subject.take_if(|_| shared.config.exempt_namespaces.contains(&namespace));
+    let workload = review.subject.as_ref().map(Admitted::workload);
+    let answering = async {
+        if let Some(subject) = &review.subject {
+            shared.wait_for_policies(subject).await?;
+        }
+        shared.admitting(&namespace, |admission| review.answer(admission)).await
+    };
+    match answering.await {
         Ok(answer) => {
+            if let Some(recorded) = answer["response"]["auditAnnotations"][RECORDED_KEY].as_str() {
+                tracing::info!(namespace, workload, "{recorded}");
+            }
             let result = match &answer["response"] {
                 response if response["allowed"] == false => "refused",
                 response if response["patch"].is_null() => "allowed",

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_admission::webhook::{NODES_GROUP, Phase};
+use berth_admission::Stage;
+use berth_admission::webhook::Phase;
 use berth_objects::{ESTIMATE_LABEL, GPUS_ANNOTATION};
 use berth_policy::PolicySet;
 use berth_policy_kinds::Tenants;
@@ -15,6 +16,8 @@ use serde_json::{Value, json};
 use super::WebhookAddress;
 use crate::api::ApiError;
 use crate::daemon::{Config, Shared, requesters};
+use crate::webhook_lookups::Lookups;
+use crate::webhook_match::Exemptions;
 use crate::webhook_scope::{NAME_LABEL, Scope, collection, numbered_name, scopes};
 
 /// To undo an edit by hand.
@@ -31,6 +34,7 @@ const RECORDING_TIMEOUT_SECONDS: u32 = 3;
 pub(in crate::daemon) struct Registered {
     pub policies: PolicySet,
     pub tenants: Arc<Tenants>,
+    pub lookups: Lookups,
     pub problem: Option<String>,
 }
 
@@ -38,6 +42,7 @@ pub(in crate::daemon) struct Registered {
 pub(in crate::daemon) struct Registrar {
     last: Option<(Registered, String, Instant)>,
     written: [Value; 2],
+    lookups: Lookups,
 }
 
 impl Registrar {
@@ -58,10 +63,18 @@ impl Registrar {
             return Some(Registered {
                 policies: PolicySet::default(),
                 tenants: Arc::default(),
+                lookups: Lookups::default(),
                 problem: None,
             });
         }
-        if let Some((last, last_roots, at)) = &self.last {
+        let admitting = policies.iter().chain(policies.candidates().map(|each| &each.active));
+        let admitting = admitting.filter(|active| {
+            Stage::Both.hooks().iter().any(|hook| active.has(*hook)) && !active.is_loading()
+        });
+        let admitting = Vec::from_iter(admitting.map(|active| &active.policy));
+        let has_news =
+            self.lookups.refresh(&shared.api, &shared.config.scheduler_name, &admitting).await;
+        if let Some((last, last_roots, at)) = self.last.as_ref().filter(|_| !has_news) {
             let is_fresh =
                 at.elapsed() < if last.problem.is_some() { RETRY_AFTER } else { REWRITE_AFTER };
             if !is_fresh {
@@ -80,7 +93,7 @@ impl Registrar {
                 &shared.config,
                 address,
                 &roots,
-                scopes(&policies, &tenants, phase),
+                scopes(&policies, &tenants, phase, &self.lookups),
                 phase,
             );
             if phase == Phase::Mutate
@@ -100,7 +113,7 @@ impl Registrar {
         for problem in problem.iter() {
             tracing::warn!("{problem}");
         }
-        let registered = Registered { policies, tenants, problem };
+        let registered = Registered { policies, tenants, lookups: self.lookups.clone(), problem };
         self.last = Some((registered.clone(), roots, Instant::now()));
         Some(registered)
     }
@@ -173,7 +186,7 @@ fn for_requesters(
         "name": "requesters.berth.dev",
         "clientConfig": client_config(config, address, roots, requesters::PATH),
         "rules": rules,
-        "namespaceSelector": Scope { namespaces, ..Scope::EVERYTHING }.namespace_selector(&config.exempt_namespaces),
+        "namespaceSelector": Scope { namespaces, ..Scope::default() }.namespace_selector(&config.exempt_namespaces),
         "failurePolicy": "Ignore",
         "sideEffects": "None",
         "timeoutSeconds": RECORDING_TIMEOUT_SECONDS,
@@ -189,59 +202,40 @@ fn webhooks(
     phase: Phase,
 ) -> Value {
     let client = |route: &str| client_config(config, address, roots, route);
-    let rule = |operations: &[&str], resources: &[&str]| json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": operations, "resources": resources});
-    let webhook = |name: String, scope: &Scope, condition: Option<String>| {
-        let no_mirror = format!(
-            "!has(request.userInfo.groups) || !('{NODES_GROUP}' in request.userInfo.groups)"
-        );
-        let conditions = [("not-a-kubelet", Some(no_mirror)), ("needs-berth", condition)];
-        let conditions = conditions.into_iter().filter_map(|(name, expression)| {
-            Some(json!({"name": name, "expression": expression?}))
-        });
+    let exemptions = Exemptions {
+        namespaces: &config.exempt_namespaces,
+        system_namespace: &config.system_namespace,
+        scheduler_name: &config.scheduler_name,
+    };
+    let webhook = |name: String, scope: &Scope| {
         let mut webhook = json!({
             "name": name,
             "clientConfig": client(phase.name()),
-            "rules": [rule(&["CREATE"], &["pods"])],
-            "namespaceSelector": scope.namespace_selector(&config.exempt_namespaces),
-            "objectSelector": scope.object_selector(),
-            "matchConditions": Value::from_iter(conditions),
-            "failurePolicy": if scope.fails_closed { "Fail" } else { "Ignore" },
             "sideEffects": "None",
             "timeoutSeconds": TIMEOUT_SECONDS,
             "admissionReviewVersions": ["v1"],
         });
-        match phase {
-            Phase::Mutate => webhook["reinvocationPolicy"] = "IfNeeded".into(),
-            Phase::Validate => {
-                webhook["rules"] = json!([rule(
-                    &["CREATE", "UPDATE"],
-                    &["pods", "pods/ephemeralcontainers", "pods/resize"]
-                )])
-            }
+        scope.write_to(&mut webhook, phase, &exemptions);
+        if phase == Phase::Mutate {
+            webhook["reinvocationPolicy"] = "IfNeeded".into();
         }
         webhook
     };
-    // Removing a finalizer must work while berth is down.
-    let changes_much = "request.operation == 'CREATE' || object.spec != oldObject.spec || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})";
-    let gpus_of =
-        |pod: &str| format!("{pod}.metadata.?annotations[?'{GPUS_ANNOTATION}'].orValue('')");
-    let changes_much =
-        format!("{changes_much} || {} != {}", gpus_of("object"), gpus_of("oldObject"));
-    let for_policies = (1..).zip(&scopes).map(|(number, scope)| {
-        webhook(
-            numbered_name(phase, number),
-            scope,
-            (phase == Phase::Validate).then(|| changes_much.clone()),
-        )
-    });
+    let for_policies =
+        (1..).zip(&scopes).map(|(number, scope)| webhook(numbered_name(phase, number), scope));
     let asks_for_gpus = format!(
         "has(object.metadata.annotations) && '{GPUS_ANNOTATION}' in object.metadata.annotations"
     );
     // A share that was not prepared could never be bound, so it is refused while berth is down.
     let for_shares = (phase == Phase::Mutate).then(|| {
-        let mut own = webhook("gpus.berth.dev".into(), &Scope::EVERYTHING, Some(asks_for_gpus));
-        own["failurePolicy"] = "Fail".into();
-        own
+        webhook(
+            "gpus.berth.dev".into(),
+            &Scope {
+                conditions: vec![asks_for_gpus],
+                fails_closed: true,
+                ..Scope::all_pods(phase)
+            },
+        )
     });
     // No namespace is exempt from these.
     let for_own_kinds = |name: &str, route: &str, plurals: &[&str], failure_policy: &str| {
@@ -288,7 +282,7 @@ fn webhooks(
         json!({
             "name": "probe.berth.dev",
             "clientConfig": client(super::probe::PATH),
-            "rules": [rule(&["CREATE"], &["configmaps"])],
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}],
             "namespaceSelector": {"matchLabels": {NAME_LABEL: config.system_namespace}},
             "objectSelector": {"matchLabels": {super::PROBE_LABEL: config.scheduler_name}},
             "failurePolicy": "Fail",

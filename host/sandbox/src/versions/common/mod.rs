@@ -10,6 +10,7 @@ use crate::contract::admission::{Bounds, Change, History, Review, Sizing, Verdic
 use crate::contract::advice::{Advice, AdviceCall};
 use crate::contract::devices::DeviceOffer;
 use crate::contract::lifecycle::{Description, Fact, Needs};
+use crate::contract::objects::{ObjectReview, Patch};
 use crate::contract::placement::{Event, Member, NodesUpdate, Ranking};
 use crate::contract::queue::{Balance, Group, Offer, Question};
 use crate::contract::types::{Assignment, Context, NodeId, Pod, Refusal, WhatIf};
@@ -126,6 +127,18 @@ impl Guest for Functions {
 
     fn validate(&self, store: &mut Store, review: Review) -> Called<Verdict> {
         Ok(exported(&self.validate)?.call_validate(store, &review.into())?.into())
+    }
+
+    fn mutate(
+        &self,
+        store: &mut Store,
+        review: ObjectReview,
+    ) -> Called<Result<Option<Patch>, String>> {
+        self.additions.mutate(store, review)
+    }
+
+    fn validate_object(&self, store: &mut Store, review: ObjectReview) -> Called<Verdict> {
+        self.additions.validate_object(store, review)
     }
 
     fn choose(

@@ -1,0 +1,68 @@
+//! `PolicyException`: the platform's leave for some objects to pass some policies, until a set time.
+
+use std::collections::BTreeMap;
+
+use berth_objects::{FieldError, Metadata, Time, check_label, decode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// By name.
+pub type Exceptions = BTreeMap<String, PolicyException>;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.__namespace__) || has(self.objects) && size(self.objects) > 0",
+    "message": "give a namespace, or objects of a kind that has none"
+}]))]
+pub struct PolicyException {
+    /// Each is the NAME of a ClusterPolicy, or the NAMESPACE/NAME of a Policy.
+    #[schemars(length(min = 1, max = 100))]
+    pub policies: Vec<String>,
+    /// Left out for objects of a kind that has no namespace.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    /// Each with the pods that it makes; all in the namespace by default.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub objects: Vec<ExceptedObject>,
+    /// From this time on it has no effect.
+    pub expires: Time,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExceptedObject {
+    pub kind: String,
+    pub name: String,
+}
+
+impl PolicyException {
+    pub fn parse(object: &Value) -> Result<Self, FieldError> {
+        let own: Self = decode(&object["spec"]).map_err(|error| error.under("spec"))?;
+        if own.policies.is_empty() {
+            return Err(FieldError::new("spec.policies", "name at least one policy"));
+        }
+        if own.objects.is_empty() || !own.namespace.is_empty() {
+            check_label("spec.namespace", &own.namespace)?;
+        }
+        Ok(own)
+    }
+
+    /// For an object in the exception's namespace.
+    pub fn covers(&self, policy: &str, kind: &str, metadata: &Metadata, now: Time) -> bool {
+        let mut names = vec![format!("{kind}/{}", metadata.name)];
+        if metadata.owner().is_some() {
+            names.extend([metadata.own_workload(), metadata.workload()]);
+        }
+        let is_named =
+            |each: &ExceptedObject| names.contains(&format!("{}/{}", each.kind, each.name));
+        now < self.expires
+            && self.policies.iter().any(|own| own == policy)
+            && (self.objects.is_empty() || self.objects.iter().any(is_named))
+    }
+}
