@@ -75,6 +75,15 @@ impl Cluster {
         Some(cluster)
     }
 
+    /// The same, with these flags for the API server.
+    pub fn start_empty_with_flags(api_server_flags: &'static str) -> Option<Self> {
+        Self::can_start().then_some(())?;
+        let mut cluster = Self::on(ControlPlane::new(false));
+        cluster.api_server_flags = api_server_flags;
+        cluster.restart_api_server();
+        Some(cluster)
+    }
+
     pub fn start_with_device_gates() -> Option<Self> {
         Self::can_start().then_some(())?;
         let mut cluster = Self::on(ControlPlane::new(false));
