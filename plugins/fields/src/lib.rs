@@ -51,6 +51,7 @@ impl Plugin for Fields {
         let target = settings.target;
         slips::check_top_level("default", &settings.default, target)?;
         slips::check_top_level("set", &settings.set, target)?;
+        slips::check_for_lost_nulls(&settings.set)?;
         Ok(Self {
             target,
             default: parse::fields("default", &settings.default, Mode::Default)?,

@@ -7,7 +7,7 @@ use crate::lists::{Key, List};
 use crate::slips;
 
 /// `$patch: delete` removes a field or an item, as it does in a strategic merge patch. Unlike a null,
-/// it is not lost on its way through `kubectl apply` or Helm.
+/// it is not lost on its way through `kubectl apply`.
 const DIRECTIVE: &str = "$patch";
 
 pub fn fields(path: &str, piece: &Map<String, Value>, mode: Mode) -> Result<Edit, String> {
@@ -32,7 +32,8 @@ fn field(path: &str, name: &str, value: &Value, mode: Mode) -> Result<Edit, Stri
         Value::Array(written) => match List::of(name, written) {
             List::Atomic => whole(path, value),
             _ if written.is_empty() => Err(format!(
-                "{path}: this list is merged, so an empty one does nothing; set null to remove it"
+                "{path}: this list is merged, so an empty one does nothing; to remove it, set it to \
+                 {{{DIRECTIVE}: delete}}"
             )),
             List::Containers => containers(path, written, mode),
             List::OfWholeItems(key) => items(path, written, key, mode, whole),

@@ -72,11 +72,14 @@ fn item(random: &mut Rng, list: &str, used_as: Use, depth: usize) -> Value {
 
 /// `None` if the settings are refused.
 fn random_plugin(random: &mut Rng) -> Option<Fields> {
-    let settings = json!({
+    let mut settings = json!({
         "target": random.choice(["Object", "Pod"]),
         "default": {"spec": fields(random, Use::Default, 3)},
         "set": {"spec": fields(random, Use::Set, 3)},
     });
+    if settings["set"]["spec"] == json!({}) {
+        settings["set"] = json!({});
+    }
     Fields::from_json(&settings.to_string()).ok()
 }
 

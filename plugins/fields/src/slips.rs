@@ -69,6 +69,21 @@ pub fn check_top_level(
     Ok(())
 }
 
+/// `kubectl apply` drops nulls, which leaves only the parent of what was to be removed.
+pub fn check_for_lost_nulls(set: &Map<String, Value>) -> Result<(), String> {
+    let set = Value::from(set.clone());
+    for pointer in ["/spec", "/metadata", "/metadata/labels", "/metadata/annotations"] {
+        if set.pointer(pointer).and_then(Value::as_object).is_some_and(Map::is_empty) {
+            return Err(format!(
+                "set{}: this is empty; `kubectl apply` drops nulls, so write {{$patch: delete}} to \
+                 remove a field",
+                pointer.replace('/', ".")
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// YAML reads `true` and `1` as other types, which Kubernetes refuses where it wants text.
 pub fn check_texts(path: &str, field: &str, value: &Value) -> Result<(), String> {
     match (field, value) {

@@ -244,6 +244,7 @@ fn bad_settings_name_the_field_and_what_to_do() {
             "set.metadata.labels.a: expected text",
         ),
         (set_spec(json!({"a": {"$patch": "replace"}})), "set.spec.a: the only directive"),
+        (set_spec(json!({})), "set.spec: this is empty; `kubectl apply` drops nulls"),
         (set_spec(json!({"volumes": []})), "set.spec.volumes: this list is merged"),
         (
             set_spec(json!({"imagePullSecrets": ["corp"]})),
