@@ -20,9 +20,10 @@ impl CgroupRoot {
     fn new() -> Self {
         let name = format!("berth-test-{}", jiff::Timestamp::now().as_millisecond());
         let is_unified = Path::new(CGROUPS).join("cgroup.controllers").exists();
-        let hierarchies = match is_unified {
-            true => vec![PathBuf::from(CGROUPS)],
-            false => fs::read_dir(CGROUPS).unwrap().map(|each| each.unwrap().path()).collect(),
+        let hierarchies = if is_unified {
+            vec![PathBuf::from(CGROUPS)]
+        } else {
+            fs::read_dir(CGROUPS).unwrap().map(|each| each.unwrap().path()).collect()
         };
         let folders = Vec::from_iter(hierarchies.iter().map(|each| each.join(&name)));
         folders.iter().for_each(|each| fs::create_dir_all(each).unwrap());
