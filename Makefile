@@ -70,7 +70,7 @@ isolation: tools
 	$(MEASURED) --ignored isolation
 
 differential: tools
-	BERTH_TEST_CASES=1024 $(MEASURED) --test-threads=1 differential_devices differential_admission_policies
+	BERTH_TEST_CASES=1024 $(MEASURED) --test-threads=1 differential_pod_security differential_devices differential_admission_policies
 
 drills: tools
 	BERTH_DRILL_SEEDS=$(SEEDS) $(MEASURED) drills:: cluster::replay::thousands

@@ -192,7 +192,7 @@ fn a_pod_validator_judges_the_templates_of_any_kind_as_they_will_be_after_inject
         sidecar(json!({"name": "ship", "image": "x", "securityContext": {"privileged": true}}));
     assert_has(
         &admit(&[guard, unsafe_sidecar, deployment("web")])["refused"][0]["reason"],
-        "spec.template: container ship",
+        r#"spec.template: container \"ship\" is privileged"#,
     );
 }
 

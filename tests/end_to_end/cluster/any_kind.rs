@@ -119,7 +119,7 @@ fn no_policy_locks_berth_or_its_repair_out() {
     let changed = json!({"spec": {"sessionAffinity": "ClientIP"}});
     assert!(cluster.call("PATCH", &format!("{SERVICES}/going"), &changed).is_err());
     cluster.patch(&format!("{SERVICES}/going"), json!({"metadata": {"finalizers": null}}));
-    cluster.shell(&format!("kubectl label node n a=b --as={ACCOUNT}")).ok();
+    cluster.shell(&format!("kubectl create configmap own --as={ACCOUNT}")).ok();
 
     // This one is stored while nothing can refuse it, and must not then stand for a rule about pods.
     cluster.apply(&[lease]);
@@ -162,7 +162,7 @@ fn updates_are_patched_once_and_an_old_template_stays_manageable() {
     cluster.try_object(&scaled).ok();
     let second = json!({"name": "second", "image": "x", "securityContext": {"privileged": true}});
     let worse = scaled.clone().with("spec.template.spec.initContainers", json!([second]));
-    assert_has(cluster.try_object(&worse).error(), "container second");
+    assert_has(cluster.try_object(&worse).error(), r#""second" is privileged"#);
 }
 
 #[test]

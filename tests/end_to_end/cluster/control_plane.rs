@@ -119,7 +119,7 @@ impl ControlPlane {
                  --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --endpoint-reconciler-type=none
                  --service-account-issuer=https://berth.test --service-account-key-file=accounts.key
                  --service-account-signing-key-file=accounts.key --service-cluster-ip-range=192.0.2.128/25
-                 --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing
+                 --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing --allow-privileged
                  --audit-policy-file=audit.json --audit-log-path=audit.log
                  --disable-admission-plugins=TaintNodesByCondition{disabled} {flags}",
                 self.etcd_url, self.port

@@ -26,6 +26,7 @@ fn served(name: &str) -> Value {
         .with("metadata.ownerReferences", owner)
         .with("metadata.labels.pod-template-hash", "1")
         .with("spec.nodeName", "n")
+        .with("spec.restartPolicy", "Always")
         .with("spec.containers.0.resources", json!({"requests": amounts, "limits": amounts}))
 }
 
