@@ -305,6 +305,8 @@ components:
         warning: {type: string}
         refusal: {type: string}
         failure: {type: string}
+        recorded: {type: string}
+        exception: {type: string}
     PodExplanation:
       type: object
       required: [namespace, name, node, gpus, admission, decision]

@@ -10,7 +10,7 @@ import { age, bytes, counted, number, start, units } from "./words.js";
 /** @import {Log, Query, Rows} from "./parts.js" */
 /** @typedef {{namespace: string, name: string, node: string | null, state: string, createdAt: number, cpu: number, memory: number, gpus: number}} Pod */
 /** @typedef {{policy: string, sha256: string, failure?: string}} Consulted */
-/** @typedef {Consulted & {hook: string, changes?: string[], advice?: string[], warning?: string, refusal?: string}} Step */
+/** @typedef {Consulted & {hook: string, changes?: string[], advice?: string[], warning?: string, refusal?: string, recorded?: string, exception?: string}} Step */
 /** @typedef {{node: string, total: number, scores: {by: string, score: number, weight: number}[]}} Scored */
 /** @typedef {{reason?: string, moves?: string[], devices?: string[], nodes: number, removed: {reason: string, policy?: string, nodes: number}[], best: Scored[], policies: Consulted[]}} Decision */
 /** @typedef {{namespace: string, node: string | null, gpus: number[], admission: Step[], decision: Decision | null, estimate: import("./words.js").Estimate | null}} Explanation */
@@ -91,8 +91,9 @@ const placement = ({ nodes, removed, best, policies }) => [
 ];
 
 /** @type {(step: Step) => Part[]} */
-function outcome({ changes = [], advice = [], warning, refusal, failure, hook }) {
-  const lines = [...changes, ...advice, failure ?? refusal ?? warning].filter(Boolean);
+function outcome({ changes = [], advice = [], warning, refusal, failure, recorded, exception, hook }) {
+  if (exception) return [`not asked, by PolicyException ${exception}`];
+  const lines = [...changes, ...advice, failure ?? refusal ?? warning ?? recorded].filter(Boolean);
   return lines.length > 0
     ? lines.map((line) => h("div", {}, line))
     : [hook === "validate" ? "allowed" : "changed nothing"];

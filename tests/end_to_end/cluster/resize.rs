@@ -152,6 +152,7 @@ fn memory_falls_only_as_far_as_a_live_reading_allows() {
     cluster.apply(&pods.map(|name| profile(name, "1", "1Gi")));
     // Each uses half of this. The samples run on ahead, so that a slow machine still finds a recent one.
     let (port, end) = (free_port(), jiff::Timestamp::now().as_second() + 120);
+    cluster.write("prometheus.yaml", "{}");
     let _prometheus = prometheus(&cluster, port, end, &[("idle", 200 << 20), ("busy", 4000 << 20)]);
     let _berth = cluster.hooked(&format!("--prometheus-url=http://127.0.0.1:{port}"));
     cluster.enforce(&[following()]);
