@@ -188,6 +188,10 @@ paths:
                       refused: {type: array, items: {type: object, required: [reason]}}
                       warnings: {$ref: "#/components/schemas/Lines"}
                       skipped: {type: array, items: {type: object, required: [kind, name, reason]}}
+                      objects:
+                        type: array
+                        description: The workloads themselves, where a policy names their kind
+                        items: {type: object, required: [admitted, steps]}
                       workloads:
                         type: array
                         items:

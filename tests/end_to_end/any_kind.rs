@@ -293,3 +293,41 @@ fn a_local_daemon_patches_honours_exceptions_and_ends_a_promotion_with_its_polic
     daemon.apply(&[policy]).ok();
     assert_eq!(label_of("anew"), "old");
 }
+
+#[test]
+fn the_platform_patches_again_after_a_teams_policy_that_it_brought_in() {
+    let once_mirrored =
+        json!([{"expression": "object.spec.containers[0].image.startsWith('mirror')"}]);
+    let late = of_team(sidecar(json!({"name": "late", "image": "nginx:1"})), "default")
+        .with("spec.match.conditions", once_mirrored);
+    assert_eq!(
+        admit(&[mirror(), late, nginx("p")])["items"][0]["spec"]["initContainers"][0]["image"],
+        MIRRORED
+    );
+}
+
+#[test]
+fn a_teams_patch_to_a_template_is_held_to_the_rules_for_pods() {
+    let own = for_kinds(
+        patching("own", "{'spec': {'template': {'spec': {'nodeName': 'outside'}}}}"),
+        &["Deployment.apps"],
+    );
+    let preview = admit(&[of_team(own, "default"), deployment("web")]);
+    assert_has(
+        &preview["refused"][0]["reason"],
+        "spec.template: a team's policy cannot set nodeName",
+    );
+}
+
+#[test]
+fn a_service_cannot_borrow_the_exception_of_another() {
+    let owner = json!([{"apiVersion": "v1", "kind": "Service", "name": "gateway", "uid": "1"}]);
+    let granted = exception("e", "no-balancers", "Service/gateway", "2999-01-01T00:00:00Z");
+    let preview = admit(&[
+        no_balancers(),
+        granted,
+        balancer("gateway"),
+        balancer("other").with("metadata.ownerReferences", owner),
+    ]);
+    assert_eq!(column(&preview["refused"], "name"), json!(["other"]));
+}

@@ -19,6 +19,11 @@ spec:
     - expression: >-
         object.metadata.?annotations[?'berth.dev/time-limit'] == oldObject.metadata.?annotations[?'berth.dev/time-limit']
       message: pods cannot change their time limit once they have a node
+    # berth resizes a pod by these, and writes them through the status subresource.
+    - expression: >-
+        ['berth.dev/asked', 'berth.dev/resize'].all(key,
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])
+      message: only berth changes its notes on a pod's size
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -54,6 +54,11 @@ pub struct HookStep {
 }
 
 impl HookStep {
+    /// By a ClusterPolicy or by berth itself. Only a team's policy has a namespace in its id.
+    pub(crate) fn is_a_change_by_the_platform(&self) -> bool {
+        !self.changes.is_empty() && !self.by.policy.contains('/')
+    }
+
     pub(crate) fn by_berth(hook: &str) -> Self {
         Self::new(PolicyRef { policy: HOST.into(), sha256: "".into() }, hook)
     }
@@ -98,7 +103,7 @@ impl Admitted {
         Ok(Self { object, view, request: request.into(), steps: Vec::new(), is_checked })
     }
 
-    pub fn is_pod(&self) -> bool {
+    pub fn writes_a_pod(&self) -> bool {
         self.request.writes_a_pod()
     }
 
@@ -129,8 +134,9 @@ impl Admitted {
 
     /// The view of this object after a change.
     pub(crate) fn view_of(&self, changed: &Value) -> Result<PodView, Problem> {
-        check_size(changed.to_string().len())?;
-        if !self.is_pod() {
+        let what = if self.writes_a_pod() { "a pod" } else { "an object" };
+        check_size(what, changed.to_string().len())?;
+        if !self.writes_a_pod() {
             let view = check_depth(changed).and_then(|()| view_of_metadata(changed));
             return view.map_err(|error| format!("it leaves an invalid object: {error}"));
         }

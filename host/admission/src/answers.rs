@@ -44,7 +44,7 @@ impl From<Verdict> for Answer {
 
 impl HookRun<'_> {
     pub fn ask(&self, hook: Hook, active: &ActivePolicy) -> Result<Answer, Unanswered> {
-        if hook == Hook::Validate && !self.admitted.is_pod() {
+        if hook == Hook::Validate && !self.admitted.writes_a_pod() {
             return self.validate_templates(active).map(Answer::from);
         }
         self.call(hook, active, |instance| {
@@ -148,7 +148,7 @@ impl HookRun<'_> {
         if lines.changes.is_empty() {
             return Ok(Answer::Allowed);
         }
-        if self.admitted.is_pod() {
+        if self.admitted.writes_a_pod() {
             patch::drop_what_old_classes_gave(before, &mut object);
         }
         // The API server may ask again, and must then get the same object.
@@ -196,8 +196,9 @@ impl HookRun<'_> {
     }
 
     fn validate_templates(&self, active: &ActivePolicy) -> Result<Verdict, Unanswered> {
-        let all =
-            self.templates.get_or_init(|| self.admission.templates(self.admitted, &self.namespace));
+        let all = self.templates.get_or_init(|| {
+            self.admission.templates_after_injection(self.admitted, &self.namespace)
+        });
         let all =
             all.as_ref().map_err(|cause| Unanswered { cause: printable(cause), retry_at: None })?;
         let selector = &active.policy.spec.selectors.pod_selector;

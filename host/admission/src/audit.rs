@@ -49,7 +49,8 @@ pub struct Finding {
 pub struct Auditor {
     /// By policy.
     pub summaries: BTreeMap<String, AuditSummary>,
-    failures_in_a_row: BTreeMap<String, u32>,
+    /// By policy and namespace, so that one team's objects hide no other's.
+    failures_in_a_row: BTreeMap<(String, String), u32>,
 }
 
 fn is_audited(active: &ActivePolicy) -> bool {
@@ -113,17 +114,34 @@ impl Auditor {
                 && (berth_objects::has_ended(&object)
                     || object["metadata"]["annotations"][berth_objects::MIRROR_ANNOTATION]
                         .is_string()));
-        let Some(stored) = Admitted::new(object, request).ok().filter(|_| !is_over) else {
+        if is_over {
             return Vec::new();
+        }
+        let name = format!("{}/{}", request.kind, text(&object["metadata"]["name"]));
+        let naming = admission.policies.iter().filter(|own| {
+            own.policy.spec.selectors.names(&request.group, &request.kind, Operation::Create)
+        });
+        let naming = Vec::from_iter(naming.map(|active| active.policy.id()));
+        let stored = match Admitted::new(object, request) {
+            Ok(stored) => stored,
+            Err(error) => {
+                self.note_incomplete(
+                    &naming,
+                    &berth_sandbox::printable(&format!("cannot read {name}: {error}")),
+                );
+                return Vec::new();
+            }
         };
         let mut findings = Vec::new();
         for active in admission.policies.iter() {
             let id = &*active.reference.policy;
             let Some(summary) = self.summaries.get_mut(id) else { continue };
-            let failures = self.failures_in_a_row.entry(id.into()).or_default();
+            let failures =
+                self.failures_in_a_row.entry((id.into(), stored.namespace().into())).or_default();
             if *failures >= MAX_FAILURES_IN_A_ROW {
                 summary.incomplete = Some(format!(
-                    "it failed on {failures} objects in a row, and was asked no further"
+                    "it failed on {failures} objects in a row in {:?}, and was asked no further there",
+                    stored.namespace()
                 ));
                 continue;
             }

@@ -110,7 +110,7 @@ impl Case {
         admitted: &Admitted,
     ) -> Self {
         // Another policy may ask what these did not.
-        if stage != Stage::Validate && admitted.is_pod() {
+        if stage != Stage::Validate && admitted.writes_a_pod() {
             tape.rooms(&admitted.view.to_engine(String::new(), 0));
             tape.usage(&admitted.view.metadata, admission.time);
         }

@@ -2,7 +2,12 @@
 
 use serde_json::Value;
 
+/// Each line repeats its path, so without these a small patch could give gigabytes of lines.
+const MAX_LINES: usize = 1000;
+const MAX_PATH_CHARS: usize = 300;
 const MAX_VALUE_CHARS: usize = 200;
+/// Finding counterparts takes time with the square of a list's length.
+const MAX_COMPARED_ITEMS: usize = 1000;
 
 /// The values in and below these fields may be credentials.
 const PRIVATE_FIELDS: [&str; 7] =
@@ -24,7 +29,7 @@ impl Place {
     fn field(&self, name: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
         Self {
-            path: format!("{}{dot}{name}", self.path),
+            path: format!("{:.MAX_PATH_CHARS$}{dot}{name:.MAX_PATH_CHARS$}", self.path),
             is_private: self.is_private || PRIVATE_FIELDS.contains(&name),
         }
     }
@@ -32,7 +37,10 @@ impl Place {
     /// An item goes by its name where it has one, since other webhooks may move it.
     fn item(&self, at: usize, item: &Value) -> Self {
         let key = item["name"].as_str().map_or(at.to_string(), String::from);
-        Self { path: format!("{}[{key}]", self.path), is_private: self.is_private }
+        Self {
+            path: format!("{:.MAX_PATH_CHARS$}[{key:.MAX_PATH_CHARS$}]", self.path),
+            is_private: self.is_private,
+        }
     }
 
     fn shown(&self, value: &Value) -> Option<String> {
@@ -48,7 +56,7 @@ impl Place {
 fn compare(place: &Place, before: &Value, after: &Value, lines: &mut Vec<String>) {
     let path = &place.path;
     match (before, after) {
-        _ if before == after => {}
+        _ if lines.len() >= MAX_LINES || before == after => {}
         (_, Value::Null) => lines.push(format!("removed {path}")),
         (Value::Object(_) | Value::Null, Value::Object(fields))
             if !(before.is_null() && fields.is_empty()) =>
@@ -79,8 +87,7 @@ fn compare_lists(place: &Place, old: &[Value], new: &[Value], lines: &mut Vec<St
             .position(|other| other == item)
             .or_else(|| others.iter().position(is_namesake))
     };
-    // Finding counterparts takes time with the square of the length.
-    if old.len().max(new.len()) <= 1000 {
+    if old.len().max(new.len()) <= MAX_COMPARED_ITEMS {
         for (at, item) in
             old.iter().enumerate().filter(|(_, item)| counterpart(item, new).is_none())
         {
@@ -103,6 +110,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_long_key_over_many_fields_gives_few_short_lines() {
+        let fields = Value::from_iter((0..5000).map(|number| (number.to_string(), 1)));
+        let lines = describe(&json!({}), &json!({"k".repeat(100_000): fields}));
+        assert_eq!(lines.len(), MAX_LINES);
+        assert!(lines.iter().all(|line| line.len() < 2 * MAX_PATH_CHARS));
+    }
 
     #[test]
     fn each_change_has_a_line_and_no_line_has_a_variables_value() {

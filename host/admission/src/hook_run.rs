@@ -77,13 +77,21 @@ impl<'a> HookRun<'a> {
 
     /// Returns whether the object goes on.
     pub fn run(&mut self, hooks: &[Hook]) -> bool {
-        let mut asked = Vec::new();
+        let mut asked: Vec<(Hook, Arc<ActivePolicy>)> = Vec::new();
         // A label that one policy adds can bring in another, even an earlier one.
         while let Some((hook, active, selection)) = self.next(hooks, &asked) {
             let step = self.step(hook, &active, selection);
             // Every validator has its say, so that one try shows all that is wrong.
             let validates = matches!(hook, Hook::Validate | Hook::ValidateObject);
             let ends_here = step.refusal.is_some() && (!validates || active.plugin().is_none());
+            // The platform's patches and sizes have the last word, also over a policy that they brought in.
+            if !step.changes.is_empty()
+                && (active.policy.namespace.is_some() || hook == Hook::Inject)
+            {
+                asked.retain(|(own, other)| {
+                    *own == Hook::Inject || other.policy.namespace.is_some()
+                });
+            }
             self.admitted.steps.push(step);
             if ends_here {
                 return false;
@@ -145,8 +153,8 @@ impl<'a> HookRun<'a> {
 
     fn has_the_platform_changed_the_pod(&self) -> bool {
         self.record.as_ref().is_some_and(|record| {
-            let mut steps = record.earlier.iter().chain(&self.admitted.steps);
-            steps.any(|step| !step.changes.is_empty() && !step.by.policy.contains('/'))
+            record.has_the_platforms_changes
+                || self.admitted.steps.iter().any(HookStep::is_a_change_by_the_platform)
         })
     }
 

@@ -111,7 +111,7 @@ fn check_growth(pod: &Value, changes: &[Change]) -> Result<(), Problem> {
     let terms = pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
         .as_array()
         .map_or(1, Vec::len);
-    check_size(terms.saturating_mul(sizes.iter().sum()))
+    check_size("a pod", terms.saturating_mul(sizes.iter().sum()))
 }
 
 fn apply_one(

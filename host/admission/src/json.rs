@@ -8,12 +8,13 @@ pub(crate) type Problem = String;
 const MAX_CHANGES: usize = 1000;
 
 /// What etcd stores at most.
-const MAX_POD_BYTES: usize = 1536 << 10;
+const MAX_OBJECT_BYTES: usize = 1536 << 10;
 
-pub(crate) fn check_size(pod_bytes: usize) -> Result<(), Problem> {
-    match pod_bytes {
-        0..=MAX_POD_BYTES => Ok(()),
-        _ => Err(format!("it leaves a pod of more than {} KiB", MAX_POD_BYTES >> 10)),
+/// `what` is such as `a pod`.
+pub(crate) fn check_size(what: &str, bytes: usize) -> Result<(), Problem> {
+    match bytes {
+        0..=MAX_OBJECT_BYTES => Ok(()),
+        _ => Err(format!("it leaves {what} of more than {} KiB", MAX_OBJECT_BYTES >> 10)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use berth_objects::{
     ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, REQUESTER_ANNOTATION,
-    REQUESTER_PROOF_ANNOTATION,
+    REQUESTER_PROOF_ANNOTATION, RESIZE_ANNOTATION,
 };
 use berth_sandbox::contract::objects::Patch;
 use json_patch::PatchOperation;
@@ -24,7 +24,8 @@ const FIXED_METADATA: [&str; 10] = [
     "resourceVersion",
     "uid",
 ];
-const FIXED_ANNOTATIONS: [&str; 5] = [
+const FIXED_ANNOTATIONS: [&str; 6] = [
+    RESIZE_ANNOTATION,
     ADMISSION_ANNOTATION,
     ASKED_ANNOTATION,
     CHANGED_BY_ANNOTATION,
@@ -39,7 +40,7 @@ const DERIVED_FROM_CLASSES: [(&str, &[&str]); 2] =
 /// The object after the patch.
 pub(crate) fn apply(object: &Value, patch: &Patch) -> Result<Value, Problem> {
     let (Patch::Json(text) | Patch::Merge(text)) = patch;
-    check_size(text.len())?;
+    check_size("a patch", text.len())?;
     let unreadable = |error| format!("its patch cannot be read: {error}");
     let mut changed = object.clone();
     match patch {

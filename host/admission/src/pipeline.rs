@@ -25,7 +25,7 @@ impl Admission<'_> {
 
     pub(crate) fn pass(&self, stage: Stage, admitted: &mut Admitted) {
         if matches!(stage, Stage::Mutate | Stage::Both) {
-            if admitted.is_pod() {
+            if admitted.writes_a_pod() {
                 self.mutate_pod(admitted);
             } else if HookRun::new(self, admitted).run(&[Hook::Mutate]) {
                 record::write_on_object(admitted);

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_engine::{Labels, PolicyRef};
 use berth_objects::json::items;
 use berth_objects::{
-    ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, PodView, Requirements,
+    ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, PodView, RESIZE_ANNOTATION,
+    Requirements,
 };
 use berth_sandbox::Hook;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,9 @@ use serde_json::{Value, json};
 use crate::json::map_at;
 use crate::{Admitted, HOST, HookStep};
 
-const KEYS: [&str; 3] = [ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION];
+/// Admission writes all but the last, which it only takes off a new pod.
+const KEYS: [&str; 4] =
+    [ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, RESIZE_ANNOTATION];
 /// The API server's limit on all of an object's annotations.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 const MAX_STEPS_BYTES: usize = 16 << 10;
@@ -55,7 +58,9 @@ pub fn steps_on(annotations: &Labels) -> Vec<HookStep> {
 }
 
 pub(crate) struct AdmissionRecord {
-    pub earlier: Vec<HookStep>,
+    earlier: Vec<HookStep>,
+    /// Whether the platform is known to have changed the pod in an earlier pass.
+    pub has_the_platforms_changes: bool,
     /// The containers that have been through sizing, with what they had before.
     asked: BTreeMap<String, Requirements>,
     /// Those of them that an earlier pass saw.
@@ -76,8 +81,11 @@ impl AdmissionRecord {
             .get(ASKED_ANNOTATION)
             .and_then(|json| serde_json::from_str(json).ok())
             .unwrap_or_default();
+        let earlier = steps_on(&taken);
         Self {
-            earlier: steps_on(&taken),
+            has_the_platforms_changes: notes == Notes::Trusted
+                && earlier.iter().any(HookStep::is_a_change_by_the_platform),
+            earlier,
             settled: asked.keys().filter(|_| notes == Notes::Trusted).cloned().collect(),
             asked,
             stands: notes == Notes::Trusted,

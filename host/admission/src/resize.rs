@@ -204,7 +204,7 @@ impl Resizing {
     }
 
     /// Lowers neither side below this amount.
-    pub fn stop_at(&mut self, floor: u64) {
+    pub fn clamp_to_floor(&mut self, floor: u64) {
         let held = |had: Option<u64>, to: Option<u64>| {
             to.map(|to| to.max(floor.min(had.unwrap_or(u64::MAX))))
         };
@@ -288,12 +288,12 @@ mod tests {
     fn a_floor_never_raises_what_the_pod_has_nor_parts_a_request_from_an_equal_limit() {
         for floor in 0..12 {
             let mut tied = memory([10, 10], [3, 3]);
-            tied.stop_at(floor);
+            tied.clamp_to_floor(floor);
             let expected = floor.clamp(3, 10);
             assert_eq!(tied, memory([10, 10], [expected, expected]));
         }
         let mut apart = memory([4, 10], [2, 5]);
-        apart.stop_at(6);
+        apart.clamp_to_floor(6);
         assert_eq!(apart, memory([4, 10], [4, 6]));
     }
 

@@ -3,7 +3,7 @@
 use berth_engine::Labels;
 use berth_objects::{Time, decode};
 use berth_policy::ActivePolicy;
-use berth_policy_kinds::Policy;
+use berth_policy_kinds::{KindRule, Policy};
 
 use crate::cluster_state::Namespace;
 use crate::{Admission, Admitted, object_review};
@@ -57,6 +57,21 @@ impl Admitted {
         let (selectors, request) = (&policy.spec.selectors, &self.request);
         if !selectors.names(&request.group, &request.kind, request.operation)
             || !policy.reaches(self.namespace())
+        {
+            return false;
+        }
+        // Another policy may have had the API server send the same object in another version.
+        let sent_as = request.details["kind"]["version"].as_str();
+        let is_in_another_version = |rule: &KindRule| {
+            rule.version.as_deref().zip(sent_as).is_some_and(|(own, sent)| own != sent)
+        };
+        let mut of_its_kind = selectors
+            .kinds
+            .iter()
+            .filter(|rule| rule.group == request.group && rule.kind == request.kind);
+        if !selectors.kinds.is_empty()
+            && !request.is_for("Pod")
+            && of_its_kind.all(is_in_another_version)
         {
             return false;
         }

@@ -8,41 +8,53 @@ use crate::cluster_state::Namespace;
 use crate::{Admission, Admitted, Notes, Stage};
 
 const MAX_TEMPLATES: usize = 64;
+const MAX_PATH_CHARS: usize = 300;
 
 pub(crate) struct Template {
     /// Within its object.
     pub path: String,
-    /// With the namespace's defaults, and the changes of every policy.
     pub pod: Admitted,
 }
 
 impl Admission<'_> {
-    pub(crate) fn templates(
+    /// With the changes of every policy.
+    pub(crate) fn templates_after_injection(
         &self,
         owner: &Admitted,
         namespace: &Namespace,
     ) -> Result<Vec<Template>, String> {
-        let mut found = Vec::new();
-        for (field, value) in owner.object.as_object().into_iter().flatten() {
-            if field != "metadata" && field != "status" {
-                find(field, value, &mut found);
-            }
-        }
-        if found.len() > MAX_TEMPLATES {
-            return Err(format!(
-                "it has {} pod templates, and the limit is {MAX_TEMPLATES}",
-                found.len()
-            ));
-        }
         let rehearsal = Admission { dry_run: true, notes: Notes::Discarded, ..self.clone() };
-        let prepare = |(path, template): (String, &Value)| {
-            let mut pod = new_pod(owner, template, namespace)
-                .map_err(|problem| format!("{path}: {problem}"))?;
-            rehearsal.pass(Stage::Mutate, &mut pod);
-            Ok(Template { path, pod })
-        };
-        found.into_iter().map(prepare).collect()
+        let mut all = templates_of(owner, namespace)?;
+        for template in &mut all {
+            rehearsal.pass(Stage::Mutate, &mut template.pod);
+        }
+        Ok(all)
     }
+}
+
+/// With only the namespace's defaults.
+pub(crate) fn templates_of(
+    owner: &Admitted,
+    namespace: &Namespace,
+) -> Result<Vec<Template>, String> {
+    let mut found = Vec::new();
+    for (field, value) in owner.object.as_object().into_iter().flatten() {
+        if field != "metadata" && field != "status" {
+            find(field, value, &mut found);
+        }
+    }
+    if found.len() > MAX_TEMPLATES {
+        return Err(format!(
+            "it has {} pod templates, and the limit is {MAX_TEMPLATES}",
+            found.len()
+        ));
+    }
+    let read = |(path, template): (String, &Value)| {
+        let pod =
+            new_pod(owner, template, namespace).map_err(|problem| format!("{path}: {problem}"))?;
+        Ok(Template { path, pod })
+    };
+    found.into_iter().map(read).collect()
 }
 
 /// Whatever has `spec.containers` is a template, so that no custom kind needs describing.
@@ -51,12 +63,12 @@ fn find<'a>(path: &str, value: &'a Value, found: &mut Vec<(String, &'a Value)>) 
         _ if value["spec"]["containers"][0].is_object() => found.push((path.into(), value)),
         Value::Object(fields) => {
             for (name, field) in fields {
-                find(&format!("{path}.{name}"), field, found);
+                find(&format!("{path:.MAX_PATH_CHARS$}.{name:.MAX_PATH_CHARS$}"), field, found);
             }
         }
         Value::Array(items) => {
             for (at, item) in items.iter().enumerate() {
-                find(&format!("{path}[{at}]"), item, found);
+                find(&format!("{path:.MAX_PATH_CHARS$}[{at}]"), item, found);
             }
         }
         _ => {}

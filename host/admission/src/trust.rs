@@ -8,6 +8,7 @@ use berth_sandbox::{Failure, Hook};
 use crate::cluster_state::Namespace;
 use crate::json::Problem;
 use crate::selection::Selection;
+use crate::templates::{Template, templates_of};
 use crate::{Admission, Admitted, inject, review};
 
 pub(crate) struct TeamChange<'a> {
@@ -22,6 +23,9 @@ impl TeamChange<'_> {
         let platform = admission.policies.iter().filter(|active| active.policy.namespace.is_none());
         for active in platform {
             self.check_against(active, admission, namespace)?;
+        }
+        if !self.after.writes_a_pod() {
+            self.check_templates(admission, namespace)?;
         }
         let [before, after] = [self.before, self.after].map(|each| &each.view.spec);
         let [owners_before, owners] =
@@ -39,6 +43,23 @@ impl TeamChange<'_> {
         }
     }
 
+    /// What it may not do to a pod, it may not do to a pod's template either.
+    fn check_templates(&self, admission: &Admission, namespace: &Namespace) -> Result<(), Problem> {
+        let earlier = templates_of(self.before, namespace)?;
+        for Template { path, pod } in templates_of(self.after, namespace)? {
+            let before = earlier.iter().find(|each| each.path == path);
+            let before = before
+                .ok_or_else(|| format!("a team's policy cannot add the pod template {path}"))?;
+            if before.pod.object != pod.object {
+                let change = TeamChange { before: &before.pod, after: &pod, ..*self };
+                change
+                    .check(admission, namespace)
+                    .map_err(|problem| format!("{path}: {problem}"))?;
+            }
+        }
+        Ok(())
+    }
+
     fn check_against(
         &self,
         active: &ActivePolicy,
@@ -54,7 +75,8 @@ impl TeamChange<'_> {
             let cause = if has_same_labels { "it changes" } else { "its labels change" };
             return Err(format!("{cause} whether policy {name} applies"));
         }
-        let injects = self.hook != Hook::Size && self.after.is_pod() && active.has(Hook::Inject);
+        let injects =
+            self.hook != Hook::Size && self.after.writes_a_pod() && active.has(Hook::Inject);
         if !injects || is != Some(Selection::Selected) {
             return Ok(());
         }

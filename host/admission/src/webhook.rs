@@ -172,7 +172,7 @@ impl Review {
         };
         let (before, request) = (admitted.object.clone(), admitted.request.clone());
         let is_update = request.operation == Operation::Update;
-        if is_update && admitted.is_pod() {
+        if is_update && admitted.writes_a_pod() {
             // An update is no new pod, for a tally or a replay.
             admitted = admission.with_canaries(Stage::Validate, &admitted, false);
         } else {
@@ -195,7 +195,7 @@ impl Review {
                     admission.policies,
                 );
             }
-            if admitted.is_pod() {
+            if admitted.writes_a_pod() {
                 tenancy::require_berth(
                     &admission,
                     &mut admitted,

@@ -148,8 +148,8 @@ async fn narrow_webhooks(api: &Api, system_namespace: &str) -> Result<bool, ApiE
             let exempt = Vec::from_iter(
                 items(&model["namespaceSelector"]["matchExpressions"][0]["values"]).map(text),
             );
-            let exemptions =
-                Exemptions { namespaces: &exempt, system_namespace, scheduler_name: &name };
+            let release = model["clientConfig"]["service"]["name"].as_str().unwrap_or(&name);
+            let exemptions = Exemptions { namespaces: &exempt, system_namespace, release };
             // No webhook that is there can have a higher number.
             for (number, scope) in (webhooks.len() + 1..).zip(fewest(of_policies.chain(required))) {
                 let mut webhook = model.clone();

@@ -17,6 +17,8 @@ use crate::webhook_scope::{MAX_TEAM_SELECTOR_BYTES, collection};
 /// A CustomResourceDefinition may get another preferred version, and one that is missing may come.
 const KNOWN_KIND_HOLDS: Duration = Duration::from_secs(30);
 const MISSING_KIND_HOLDS: Duration = Duration::from_secs(3);
+/// In one refresh, which the loading of policies waits for.
+const MAX_ASKED_AGAIN: usize = 16;
 /// An aggregated API that hangs must not hold up every policy's status.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -62,12 +64,13 @@ impl Lookups {
         );
         self.kinds.retain(|key, _| rules.contains_key(key));
         let mut has_news = false;
-        for (key, rule) in rules {
-            let known = self.kinds.get(&key);
-            if known.is_some_and(|(_, until)| Instant::now() < *until) {
-                continue;
-            }
-            let old = known.map(|(presence, _)| presence.clone());
+        let (mut outdated, new): (Vec<_>, Vec<_>) =
+            rules.into_iter().partition(|(key, _)| self.kinds.contains_key(key));
+        outdated.retain(|(key, _)| self.kinds[key].1 <= Instant::now());
+        outdated.sort_by_key(|(key, _)| self.kinds[key].1);
+        outdated.truncate(MAX_ASKED_AGAIN);
+        for (key, rule) in new.into_iter().chain(outdated) {
+            let old = self.kinds.get(&key).map(|(presence, _)| presence.clone());
             let (presence, holds) =
                 match tokio::time::timeout(PATIENCE, discovery::find(api, rule)).await {
                     Ok(Ok(Some(served))) => (Presence::Served(served), KNOWN_KIND_HOLDS),
@@ -100,7 +103,7 @@ impl Lookups {
             Some((Presence::Served(own), _)) => {
                 (group_and_version(&own.api_version).1.into(), own.plural.clone())
             }
-            _ => ("*".into(), usual_plural(&rule.kind)),
+            _ => (rule.version.clone().unwrap_or("*".into()), usual_plural(&rule.kind)),
         }
     }
 

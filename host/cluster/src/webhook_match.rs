@@ -13,8 +13,8 @@ use crate::webhook_scope::Scope;
 pub(crate) struct Exemptions<'a> {
     pub namespaces: &'a [String],
     pub system_namespace: &'a str,
-    /// By default the chart's cluster roles have it too.
-    pub scheduler_name: &'a str,
+    /// The chart's, after which its Service and its cluster roles are named.
+    pub release: &'a str,
 }
 
 impl Scope {
@@ -65,10 +65,15 @@ impl Scope {
         );
         let mut all = vec![("not-a-kubelet", not_a_kubelet)];
         if self.writes_pods() {
-            all.extend((phase == Phase::Validate).then(|| ("needs-berth", changes_a_pod_much())));
+            let matters = if self.sees_every_pod_update {
+                does_more_than_finalize
+            } else {
+                changes_a_pod_much
+            };
+            all.extend((phase == Phase::Validate).then(|| ("needs-berth", matters())));
             return all;
         }
-        let Exemptions { system_namespace, scheduler_name: name, .. } = exemptions;
+        let Exemptions { system_namespace, release: name, .. } = exemptions;
         let user = "request.userInfo.?username.orValue('')";
         all.push((
             "not-berth",

@@ -55,6 +55,8 @@ pub(crate) struct Scope {
     pub of_object: Vec<Requirement>,
     /// In CEL.
     pub conditions: Vec<String>,
+    /// Whether an update that changes only a pod's annotations or owners counts too.
+    pub sees_every_pod_update: bool,
     /// Whether these requests are refused while berth does not answer.
     pub fails_closed: bool,
 }
@@ -102,6 +104,9 @@ impl Registrant<'_> {
                     let may_refuse =
                         asked.iter().any(|hook| is_enforced(**hook, spec, self.is_loaded));
                     scope.fails_closed |= may_refuse && spec.failure_policy == FailurePolicy::Fail;
+                    scope.sees_every_pod_update |= for_pods
+                        && !spec.selectors.kinds.is_empty()
+                        && asked.contains(&&Hook::ValidateObject);
                     scope.targets.insert(target);
                 }
             }
@@ -158,6 +163,7 @@ impl Scope {
             own.iter().all(|each| others.contains(each))
         };
         self.fails_closed >= other.fails_closed
+            && self.sees_every_pod_update >= other.sees_every_pod_update
             && self.namespaces.as_ref().is_none_or(|own| {
                 other.namespaces.as_ref().is_some_and(|others| others.is_subset(own))
             })
@@ -224,19 +230,7 @@ pub(crate) fn fewest(all: impl Iterator<Item = Scope>) -> Vec<Scope> {
     }
     for scope in widest {
         let is_twin = |other: &&mut Scope| {
-            (
-                &other.targets,
-                &other.of_namespace,
-                &other.of_object,
-                &other.conditions,
-                other.fails_closed,
-            ) == (
-                &scope.targets,
-                &scope.of_namespace,
-                &scope.of_object,
-                &scope.conditions,
-                scope.fails_closed,
-            )
+            **other == Scope { namespaces: other.namespaces.clone(), ..scope.clone() }
         };
         match merged.iter_mut().find(is_twin).and_then(|twin| twin.namespaces.as_mut()) {
             Some(namespaces) => namespaces.extend(scope.namespaces.into_iter().flatten()),

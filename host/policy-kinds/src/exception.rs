@@ -56,7 +56,8 @@ impl PolicyException {
     /// For an object in the exception's namespace.
     pub fn covers(&self, policy: &str, kind: &str, metadata: &Metadata, now: Time) -> bool {
         let mut names = vec![format!("{kind}/{}", metadata.name)];
-        if metadata.owner().is_some() {
+        // These are what a workload makes on the way to its pods.
+        if ["Pod", "ReplicaSet", "Job"].contains(&kind) && metadata.owner().is_some() {
             names.extend([metadata.own_workload(), metadata.workload()]);
         }
         let is_named =

@@ -21,6 +21,8 @@ use crate::{Latency, PolicySet, bundled_hooks, facts, spare};
 /// An admission call waits this long at most for its team's CPU time.
 pub(crate) const LONGEST_REST: Duration = Duration::from_secs(2);
 
+const OUT_OF_CPU_TIME: &str = "its tenant's plugins have used up their CPU time";
+
 /// Ends the name of a candidate's slot.
 pub(crate) const CANDIDATE: &str = " (candidate)";
 
@@ -226,6 +228,9 @@ impl ActivePolicy {
     /// `values` are those of [`MatchCondition::VARIABLES`].
     pub fn meets_conditions(&self, values: [&Value; 3]) -> Result<bool, String> {
         let variables = Vec::from_iter(MatchCondition::VARIABLES.into_iter().zip(values));
+        if self.rest() > LONGEST_REST {
+            return Err(OUT_OF_CPU_TIME.into());
+        }
         let mut result = Ok(true);
         for (written, compiled) in
             self.policy.spec.selectors.conditions.iter().zip(&self.conditions)
@@ -261,10 +266,7 @@ impl ActivePolicy {
         match self.rest() {
             rest if rest <= LONGEST_REST => std::thread::sleep(rest),
             _ => {
-                return Err(Unanswered {
-                    cause: "its tenant's plugins have used up their CPU time".into(),
-                    retry_at: None,
-                });
+                return Err(Unanswered { cause: OUT_OF_CPU_TIME.into(), retry_at: None });
             }
         }
         let result = self.timing(|| {

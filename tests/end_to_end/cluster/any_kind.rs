@@ -202,3 +202,33 @@ fn a_rule_for_services_is_shadowed_promoted_and_replayed_and_its_promotion_ends_
     eventually("only the disable to be left", || overrides() == json!(["Disable"]));
     eventually("the manifest to serve", || cluster.try_object(&node_port("again")).code == Some(0));
 }
+
+#[test]
+fn a_rule_sees_its_own_version_and_one_that_names_pods_sees_their_annotations() {
+    let Some(cluster) = Cluster::start() else { return };
+    let _berth = cluster.hooked("");
+    let in_version = |version: &str| {
+        rule(
+            version,
+            &["HorizontalPodAutoscaler.autoscaling"],
+            &format!("object.apiVersion == 'autoscaling/{version}' && object.spec.maxReplicas < 9"),
+        )
+        .with("spec.match.kinds.0.version", version)
+    };
+    cluster.enforce(&[
+        in_version("v1"),
+        in_version("v2"),
+        rule("sealed", &["Pod"], "!object.metadata.?annotations.?open.hasValue()"),
+    ]);
+    let autoscaler = |most: u32| {
+        let spec = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": most});
+        manifests::object("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec)
+    };
+    cluster.try_object(&autoscaler(3)).ok();
+    assert_has(cluster.try_object(&autoscaler(30)).error(), "refused it");
+    cluster.post(PODS, plain_pod("p"));
+    assert_has(
+        cluster.shell("kubectl annotate pod p open=yes").error(),
+        "policy sealed refused it",
+    );
+}

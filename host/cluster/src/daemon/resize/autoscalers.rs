@@ -1,4 +1,4 @@
-//! Leaves alone what an autoscaler goes by.
+//! Leaves alone what an autoscaler scales on.
 
 use berth_admission::resize::Resizing;
 use berth_objects::Metadata;
@@ -43,7 +43,7 @@ impl Autoscalers {
     }
 
     /// A HorizontalPodAutoscaler compares use with the request, so a new request would move the replicas.
-    pub fn go_by(&self, resizing: &Resizing) -> bool {
+    pub fn scale_on(&self, resizing: &Resizing) -> bool {
         let mut metrics = self.horizontal.iter().flat_map(|each| items(&each["spec"]["metrics"]));
         self.has_a_vertical_one
             || metrics.any(|metric| {

@@ -6,9 +6,9 @@
 mod autoscalers;
 mod pod;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_engine::{Pod, Timestamp};
 use berth_objects::Metadata;
@@ -19,7 +19,9 @@ use berth_policy_kinds::usage::History;
 use super::{Shared, State};
 
 const TICK: Duration = Duration::from_secs(2);
-const MAX_LOOKS_A_TICK: usize = 100;
+/// A team's plugin may have to wait for its CPU time, which must not hold up other teams' pods.
+const SLOW: Duration = Duration::from_millis(500);
+const MAX_PODS_A_TICK: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct ResizeConfig {
@@ -31,14 +33,14 @@ pub struct ResizeConfig {
     pub threshold_percent: u8,
 }
 
-/// What the last look at a pod went by.
-struct Look {
+/// What a pod's last reconcile went by.
+struct LastReconcile {
     at: Timestamp,
     pod_version: String,
     /// Enough of it to find the pod's usage by.
     metadata: Metadata,
     usage_version: Option<String>,
-    /// When to look again although nothing has changed.
+    /// When to reconcile it again although nothing has changed.
     again_at: Timestamp,
 }
 
@@ -47,7 +49,8 @@ fn usage_version(usage: &History, metadata: &Metadata) -> Option<String> {
 }
 
 pub(super) async fn run(shared: &Arc<Shared>) {
-    let (mut looks, mut seen) = (HashMap::<String, Look>::new(), PolicySet::default());
+    let (mut reconciled, mut seen) =
+        (HashMap::<String, LastReconcile>::new(), PolicySet::default());
     let earned_a_tick = f64::from(shared.config.resize.pods_a_minute) * TICK.as_secs_f64() / 60.0;
     let mut allowance = 0.0;
     loop {
@@ -56,33 +59,42 @@ pub(super) async fn run(shared: &Arc<Shared>) {
         let Some((policies, usage, mut pods)) =
             followers(&shared.state.lock(), &shared.config.exempt_namespaces)
         else {
-            looks.clear();
+            reconciled.clear();
             continue;
         };
         if !policies.is_same(&seen) {
-            looks.values_mut().for_each(|look| look.again_at = 0);
+            reconciled.values_mut().for_each(|last| last.again_at = 0);
             seen = policies;
         }
-        looks.retain(|uid, _| pods.contains_key(uid));
+        reconciled.retain(|uid, _| pods.contains_key(uid));
         pods.retain(|uid, (_, version)| {
-            looks.get(uid).is_none_or(|look| {
-                look.again_at <= now()
-                    || look.pod_version != *version
-                    || look.usage_version != usage_version(&usage, &look.metadata)
+            reconciled.get(uid).is_none_or(|last| {
+                last.again_at <= now()
+                    || last.pod_version != *version
+                    || last.usage_version != usage_version(&usage, &last.metadata)
             })
         });
         let mut due = Vec::from_iter(pods.into_values());
-        due.sort_by_key(|(pod, _)| looks.get(&pod.uid).map(|look| look.at));
-        for (pod, pod_version) in due.into_iter().take(MAX_LOOKS_A_TICK) {
-            if allowance < 1.0 {
+        due.sort_by_key(|(pod, _)| reconciled.get(&pod.uid).map(|last| last.at));
+        let (mut slow_namespaces, mut done) = (HashSet::new(), 0);
+        for (pod, pod_version) in due {
+            if allowance < 1.0 || done == MAX_PODS_A_TICK {
                 break;
+            } else if slow_namespaces.contains(&pod.namespace) {
+                continue;
             }
-            let pod::Seen { metadata, again_at, has_written } = pod::look_at(shared, &pod).await;
+            let began = Instant::now();
+            let pod::Outcome { metadata, again_at, has_written } =
+                pod::reconcile(shared, &pod).await;
+            if began.elapsed() > SLOW {
+                slow_namespaces.insert(pod.namespace.clone());
+            }
+            done += 1;
             allowance -= f64::from(u8::from(has_written));
             let usage_version = usage_version(&usage, &metadata);
-            looks.insert(
+            reconciled.insert(
                 pod.uid.clone(),
-                Look { at: now(), pod_version, metadata, usage_version, again_at },
+                LastReconcile { at: now(), pod_version, metadata, usage_version, again_at },
             );
         }
     }

@@ -1,4 +1,4 @@
-//! One look at a running pod: resize it, take back a resize that its kubelet will not do, or wait.
+//! Reconciles one running pod: resize it, take back a resize that its kubelet will not do, or wait.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,10 +27,16 @@ const REST_AFTER_A_WITHDRAWAL_MS: u64 = 60 * MINUTE_MS;
 const MEMORY_MARGIN_PERCENT: u64 = 10;
 const WATCH_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Seen {
+pub(super) struct Outcome {
     pub metadata: Metadata,
     pub again_at: Timestamp,
     pub has_written: bool,
+}
+
+enum Unwritten {
+    /// The pod has changed meanwhile, or this replica no longer leads.
+    Outdated,
+    Refused(String),
 }
 
 enum Next {
@@ -40,17 +46,19 @@ enum Next {
     Withdraw(Vec<Resizing>, String),
 }
 
-pub(super) async fn look_at(shared: &Arc<Shared>, pod: &Arc<Pod>) -> Seen {
-    let mut seen =
-        Seen { metadata: Metadata::default(), again_at: now() + RETRY_MS, has_written: false };
+pub(super) async fn reconcile(shared: &Arc<Shared>, pod: &Arc<Pod>) -> Outcome {
+    let mut outcome =
+        Outcome { metadata: Metadata::default(), again_at: now() + RETRY_MS, has_written: false };
     let stored = shared.api.get(&pod_path(&pod.namespace, &pod.name)).await.ok();
-    let Some(stored) = stored.filter(|own| own["metadata"]["uid"] == pod.uid) else { return seen };
-    seen.metadata = decode(&stored["metadata"]).unwrap_or_default();
+    let Some(stored) = stored.filter(|own| own["metadata"]["uid"] == pod.uid) else {
+        return outcome;
+    };
+    outcome.metadata = decode(&stored["metadata"]).unwrap_or_default();
     let Some(running) = RunningPod::of(stored).map(Arc::new) else {
-        return Seen { again_at: Timestamp::MAX, ..seen };
+        return Outcome { again_at: Timestamp::MAX, ..outcome };
     };
     let (resizings, rest_ms, reason, lead) = match decide(shared, &running).await {
-        Ok(Next::Wait(again_at)) => return Seen { again_at, ..seen },
+        Ok(Next::Wait(again_at)) => return Outcome { again_at, ..outcome },
         Ok(Next::Resize(resizings)) => {
             (resizings, shared.config.resize.interval_ms, "Resized", String::new())
         }
@@ -66,16 +74,15 @@ pub(super) async fn look_at(shared: &Arc<Shared>, pod: &Arc<Pod>) -> Seen {
                 pod = pod.name,
                 "cannot tell whether to resize it: {problem}"
             );
-            return seen;
+            return outcome;
         }
     };
     let lines = Vec::from_iter(resizings.iter().flat_map(|each| each.lines("set"))).join(", ");
     let (kind, reason, note) =
         match write(shared, pod, &running, &resizings, Time(now()).plus(rest_ms)).await {
             Ok(()) => (if lead.is_empty() { "Normal" } else { "Warning" }, reason, lead + &lines),
-            // The pod has changed meanwhile, or this replica no longer leads.
-            Err(None) => return seen,
-            Err(Some(refusal)) => {
+            Err(Unwritten::Outdated) => return outcome,
+            Err(Unwritten::Refused(refusal)) => {
                 ("Warning", "ResizeFailed", format!("berth could not {lines}: {refusal}"))
             }
         };
@@ -84,7 +91,7 @@ pub(super) async fn look_at(shared: &Arc<Shared>, pod: &Arc<Pod>) -> Seen {
         &mut shared.state.lock(),
         Event { pod: pod.clone(), kind, reason: reason.into(), note },
     );
-    Seen { has_written: true, ..seen }
+    Outcome { has_written: true, ..outcome }
 }
 
 async fn decide(shared: &Arc<Shared>, pod: &Arc<RunningPod>) -> Result<Next, String> {
@@ -110,7 +117,7 @@ async fn decide(shared: &Arc<Shared>, pod: &Arc<RunningPod>) -> Result<Next, Str
         let autoscalers = Autoscalers::of(&shared.api, &pod.view().metadata)
             .await
             .map_err(|error| error.to_string())?;
-        resizings.retain(|each| !autoscalers.go_by(each));
+        resizings.retain(|each| !autoscalers.scale_on(each));
     }
     if shared.prometheus.is_none() {
         resizings.retain(|each| !each.lowers_memory());
@@ -118,11 +125,7 @@ async fn decide(shared: &Arc<Shared>, pod: &Arc<RunningPod>) -> Result<Next, Str
     if resizings.is_empty() {
         return Ok(Next::Wait(now() + LOOK_AGAIN_MS));
     }
-    for each in resizings.iter_mut().filter(|each| each.lowers_memory()) {
-        each.stop_at(
-            memory_floor(shared, &pod.view().metadata, &each.container).await.unwrap_or(u64::MAX),
-        );
-    }
+    let mut resizings = above_present_use(shared, &pod.view().metadata, resizings).await;
     resizings.retain(is_worth_it);
     drop_growth_that_does_not_fit(shared, pod, &mut resizings);
     Ok(if resizings.is_empty() || !pod.keeps_its_class(&resizings) {
@@ -145,11 +148,28 @@ fn answer_to(pending: &Value, pod: &RunningPod) -> Next {
     }
 }
 
-/// What the container uses now, with a margin, in whole MiB. `None` without a reading.
-async fn memory_floor(shared: &Shared, pod: &Metadata, container: &str) -> Option<u64> {
-    let used =
-        shared.prometheus.as_ref()?.memory_now(pod.namespace(), &pod.name, container).await?;
-    (used + used / 100 * MEMORY_MARGIN_PERCENT).checked_next_multiple_of(1 << 20)
+/// Memory falls no further than what a container uses now, and not at all without a reading.
+async fn above_present_use(
+    shared: &Shared,
+    pod: &Metadata,
+    resizings: Vec<Resizing>,
+) -> Vec<Resizing> {
+    let mut kept = Vec::new();
+    for mut each in resizings {
+        if each.lowers_memory() {
+            let Some(prometheus) = &shared.prometheus else { continue };
+            let Some(used) =
+                prometheus.memory_now(pod.namespace(), &pod.name, &each.container).await
+            else {
+                continue;
+            };
+            each.clamp_to_floor(
+                (used + used / 100 * MEMORY_MARGIN_PERCENT).next_multiple_of(1 << 20),
+            );
+        }
+        kept.push(each);
+    }
+    kept
 }
 
 fn drop_growth_that_does_not_fit(shared: &Shared, pod: &RunningPod, resizings: &mut Vec<Resizing>) {
@@ -170,21 +190,21 @@ fn drop_growth_that_does_not_fit(shared: &Shared, pod: &RunningPod, resizings: &
 }
 
 /// The notes go first: without them, a new leader would take the new size for what the pod asked for.
-/// An error has the API server's refusal, unless another try is all that it needs.
 async fn write(
     shared: &Shared,
     pod: &Pod,
     running: &RunningPod,
     resizings: &[Resizing],
     not_before: Time,
-) -> Result<(), Option<String>> {
+) -> Result<(), Unwritten> {
     let path = pod_path(&pod.namespace, &pod.name);
     let send = async |subresource: &str, mut patch: Value, version: &Value| {
-        shared.state.lock().acting_term().ok_or(None)?;
+        shared.state.lock().acting_term().ok_or(Unwritten::Outdated)?;
         patch["metadata"]["resourceVersion"] = version.clone();
         match shared.api.patch(&format!("{path}/{subresource}"), "strategic-merge", &patch).await {
             Ok(written) => Ok(written["metadata"]["resourceVersion"].clone()),
-            Err(error) => Err(Some(error.to_string()).filter(|_| error.code() != Some(409))),
+            Err(error) if error.code() == Some(409) => Err(Unwritten::Outdated),
+            Err(error) => Err(Unwritten::Refused(error.to_string())),
         }
     };
     let notes = |not_before: Time| {
@@ -195,7 +215,11 @@ async fn write(
         send("status", notes(not_before), &running.object()["metadata"]["resourceVersion"]).await?;
     let resized = match send("resize", running.patch(resizings), &noted).await {
         // Nothing was resized, so the pod need not rest.
-        Err(None) => return send("status", notes(Time(now())), &Value::Null).await.and(Err(None)),
+        Err(Unwritten::Outdated) => {
+            return send("status", notes(Time(now())), &Value::Null)
+                .await
+                .and(Err(Unwritten::Outdated));
+        }
         other => other?,
     };
     wait_for_the_watch(shared, &pod.uid, &resized).await;

@@ -205,7 +205,10 @@ fn webhooks(
     let exemptions = Exemptions {
         namespaces: &config.exempt_namespaces,
         system_namespace: &config.system_namespace,
-        scheduler_name: &config.scheduler_name,
+        release: match address {
+            WebhookAddress::Service(name) => name,
+            WebhookAddress::Url(_) => &config.scheduler_name,
+        },
     };
     let webhook = |name: String, scope: &Scope| {
         let mut webhook = json!({
