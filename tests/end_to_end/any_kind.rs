@@ -271,6 +271,10 @@ fn an_audit_of_files_gives_each_policy_its_own_say() {
         [1, 1]
     );
     assert_eq!(offline("audit", &objects, &["--fail-on-findings"]).code, Some(1));
+    let of_workload =
+        offline("audit", &[objects[0].clone(), no_balancers(), privileged(deployment("web"))], &[]);
+    assert_eq!(column(&of_workload.json()["findings"], "name"), json!(["web"]));
+    assert_has(of_workload.stderr, "the policy no-balancers matches no object");
 }
 
 #[test]
@@ -330,4 +334,12 @@ fn a_service_cannot_borrow_the_exception_of_another() {
         balancer("other").with("metadata.ownerReferences", owner),
     ]);
     assert_eq!(column(&preview["refused"], "name"), json!(["other"]));
+}
+
+#[test]
+fn a_pods_field_that_is_aimed_at_a_workload_is_not_silently_lost() {
+    let aimless =
+        policy("class", "fields", json!({"default": {"spec": {"priorityClassName": "batch"}}}));
+    let preview = admit(&[for_kinds(aimless, &["Deployment.apps"]), deployment("web")]);
+    assert_has(&preview["refused"][0]["reason"], "add `target: Pod`");
 }

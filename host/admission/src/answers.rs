@@ -133,7 +133,14 @@ impl HookRun<'_> {
         let mut patched = |now: &Admitted| -> Result<Result<Value, String>, Failure> {
             match instance.mutate(object_review::review(self.admission, &self.namespace, now))? {
                 Ok(Some(patch)) => {
-                    patch::apply(&now.object, &patch).map(Ok).map_err(Failure::bad_answer)
+                    let object = patch::apply(&now.object, &patch).map_err(Failure::bad_answer)?;
+                    let stored = &now.request.old;
+                    let updates_a_pod = now.writes_a_pod() && !stored.is_null();
+                    Ok(Ok(if updates_a_pod {
+                        patch::within_a_pods_update(stored, &now.object, &object)
+                    } else {
+                        object
+                    }))
                 }
                 Ok(None) => Ok(Ok(now.object.clone())),
                 Err(reason) => Ok(Err(reason)),

@@ -1,5 +1,6 @@
 //! Applies what `mutate` asks for.
 
+use berth_objects::json::items;
 use berth_objects::{
     ADMISSION_ANNOTATION, ASKED_ANNOTATION, CHANGED_BY_ANNOTATION, REQUESTER_ANNOTATION,
     REQUESTER_PROOF_ANNOTATION, RESIZE_ANNOTATION,
@@ -94,6 +95,28 @@ fn fixed_field_changed(before: &Value, after: &Value) -> Option<String> {
     first_changed(&FIXED_FIELDS, "")
         .or_else(|| first_changed(&FIXED_METADATA, "/metadata"))
         .or_else(|| first_changed(&FIXED_ANNOTATIONS, "/metadata/annotations"))
+}
+
+/// Nearly all of a pod is immutable. So of a patch to its update, only this is taken: the images
+/// that the update itself changes, and the ephemeral containers that it adds.
+pub(crate) fn within_a_pods_update(stored: &Value, updated: &Value, patched: &Value) -> Value {
+    let mut pod = updated.clone();
+    for list in ["containers", "initContainers", "ephemeralContainers"] {
+        let containers = pod.get_mut("spec").and_then(|spec| spec.get_mut(list)?.as_array_mut());
+        for container in containers.into_iter().flatten().filter(|each| each.is_object()) {
+            let [old, wanted] = [stored, patched].map(|each| {
+                items(&each["spec"][list]).find(|own| own["name"] == container["name"])
+            });
+            match (old, wanted) {
+                (None, Some(wanted)) => *container = wanted.clone(),
+                (Some(old), Some(wanted)) if old["image"] != container["image"] => {
+                    container["image"] = wanted["image"].clone()
+                }
+                _ => {}
+            }
+        }
+    }
+    pod
 }
 
 /// The API server fills these in anew, as it runs its own admission again after a webhook's change.

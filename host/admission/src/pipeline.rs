@@ -1,6 +1,7 @@
 //! The order of admission's stages, for a pod and for any other object.
 
 use berth_objects::FieldError;
+use berth_policy_kinds::Operation;
 use berth_sandbox::Hook;
 use serde_json::Value;
 
@@ -25,7 +26,7 @@ impl Admission<'_> {
 
     pub(crate) fn pass(&self, stage: Stage, admitted: &mut Admitted) {
         if matches!(stage, Stage::Mutate | Stage::Both) {
-            if admitted.writes_a_pod() {
+            if admitted.writes_a_pod() && admitted.request.operation == Operation::Create {
                 self.mutate_pod(admitted);
             } else if HookRun::new(self, admitted).run(&[Hook::Mutate]) {
                 record::write_on_object(admitted);

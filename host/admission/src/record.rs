@@ -172,7 +172,7 @@ impl AdmissionRecord {
     }
 }
 
-/// For an object that is no pod. Its notes only tell people what happened, and a request that no
+/// For any request but a pod's creation. These notes only tell people what happened, and a request that no
 /// policy changes leaves them alone.
 pub(crate) fn write_on_object(admitted: &mut Admitted) {
     if admitted.steps.iter().all(|step| step.changes.is_empty()) {
@@ -180,9 +180,12 @@ pub(crate) fn write_on_object(admitted: &mut Admitted) {
     }
     let [now, stored] = [&admitted.object, &admitted.request.old]
         .map(|each| &each["metadata"]["annotations"][ADMISSION_ANNOTATION]);
-    let is_from_another_request = now == stored;
+    // A pod's notes tell of its creation, which no update repeats.
+    let are_outdated = now == stored && !admitted.writes_a_pod();
+    let of_sizes = [ASKED_ANNOTATION, RESIZE_ANNOTATION]
+        .map(|key| (key, admitted.view.metadata.annotations.get(key).cloned()));
     let mut record = AdmissionRecord::take(admitted, Notes::Unproven);
-    if is_from_another_request {
+    if are_outdated {
         let has_changed_it_again = |old: &HookStep| {
             admitted
                 .steps
@@ -192,6 +195,13 @@ pub(crate) fn write_on_object(admitted: &mut Admitted) {
         record.earlier.retain(|old| !has_changed_it_again(old));
     }
     record.write(admitted);
+    for (key, text) in of_sizes {
+        if let Some((text, written)) =
+            text.zip(map_at(&mut admitted.object, &["metadata", "annotations"]).ok())
+        {
+            written.insert(key.into(), text.into());
+        }
+    }
 }
 
 pub(crate) fn remove(pod: &mut Value) {

@@ -118,9 +118,7 @@ impl Review {
             subject: None,
         };
         let Ok(operation) = decode(&details["operation"]) else { return Ok(review) };
-        // Nearly all of a pod is immutable, so an update is judged and never changed.
-        let may_be_changed = operation == Operation::Create
-            || (operation == Operation::Update && !request.is_for("Pod"));
+        let may_be_changed = operation != Operation::Delete;
         let is_from_a_kubelet = review.requester.groups.iter().any(|group| group == NODES_GROUP);
         if is_from_a_kubelet
             || request.kind.is_empty()
@@ -174,7 +172,7 @@ impl Review {
         let is_update = request.operation == Operation::Update;
         if is_update && admitted.writes_a_pod() {
             // An update is no new pod, for a tally or a replay.
-            admitted = admission.with_canaries(Stage::Validate, &admitted, false);
+            admitted = admission.with_canaries(self.phase.stage(), &admitted, false);
         } else {
             admission.run(self.phase.stage(), &mut admitted);
         }

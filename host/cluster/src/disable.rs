@@ -15,6 +15,7 @@ use berth_server::ObjectName;
 use serde_json::{Value, json};
 
 use crate::api::{Api, ApiError, path};
+use crate::leader;
 use crate::webhook_lookups::Lookups;
 use crate::webhook_match::Exemptions;
 use crate::webhook_scope::{Registrant, Scope, collection, fewest, numbered_name, of_tenants};
@@ -33,7 +34,14 @@ pub(crate) async fn enforce(
     name: &ObjectName,
 ) -> Result<bool, ApiError> {
     let place = format!("{}/{}", path(API_VERSION, &name.namespace, name.kind.plural()), name.name);
-    let object = api.get(&place).await?;
+    let object = match api.get(&place).await {
+        // A policy that is deleted while berth is down leaves its webhooks behind.
+        Err(error) if error.code() == Some(404) => {
+            return Ok(is_down(api, system_namespace).await?
+                && narrow_webhooks(api, system_namespace).await?);
+        }
+        found => found?,
+    };
     let may_refuse = Stored::read(name.kind, &object, &Tenants::default()).is_some_and(|own| {
         PHASES.iter().any(|phase| own.refusing_scopes(*phase, &Lookups::default()).next().is_some())
     });
@@ -47,6 +55,21 @@ pub(crate) async fn enforce(
         }
         narrowed => narrowed,
     }
+}
+
+/// Whether some berth has webhooks that fail closed, and no leader.
+async fn is_down(api: &Api, system_namespace: &str) -> Result<bool, ApiError> {
+    for phase in PHASES {
+        let configurations = api.list(&collection(phase), None).await?;
+        if let Some(own) =
+            configurations.iter().find(|each| opened(&each["webhooks"], phase).is_some())
+        {
+            return Ok(leader::find(api, system_namespace, &text(&own["metadata"]["name"]))
+                .await?
+                .is_none());
+        }
+    }
+    Ok(false)
 }
 
 async fn is_shown_disabled(api: &Api, place: &str, patience: Duration) -> Result<bool, ApiError> {

@@ -65,12 +65,13 @@ impl Scope {
         );
         let mut all = vec![("not-a-kubelet", not_a_kubelet)];
         if self.writes_pods() {
-            let matters = if self.sees_every_pod_update {
-                does_more_than_finalize
-            } else {
-                changes_a_pod_much
+            let sees_updates = self.targets.iter().any(|each| each.operation == Operation::Update);
+            let matters = match phase {
+                Phase::Mutate => changes_an_image,
+                Phase::Validate if self.sees_every_pod_update => does_more_than_finalize,
+                Phase::Validate => changes_a_pod_much,
             };
-            all.extend((phase == Phase::Validate).then(|| ("needs-berth", matters())));
+            all.extend(sees_updates.then(|| ("needs-berth", matters())));
             return all;
         }
         let Exemptions { system_namespace, release: name, .. } = exemptions;
@@ -109,6 +110,16 @@ impl Scope {
 /// Whether a path of optional fields leads to different values in the two objects.
 fn differs(path: &str, absent: &str) -> String {
     format!("object.{path}.orValue({absent}) != oldObject.{path}.orValue({absent})")
+}
+
+/// A patch can change nothing else in a pod's update.
+fn changes_an_image() -> String {
+    let images = |pod: &str, list: &str| {
+        format!("{pod}.spec.?{list}.orValue([]).map(each, each.?image.orValue(''))")
+    };
+    let lists = ["containers", "initContainers", "ephemeralContainers"]
+        .map(|list| format!("{} != {}", images("object", list), images("oldObject", list)));
+    format!("request.operation == 'CREATE' || {}", lists.join(" || "))
 }
 
 /// Removing a finalizer must work while berth is down.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_objects::{FieldError, Metadata, Time, check_label, decode};
+use berth_objects::{BuiltInKind, FieldError, Metadata, Time, check_label, decode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -37,7 +37,11 @@ pub struct PolicyException {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExceptedObject {
+    /// As in a manifest, such as Deployment.
+    #[schemars(pattern(r"^[A-Z][A-Za-z0-9]*$"))]
     pub kind: String,
+    /// In full, with no wildcard.
+    #[schemars(pattern(r"^[^*]+$"))]
     pub name: String,
 }
 
@@ -49,6 +53,23 @@ impl PolicyException {
         }
         if own.objects.is_empty() || !own.namespace.is_empty() {
             check_label("spec.namespace", &own.namespace)?;
+        }
+        for (at, ExceptedObject { kind, name }) in own.objects.iter().enumerate() {
+            let wrong = |field: &str, problem: &str| {
+                Err(FieldError::new(format!("spec.objects[{at}].{field}"), problem))
+            };
+            if !kind.starts_with(|first: char| first.is_ascii_uppercase()) {
+                return wrong("kind", "write it as a manifest does, such as Deployment");
+            } else if name.is_empty() || name.contains('*') {
+                return wrong(
+                    "name",
+                    "give a whole name, or leave `objects` out for the whole namespace",
+                );
+            } else if own.namespace.is_empty()
+                && BuiltInKind::all().any(|each| each.kind == kind && each.is_namespaced)
+            {
+                return Err(FieldError::new("spec.namespace", format!("is required for a {kind}")));
+            }
         }
         Ok(own)
     }

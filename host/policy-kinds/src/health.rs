@@ -1,11 +1,11 @@
 //! What `berth doctor` reports, and the checks that need only objects.
 
 use berth_objects::json::{given, text};
-use berth_objects::{Kind, why_it_waits};
+use berth_objects::{Kind, Time, why_it_waits};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Action, Override};
+use crate::{Action, Override, PolicyException};
 
 const TURN_ON_WEBHOOKS: &str =
     "turn on the chart's webhook.enabled, or give --webhook-listen and --webhook-url";
@@ -91,7 +91,56 @@ pub fn of_objects<E: std::fmt::Display>(
     });
     let reservations = list(Kind::Reservation).unwrap_or_default();
     let moves = helpful_moves(&list(Kind::Pod).unwrap_or_default());
-    each.chain(reservations.iter().filter_map(reservation)).chain(moves).collect()
+    let policies =
+        [Kind::ClusterPolicy, Kind::Policy].map(|kind| list(kind).unwrap_or_default()).concat();
+    let (orders, exceptions) =
+        (list(Kind::Override).unwrap_or_default(), list(Kind::PolicyException).unwrap_or_default());
+    each.chain(orders.iter().filter_map(|each| unshown_disable(each, &policies)))
+        .chain(exceptions.iter().filter_map(|each| exception(each, &policies)))
+        .chain(reservations.iter().filter_map(reservation))
+        .chain(moves)
+        .collect()
+}
+
+/// `name`, or `namespace/name` for a team's policy.
+fn id_of(policy: &Value) -> String {
+    let namespace = given(&policy["metadata"]["namespace"]).map(|own| own + "/");
+    namespace.unwrap_or_default() + &text(&policy["metadata"]["name"])
+}
+
+/// While berth is down, a policy's status does not tell of it.
+fn unshown_disable(object: &Value, policies: &[Value]) -> Option<Finding> {
+    let order = Override::parse(object).ok().filter(|own| own.action == Action::Disable)?;
+    let (kind, name) = order.policy()?;
+    let id = if kind == Kind::Policy {
+        format!("{}/{name}", text(&object["metadata"]["namespace"]))
+    } else {
+        name.into()
+    };
+    let policy = policies.iter().find(|each| id_of(each) == id)?;
+    (policy["status"]["conditions"][0]["reason"] != "Disabled").then(|| {
+        let mend =
+            format!("when its reason has passed, run `berth policy enable {}`", name_of(policy));
+        Finding::warning("overrides", format!("{} is {order}", order.target), mend)
+    })
+}
+
+fn exception(object: &Value, policies: &[Value]) -> Option<Finding> {
+    let now = Time(jiff::Timestamp::now().as_millisecond().max(0) as u64);
+    let problem = match PolicyException::parse(object) {
+        Err(error) => error.to_string(),
+        Ok(own) if own.expires <= now => format!("it expired at {}", own.expires),
+        Ok(own) => {
+            let unknown =
+                own.policies.iter().find(|id| policies.iter().all(|each| id_of(each) != **id))?;
+            format!("there is no policy {unknown}")
+        }
+    };
+    Some(Finding::warning(
+        "exceptions",
+        format!("{}: {problem}", name_of(object)),
+        "correct or delete the PolicyException",
+    ))
 }
 
 fn reservation(object: &Value) -> Option<Finding> {

@@ -9,10 +9,7 @@ pub fn is_asked(hook: Hook, rule: &KindRule, operation: Operation) -> bool {
         (Hook::ValidateObject, _) => true,
         (_, Operation::Delete) => false,
         (Hook::Validate, _) => rule.may_have_a_pod_template() || rule.is_for_pods(),
-        // Nearly all of a pod is immutable, so an update is judged and never changed.
-        (Hook::Inject | Hook::Mutate | Hook::Size, _) if rule.is_for_pods() => {
-            operation == Operation::Create
-        }
+        (Hook::Inject | Hook::Size, _) => rule.is_for_pods() && operation == Operation::Create,
         (Hook::Mutate, _) => true,
         _ => false,
     }

@@ -1,5 +1,6 @@
 //! Catches settings that would load, and then do nothing or make every object invalid.
 
+use berth_sdk::ObjectReview;
 use serde_json::{Map, Value};
 
 use crate::Target;
@@ -67,6 +68,19 @@ pub fn check_top_level(
         return Err(format!("{path}.metadata.{field}: a policy cannot change this; leave it out"));
     }
     Ok(())
+}
+
+/// The API server would silently drop a pod's field from the `spec` of one of its own workloads.
+pub fn check_workload(review: &ObjectReview, edited: &Value) -> Result<(), String> {
+    let is_a_workload = review.group == "apps" || review.group == "batch";
+    let mut fields = edited["spec"].as_object().into_iter().flat_map(Map::keys);
+    match fields.find(|field| parent_of(field) == Some("spec") || *field == "imagePullSecrets") {
+        Some(field) if is_a_workload => Err(format!(
+            "a {} has no spec.{field}; add `target: Pod` to the policy's settings",
+            review.kind
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// `kubectl apply` drops nulls, which leaves only the parent of what was to be removed.

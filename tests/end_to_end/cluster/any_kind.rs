@@ -126,6 +126,12 @@ fn no_policy_locks_berth_or_its_repair_out() {
     cluster.shell("berth policy disable nothing").ok();
     eventually("Services to pass", || cluster.try_object(&service("s")).code == Some(0));
     assert_has(cluster.shell("kubectl create serviceaccount a").error(), "failed calling webhook");
+    cluster.shell("kubectl delete clusterpolicy accounts").ok();
+    cluster.shell("berth policy disable accounts").ok();
+    eventually("accounts to pass", || {
+        cluster.shell("kubectl create serviceaccount a").code == Some(0)
+    });
+    assert_has(cluster.shell("berth doctor").stdout, "clusterpolicy/nothing is disabled by admin");
     let hooked = cluster.hooked("");
     hooked.replica.wait_to_lead();
     wait_for_reason(&cluster, "lease", "InvalidSpec");

@@ -67,6 +67,10 @@ fn the_daemon_and_the_command_find_the_same_and_an_exception_holds_until_it_expi
         !can_be_labelled("gateway") && audit_of("no-balancers")["refused"] == 2
     });
 
+    assert_has(cluster.shell("berth doctor").stdout, "gateway: it expired at");
+    let wildcard = exception("all", "no-balancers", "Service/*", "2999-01-01T00:00:00Z");
+    assert_has(cluster.try_object(&wildcard).error(), "spec.objects[0].name");
+
     cluster.shell("kubectl delete clusterpolicies --all").ok();
     eventually("the reports to go", || {
         ["policyreports", "clusterpolicyreports"]

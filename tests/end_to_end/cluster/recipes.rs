@@ -11,6 +11,8 @@ fn each_recipe_does_what_the_manual_says() {
     let recipes = blocks(&page, "yaml");
     cluster.apply(&[
         balancer("front"),
+        deployment("old"),
+        plain_pod("old"),
         json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "batch"}, "value": 7}),
         json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "sandboxed"}, "handler": "runsc", "overhead": {"podFixed": {"cpu": "50m"}}}),
     ]);
@@ -54,4 +56,20 @@ fn each_recipe_does_what_the_manual_says() {
         json!([{"name": "dev-shm", "mountPath": "/dev/shm"}])
     );
     assert_eq!(spec["volumes"][0]["emptyDir"]["medium"], "Memory");
+
+    // An image that comes later is mirrored too, and the rest of an older pod is left alone.
+    for line in [
+        "kubectl set image pod/old app=nginx:1",
+        "kubectl debug pod/old --image=nginx:1 --profile=baseline",
+    ] {
+        cluster.shell(line).ok();
+    }
+    let spec = cluster.pod("old")["spec"].take();
+    assert_eq!(
+        [&spec["containers"][0]["image"], &spec["ephemeralContainers"][0]["image"]],
+        [MIRRORED; 2]
+    );
+    assert_eq!(spec["volumes"], Value::Null);
+    cluster.shell("kubectl rollout restart deployment/old").ok();
+    cluster.shell("kubectl annotate service/front still=manageable").ok();
 }

@@ -121,7 +121,17 @@ impl Operator {
         match command {
             Switch::Disable(Order { policy, reason }) => {
                 let name = self.name(&policy)?;
-                self.client.get(&name)?;
+                match self.client.get(&name) {
+                    Err(ClientError::NotFound(_))
+                        if self.client.enforce_disabled(&name).unwrap_or(false) =>
+                    {
+                        output::note(format_args!(
+                            "There is no {name}, and no replica of berth runs, so this command has narrowed the webhooks to the policies that remain."
+                        ));
+                        return Ok(());
+                    }
+                    found => found?,
+                };
                 self.give(Action::Disable, Some(&name), reason, None)?;
                 let narrowed = self.client.enforce_disabled(&name).context(
                     "the order is stored, but no replica of berth has carried it out, so its pods may still be refused; start berth, or have somebody who may change webhook configurations run this command",

@@ -62,7 +62,7 @@ pub fn rollout(name: &ObjectName, policy: &Value) -> Vec<String> {
         .map(|each| ["at", "pod", "what"].map(|field| text(&each[field])).join("\t"));
     lines
         .into_iter()
-        .chain(candidate["samples"].get(0).map(|_| "\nAT\tPOD\tWHAT".into()))
+        .chain(candidate["samples"].get(0).map(|_| "\nAT\tNAME\tWHAT".into()))
         .chain(samples)
         .collect()
 }

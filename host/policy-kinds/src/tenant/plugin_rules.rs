@@ -35,6 +35,7 @@ pub struct PluginRules {
     pub hooks: Vec<String>,
     /// Each as Kind or Kind.group; pods, Kubernetes' own workloads and Service by default.
     #[serde(skip_serializing_if = "are_usual")]
+    #[schemars(inner(pattern(r"^[A-Z][A-Za-z0-9]*(\.[a-z0-9.-]+)?$")))]
     pub kinds: Vec<String>,
     /// bundled, pushed, fetched, a bundled plugin's name, sha256:HEX, or the start of a location.
     pub sources: Vec<String>,

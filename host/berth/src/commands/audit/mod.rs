@@ -44,6 +44,11 @@ pub fn run(
     let in_files = Vec::from_iter(in_files.into_iter().flatten().map(|each| each.object));
     let mut loader = offline::loader(&arguments.loading, data_dir.as_ref())?;
     let tried = offline::with_plugins(given.policies.clone(), &arguments.plugins, &mut loader)?;
+    if live.is_some() && !(given.workloads.is_empty() && given.skipped.is_empty()) {
+        output::warn(
+            "with --kubeconfig the objects come from the cluster, so those in the files are not judged",
+        );
+    }
     let mut wanted = arguments.policies.clone();
     if wanted.is_empty() {
         wanted.extend(tried.iter().map(Policy::id));
@@ -52,6 +57,13 @@ pub fn run(
     let mut others = live.as_ref().map(Live::policies).transpose()?.unwrap_or_default();
     others.retain(|policy| tried.iter().all(|own| own.id() != policy.id()));
     let all = [others, tried].concat();
+    for name in &mut wanted {
+        // As in the other commands, -n also names a team's policy.
+        let of_team = format!("{}/{name}", namespace.unwrap_or_default());
+        if all.iter().any(|own| own.id() == of_team) && all.iter().all(|own| own.id() != *name) {
+            *name = of_team;
+        }
+    }
     let input = match &live {
         Some(live) => {
             live.offer_plugins(&all, &mut loader);
@@ -65,7 +77,8 @@ pub fn run(
     let policies = load(&loader, all, &input, &wanted)?;
     let is_wanted = |id: &str| wanted.is_empty() || wanted.iter().any(|own| own == id);
     let mut auditor = Auditor::new(&policies, is_wanted, Time(now() / 1000 * 1000));
-    if let Some(unknown) = arguments.policies.iter().find(|id| !auditor.summaries.contains_key(*id))
+    if let Some(unknown) =
+        wanted.iter().take(arguments.policies.len()).find(|id| !auditor.summaries.contains_key(*id))
     {
         bail!(
             "there is no enabled policy {unknown} with an admission hook; name a team's as NAMESPACE/NAME"
@@ -90,7 +103,7 @@ pub fn run(
         for (rule, ids) in auditor.kinds(&policies) {
             let objects = match &live {
                 Some(live) => from_cluster(live, &rule, namespace),
-                None => from_files(&in_files, &rule),
+                None => from_files(&in_files, &input, &rule),
             };
             match objects {
                 Ok(objects) => findings.extend(
@@ -113,6 +126,13 @@ pub fn run(
             &b.name,
         ))
     });
+    for (id, summary) in &auditor.summaries {
+        if summary.passed == 0 && findings.iter().all(|each| each.policy != *id) {
+            output::warn(format_args!(
+                "the policy {id} matches no object; if it should, check its kinds and selectors"
+            ));
+        }
+    }
     let report = Report { findings, policies: auditor.summaries };
     output::show(arguments.output.format, &report, || {
         render::audit(&report.findings, &report.policies)
@@ -162,8 +182,10 @@ fn from_cluster(live: &Live, rule: &KindRule, namespace: Option<&str>) -> Result
     listed.with_context(|| format!("the cluster has no {rule}"))
 }
 
-fn from_files(objects: &[Value], rule: &KindRule) -> Result<Vec<Value>> {
-    let mut found = Vec::new();
+fn from_files(objects: &[Value], input: &Input, rule: &KindRule) -> Result<Vec<Value>> {
+    // With no cluster to make a workload's pods, one stands for them all.
+    let workloads = input.workloads.iter().filter(|each| rule.is_for_pods() && !each.is_pod());
+    let mut found = Vec::from_iter(workloads.map(|each| each.pod().into_owned()));
     for object in objects {
         let request = Request::creating(object);
         if (&request.group, &request.kind) == (&rule.group, &rule.kind) {
