@@ -32,13 +32,16 @@ pub(crate) fn apply(name: &str, operands: &[Value]) -> Option<Outcome> {
         (_, [Int(a), Int(b)]) => return calculate(name, *a, *b, Int),
         (_, [Uint(a), Uint(b)]) => return calculate(name, *a, *b, Uint),
         (ADD | SUBSTRACT, [Duration(a), Duration(b)]) => return calculate(name, *a, *b, Duration),
-        (ADD, [Timestamp(time), Duration(span)] | [Duration(span), Timestamp(time)]) => {
-            return Some(library::timestamp(time + i128::from(*span)));
+        (
+            ADD,
+            [Timestamp(time, zone), Duration(span)] | [Duration(span), Timestamp(time, zone)],
+        ) => {
+            return Some(library::timestamp(time + i128::from(*span), *zone));
         }
-        (SUBSTRACT, [Timestamp(time), Duration(span)]) => {
-            return Some(library::timestamp(time - i128::from(*span)));
+        (SUBSTRACT, [Timestamp(time, zone), Duration(span)]) => {
+            return Some(library::timestamp(time - i128::from(*span), *zone));
         }
-        (SUBSTRACT, [Timestamp(a), Timestamp(b)]) => {
+        (SUBSTRACT, [Timestamp(a, _), Timestamp(b, _)]) => {
             return Some(i64::try_from(a - b).map(Duration).map_err(|_| OVERFLOW.into()));
         }
         (ADD, [a, b]) => Double(a.as_double()? + b.as_double()?),

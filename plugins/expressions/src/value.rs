@@ -28,8 +28,8 @@ pub enum Value {
     Optional(Option<Rc<Value>>),
     /// By the name that `type_name` gives.
     Type(&'static str),
-    /// In nanoseconds since 1970.
-    Timestamp(i128),
+    /// In nanoseconds since 1970, with the minutes ahead of UTC in which it is written.
+    Timestamp(i128, i16),
     /// In nanoseconds.
     Duration(i64),
     /// In thousandths.
@@ -89,7 +89,7 @@ impl Value {
             Self::Map(_) => "map",
             Self::Optional(_) => "optional",
             Self::Type(_) => "type",
-            Self::Timestamp(_) => "timestamp",
+            Self::Timestamp(..) => "timestamp",
             Self::Duration(_) => "duration",
             Self::Quantity(_) => "quantity",
             Self::Semver(_) => "semver",
@@ -129,7 +129,7 @@ impl Value {
             (Self::Bool(a), Self::Bool(b)) => Some(a.cmp(b)),
             (Self::String(a), Self::String(b)) => Some(a.cmp(b)),
             (Self::Bytes(a), Self::Bytes(b)) => Some(a.cmp(b)),
-            (Self::Timestamp(a), Self::Timestamp(b)) => Some(a.cmp(b)),
+            (Self::Timestamp(a, _), Self::Timestamp(b, _)) => Some(a.cmp(b)),
             (Self::Duration(a), Self::Duration(b)) => Some(a.cmp(b)),
             _ => match (self.as_integer(), other.as_integer()) {
                 (Some(a), Some(b)) => Some(a.cmp(&b)),

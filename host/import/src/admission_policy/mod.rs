@@ -164,7 +164,9 @@ impl Definition {
             "variables": self.rules.variables,
             "validate": self.rules.validations,
         });
-        if self.rules.conditions_fit_into_match {
+        // The webhook of a policy that cannot refuse is skipped in silence if a condition gives an error.
+        let must_report_errors = action.is_some() && !self.ignores_errors;
+        if self.rules.conditions_fit_into_match && !must_report_errors {
             conditions.extend(self.rules.conditions.iter().cloned());
         } else {
             settings["conditions"] = json!(self.rules.conditions);

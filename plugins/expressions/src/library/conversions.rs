@@ -12,7 +12,7 @@ pub(super) fn call(dialect: Dialect, name: &str, arguments: &[Value]) -> Option<
     let converted = match (name, value) {
         ("dyn", _) | ("bool", Bool(_)) | ("bytes", Bytes(_)) => Some(value.clone()),
         ("type", _) => Some(Type(value.type_name())),
-        ("int", Timestamp(nanos)) => Some(Int(nanos.div_euclid(times::SECOND) as i64)),
+        ("int", Timestamp(nanos, _)) => Some(Int(nanos.div_euclid(times::SECOND) as i64)),
         ("int", Duration(nanos)) => Some(Int(*nanos)),
         ("int", _) => whole(value).and_then(|number| number.try_into().ok()).map(Int),
         ("uint", Double(number)) if *number < 0.0 => None,
@@ -52,7 +52,7 @@ pub(crate) fn text_of(value: &Value) -> Option<String> {
         Value::Uint(number) => number.to_string(),
         Value::String(text) => text.to_string(),
         Value::Bytes(bytes) => str::from_utf8(bytes).ok()?.into(),
-        Value::Timestamp(nanos) => times::timestamp_text(*nanos)?,
+        Value::Timestamp(nanos, zone) => times::timestamp_text(*nanos, *zone)?,
         Value::Duration(nanos) => times::duration_text(*nanos),
         Value::Ip(address) => address.to_string(),
         Value::Cidr(range) => range.to_string(),

@@ -108,7 +108,7 @@ fn as_cel(value: &Value) -> Option<String> {
         Value::Type(name) => (*name).into(),
         Value::String(text) => quote(text),
         Value::Bytes(_) => format!("b{}", quote(&text_of(value)?)),
-        Value::Timestamp(_) | Value::Duration(_) => {
+        Value::Timestamp(..) | Value::Duration(_) => {
             format!("{}({})", value.type_name(), quote(&text_of(value)?))
         }
         Value::List(items) => {

@@ -35,12 +35,12 @@ const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 pub(super) fn call(name: &str, arguments: &[Value]) -> Option<Outcome> {
     use Value::{Duration, Int, String, Timestamp};
     Some(match (name, arguments) {
-        ("timestamp", [same @ Timestamp(_)]) | ("duration", [same @ Duration(_)]) => {
+        ("timestamp", [same @ Timestamp(..)]) | ("duration", [same @ Duration(_)]) => {
             Ok(same.clone())
         }
-        ("timestamp", [Int(seconds)]) => timestamp(i128::from(*seconds) * SECOND),
+        ("timestamp", [Int(seconds)]) => timestamp(i128::from(*seconds) * SECOND, 0),
         ("timestamp", [String(text)]) => match parse_timestamp(text) {
-            Some(nanos) => timestamp(nanos),
+            Some((nanos, minutes_ahead)) => timestamp(nanos, minutes_ahead),
             None => Err(format!("{text:?} is not a time; write one like 2030-01-31T12:00:00Z")),
         },
         ("duration", [String(text)]) => match parse_duration(text) {
@@ -57,8 +57,8 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Option<Outcome> {
             };
             Ok(Int(nanos / unit as i64))
         }
-        (_, [Timestamp(nanos)]) => Ok(Int(field_of(name, civil(*nanos)?)?)),
-        (_, [Timestamp(nanos), String(zone)]) => match offset_in(zone, *nanos) {
+        (_, [Timestamp(nanos, _)]) => Ok(Int(field_of(name, civil(*nanos)?)?)),
+        (_, [Timestamp(nanos, _), String(zone)]) => match offset_in(zone, *nanos) {
             Some(offset) => Ok(Int(field_of(name, civil(nanos + offset)?)?)),
             None => Err(format!("{zone:?} is not a time zone; write Europe/Oslo or +01:00")),
         },
@@ -66,11 +66,11 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Option<Outcome> {
     })
 }
 
-pub(crate) fn timestamp(nanos: i128) -> Outcome {
+pub(crate) fn timestamp(nanos: i128, minutes_ahead: i16) -> Outcome {
     if !TIMESTAMPS.contains(&nanos) {
         return Err("a time must be in the years 1 to 9999".into());
     }
-    Ok(Value::Timestamp(nanos))
+    Ok(Value::Timestamp(nanos, minutes_ahead))
 }
 
 fn civil(nanos: i128) -> Option<DateTime> {
@@ -130,8 +130,8 @@ pub(super) fn parse_date(text: &str) -> Option<Date> {
     Date::new(digits(&text[..4])?, digits(&text[5..7])?, digits(&text[8..])?).ok()
 }
 
-/// RFC 3339.
-pub(super) fn parse_timestamp(text: &str) -> Option<i128> {
+/// RFC 3339. Also gives the minutes by which its zone is ahead of UTC.
+pub(super) fn parse_timestamp(text: &str) -> Option<(i128, i16)> {
     let (date, rest) = text.split_once('T')?;
     let (clock, zone) = rest.split_at(rest.find(['Z', '+', '-'])?);
     let (clock, fraction) = clock.split_once('.').unwrap_or((clock, "0"));
@@ -143,7 +143,7 @@ pub(super) fn parse_timestamp(text: &str) -> Option<i128> {
         _ if zone.len() == "+00:00".len() => parse_offset(zone)?,
         _ => return None,
     };
-    Some(local + fraction_of(SECOND, fraction)? - offset)
+    Some((local + fraction_of(SECOND, fraction)? - offset, (offset / MINUTE) as i16))
 }
 
 /// The part of a unit that the digits after a point stand for, rounded down.
@@ -194,8 +194,14 @@ fn parse_span(number: &str, unit: &str) -> Option<i128> {
     Some(i128::from(digits::<u64>(whole)?) * unit + fraction_of(unit, fraction)?)
 }
 
-pub(super) fn timestamp_text(nanos: i128) -> Option<String> {
-    civil(nanos).map(|time| format!("{time}Z"))
+pub(super) fn timestamp_text(nanos: i128, minutes_ahead: i16) -> Option<String> {
+    let time = civil(nanos + i128::from(minutes_ahead) * MINUTE)?;
+    if minutes_ahead == 0 {
+        return Some(format!("{time}Z"));
+    }
+    let sign = if minutes_ahead < 0 { '-' } else { '+' };
+    let minutes = minutes_ahead.abs();
+    Some(format!("{time}{sign}{:02}:{:02}", minutes / 60, minutes % 60))
 }
 
 pub(super) fn duration_text(nanos: i64) -> String {
