@@ -235,17 +235,18 @@ fn offline_verdicts(setting: &[Value], cases: &[Case]) -> BTreeMap<usize, Verdic
     input.extend(places.values().map(|at| cases[*at].request.object.clone()));
     let preview = offline("admit", &input, &[]).json();
     let pods = items(&preview["workloads"]).filter(|own| own["kind"] == "Pod");
+    let refused = items(&preview["refused"]).map(|own| (key(&own["kind"], own), own));
+    let refused = BTreeMap::from_iter(refused);
     let mut verdicts = BTreeMap::new();
     for outcome in pods.chain(items(&preview["objects"])) {
         let own_key = key(&outcome["kind"], outcome);
-        let refused = items(&preview["refused"]).find(|own| key(&own["kind"], own) == own_key);
         let mut warnings = Vec::new();
         for step in items(&outcome["steps"]) {
             warnings.extend(step["warning"].as_str().map(String::from));
             let ignored = |cause| format!("{} was ignored: {cause}", step["policy"]);
             warnings.extend(step["failure"].as_str().map(ignored));
         }
-        let refusal = refused.and_then(|own| own["reason"].as_str());
+        let refusal = refused.get(&own_key).and_then(|own| own["reason"].as_str());
         verdicts.insert(places[&own_key], Verdict::of(refusal, &warnings));
     }
     assert_eq!(verdicts.len(), places.len());

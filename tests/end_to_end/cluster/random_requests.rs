@@ -99,7 +99,7 @@ impl Request {
     pub fn new(random: &Random, kind: &str, operation: &str, name: &str) -> Self {
         let (api_version, spec) = match kind {
             "Pod" => ("v1", pod_spec(random)),
-            "Service" => ("v1", service_spec(random)),
+            "Service" => ("v1", service_spec(random, operation != "CREATE")),
             _ => ("apps/v1", deployment_spec(random)),
         };
         let object = manifests::object(api_version, kind, name, spec)
@@ -192,11 +192,14 @@ fn pod_spec(random: &Random) -> Value {
     spec
 }
 
-fn service_spec(random: &Random) -> Value {
+/// The API server has too few addresses for all that are stored, so those are headless.
+fn service_spec(random: &Random, is_stored: bool) -> Value {
     let ports = random.pick(&[&[80][..], &[22], &[443, 22], &[80, 443]]);
     let ports = ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port}));
     let mut spec = json!({"type": "ClusterIP", "ports": Value::from_iter(ports)});
-    if random.chance(50) {
+    if is_stored {
+        spec["clusterIP"] = "None".into();
+    } else if random.chance(50) {
         spec = spec.with("type", "LoadBalancer").with("allocateLoadBalancerNodePorts", false);
     }
     spec
