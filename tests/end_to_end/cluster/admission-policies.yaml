@@ -279,7 +279,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [services]}
       - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments]}
     namespaceSelector: {matchExpressions: [{key: tier, operator: Exists}]}
-    objectSelector: {matchExpressions: [{key: team, operator: Exists}]}
+    objectSelector: {matchExpressions: [{key: team, operator: Exists}, {key: team, operator: NotIn, values: [blue]}]}
   validations:
     - expression: namespaceObject.metadata.labels.tier == object.metadata.labels.team || object.kind == 'Service'
       messageExpression: namespaceObject.metadata.name + ' is ' + namespaceObject.metadata.?annotations.?owner.orValue('unowned')
@@ -291,7 +291,6 @@ spec:
   policyName: selected
   matchResources:
     namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [dev]}]}
-    objectSelector: {matchExpressions: [{key: team, operator: NotIn, values: [blue]}]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
