@@ -1,6 +1,7 @@
 //! Admits the objects in some manifests that are no pods, before their pods are made.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use berth_files::{Input, Workload};
 use berth_objects::{FieldError, add_usual_defaults};
@@ -65,33 +66,37 @@ pub fn workloads_after<'a>(
     input: &'a Input,
     objects: &[Admitted],
 ) -> Result<Cow<'a, [Workload]>, FieldError> {
-    let mut workloads = Cow::Borrowed(&input.workloads[..]);
+    let mut replacements = HashMap::new();
     for admitted in objects {
-        let is_refused = admitted.refusal().is_some();
-        if !is_refused && admitted.steps.iter().all(|step| step.changes.is_empty()) {
-            continue;
-        }
-        let is_its = |each: &Workload| input.is_made_by(each, &admitted.object);
-        let Some(first) = workloads.iter().position(is_its) else { continue };
-        let new = if is_refused {
-            Vec::new()
-        } else {
+        let Some(key) = input.workload_key(&admitted.object) else { continue };
+        if admitted.refusal().is_some() {
+            replacements.insert(key, Vec::new());
+        } else if admitted.steps.iter().any(|step| !step.changes.is_empty()) {
             let changed =
                 Input::workloads(admitted.object.to_string().as_bytes(), None, input.kinds.clone());
-            changed
-                .map_err(|error| {
-                    FieldError::new(
-                        admitted.workload(),
-                        format!("once the policies have changed it, {error}"),
-                    )
-                })?
-                .workloads
-        };
-        // A TrainJob gives no pods without its runtime, so it keeps those that it had.
-        if is_refused || !new.is_empty() {
-            workloads.to_mut().retain(|each| !is_its(each));
-            workloads.to_mut().splice(first..first, new);
+            let invalid = |error| {
+                FieldError::new(
+                    admitted.workload(),
+                    format!("once the policies have changed it, {error}"),
+                )
+            };
+            let new = changed.map_err(invalid)?.workloads;
+            // A TrainJob gives no pods without its runtime, so it keeps those that it had.
+            if !new.is_empty() {
+                replacements.insert(key, new);
+            }
         }
     }
-    Ok(workloads)
+    if replacements.is_empty() {
+        return Ok(Cow::Borrowed(&input.workloads));
+    }
+    let mut workloads = Vec::new();
+    for each in &input.workloads {
+        match replacements.get_mut(&each.key()) {
+            // The first of its roles brings them all.
+            Some(new) => workloads.append(new),
+            None => workloads.push(each.clone()),
+        }
+    }
+    Ok(Cow::Owned(workloads))
 }

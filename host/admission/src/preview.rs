@@ -1,5 +1,7 @@
 //! What admission would do to the workloads and other objects in some manifests.
 
+use std::collections::HashSet;
+
 use berth_files::{Input, Skipped};
 use berth_objects::{FieldError, Kind};
 use berth_task_kinds::task::Task;
@@ -119,6 +121,12 @@ impl Admission<'_> {
         };
         let objects = self.admit_objects(input, exempt)?;
         let workloads = workloads_after(input, &objects)?;
+        let judged = HashSet::<String>::from_iter(objects.iter().map(Admitted::workload));
+        // A skipped kind may come with its group, as in `Job of batch.volcano.sh/v1alpha1`.
+        let title = |each: &Skipped| {
+            format!("{}/{}", each.kind.split(' ').next().unwrap_or_default(), each.name)
+        };
+        preview.skipped.retain(|each| !judged.contains(&title(each)));
         for admitted in objects {
             let name = Name {
                 kind: admitted.request.kind.clone(),
@@ -126,9 +134,6 @@ impl Admission<'_> {
                 namespace: admitted.namespace().into(),
                 name: admitted.view.metadata.name_or_prefix().into(),
             };
-            preview.skipped.retain(|each| {
-                each.name != name.name || each.kind.split(' ').next() != Some(&name.kind)
-            });
             let (outcome, object) = preview.conclude(name, admitted);
             preview.objects.push(ObjectOutcome { outcome, object });
         }

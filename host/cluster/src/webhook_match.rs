@@ -47,10 +47,16 @@ impl Scope {
         }
         let rules = by_resource.into_iter().map(|((group, version, plural), operations)| {
             let mut resources = vec![plural.as_str()];
-            if self.writes_pods() && phase == Phase::Validate && operations.contains(&Operation::Update) {
-                resources.extend(["pods/ephemeralcontainers", "pods/resize"]);
+            if self.writes_pods() && operations.contains(&Operation::Update) {
+                resources.push("pods/ephemeralcontainers");
+                resources.extend((phase == Phase::Validate).then_some("pods/resize"));
             }
-            json!({"apiGroups": [group], "apiVersions": [version], "operations": operations, "resources": resources})
+            json!({
+                "apiGroups": [group],
+                "apiVersions": [version],
+                "operations": operations,
+                "resources": resources,
+            })
         });
         rules.collect()
     }

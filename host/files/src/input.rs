@@ -14,7 +14,7 @@ use berth_policy_kinds::usage::{History, UsageProfile};
 use berth_policy_kinds::{Exceptions, Policy, PolicyException, Reservation, Tenant, Tenants};
 use berth_task_kinds::catalogue::Catalogue;
 use berth_task_kinds::privacy::{Budget, Budgets};
-use berth_task_kinds::task::{Status, Task, owning_task};
+use berth_task_kinds::task::{Status, Task};
 use berth_workloads::{Declarations, Runtimes, WorkloadKinds};
 use serde::Serialize;
 use serde_json::Value;
@@ -147,15 +147,13 @@ impl Input {
         Ok(input)
     }
 
-    /// Whether the workload is this object's, or one role of it.
-    pub fn is_made_by(&self, workload: &Workload, object: &Value) -> bool {
-        let Ok(metadata) = Metadata::of(object) else { return false };
-        let known = Kind::of(object).ok().flatten().map(Kind::name);
-        let Some(kind) = self.kinds.of(object).map(|own| own.title.as_str()).or(known) else {
-            return false;
-        };
+    /// The [`Workload::key`] that this object's workloads have, if it makes any.
+    pub fn workload_key(&self, object: &Value) -> Option<(String, String)> {
+        let known = Kind::of(object).ok()?.filter(|kind| *kind > Kind::Pod).map(Kind::name);
+        let kind = self.kinds.of(object).map(|own| own.title.as_str()).or(known)?;
+        let metadata = Metadata::of(object).ok()?;
         let name = metadata.name_or_prefix().trim_end_matches(['-', '.']);
-        identity(workload) == (metadata.namespace().to_owned(), format!("{kind}/{name}"))
+        Some((metadata.namespace().to_owned(), format!("{kind}/{name}")))
     }
 
     /// The pods that a cluster already has, as the daemon would see them. If no pod at all names
@@ -297,7 +295,7 @@ impl Input {
     /// Where a simulation departs from what the workloads say.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.workloads.iter().flat_map(|workload| {
-            workload.notes.iter().map(move |note| format!("{}: {note}", identity(workload).1))
+            workload.notes.iter().map(move |note| format!("{}: {note}", workload.key().1))
         })
     }
 
@@ -497,7 +495,7 @@ impl Input {
 
     fn add_workload(&mut self, kind: Kind, object: &Value) -> Result<(), FieldError> {
         let mut workload = Workload::parse(kind, object)?;
-        if !self.seen.insert(identity(&workload)) {
+        if !self.seen.insert(workload.key()) {
             workload.notes.push("it appears more than once, and each is counted".into());
         }
         self.workloads.push(workload);
@@ -544,14 +542,14 @@ impl Input {
             if workload.is_pod() {
                 return false;
             }
-            let (namespace, name) = identity(workload);
+            let (namespace, name) = workload.key();
             let key = format!("{namespace}/{name}");
             let has_listed_children =
                 workload.role().is_some() && self.owners_of_stored_workloads.contains(&key);
             owners.contains(&key) || has_listed_children
         };
         let mut skipped = Vec::from_iter(self.workloads.extract_if(.., is_owner));
-        skipped.dedup_by(|next, first| next.role().is_some() && identity(next) == identity(first));
+        skipped.dedup_by(|next, first| next.role().is_some() && next.key() == first.key());
         for owner in skipped {
             self.skip(owner.kind_names().0, Some(owner.name()), "its pods are in the input");
         }
@@ -572,13 +570,4 @@ fn may_be_admitted(object: &Value) -> bool {
     let is_an_outline = object["metadata"]["annotations"][SNAPSHOT_ANNOTATION].is_string()
         || (object["kind"] == "DaemonSet" && object["spec"]["template"].is_null());
     !describes_the_cluster && !is_an_outline
-}
-
-fn identity(workload: &Workload) -> (String, String) {
-    let name = workload
-        .written_pod()
-        .and_then(owning_task)
-        .filter(|_| workload.kind() == Some(Kind::Task))
-        .map_or(workload.name(), |(task, _)| task);
-    (workload.namespace().to_owned(), format!("{}/{name}", workload.kind_names().0))
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use berth_engine::{Timestamp, stable_hash};
 use berth_objects::json::{push, text};
 use berth_objects::{FieldError, Kind, Metadata, PodView, decode, duration};
-use berth_task_kinds::task::{BackendKind, Launch, Status, Task};
+use berth_task_kinds::task::{BackendKind, Launch, Status, Task, owning_task};
 use berth_workloads::{Role, WorkloadKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -261,6 +261,14 @@ impl Workload {
         };
         let name = metadata["name"].as_str().filter(|name| !name.is_empty());
         name.or(metadata["generateName"].as_str()).unwrap_or_default()
+    }
+
+    /// The namespace and `Kind/name` of its object, which all of that one's roles or ranks share.
+    pub fn key(&self) -> (String, String) {
+        let task =
+            self.written_pod().and_then(owning_task).filter(|_| self.kind == Some(Kind::Task));
+        let name = task.map_or(self.name(), |(task, _)| task);
+        (self.namespace().to_owned(), format!("{}/{name}", self.kind_names().0))
     }
 
     pub fn namespace(&self) -> &str {

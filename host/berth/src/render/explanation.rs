@@ -1,5 +1,7 @@
 //! Why a pod is as it is, and where it is.
 
+use std::collections::HashSet;
+
 use berth_admission::{HookStep, Name, Preview, PreviewOutcome};
 use berth_engine::{Explanation, NodeScore, Removal, Timestamp};
 use berth_objects::{Estimate, Time};
@@ -61,20 +63,21 @@ pub fn preview(
     Preview { items, refused, workloads, objects, skipped, .. }: &Preview,
 ) -> Vec<String> {
     let mut lines = Vec::new();
-    let is_same = |one: &Name, other: &Name| {
-        (&one.kind, &one.namespace, &one.name) == (&other.kind, &other.namespace, &other.name)
-    };
+    let key = |name: &Name| format!("{}/{}/{}", name.namespace, name.kind, name.name);
     let objects = Vec::from_iter(objects.iter().map(|each| &each.outcome));
     for each in &objects {
         lines.extend(outcome("", each));
     }
+    let listed = HashSet::<String>::from_iter(objects.iter().map(|each| key(&each.workload)));
     for each in workloads {
-        let is_listed = objects.iter().any(|own| is_same(&own.workload, &each.workload));
-        lines.extend(outcome(if is_listed { "The pods of " } else { "" }, each));
+        lines.extend(outcome(
+            if listed.contains(&key(&each.workload)) { "The pods of " } else { "" },
+            each,
+        ));
     }
-    let without_pods = objects.iter().filter(|own| {
-        own.admitted && !workloads.iter().any(|each| is_same(&own.workload, &each.workload))
-    });
+    let with_pods = HashSet::<String>::from_iter(workloads.iter().map(|each| key(&each.workload)));
+    let without_pods =
+        objects.iter().filter(|own| own.admitted && !with_pods.contains(&key(&own.workload)));
     let admitted = items.len() + without_pods.count();
     for each in refused.iter().filter(|each| {
         each.workload.kind == "Task"
