@@ -166,7 +166,7 @@ fn a_case_fails_for_each_way_in_which_it_is_not_met() {
         cases("cel", json!({"cases": [{"name": "x", "expects": {}}]})).error(),
         "write `expect`",
     );
-    assert_has(berth(&["plugin", "inspect", "cel"], "").ok(), "filter, score, validate");
+    assert_has(berth(&["plugin", "inspect", "cel"], "").ok(), "params, score, validate");
     assert_has(berth(&["plugin", "bench", "binpack", "--plugin-fuel=100"], "").error(), "fuel");
 }
 

@@ -95,23 +95,24 @@ fn orders_outlast_a_sync_and_name_who_gave_them() {
         cluster.berth(""),
         policy("place", "cel", only("n1")).with("spec.candidate.settings", only("n2")),
     );
-    let sync = || {
-        cluster.pipe("kubectl replace --force -f -", &synced).ok();
+    let sync = |flags: &str| {
+        cluster.pipe(&format!("kubectl replace {flags} -f -"), &synced).ok();
         cluster.enforce(std::slice::from_ref(&synced));
     };
     let status = |words: &str| {
         eventually(words, || cluster.shell("berth rollout status place").ok().contains(words))
     };
-    sync();
+    sync("--force");
     cluster.shell("berth rollout promote place").ok();
-    sync();
+    sync("");
     status("overridden: promoted by admin");
     cluster.post(PODS, berth_pod("promoted", 1));
     assert_eq!(cluster.node_of("promoted"), "n2");
 
     cluster.shell("berth pause --reason drill").ok();
     cluster.shell("berth policy disable place").ok();
-    sync();
+    // This deletes the policy and makes it anew, which a disable outlasts.
+    sync("--force");
     status("Disabled: disabled by admin");
     cluster.post(
         PODS,
@@ -133,10 +134,11 @@ fn orders_outlast_a_sync_and_name_who_gave_them() {
     );
 
     cluster.shell("berth policy enable place").ok();
+    let has_no_order = || cluster.items("/apis/berth.dev/v1/overrides").is_empty();
+    eventually("the promotion to end with its policy", has_no_order);
+    cluster.shell("berth rollout promote place --force").ok();
     cluster.enforce(&[policy("place", "cel", only("n3"))]);
-    eventually("the promotion to lapse", || {
-        cluster.items("/apis/berth.dev/v1/overrides").is_empty()
-    });
+    eventually("the promotion to lapse", has_no_order);
     cluster.enforce(&[policy("place", "cel", only("n4"))]);
     cluster.shell("berth rollout undo place").ok();
     status("undone by admin");
