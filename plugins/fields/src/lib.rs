@@ -96,9 +96,10 @@ impl Mutate for Fields {
             Target::Object => self.edit(&mut after),
             Target::Pod => self.edit_pods(&mut after),
         }
-        slips::check_workload(review, &after)?;
         if review.operation == ObjectOperation::Update {
             immutable::undo_forbidden_changes(review, &before, &mut after);
+        } else {
+            slips::check_workload(review, &after)?;
         }
         Ok(Patch::between(&before, &after))
     }

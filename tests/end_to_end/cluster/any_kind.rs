@@ -85,7 +85,9 @@ fn no_policy_locks_berth_or_its_repair_out() {
     cluster.delete(&format!("{SERVICES}/going"));
     let hooked = cluster.hooked("");
     let lease = rule("lease", &["Lease.coordination.k8s.io"], "false");
-    assert_has(cluster.try_object(&lease).error(), "no policy can match a Lease");
+    eventually("the check of policies", || {
+        cluster.try_object(&lease).stderr.contains("no policy can match a Lease")
+    });
     let kinds = [
         "Service",
         "ConfigMap",

@@ -68,10 +68,16 @@ fn a_patch_fits_any_pod_and_keeps_what_berth_does_not_know() {
         json!({"name": "init", "images": ["x"], "resources": {"future": 1, "requests": {"cpu": "1"}}})
     );
 
+    let update =
+        review(&bare).with("request.operation", "UPDATE").with("request.oldObject", bare.clone());
+    for unmatched in [update, review(&bare).with("request.kind.kind", "Deployment")] {
+        assert_eq!(
+            mutate(unmatched)["response"],
+            json!({"uid": "7", "allowed": true, "warnings": []})
+        );
+    }
     for (field, value) in [
-        ("operation", json!("UPDATE")),
         ("operation", json!("DELETE")),
-        ("kind.kind", json!("Deployment")),
         ("namespace", json!("kube-system")),
         ("userInfo.groups", json!(["system:nodes"])),
     ] {
