@@ -32,10 +32,10 @@ pub(super) async fn run(shared: &Arc<Shared>) {
         };
         let Some(policies) = policies else { continue };
         if !policies.is_same(&seen) {
-            (seen, due) = (policies, due.min(Instant::now() + AFTER_A_CHANGE));
+            (seen, due) = (policies.clone(), due.min(Instant::now() + AFTER_A_CHANGE));
         }
         if Instant::now() >= due {
-            if let Err(problem) = audit(shared, seen.twins(|_| true)).await {
+            if let Err(problem) = audit(shared, policies.twins(|_| true)).await {
                 tracing::warn!("the audit did not finish: {problem}");
             }
             due = Instant::now() + interval;
