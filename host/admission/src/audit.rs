@@ -54,7 +54,7 @@ pub struct Auditor {
 }
 
 fn is_audited(active: &ActivePolicy) -> bool {
-    active.plugin().is_some() && Stage::Both.hooks().iter().any(|hook| active.has(*hook))
+    active.plugin().is_some() && active.admits()
 }
 
 /// A rule about updates or deletions alone says nothing of an object at rest.

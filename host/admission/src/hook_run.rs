@@ -135,10 +135,12 @@ impl<'a> HookRun<'a> {
             return None;
         }
         let request = &self.admitted.request;
-        let selection = self.admission.select(active, self.admitted, &self.namespace)?;
         let rule = KindRule::new(&request.group, &request.kind);
         let is_left_out = hook == Hook::Mutate && !self.may_be_patched_by(active);
-        (is_asked(hook, &rule, request.operation) && !is_left_out).then_some(selection)
+        if is_left_out || !is_asked(hook, &rule, request.operation) {
+            return None;
+        }
+        self.admission.select(active, self.admitted, &self.namespace)
     }
 
     fn may_be_patched_by(&self, active: &ActivePolicy) -> bool {

@@ -224,6 +224,11 @@ impl ActivePolicy {
         }
     }
 
+    /// Whether it has any hook that runs at admission.
+    pub fn admits(&self) -> bool {
+        Hook::ALL.into_iter().any(|hook| hook.admits() && self.has(hook))
+    }
+
     /// As in Kubernetes, a condition that is false outweighs one that cannot be worked out.
     /// `values` are those of [`MatchCondition::VARIABLES`].
     pub fn meets_conditions(&self, values: [&Value; 3]) -> Result<bool, String> {

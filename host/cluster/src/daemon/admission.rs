@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_admission::{Admission, Admitted, Cluster, Daemon, Notes, Requester, Setting, Stage};
+use berth_admission::{Admission, Admitted, Cluster, Daemon, Notes, Requester, Setting};
 use berth_engine::{Change, Labels};
 use berth_objects::check_label;
 use berth_policy::{PolicySet, now};
@@ -81,9 +81,11 @@ impl Shared {
     pub(super) async fn wait_for_policies(&self, subject: &Admitted) -> Result<(), String> {
         self.learn_namespace(subject.namespace()).await?;
         self.wait_until(|state| {
-            let mut loading = state.scheduler.policies().iter().filter(|active| {
-                active.is_loading() && Stage::Both.hooks().iter().any(|hook| active.has(*hook))
-            });
+            let mut loading = state
+                .scheduler
+                .policies()
+                .iter()
+                .filter(|active| active.is_loading() && active.admits());
             let namespace_labels = || state.scheduler.namespaces().labels(subject.namespace());
             state.ready
                 && !loading.any(|active| subject.is_within(&active.policy, &namespace_labels()))

@@ -102,7 +102,7 @@ async fn admit(
         input.workloads.iter().map(|each| (each.namespace(), each.kind_names())).collect();
     let mut missing = BTreeSet::new();
     for (namespace, (_, api_version, plural)) in &wanted {
-        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+        let group = berth_objects::group_and_version(api_version).0;
         caller.may(action("create", group, plural, namespace)).await?;
         shared.learn_namespace(namespace).await.map_err(unavailable)?;
         if !shared.state.lock().scheduler.namespaces().0.contains_key(*namespace) {

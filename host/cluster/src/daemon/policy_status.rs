@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_admission::Stage;
 use berth_objects::Condition;
 use berth_policy::{ActivePolicy, Kept, PolicyStatus, Problems, Standing};
 use berth_policy_kinds::Action;
@@ -127,8 +126,7 @@ fn whole(
     let audits = [record.audit.clone(), stored.audit.clone()];
     status.audit = audits.into_iter().flatten().max_by_key(|own| own.at);
     let ready = status.conditions.first_mut()?;
-    let admits =
-        |active: &Arc<ActivePolicy>| Stage::Both.hooks().iter().any(|hook| active.has(*hook));
+    let admits = |active: &Arc<ActivePolicy>| active.admits();
     if problems.own.is_none()
         && active.into_iter().chain(policies.candidate(id).map(|each| &each.active)).any(admits)
     {

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_admission::Stage;
 use berth_admission::webhook::Phase;
 use berth_objects::{ESTIMATE_LABEL, GPUS_ANNOTATION};
 use berth_policy::PolicySet;
@@ -68,9 +67,7 @@ impl Registrar {
             });
         }
         let admitting = policies.iter().chain(policies.candidates().map(|each| &each.active));
-        let admitting = admitting.filter(|active| {
-            Stage::Both.hooks().iter().any(|hook| active.has(*hook)) && !active.is_loading()
-        });
+        let admitting = admitting.filter(|active| active.admits() && !active.is_loading());
         let admitting = Vec::from_iter(admitting.map(|active| &active.policy));
         let has_news =
             self.lookups.refresh(&shared.api, &shared.config.scheduler_name, &admitting).await;
@@ -161,7 +158,7 @@ fn client_config(config: &Config, address: &WebhookAddress, roots: &str, route: 
 /// For pods and all that can own them. `operations` takes a kind.
 fn rules_for_workloads(config: &Config, operations: fn(&str) -> &[&str]) -> Value {
     let rules = requesters::recorded_kinds(config).map(|[version, kind, plural]| {
-        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        let group = berth_objects::group_and_version(version).0;
         json!({"apiGroups": [group], "apiVersions": ["*"], "operations": operations(kind), "resources": [plural]})
     });
     rules.collect()

@@ -38,7 +38,7 @@ async fn judge(shared: &Shared, request: &Value) -> Result<(), Failure> {
     let caller =
         Caller { shared, user: berth_objects::decode(&request["userInfo"]).unwrap_or_default() };
     for Resource(version, plural) in Resource::launched_by(&task) {
-        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        let group = berth_objects::group_and_version(version).0;
         let asked = caller
             .may(action("create", group, plural, request["namespace"].as_str().unwrap_or_default()))
             .await;
