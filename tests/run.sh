@@ -10,8 +10,8 @@ left_out=(
   limits::a_cluster_ limits::a_large_answer manual::every_command manual::every_yaml openapi::a_
   # They need a local daemon. Modules in which only some tests start one are run whole.
   any_kind::a_local api:: crash:: defrag:: estimates::a_local reservations::a_local processes:: reload:: rollout:: task_history:: task_roles:: usage:: visible_gpus::
-  # They need a package index, to build a new plugin project.
-  authoring::a_new_ compatibility::projects::
+  # They need a package index or Go, to build a new plugin project.
+  authoring::a_new_ conformance::go_ conformance::python_in_ compatibility::projects::
   # They take a minute or more each, on a whole public trace.
   public_data::binpack_ public_data::every_openb_ public_data::every_training_ size::rightsize_beats_
 )
@@ -39,6 +39,10 @@ total() {
   grep -a '^test result:' "$log" | grep -o "[0-9]* $1" | awk '{sum += $1} END {print sum + 0}'
 }
 echo
+if [ "$status" -ne 0 ]; then
+  echo "Why tests failed:"
+  grep -a -A 4 "^thread '.*panicked at" "$log" | cut -c 1-400 | head -n 60
+fi
 if [ "$skipped" -gt 0 ]; then
   echo "Skipped; docs/testing.md says what each needs:"
   sort <<<"$reasons" | uniq -c | sort -rn

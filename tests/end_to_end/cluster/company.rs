@@ -124,7 +124,6 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
     cluster.apply(&organisation());
     let first = cluster.hooked(FLAGS);
     first.replica.wait_to_lead();
-    let second = cluster.hooked(FLAGS);
     let mut company = Company { cluster, ended: BTreeMap::new() };
     let records_users_at = |cluster: &Cluster, port: u16| {
         eventually("the webhook", || {
@@ -133,7 +132,9 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
                 .get(&format!("{MUTATING}/berth"))
                 .to_string()
                 .contains(&format!(":{port}/record"))
-                && probe.unwrap()["metadata"]["annotations"]["berth.dev/requester"] == "admin"
+                && probe.is_ok_and(|pod| {
+                    pod["metadata"]["annotations"]["berth.dev/requester"] == "admin"
+                })
         });
     };
     records_users_at(&company.cluster, first.port);
@@ -151,8 +152,10 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
     });
     let status =
         || company.cluster.get("/apis/berth.dev/v1/tenants/vision")["status"]["flavors"][0].take();
-    eventually("the status", || status()["borrowed"][GPU] == "10");
-    assert_eq!(status()["borrowedFrom"], json!({"research": {GPU: "8"}}));
+    eventually("the status", || {
+        let status = status();
+        status["borrowed"][GPU] == "10" && status["borrowedFrom"] == json!({"research": {GPU: "8"}})
+    });
     eventually("the tree", || {
         let tenants = company.cluster.items("/apis/berth.dev/v1/tenants");
         let pods = |field: &str| {
@@ -162,11 +165,10 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
     });
     insta::assert_snapshot!(company.cluster.shell("berth get tenants").ok());
     let limit = r#"berth_tenant_limit{tenant="research",flavor="h100",resource="nvidia.com/gpu"}"#;
-    assert_eq!(first.replica.metric(limit), 14.0);
-    assert_eq!(
-        first.replica.metric(r#"berth_tenant_pending_pods{tenant="vision",flavor="h100"}"#),
-        1.0
-    );
+    let pending = r#"berth_tenant_pending_pods{tenant="vision",flavor="h100"}"#;
+    eventually("the metrics", || {
+        [limit, pending].map(|own| first.replica.metric(own)) == [14.0, 1.0]
+    });
 
     // A department's guarantee is taken back for one of its teams, beyond that team's own.
     company.submit("search", "h100", 4);
@@ -176,17 +178,19 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
     company.settles_at("ads/h100=1 ads/l4=15 search/h100=3 vision/h100=12");
     std::thread::sleep(Duration::from_secs(15));
 
+    // A standby starts late, since on a busy machine it could take a short lease by itself.
+    let second = company.cluster.hooked(FLAGS);
     // A pod ends while nobody leads.
     drop(first);
     company.remove(|pod| pod["metadata"]["name"] == "ads-l4-0");
     second.replica.wait_to_lead();
-    let third = company.cluster.hooked(FLAGS);
     records_users_at(&company.cluster, second.port);
     company.submit("speech", "h100", 4);
     company.submit("language", "any", 2);
     company
         .settles_at("ads/h100=1 ads/l4=14 language/l4=2 search/h100=3 speech/h100=4 vision/h100=8");
 
+    let third = company.cluster.hooked(FLAGS);
     drop(second);
     company.remove(|pod| pod["metadata"]["name"] == "ads-l4-1");
     third.replica.wait_to_lead();

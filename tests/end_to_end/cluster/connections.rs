@@ -135,12 +135,29 @@ fn a_condition_does_not_wait_for_events() {
         "clientConfig": {"url": format!("https://{}", silent.local_addr().unwrap())},
         "rules": [{"apiGroups": ["events.k8s.io"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["events"]}],
     });
-    cluster.post(VALIDATING, json!({"metadata": {"name": "silent"}, "webhooks": [webhook]}));
+    // This one fails at once, which shows when the API server has taken up both.
+    let closed = webhook
+        .clone()
+        .with("name", "closed.berth.test")
+        .with("clientConfig.url", format!("https://127.0.0.1:{}", free_port()))
+        .with("rules.0.apiGroups", json!([""]))
+        .with("rules.0.resources", json!(["podtemplates"]));
+    cluster
+        .post(VALIDATING, json!({"metadata": {"name": "silent"}, "webhooks": [webhook, closed]}));
+    let probe =
+        json!({"metadata": {"name": "probe"}, "template": {"spec": plain_pod("p")["spec"]}});
+    eventually("the webhooks", || {
+        let made =
+            cluster.call("POST", "/api/v1/namespaces/default/podtemplates?dryRun=All", &probe);
+        made.is_err_and(|error| error.contains("closed.berth.test"))
+    });
     cluster.post(NODES, cluster_node("n", 1));
     let _berth = cluster.berth("");
     cluster.post_all(&Vec::from_iter((0..100).map(|number| berth_pod(&format!("p{number}"), 0))));
     cluster.wait_until_all_are_bound();
     cluster.post(PODS, berth_pod("large", 2));
     cluster.waits("large", "Insufficient cpu");
-    assert_eq!(cluster.items("/api/v1/namespaces/default/events"), [Value::Null; 0]);
+    // A slow API server records events of its own, about its Service.
+    let of_pods = "/api/v1/namespaces/default/events?fieldSelector=involvedObject.kind%3DPod";
+    assert_eq!(cluster.items(of_pods), [Value::Null; 0]);
 }
