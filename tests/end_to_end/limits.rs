@@ -91,8 +91,8 @@ fn a_file_past_a_limit_is_refused() {
 #[test]
 fn a_cluster_refuses_a_large_plugin_and_a_seventeenth_viewer_at_once() {
     let Some(cluster) = Cluster::start() else { return };
-    std::fs::write(cluster.path("large.wasm"), vec![0; 4 << 20]).unwrap();
-    assert_has(cluster.shell("berth plugin push large.wasm").error(), "less than 4 MiB");
+    std::fs::write(cluster.path("large.wasm"), vec![0; (32 << 20) + 1]).unwrap();
+    assert_has(cluster.shell("berth plugin push large.wasm").error(), "over the limit of 32 MiB");
 
     // Each call waits for the API server.
     let replica = cluster.berth("");

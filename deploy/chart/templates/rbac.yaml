@@ -121,10 +121,8 @@ metadata:
   {{- include "berth.namespacedMetadata" . | nindent 2 }}
 rules:
   {{- if not .Values.observe }}
-  # To keep pinned plugins for the next version.
-  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  # For the places that are held for moved pods.
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .Values.schedulerName }}-moves], verbs: [patch]}
+  # To keep pinned plugins and the places that are held for moved pods, and to collect unused plugins.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, list, patch, delete]}
   # For the pods that hold shared GPUs, and those that show autoscalers the demand for them.
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}

@@ -1,26 +1,51 @@
 //! Plugins kept in the cluster, in immutable ConfigMaps that are named for their hash.
 
-use berth_objects::check_label;
+use std::collections::BTreeMap;
+
+use berth_objects::{Time, check_label};
 use berth_policy_kinds::PluginRef;
+use berth_sandbox::{Limits, LoadError};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
 
-use crate::api::{Api, ApiError, named};
+use crate::api::{Api, ApiError, named, path_of};
 
 /// What a ConfigMap holds. A part that is shorter is the last.
 const PART_BYTES: usize = 1 << 20;
-const MAX_PARTS: usize = 4;
+const MAX_PARTS: usize = Limits::PLUGIN_BYTES / PART_BYTES + 1;
 const KEY: &str = "plugin.wasm";
+const PUSHED_PREFIX: &str = "plugin-";
+
+/// On the parts that berth deletes once they are unused. 0.1.0 promised to keep those that it pushed.
+pub(crate) const COLLECT_LABEL: &str = "berth.dev/collect";
+pub(crate) const UNUSED_SINCE: &str = "berth.dev/unused-since";
 
 /// Of its first part. `None` for a plugin that is not kept here.
 pub(crate) fn name(reference: &PluginRef) -> Option<String> {
     match reference {
-        PluginRef::Pushed(sha256) => Some(format!("plugin-{sha256}")),
+        PluginRef::Pushed(sha256) => Some(format!("{PUSHED_PREFIX}{sha256}")),
         PluginRef::Bundled { name, pin: Some(pin) } => {
             check_label("", name).ok().map(|()| format!("pinned-{name}-{pin}"))
         }
         _ => None,
     }
+}
+
+/// That of the pushed plugin which a ConfigMap is a part of.
+pub(crate) fn hash_in(name: &str) -> Option<&str> {
+    name.strip_prefix(PUSHED_PREFIX)?.split('-').next()
+}
+
+/// `None` takes the mark away.
+pub(crate) async fn mark_unused(
+    api: &Api,
+    namespace: &str,
+    name: &str,
+    since: Option<Time>,
+) -> Result<(), ApiError> {
+    let patch = json!({"metadata": {"annotations": {UNUSED_SINCE: since}}});
+    api.patch(&path_of::<ConfigMap>(namespace, name), "merge", &patch).await.map(drop)
 }
 
 fn part(name: &str, index: usize) -> String {
@@ -34,12 +59,11 @@ pub(crate) async fn push(
     component: &[u8],
 ) -> Result<(), ApiError> {
     let refuse = |message: String| Err(ApiError::Status { code: 400, message });
-    if component.len() >= MAX_PARTS * PART_BYTES {
-        return refuse(format!(
-            "the plugin has {} KiB, and a cluster stores less than {MAX_PARTS} MiB; push it to a registry with --to",
-            component.len() >> 10
-        ));
+    if component.len() > Limits::PLUGIN_BYTES {
+        return refuse(LoadError::TooLarge.to_string());
     }
+    let mut labels = BTreeMap::from([("berth.dev/plugin".into(), "true".into())]);
+    labels.extend(hash_in(name).map(|_| (COLLECT_LABEL.into(), "true".into())));
     // The first part goes last, so that no reader finds only some.
     for index in (0..=component.len() / PART_BYTES).rev() {
         let bytes = component.chunks(PART_BYTES).nth(index).unwrap_or_default();
@@ -49,10 +73,14 @@ pub(crate) async fn push(
             binary_data: Some([(KEY.into(), ByteString(bytes.to_vec()))].into()),
             data: None,
         };
-        config_map.metadata.labels = Some([("berth.dev/plugin".into(), "true".into())].into());
+        config_map.metadata.labels = Some(labels.clone());
         match api.post_with_namespace(&config_map).await {
-            Err(error) if error.code() != Some(409) => return Err(error),
-            _ => {}
+            Ok(_) => {}
+            // It is wanted again. A pusher may lack the right to say so, and the bytes are there.
+            Err(error) if error.code() == Some(409) => {
+                mark_unused(api, namespace, &part(name, index), None).await.ok();
+            }
+            Err(error) => return Err(error),
         }
     }
     if fetch(api, namespace, name).await?.as_deref() == Some(component) {

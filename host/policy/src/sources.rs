@@ -31,6 +31,10 @@ impl Sources {
         Self { store, registry, patience, ..Self::default() }
     }
 
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
     /// Makes a plugin available without storing it.
     pub fn offer(&mut self, component: Vec<u8>) -> PluginRef {
         let sha256 = sha256_hex(&component);

@@ -246,6 +246,22 @@ impl Api {
         }
     }
 
+    /// Only the `metadata` of the objects that have this label.
+    pub async fn list_metadata(
+        &self,
+        collection: &str,
+        label: &str,
+    ) -> Result<Vec<Value>, ApiError> {
+        let query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("labelSelector", label)
+            .finish();
+        let request = self.request(Method::GET, &format!("{collection}?{query}"));
+        let partial = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+        let request = request.header(header::ACCEPT, partial).body(Vec::new()).map_err(unusable)?;
+        let list: Value = self.answer_to(request).await?;
+        Ok(berth_objects::json::items(&list["items"]).map(|own| own["metadata"].clone()).collect())
+    }
+
     pub async fn send(
         &self,
         method: Method,
@@ -303,7 +319,13 @@ impl Api {
         content_type: &str,
         body: &impl Serialize,
     ) -> Result<T, ApiError> {
-        let request = self.request_with(method, path, content_type, body)?;
+        self.answer_to(self.request_with(method, path, content_type, body)?).await
+    }
+
+    async fn answer_to<T: DeserializeOwned>(
+        &self,
+        request: Request<Vec<u8>>,
+    ) -> Result<T, ApiError> {
         let answer = tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await;
         let text = answer.map_err(|_| ApiError::timed_out())??;
         stored_json::parse(&text).map_err(|error| ApiError::Unreachable(error.to_string()))

@@ -44,6 +44,7 @@ mod tenant_metrics;
 mod tenants;
 mod tracked;
 mod turns;
+mod unused_plugins;
 mod update;
 mod usage;
 mod watch;
@@ -398,6 +399,7 @@ pub async fn run(
         () = resize::run(&shared), if !shared.config.observe => {}
         () = held::mark_nodes(&shared) => {}
         () = policies::run(&shared) => {}
+        () = unused_plugins::collect(&shared), if !shared.config.observe => {}
         () = facts::keep_fresh(&shared) => {}
         () = nodes::keep_current(&shared) => {}
         () = lease::hold(&shared), if !shared.config.observe => {}

@@ -61,7 +61,7 @@ const TO_SCHEDULE: Rules = &[
         "berth.dev",
         "clusterpolicies/status policies/status reservations/status tenants/status",
     ),
-    ("patch", "", "@configmaps=*-moves"),
+    ("list patch delete", "", "@configmaps"),
     ("list watch", "policy", "poddisruptionbudgets"),
     ("list watch patch", "scheduling.x-k8s.io", "podgroups podgroups/status"),
     ("list watch patch", "scheduling.volcano.sh", "podgroups podgroups/status"),
