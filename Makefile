@@ -1,7 +1,10 @@
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 WASM := wasm32-wasip2
 GUESTS := $(addprefix -p ,$(filter-out sdk quantity expressions,$(notdir $(wildcard plugins/* tests/plugins/*))))
-PYTHON := $(wildcard tests/*.py deploy/examples/*/*.py plugins/*/*.py plugins/sdk/python/*.py)
+PYTHON := $(wildcard tests/*.py deploy/examples/*/*.py plugins/*/*.py plugins/sdk/python/*/*.py)
+# mypy cannot take two modules of one name in a run.
+CONFORMANCE_APP := tests/plugins/conformance/app.py
+GO_MODULES := plugins/sdk/go plugins/starter/go tests/plugins/conformance/go
 
 # Public traces and manifests for the tests that use them; see docs/testing.md.
 DATA ?= ../shared/data
@@ -20,7 +23,7 @@ MEASURED = $(TEST_ENV) cargo test --release --locked --test end_to_end -- --noca
 SEEDS ?= 10
 FUZZ_SECONDS ?= 300
 
-.PHONY: build demo tools check test lint crds dist try-installs all-reduce bench history isolation differential drills upgrade-drill soak fuzz
+.PHONY: build demo tools check test lint crds dist try-installs all-reduce bench history differential drills upgrade-drill soak fuzz
 
 # The build adds Rust's WebAssembly target itself if it is missing.
 build:
@@ -46,8 +49,12 @@ lint: tools
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --target $(WASM) $(GUESTS) --locked -- -D warnings
 	shellcheck .ci/run deploy/*.sh tests/*.sh tests/fuzz/*.sh
-	PATH="$(TOOLS)/bin:$$PATH"; ruff check --no-cache $(PYTHON) && ruff format --no-cache --check $(PYTHON)
+	PATH="$(TOOLS)/bin:$$PATH"; ruff check --no-cache $(PYTHON) $(CONFORMANCE_APP) && ruff format --no-cache --check $(PYTHON) $(CONFORMANCE_APP)
 	PATH="$(TOOLS)/bin:$$PATH"; mypy --strict --ignore-missing-imports --cache-dir=/dev/null $(PYTHON)
+	PATH="$(TOOLS)/bin:$$PATH"; MYPYPATH=plugins/sdk/python mypy --strict --cache-dir=/dev/null $(CONFORMANCE_APP)
+	PATH="$(TOOLS)/bin:$$PATH"; unformatted=$$(gofmt -l $(GO_MODULES)) && echo "$$unformatted" && test -z "$$unformatted"
+	PATH="$(TOOLS)/bin:$$PATH"; for module in $(GO_MODULES); do \
+		go -C $$module vet -trimpath && GOOS=wasip1 GOARCH=wasm go -C $$module vet -trimpath || exit; done
 	PATH="$(TOOLS)/bin:$$PATH"; cd host/dashboard && biome check --error-on-warnings && tsc
 
 dist: build tools
@@ -65,9 +72,6 @@ bench: tools
 
 history: tools
 	$(MEASURED) --ignored each_users_wait
-
-isolation: tools
-	$(MEASURED) --ignored isolation
 
 differential: tools
 	BERTH_TEST_CASES=1024 $(MEASURED) --test-threads=1 differential_pod_security differential_devices differential_admission_policies

@@ -3,14 +3,14 @@
 # Usage: install-tools.sh FOLDER
 set -euo pipefail
 
-packages=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd openssl prometheus coredns cosign=3 oras ruff mypy)
+packages=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd openssl prometheus coredns cosign=3 oras ruff mypy go-nocgo)
 for installer in micromamba mamba conda; do
   if [ ! -x "$1/bin/cosign" ] && command -v "$installer" >/dev/null; then
     "$installer" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${packages[@]}" || true
   fi
-  # A folder that an older checkout has filled lacks this one.
-  if [ -x "$1/bin/cosign" ] && [ ! -x "$1/bin/oras" ] && command -v "$installer" >/dev/null; then
-    "$installer" install --yes --quiet --prefix "$1" --override-channels --channel conda-forge oras || true
+  # A folder that an older checkout has filled lacks these.
+  if [ -x "$1/bin/cosign" ] && [ ! -x "$1/bin/go" ] && command -v "$installer" >/dev/null; then
+    "$installer" install --yes --quiet --prefix "$1" --override-channels --channel conda-forge oras go-nocgo || true
   fi
 done
 if [ ! -x "$1/bin/cosign" ]; then

@@ -63,6 +63,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         table += &format!("({name:?}, include_bytes!({file:?})),");
     }
     fs::write(out.join("plugins.rs"), format!("&[{table}]"))?;
+    println!("cargo::rerun-if-changed=go");
+    fs::write(out.join("go_wasi.wasm"), wat::parse_file("go/wasi.wat")?)?;
     write_sources(&root, &out)
 }
 
@@ -78,7 +80,7 @@ fn write_sources(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
         for entry in walkdir::WalkDir::new(root.join(folder)).sort_by_file_name() {
             let path = entry?.into_path();
             if path.extension().is_some_and(|own| {
-                ["rs", "toml", "wit", "py", "yaml"].iter().any(|each| own == *each)
+                ["rs", "toml", "wit", "py", "go", "mod", "yaml"].iter().any(|each| own == *each)
             }) {
                 table +=
                     &format!("({:?}, {:?}),", path.strip_prefix(root)?, fs::read_to_string(&path)?);

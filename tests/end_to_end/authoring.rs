@@ -100,27 +100,98 @@ fn a_new_rust_project_passes_its_cases_is_reloaded_on_a_save_and_shows_where_it_
 }
 
 #[test]
-fn a_new_python_project_runs_in_the_same_host() {
+fn a_python_projects_cases_run_with_no_build_and_a_method_that_only_looks_like_a_hook_is_an_error()
+{
     if !has_programs(&["python3"]) {
         return;
     }
-    let (_alone, folder) = (ONE_BUILD_AT_A_TIME.lock(), tempfile::tempdir().unwrap());
-    let _cores = NEEDS_THE_CORES.lock();
-    let here = |words: &str| run(&mut in_folder(folder.path(), words), "");
-    here("plugin new zones --language python").ok();
-    let validate = "    def validate(self, pod):\n        return pod['metadata']['labels']['team'] + ' was seen'\n\n    def score";
-    edit(&folder.path().join("zones/app.py"), "    def score", validate);
-    let own = json!([
-        {"name": "warns", "pod": {"labels": {"team": "a", "zone": "z"}}, "nodes": [{"name": "n", "labels": {"zone": "z"}}, {"name": "m"}], "expect": {"warns": "a was seen", "node": "n"}},
+    let folder = tempfile::tempdir().unwrap();
+    let (project, app) = (folder.path().join("zones"), folder.path().join("zones/app.py"));
+    run(&mut in_folder(folder.path(), "plugin new zones --language python"), "").ok();
+    let starter = fs::read_to_string(&app).unwrap();
+    let with = |method: &str, words: &str, input: &str| {
+        fs::write(
+            &app,
+            starter.replace("    def score", &format!("    {method}\n\n    def score")),
+        )
+        .unwrap();
+        run(&mut in_folder(&project, words), input)
+    };
+    let own = json!({"cases": [
+        {"name": "warns", "time": "2027-01-02T22:00:00Z", "pod": {"labels": {"team": "a"}}, "nodes": [{"name": "n"}], "expect": {"warns": "a at 22", "node": "n"}},
         {"name": "raises", "expect": {"admitted": true}},
-    ]);
-    let ran = run(
-        &mut in_folder(folder.path(), "plugin test zones -f -"),
-        &json!({"cases": own}).to_string(),
-    );
-    assert_has(&ran.stderr, "KeyError: 'team'");
-    assert_has(&ran.stdout, "ok      warns\nFAILED  raises: the plugin trapped");
+    ]});
+    let validate = "def validate(self, pod):\n        from datetime import datetime\n        print('seen')\n        return f\"{pod['metadata']['labels']['team']} at {datetime.now().hour}\"";
+    let ran = with(validate, "plugin test -f -", &own.to_string());
+    assert_has(&ran.stdout, "ok      warns\nFAILED  raises: the plugin trapped: KeyError: 'team'");
     assert_has(ran.error(), "app.py\", line");
+
+    for (method, words) in [
+        (
+            "def validte(self, pod): pass",
+            "Zones.validte is never called or read by berth; write validate",
+        ),
+        ("def filter(self, pod, node): pass", "write score"),
+        ("def placeGroup(self): pass", "write place_group"),
+        ("node_label = ('a',)", "write node_labels"),
+        ("def size(self, pod): pass", "it must be size(self, review, usage, bounds)"),
+        ("def save(self): pass", "both save and restore"),
+    ] {
+        for command in ["plugin test", "plugin build"] {
+            assert_has(with(method, command, "").error(), words);
+        }
+    }
+    let helper = "def score_zone(self): pass\n    def describe(self): self.score_zone()";
+    assert_has(with(helper, "plugin test", "").ok(), "3 passed, 0 failed");
+    assert!(!project.join("plugin.wasm").exists() && !project.join(".venv").exists());
+}
+
+#[test]
+fn a_new_go_project_takes_the_manuals_port_of_a_kube_scheduler_plugin() {
+    if !has_programs(&["go"]) {
+        return;
+    }
+    let (_alone, folder) = (ONE_BUILD_AT_A_TIME.lock(), tempfile::tempdir().unwrap());
+    let (project, source) =
+        (folder.path().join("headroom"), folder.path().join("headroom/main.go"));
+    run(&mut in_folder(folder.path(), "plugin new headroom -l go"), "").ok();
+    let here =
+        |words: &str, input: &str| run(in_folder(&project, words).env("GOPROXY", "off"), input);
+    let go = |words: &str| {
+        run(
+            Command::new("go").args(words.split(' ')).current_dir(&project).env("GOPROXY", "off"),
+            "",
+        )
+    };
+    go("test -trimpath . berth.dev/berth").ok();
+
+    edit(&source, "node *berth.Node) float64", "node *berth.Node, _ int) float64");
+    assert_has(here("plugin build", "").error(), "needs Score(*berth.Pod, *berth.Node) float64");
+    edit(&source, "func init() {", "func unused() {");
+    assert_has(here("plugin build", "").error(), "must call berth.Export in its func init");
+
+    let manual = fs::read_to_string(repository().join("docs/plugins-go.md")).unwrap();
+    let (_, ported) = *crate::manual::blocks(&manual, "go").last().unwrap();
+    fs::write(&source, ported).unwrap();
+    fs::remove_file(project.join("main_test.go")).unwrap();
+    go("vet -trimpath .").ok();
+    assert_eq!(run(Command::new("gofmt").arg("-l").arg(&source), "").ok(), "");
+    let nodes = json!([{"name": "small", "cpu": 4, "labels": {"tier": "shared"}}, {"name": "large", "cpu": 8, "labels": {"tier": "shared"}}, {"name": "own", "cpu": 7}]);
+    let own = json!({"settings": {"reservedPercent": 50}, "nodes": nodes, "cases": [
+        {"name": "the most room", "pod": {"cpu": 2}, "expect": {"node": "large"}},
+        {"name": "only shared nodes keep headroom", "pod": {"cpu": 5}, "expect": {"node": "own"}},
+        {"name": "it waits", "pod": {"cpu": 8}, "expect": {"waits": "too little headroom"}},
+        {"name": "typo", "settings": {"reserved": 1}, "expect": {"admitted": true}},
+    ]});
+    let ran = here("plugin test -f -", &own.to_string());
+    assert_has(&ran.stdout, "unknown field \"reserved\"; the settings are reservedPercent");
+    assert_has(&ran.stdout, "3 passed, 1 failed");
+    let shown = here("plugin inspect -o json", "").json();
+    assert_eq!(shown["hooks"], json!(["place"]));
+    assert_eq!(
+        here("plugin build", "").ok().trim(),
+        format!("sha256:{}", shown["sha256"].as_str().unwrap())
+    );
 }
 
 #[test]

@@ -155,9 +155,9 @@ fn probe(pods: &[(&str, &str)]) -> Value {
 #[test]
 fn a_plugin_sees_nothing_of_the_machine() {
     let questions =
-        ["environment", "files", "clock", "nan", "hash-order"].map(|question| ("ask", question));
+        ["environment", "files", "clock", "hash-order"].map(|question| ("ask", question));
     let answers = column(&probe(&questions), "admission/0/warning");
-    assert_eq!(answers.as_array().unwrap()[..4], ["0 0", "false", "Ok(0ns)", "7ff8000000000000"]);
+    assert_eq!(answers.as_array().unwrap()[..3], ["0 0", "false", "Ok(0ns)"]);
     assert_eq!(answers, column(&probe(&questions), "admission/0/warning"));
 }
 

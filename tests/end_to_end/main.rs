@@ -13,6 +13,7 @@ mod chart;
 mod cluster;
 mod comparing;
 mod compatibility;
+mod conformance;
 mod consolidation;
 mod containment;
 mod crash;

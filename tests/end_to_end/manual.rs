@@ -184,7 +184,9 @@ fn every_command_runs() {
             Vec::from_iter(block.replace("\\\n", " ").lines().map(String::from))
         }) {
             let command = line.split(" #").next().unwrap().trim_end_matches([' ', '&']);
-            if page != "docs/plugins.md" && !ONLY_PARSED.iter().any(|word| command.contains(word)) {
+            if !page.starts_with("docs/plugins")
+                && !ONLY_PARSED.iter().any(|word| command.contains(word))
+            {
                 // These need PyTorch or a kubelet.
                 let needs_more = command.contains("all_reduce") || command.contains("--kubeconfig");
                 shell(&command.replace(

@@ -40,6 +40,7 @@ libfuzzer_sys::fuzz_target!(|rounds: Vec<Round>| {
             scores: given.clone().map(|(score, _)| *score).collect(),
             gpus: given.filter(|_| length % 2 == 1).map(|(_, set)| GpuSet((*set).into())).collect(),
             refusals: refusals.into_iter().map(refusal).collect(),
+            is_local: false,
         };
         let is_open = |node: &&u32| ranking.refusals.iter().all(|each| !each.nodes.contains(node));
         let open = Vec::from_iter(request.candidates().iter().filter(is_open).copied());

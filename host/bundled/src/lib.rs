@@ -6,6 +6,10 @@ pub static PLUGINS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/plugi
 /// The contract, the SDK, the starter and the workspace's manifest, each by its path.
 pub static SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 
+/// The core module that gives a Go plugin the first version of WASI, and the WIT of its imports.
+pub static GO_WASI: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/go_wasi.wasm"));
+pub static GO_WASI_WIT: &str = include_str!("../go/wasi.wit");
+
 pub fn component(name: &str) -> Option<&'static [u8]> {
     PLUGINS.iter().find(|(known, _)| *known == name).map(|(_, component)| *component)
 }

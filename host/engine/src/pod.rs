@@ -152,6 +152,15 @@ impl Pod {
         updated == *newer
     }
 
+    pub(crate) fn differs_only_in_name(&self, other: &Self) -> bool {
+        // Most pods that differ do so in these, which spares the copy.
+        if self.requests != other.requests || self.workload != other.workload {
+            return false;
+        }
+        let (uid, name) = (other.uid.clone(), other.name.clone());
+        *other == Self { uid, name, created_at: other.created_at, ..self.clone() }
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerates_parts(&taint.key, &taint.value, taint.effect)
     }

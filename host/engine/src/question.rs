@@ -217,6 +217,8 @@ pub struct Ranking {
     pub scores: Vec<f64>,
     pub gpus: Vec<GpuSet>,
     pub refusals: Vec<Refusal>,
+    /// Whether its part for a node holds for a like pod, until that node or the policies change.
+    pub is_local: bool,
 }
 
 #[derive(Debug)]

@@ -183,8 +183,10 @@ impl Consultation {
                     |active, instance| {
                         let what_if =
                             what_if(active, &request.removed, &request.added, request.gang_size);
-                        let answer =
+                        let mut answer =
                             instance.place(context, pod.clone(), request.candidates(), what_if)?;
+                        // What it learns changes its scores, and no node.
+                        answer.is_local &= !active.has(Hook::Observe);
                         request.check(ranking(answer)).map_err(Failure::bad_answer)
                     },
                     |ranking| request.refusal_of_all(ranking).map(String::from),
@@ -257,12 +259,13 @@ fn opinion((active, answer): Answer<CheckedRanking>) -> Opinion {
     Opinion { by: active.reference.clone(), weight: active.weight(), verdict }
 }
 
-pub(crate) fn ranking(placement::Ranking { scores, gpus, refused }: placement::Ranking) -> Ranking {
+pub(crate) fn ranking(answer: placement::Ranking) -> Ranking {
+    let placement::Ranking { scores, gpus, refused, is_local } = answer;
     let refusal = |placement::Refused { refusal, nodes }| Refusal {
         reason: printable(&refusal.reason),
         retry_at: refusal.retry_at,
         nodes,
     };
     let gpus = gpus.into_iter().map(GpuSet).collect();
-    Ranking { scores, gpus, refusals: refused.into_iter().map(refusal).collect() }
+    Ranking { scores, gpus, refusals: refused.into_iter().map(refusal).collect(), is_local }
 }

@@ -28,6 +28,7 @@ mod status;
 mod swap;
 mod task_plugins;
 mod to_contract;
+mod warm_budget;
 
 pub use active::{ActivePolicy, Failures, Subject, Unanswered};
 pub use candidate::{Call, Candidate};

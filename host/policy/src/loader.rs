@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 use berth_objects::FieldError;
 use berth_policy_kinds::{PluginRef, Policy};
 use berth_registry::Error as FetchError;
-use berth_sandbox::{Failure, Hook, Instance, Limits, LoadError, Plugin, Sandbox, printable};
+use berth_sandbox::{
+    Failure, Hook, Instance, Limits, LoadError, NativePlugin, Plugin, Sandbox, printable,
+};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -182,6 +184,15 @@ impl Loader {
         let loaded =
             Loaded { plugin, name, hooks, settings, limits, needs, warm, spare: Mutex::default() };
         Ok(self.with_grant(ActivePolicy::new(policy, Ok(loaded.into())), grant))
+    }
+
+    /// Policies that name the reference run that process, for as long as the plugin is kept.
+    pub fn offer_native(
+        &mut self,
+        native: NativePlugin,
+    ) -> Result<(PluginRef, Arc<Plugin>), PolicyError> {
+        let plugin = self.sandbox.load_native(native)?;
+        Ok((self.sources.offer(plugin.bytes.to_vec()), plugin))
     }
 
     pub fn plugin(&self, reference: &PluginRef) -> Result<Arc<Plugin>, PolicyError> {

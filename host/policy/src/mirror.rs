@@ -10,11 +10,12 @@ use std::sync::Arc;
 use berth_engine::{Inventory, NodeState, PlannedNodes, Selector, Version};
 use berth_sandbox::contract::lifecycle;
 use berth_sandbox::contract::placement::NodesUpdate;
-use berth_sandbox::{Failure, Instance, printable};
+use berth_sandbox::{Failure, Hook, Instance, printable};
 
 use crate::active::Loaded;
 use crate::learned::{Learned, Memory};
-use crate::{ActivePolicy, Fact, PolicySet, facts, to_contract};
+use crate::pace::thread_time;
+use crate::{ActivePolicy, Fact, PolicySet, facts, to_contract, warm_budget};
 
 /// Sending a large cluster in parts keeps the guest's passing buffers small.
 const NODES_A_CALL: usize = 256;
@@ -34,11 +35,13 @@ pub(crate) struct Warm {
     instance: Instance,
     pub known: Known,
     learned: Option<Arc<Learned>>,
+    /// Whether it is a team's, and costs little to make anew.
+    is_expendable: bool,
 }
 
 impl Warm {
     pub fn new(instance: Instance) -> Self {
-        Self { instance, known: Known::default(), learned: None }
+        Self { instance, known: Known::default(), learned: None, is_expendable: false }
     }
 }
 
@@ -111,6 +114,10 @@ impl Mirrored {
             replanned.remove(id);
         }
         changed.extend(replanned);
+        // A guest that hears of the highest id first sizes its table once, and wastes no memory.
+        if let Some(highest) = (0..changed.len()).max_by_key(|at| changed[*at]) {
+            changed.swap(0, highest);
+        }
         for (index, id) in changed.into_iter().enumerate() {
             let state = inventory.get(id);
             updates.resize_with(index / NODES_A_CALL + 1, NodesUpdate::default);
@@ -174,7 +181,8 @@ impl Mirrored {
         call: impl FnOnce(&mut Instance) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let loaded = self.active.loaded.as_ref().map_err(Failure::bad_answer)?;
-        let Warm { mut instance, mut learned, .. } =
+        let began = (self.since == 0).then(thread_time);
+        let Warm { mut instance, mut learned, mut is_expendable, .. } =
             self.warm.map_or_else(|| loaded.fresh_instance().map(Warm::new), Ok)?;
         let saved = self.memory.as_ref().and_then(|memory| memory.lock().clone());
         if let Some(saved) = saved.filter(|saved| {
@@ -194,6 +202,13 @@ impl Mirrored {
             instance.update(update)?;
         }
         instance.refresh(self.facts)?;
+        if let Some(began) = began {
+            let ActivePolicy { pace, is_candidate, .. } = &*self.active;
+            is_expendable = pace.is_some()
+                && !is_candidate
+                && !self.active.has(Hook::Observe)
+                && thread_time().saturating_sub(began) < warm_budget::QUICK;
+        }
         let answer = call(&mut instance)?;
         if let Some(memory) = self.memory.filter(|_| learns)
             && let Some(bytes) = instance.save()?
@@ -201,7 +216,10 @@ impl Mirrored {
             learned = Some(Arc::new(Learned { plugin: loaded.name.clone(), bytes }));
             memory.lock().clone_from(&learned);
         }
-        *loaded.warm.lock() = Some(Warm { instance, known: self.known, learned });
+        if !is_expendable || warm_budget::has_room(loaded, instance.memory_bytes()) {
+            *loaded.warm.lock() =
+                Some(Warm { instance, known: self.known, learned, is_expendable });
+        }
         Ok(answer)
     }
 }

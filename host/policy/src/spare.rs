@@ -15,6 +15,8 @@ const MAX_WAITING: usize = 16;
 static USED: LazyLock<SyncSender<(Instance, Weak<Loaded>)>> = LazyLock::new(|| {
     let (sender, used) = sync_channel::<(Instance, Weak<Loaded>)>(MAX_WAITING);
     let work = move || {
+        // It would otherwise take a core from the very request that it has just served.
+        rustix::process::nice(19).ok();
         for (instance, loaded) in used {
             drop(instance);
             if let Some(loaded) = loaded.upgrade().filter(|own| own.spare.lock().is_none()) {

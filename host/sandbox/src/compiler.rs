@@ -21,7 +21,9 @@ pub(crate) fn engine() -> io::Result<Engine> {
         .consume_fuel(true)
         .epoch_interruption(true)
         .max_wasm_stack(Limits::STACK_BYTES)
-        .cranelift_nan_canonicalization(true)
+        // Both would only add to each plugin's memory. A backtrace names functions without them.
+        .generate_address_map(false)
+        .native_unwind_info(false)
         .relaxed_simd_deterministic(true)
         .wasm_memory64(false);
     Engine::new(&config).map_err(|error| io::Error::other(format!("{error:#}")))

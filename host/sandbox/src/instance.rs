@@ -114,6 +114,10 @@ impl Instance {
         &self.needs
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.metered.store.data().allowance.memory_bytes
+    }
+
     /// On an instance of its own, which needs no settings.
     pub fn describe(plugin: &Arc<Plugin>, limits: &Limits) -> Result<Description, Failure> {
         let (mut metered, guest) = Metered::start(plugin, limits)?;

@@ -9,7 +9,7 @@ use wasmtime::component::{Component, InstancePre};
 use crate::log::Log;
 use crate::versions::{Exports, VERSIONS, Version};
 use crate::wasi::{self, World};
-use crate::{Cost, Limits, LoadError, printable};
+use crate::{Cost, Limits, LoadError, NativePlugin, printable};
 
 const PACKAGE: &str = "berth:plugin/";
 
@@ -102,13 +102,19 @@ pub struct Plugin {
 }
 
 impl Plugin {
+    /// With `native`, that answers in place of the component.
     pub(crate) fn new(
         sha256: &str,
         bytes: &[u8],
         component: &Component,
+        native: Option<NativePlugin>,
         limits: Limits,
     ) -> Result<Self, LoadError> {
-        let (version, interfaces) = exported_interfaces(component)?;
+        let [.., newest] = &VERSIONS;
+        let (version, interfaces) = match &native {
+            Some(native) => (newest, native.interfaces.clone()),
+            None => exported_interfaces(component)?,
+        };
         let has = |interface: &str| interfaces.iter().any(|name| name == interface);
         let hooks: Vec<Hook> = Hook::ALL.into_iter().filter(|hook| has(hook.name())).collect();
         let missing = |what: &str| Err(LoadError::Contract(format!("it does not export {what}")));
@@ -120,7 +126,10 @@ impl Plugin {
         }
         let linked =
             wasi::linker(component)?.instantiate_pre(component).map_err(LoadError::contract)?;
-        let exports = (version.find_exports)(&linked, &interfaces).map_err(LoadError::contract)?;
+        let exports = match native {
+            Some(native) => Box::new(native),
+            None => (version.find_exports)(&linked, &interfaces).map_err(LoadError::contract)?,
+        };
         Ok(Self {
             sha256: sha256.into(),
             bytes: bytes.into(),

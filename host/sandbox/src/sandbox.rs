@@ -12,10 +12,12 @@ use wasmtime::Engine;
 use wasmtime::component::Component;
 
 use crate::cache::Cache;
-use crate::{Limits, LoadError, Plugin, compiler, sha256_hex};
+use crate::{Limits, LoadError, NativePlugin, Plugin, compiler, sha256_hex};
 
 /// The resolution of the wall-clock backstop.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
+
+const EMPTY_COMPONENT: &[u8] = b"\0asm\x0d\0\x01\0";
 
 pub struct Sandbox {
     engine: Engine,
@@ -64,8 +66,23 @@ impl Sandbox {
         if let Some(plugin) = self.loaded.lock().get(&sha256).and_then(Weak::upgrade) {
             return Ok(plugin);
         }
+        self.link(sha256, bytes, None)
+    }
+
+    /// Makes a process stand behind the empty component, for as long as the result is kept.
+    pub fn load_native(&self, native: NativePlugin) -> Result<Arc<Plugin>, LoadError> {
+        self.link(sha256_hex(EMPTY_COMPONENT), EMPTY_COMPONENT, Some(native))
+    }
+
+    fn link(
+        &self,
+        sha256: String,
+        bytes: &[u8],
+        native: Option<NativePlugin>,
+    ) -> Result<Arc<Plugin>, LoadError> {
         let component = self.component(&sha256, bytes)?;
-        let plugin = Arc::new(Plugin::new(&sha256, bytes, &component, self.limits.clone())?);
+        let plugin =
+            Arc::new(Plugin::new(&sha256, bytes, &component, native, self.limits.clone())?);
         let mut loaded = self.loaded.lock();
         loaded.retain(|_, plugin| plugin.strong_count() > 0);
         loaded.insert(sha256, Arc::downgrade(&plugin));

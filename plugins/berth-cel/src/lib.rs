@@ -11,7 +11,7 @@ use berth_sdk::{
 use serde::Deserialize;
 
 use crate::admission::{Admission, Named, OnError, WrittenMutation, WrittenValidation};
-use crate::placement::{Placement, WrittenFilter};
+use crate::placement::{Candidate, Placement, WrittenFilter};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -61,7 +61,7 @@ impl Plugin for Rules {
 
 impl Place for Rules {
     fn score(&self, pod: &Pod, node: &Node) -> Score {
-        self.placement.judge(&placement::with_pod(pod, 0), node, None)
+        self.placement.judge_for(pod, 0)(&Candidate { node, busy_for_ms: None })
     }
 
     fn scorer<'a>(
@@ -71,11 +71,15 @@ impl Place for Rules {
         nodes: &'a Nodes,
     ) -> impl FnMut(&Node) -> Score {
         let now = context.time;
-        let with_pod = placement::with_pod(pod, now);
+        let judge = self.placement.judge_for(pod, now);
         move |node| {
             let busy_for_ms = nodes.busy_until(node).map(|end| end.saturating_sub(now));
-            self.placement.judge(&with_pod, node, busy_for_ms)
+            judge(&Candidate { node, busy_for_ms })
         }
+    }
+
+    fn has_local_scores(&self) -> bool {
+        self.placement.is_local()
     }
 }
 

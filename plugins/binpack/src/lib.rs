@@ -44,6 +44,10 @@ impl Place for Binpack {
         // devices, the fullest that fit, is already the best fit.
         Score::of(100.0 / (1.0 + left))
     }
+
+    fn has_local_scores(&self) -> bool {
+        true
+    }
 }
 
 impl RankDevices for Binpack {

@@ -1,9 +1,10 @@
 //! Learns the workload as it is placed, and puts each pod where the GPU that it could not use grows least.
 
+mod answers;
 mod waste;
 mod workload;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell, RefMut};
 
 use berth_sdk::{
     Checkpoint, Context, DeviceCount, DeviceOffer, Event, GpuSet, Needs, Node, Nodes, Observe,
@@ -11,6 +12,7 @@ use berth_sdk::{
 };
 use serde::Deserialize;
 
+use self::answers::{Answer, Answers};
 use self::waste::Free;
 use self::workload::{Class, Workload};
 
@@ -36,8 +38,9 @@ pub struct Defrag {
     settings: Settings,
     workload: Workload,
     remainders: Vec<f32>,
-    /// A digest of what a node has free, and its waste. It changes no answer.
+    /// A digest of what a node has free, and its waste. Neither this nor the next changes any answer.
     cache: Vec<Cell<(u64, f32)>>,
+    answers: RefCell<Answers>,
 }
 
 impl Plugin for Defrag {
@@ -52,6 +55,7 @@ impl Plugin for Defrag {
             workload: Workload::default(),
             remainders: waste::remainders(&[]),
             cache: vec![Cell::default(); CACHE_SLOTS],
+            answers: RefCell::default(),
         })
     }
 
@@ -69,6 +73,7 @@ impl Defrag {
     fn adopt(&mut self) {
         self.remainders = waste::remainders(&self.workload.mix);
         self.cache.fill(Cell::default());
+        self.answers.take();
     }
 
     /// `model` is a digest of the node's.
@@ -90,10 +95,12 @@ impl Defrag {
         slot.get().1
     }
 
-    fn judge(&self, pod: &Pod, node: &Node, gpus: &mut Vec<u16>) -> Score {
+    /// The score and the GPUs. `gpus` is only a buffer.
+    #[inline(never)]
+    fn judge(&self, pod: &Pod, node: &Node, gpus: &mut Vec<u16>) -> (f64, GpuSet) {
         // What it has learned is about GPUs by index. For DRA devices, the tightest node wastes least.
         if let DeviceCount { total: 1.., left } = node.devices_for(pod) {
-            return Score::of(100.0 / (1.0 + left as f64));
+            return (100.0 / (1.0 + left as f64), GpuSet::default());
         }
         let (model, all) =
             (node.labels.first().map_or("", |(_, value)| value), &node.gpu_free_milli);
@@ -132,18 +139,32 @@ impl Defrag {
         let growth = (f64::from(waste - self.waste(&before, digest))
             - f64::from(self.settings.spread) * room)
             / 1000.0;
-        Score::on_gpus(50.0 - 50.0 * growth / (1.0 + growth.abs()), chosen)
+        (50.0 - 50.0 * growth / (1.0 + growth.abs()), chosen)
     }
 }
 
 impl Place for Defrag {
     fn score(&self, pod: &Pod, node: &Node) -> Score {
-        self.judge(pod, node, &mut Vec::new())
+        let (score, gpus) = self.judge(pod, node, &mut Vec::new());
+        Score::on_gpus(score, gpus)
     }
 
-    fn scorer<'a>(&'a self, _: &Context, pod: &'a Pod, _: &'a Nodes) -> impl FnMut(&Node) -> Score {
-        let mut gpus = Vec::new();
-        move |node| self.judge(pod, node, &mut gpus)
+    fn scorer<'a>(
+        &'a self,
+        _: &Context,
+        pod: &'a Pod,
+        nodes: &'a Nodes,
+    ) -> impl FnMut(&Node) -> Score {
+        let mut answers = RefMut::map(self.answers.borrow_mut(), |all| all.of_size(pod));
+        let mut buffer = Vec::new();
+        move |node| {
+            let (answer, revision) = (answers.on(node.id), nodes.revision(node));
+            if revision != Some(answer.revision) {
+                let (score, gpus) = self.judge(pod, node, &mut buffer);
+                *answer = Answer { revision: revision.unwrap_or(0), score, gpus };
+            }
+            Score::on_gpus(answer.score, answer.gpus)
+        }
     }
 }
 

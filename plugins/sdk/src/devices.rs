@@ -45,6 +45,12 @@ impl Node {
     /// Zero for a pod that asks for none, or that a device plugin serves here.
     #[inline]
     pub fn devices_for(&self, pod: &Pod) -> DeviceCount {
+        if pod.requests.other.is_empty() { DeviceCount::default() } else { self.count_devices(pod) }
+    }
+
+    /// Kept out of the loops that score nodes, which it would slow for every pod.
+    #[inline(never)]
+    fn count_devices(&self, pod: &Pod) -> DeviceCount {
         let mut count = DeviceCount::default();
         for Amount { name, value: wanted } in &pod.requests.other {
             if name.starts_with(CLASS_PREFIX) || (self.gpu_free_milli.is_empty() && name == GPU) {

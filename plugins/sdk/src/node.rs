@@ -127,6 +127,9 @@ pub struct Nodes {
     by_id: Vec<Option<Node>>,
     /// By id. A field in [`Node`] would break a plugin that spells that out.
     busy_until: Vec<Option<u64>>,
+    /// By id. It is empty for nodes that a test has made.
+    revisions: Vec<u64>,
+    changes: u64,
 }
 
 impl Nodes {
@@ -147,11 +150,22 @@ impl Nodes {
         *self.busy_until.get(node.id as usize)?
     }
 
+    /// A number that is new whenever the node differs from before, also for one call, and that no other
+    /// node ever has. With it a plugin can keep what it has worked out. `None` in a test.
+    #[inline]
+    pub fn revision(&self, node: &Node) -> Option<u64> {
+        self.revisions.get(node.id as usize).copied()
+    }
+
+    /// For a change.
     fn slot(&mut self, id: u32) -> &mut Option<Node> {
         if self.by_id.len() <= id as usize {
             self.by_id.resize(id as usize + 1, None);
             self.busy_until.resize(id as usize + 1, None);
         }
+        self.revisions.resize(self.by_id.len(), 0);
+        self.changes += 1;
+        self.revisions[id as usize] = self.changes;
         &mut self.by_id[id as usize]
     }
 
@@ -204,7 +218,7 @@ impl FromIterator<Node> for Nodes {
     fn from_iter<I: IntoIterator<Item = Node>>(nodes: I) -> Self {
         let numbered = nodes.into_iter().zip(0..).map(|(node, id)| Some(Node { id, ..node }));
         let by_id = Vec::from_iter(numbered);
-        Self { busy_until: vec![None; by_id.len()], by_id }
+        Self { busy_until: vec![None; by_id.len()], by_id, ..Self::default() }
     }
 }
 
@@ -227,11 +241,14 @@ mod tests {
             added: vec![on_gpu("x", 0b10), on_gpu("y", 0b10)],
         };
 
-        let seen = nodes.assuming(&what_if, true, |nodes| nodes.get(0).unwrap().clone());
+        let (seen, revision) = nodes.assuming(&what_if, true, |nodes| {
+            (nodes.get(0).unwrap().clone(), nodes.revision(&busy))
+        });
 
         assert_eq!((seen.free_cpu_milli(), seen.pods), (2000, 2));
         assert_eq!(seen.gpu_free_milli, [1000, 200]);
         assert_eq!(seen.residents.iter().map(|pod| &pod.uid).collect::<Vec<_>>(), ["x", "y"]);
         assert_eq!(nodes.get(0), Some(&busy));
+        assert!(revision.is_some() && nodes.revision(&busy) > revision);
     }
 }

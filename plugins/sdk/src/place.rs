@@ -59,6 +59,13 @@ pub trait Place: Plugin {
     ) -> impl FnMut(&Node) -> Score {
         move |node| self.score(pod, node)
     }
+
+    /// A promise that a node's score follows from that node, the pod and the facts alone, and not
+    /// from the pod's name or uid, the time or the seed. For the next replica, the host then asks
+    /// about only a few nodes.
+    fn has_local_scores(&self) -> bool {
+        false
+    }
 }
 
 /// Places a whole gang at once.
@@ -86,27 +93,58 @@ pub(crate) fn rank(
     nodes: &Nodes,
     candidates: &[u32],
 ) -> Ranking {
-    let mut judge = plugin.scorer(context, pod, nodes);
     let mut scores = vec![0.0; candidates.len()];
-    let mut chosen_gpus = Vec::new();
-    let mut refusals: BTreeMap<(String, Option<u64>), Vec<u32>> = BTreeMap::new();
-    for (index, (id, slot)) in candidates.iter().zip(&mut scores).enumerate() {
+    let mut extras = Extras { candidates, gpus: Vec::new(), refusals: BTreeMap::new() };
+    score_each(plugin.scorer(context, pod, nodes), nodes, candidates, &mut scores, &mut extras);
+    let refused = extras
+        .refusals
+        .into_iter()
+        .map(|((reason, retry_at), nodes)| Refused { refusal: Refusal { reason, retry_at }, nodes })
+        .collect();
+    Ranking { scores, gpus: extras.gpus, refused, is_local: plugin.has_local_scores() }
+}
+
+/// A function of its own, with all that is rare kept out. In a large one, the host's compiler would
+/// keep the loop's values on the stack.
+#[inline(never)]
+fn score_each(
+    mut judge: impl FnMut(&Node) -> Score,
+    nodes: &Nodes,
+    candidates: &[u32],
+    scores: &mut [f64],
+    extras: &mut Extras,
+) {
+    for (index, (id, slot)) in candidates.iter().zip(scores).enumerate() {
         match judge(nodes.get(*id).expect("the host sends a node before offering it")) {
             Score::Accept { score, gpus } => {
                 *slot = score;
                 if gpus.0 != 0 {
-                    chosen_gpus.resize(candidates.len(), 0);
-                    chosen_gpus[index] = gpus.0;
+                    extras.choose_gpus(index, gpus);
                 }
             }
-            Score::Refuse(Refusal { reason, retry_at }) => {
-                refusals.entry((reason, retry_at)).or_default().push(*id);
-            }
+            Score::Refuse(refusal) => extras.refuse(*id, refusal),
         }
     }
-    let refused = refusals
-        .into_iter()
-        .map(|((reason, retry_at), nodes)| Refused { refusal: Refusal { reason, retry_at }, nodes })
-        .collect();
-    Ranking { scores, gpus: chosen_gpus, refused }
+}
+
+/// What a ranking has beside its scores.
+struct Extras<'a> {
+    candidates: &'a [u32],
+    gpus: Vec<u64>,
+    refusals: BTreeMap<(String, Option<u64>), Vec<u32>>,
+}
+
+impl Extras<'_> {
+    #[inline]
+    fn choose_gpus(&mut self, index: usize, gpus: GpuSet) {
+        if self.gpus.is_empty() {
+            self.gpus = vec![0; self.candidates.len()];
+        }
+        self.gpus[index] = gpus.0;
+    }
+
+    #[inline(never)]
+    fn refuse(&mut self, node: u32, Refusal { reason, retry_at }: Refusal) {
+        self.refusals.entry((reason, retry_at)).or_default().push(node);
+    }
 }

@@ -35,6 +35,10 @@ impl Place for Spread {
         let emptiest = devices.iter().map(|(index, _)| *index).take(pod.gpus.count as usize);
         Score::on_gpus(33.0 * (cpu + memory + gpu) + by_count, emptiest.collect())
     }
+
+    fn has_local_scores(&self) -> bool {
+        true
+    }
 }
 
 fn share_left(free: u64, wanted: u64, total: u64) -> f64 {

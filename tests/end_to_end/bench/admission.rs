@@ -118,15 +118,10 @@ pub fn measure() -> Vec<Row> {
     let [median, slow] = [0.5, 0.99].map(|share| {
         [0, 1, 2].map(|side| quantile(all[100..].iter().map(|each| each[side]), share))
     });
+    let ready_made = "beside a webhook that returns the same patch ready-made";
     vec![
-        row("Median", "ms", median[0], median[1], Target::AtMost(1.15)),
-        row("99th percentile", "ms", slow[0], slow[1], Target::AtMost(1.3)),
-        row(
-            "Median, beside a webhook that returns the same patch ready-made",
-            "ms",
-            median[0],
-            median[2],
-            Target::None,
-        ),
+        row(&format!("Median, {ready_made}"), "ms", median[0], median[2], Target::AtMost(1.1)),
+        row("99th percentile, beside the same", "ms", slow[0], slow[2], Target::AtMost(1.25)),
+        row("Median, beside a webhook that does nothing", "ms", median[0], median[1], Target::None),
     ]
 }

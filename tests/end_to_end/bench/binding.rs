@@ -135,10 +135,10 @@ pub fn many_tenants() -> Vec<Row> {
     ));
     cluster.wait_until_all_are_bound();
     vec![row(
-        "Memory, beside 1 GiB",
+        "Memory, beside its budget",
         "MiB",
         peak_mib(&berth.process).unwrap(),
-        1024.0,
+        300.0,
         Target::AtMost(1.0),
     )]
 }

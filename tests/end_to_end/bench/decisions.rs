@@ -9,7 +9,7 @@ use std::time::Instant;
 use berth_engine::{Change, Engine, Inventory, Opinion, Pod, PolicyRef, Ranking, Step, Verdict};
 use berth_objects::{LivePod, parse_node};
 use berth_policy::{Loader, PolicySet, Scheduler};
-use berth_policy_kinds::{PluginRef, Policy};
+use berth_policy_kinds::Policy;
 use berth_sandbox::Sandbox;
 use berth_sdk::bindings::{lifecycle, nodes, place, types};
 use berth_sdk::guest::{Component, Guest, Slot};
@@ -47,7 +47,7 @@ fn running() -> Vec<Value> {
     (0..RUNNING).map(one).collect()
 }
 
-fn engine_pod(object: &Value) -> (Arc<Pod>, Option<String>) {
+pub fn engine_pod(object: &Value) -> (Arc<Pod>, Option<String>) {
     let LivePod { pod, node, .. } = LivePod::parse(object).unwrap();
     (Pod { uid: pod.name.clone(), ..Pod::clone(&pod) }.into(), node)
 }
@@ -73,20 +73,22 @@ fn time_each(stem: &str, mut decide: impl FnMut(Arc<Pod>) -> bool) -> f64 {
     began.elapsed().as_secs_f64() * 1e6 / PODS_IN_PROCESS as f64
 }
 
+/// With one policy, if there is a component.
+pub fn scheduler(engine: Engine, component: Option<&[u8]>, settings: Value) -> Scheduler {
+    let cache = common_data_dir().join("cache");
+    let sandbox = Sandbox::new(BERTH.into(), Some(&cache), Default::default()).unwrap();
+    let (mut loader, mut policies) =
+        (Loader::new(sandbox, Default::default()), PolicySet::default());
+    if let Some(component) = component {
+        let mut policy = Policy::for_plugin("own", loader.sources.offer(component.into()));
+        policy.spec.settings = serde_json::from_value(settings).unwrap();
+        policies.insert(loader.load(policy, None).unwrap().into());
+    }
+    Scheduler::around(engine, 0, policies)
+}
+
 fn in_wasm(stem: &str, running: &[Value]) -> f64 {
-    let loader = Loader::new(
-        Sandbox::new(BERTH.into(), Some(&common_data_dir().join("cache")), Default::default())
-            .unwrap(),
-        Default::default(),
-    );
-    let mut policies = PolicySet::default();
-    policies.insert(
-        loader
-            .load(Policy::for_plugin("pack", PluginRef::bundled("binpack")), None)
-            .unwrap()
-            .into(),
-    );
-    let mut scheduler = Scheduler::around(engine(running), 0, policies);
+    let mut scheduler = scheduler(engine(running), berth_bundled::component("binpack"), json!({}));
     time_each(stem, |pod| {
         scheduler.apply(Change::Submit(pod, None));
         scheduler.decide_inline(0).unwrap()[0].assignment.is_some()
@@ -192,7 +194,7 @@ fn natively() -> f64 {
 pub fn beside_native_code() -> Vec<Row> {
     let all = Vec::from_iter((0..3 * rounds()).map(|_| [in_wasm("plain", &[]), natively()]));
     let [wasm, native] = [0, 1].map(|side| median(all.iter().map(|round| round[side])));
-    vec![row("A whole decision", "µs", wasm, native, Target::AtMost(1.3))]
+    vec![row("A whole decision", "µs", wasm, native, Target::AtMost(1.2))]
 }
 
 /// The mean microseconds that a histogram gains, in each round, for pods of this kind.

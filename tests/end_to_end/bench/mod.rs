@@ -8,9 +8,11 @@ mod busy;
 mod consolidation;
 mod decisions;
 mod devices;
+mod flood;
 mod offline;
 mod page;
 mod rig;
+mod scoring;
 
 use crate::cluster::hooked::*;
 
@@ -59,15 +61,17 @@ fn rounds() -> usize {
 #[ignore = "a benchmark"]
 fn beside_its_peers() {
     type Part = fn() -> Vec<Row>;
-    let parts: [(&str, Part); 12] = [
+    let parts: [(&str, Part); 14] = [
         ("binding", binding::measure),
         ("devices", devices::measure),
         ("decisions", decisions::beside_kube_scheduler),
         ("busy", busy::simulated),
         ("stalls", busy::live),
         ("native", decisions::beside_native_code),
+        ("scoring", scoring::measure),
         ("admission", admission::measure),
         ("tenants", binding::many_tenants),
+        ("flood", flood::measure),
         ("backfill", backfill::measure),
         ("consolidation", consolidation::measure),
         ("growth", offline::growth),

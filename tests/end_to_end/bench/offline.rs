@@ -123,7 +123,7 @@ pub fn packing() -> Vec<Row> {
         "Its longest run, beside its goal",
         "s",
         found.iter().map(|(_, seconds)| *seconds).fold(0.0, f64::max),
-        10.0,
+        2.0,
         Target::AtMost(1.0),
     ));
     rows.extend(LISTS.map(|(list, _, best_fit)| {

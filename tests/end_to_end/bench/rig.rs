@@ -12,6 +12,10 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Of many sizes, with 12 labels each.
 pub fn nodes() -> Vec<Value> {
+    so_many_nodes(NODE_COUNT)
+}
+
+pub fn so_many_nodes(count: usize) -> Vec<Value> {
     let mut random = fastrand::Rng::with_seed(1);
     let node = |at: usize| {
         let mut own = cluster_node(&format!("n{at}"), 16 * random.u32(2..9))
@@ -23,7 +27,7 @@ pub fn nodes() -> Vec<Value> {
         });
         own
     };
-    (0..NODE_COUNT).map(node).collect()
+    (0..count).map(node).collect()
 }
 
 /// No two of the first 7,900 ask for the same.

@@ -1,4 +1,5 @@
-//! A project that a release's `berth plugin new` made still builds, passes its cases and is pushed.
+//! A project that a release's `berth plugin new` made still builds, passes its cases and is pushed. It
+//! passes them with the newest SDK too.
 
 use std::fs;
 use std::path::Path;
@@ -76,9 +77,23 @@ fn a_rust_project_of_0_1_0_builds_passes_its_cases_and_serves() {
     with_daemon("apply -f policy.yaml");
     let status = daemon.get(Kind::ClusterPolicy, "zones")["status"].take();
     assert_eq!(status["activeSha256"], hash.trim().trim_start_matches("sha256:"));
+
+    upgrade(&project);
+    let shown = run(&mut in_folder(&project, "plugin inspect -o json"), "").json();
+    assert_eq!(shown["contract"], "berth:plugin@1.1.0");
 }
 
-/// A debug build takes minutes to compile a Python component, so only `authoring.rs` runs one.
+fn upgrade(project: &Path) {
+    let here = |words: &str| run(&mut in_folder(project, words), "");
+    fs::write(project.join("vendor/berth/notes.txt"), "the author's").unwrap();
+    let said = here("plugin upgrade").stderr;
+    let (_, old) = said.trim().trim_end_matches('.').rsplit_once(' ').unwrap();
+    assert_eq!(fs::read_to_string(Path::new(old).join("berth/notes.txt")).unwrap(), "the author's");
+    assert_has(here("plugin test").ok(), "3 passed, 0 failed");
+    assert_has(here("plugin upgrade").stderr, "vendor/berth is up to date");
+}
+
+/// A debug build takes minutes to compile a Python component, so this one is not run.
 #[test]
 fn a_python_project_of_0_1_0_builds() {
     if !has_commit(COMMIT_OF_0_1_0) || !has_programs(&["python3"]) {
@@ -92,4 +107,5 @@ fn a_python_project_of_0_1_0_builds() {
     let hash = hash_of(folder.path().join("plugin.wasm").to_str().unwrap());
     assert_eq!(printed.trim(), format!("sha256:{hash}"));
     assert_has(fs::read_to_string(folder.path().join("policy.yaml")).unwrap(), &hash);
+    upgrade(folder.path());
 }

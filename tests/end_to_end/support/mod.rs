@@ -45,7 +45,7 @@ pub fn test_plugin(name: &str) -> String {
         let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugins");
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(
-            "build --quiet --profile plugin --target wasm32-wasip2 -p adviser -p misbehave -p probe -p rota"
+            "build --quiet --profile plugin --target wasm32-wasip2 -p adviser -p conformance -p misbehave -p probe -p rota"
                 .split(' '),
         );
         assert!(cargo.arg("--target-dir").arg(&target_dir).status().unwrap().success());

@@ -20,6 +20,11 @@ pub enum Plugin {
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
+    /// Replace a project's copy of the SDK with this berth's
+    Upgrade {
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
     /// Show a plugin's hash, hooks, settings, contract and imports
     Inspect {
         #[command(flatten)]
@@ -34,6 +39,9 @@ pub enum Plugin {
         /// Files of cases [default: the project's cases.yaml]
         #[arg(short = 'f', long = "filename", num_args = 1.., value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// Build a Python project and run it in the sandbox, as any other plugin is
+        #[arg(long, help_heading = None)]
+        sandbox: bool,
     },
     /// Measure time, fuel and memory against the limits
     Bench(Bench),
@@ -70,6 +78,7 @@ pub enum Plugin {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Language {
     Rust,
+    Go,
     Python,
 }
 

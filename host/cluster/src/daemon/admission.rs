@@ -22,7 +22,9 @@ impl Daemon for Shared {
     }
 
     fn admitted(&self, policies: &PolicySet, case: Option<Vec<u8>>) {
-        self.change(|state| state.scheduler.admitted(policies, case));
+        if self.state.lock().scheduler.admitted(policies, case) {
+            self.changed.notify_one();
+        }
     }
 
     fn show(&self, look: &mut dyn FnMut(Setting)) {

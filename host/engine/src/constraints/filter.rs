@@ -195,6 +195,18 @@ impl<'a> Filter<'a> {
                 nodes.remove(at);
             }
         }
+        Feasible { rejected: rejections.summarize(), depends_on_surroundings, ..self.offer(nodes) }
+    }
+
+    /// The nodes whose verdicts can change while they do not, as with time. In no order.
+    pub fn volatile_nodes(&self) -> Vec<NodeId> {
+        let held = self.node_rules.reserved_nodes().chain(self.node_rules.booked_nodes());
+        held.chain(self.nominees.keys().copied()).collect()
+    }
+
+    /// For nodes that pass, in order of id. It says nothing of the others.
+    pub fn offer(&self, nodes: Vec<NodeId>) -> Feasible {
+        let (inventory, pod) = (self.inventory, self.pod);
         let mut gpus = Vec::new();
         if pod.gpus.count > 0 {
             let hosts = nodes.iter().filter_map(|id| Host::of(inventory, *id));
@@ -208,11 +220,10 @@ impl<'a> Filter<'a> {
         Feasible {
             reserved: self.node_rules.reserved_nodes().filter(is_intrusion).collect(),
             gaps: self.node_rules.gaps(),
-            rejected: rejections.summarize(),
             node_count: inventory.node_count(),
             nodes,
             gpus,
-            depends_on_surroundings,
+            ..Feasible::default()
         }
     }
 

@@ -183,6 +183,10 @@ impl<'a> NodeRules<'a> {
         self.of_claimant.iter().flat_map(|(_, reserved)| reserved.snapshot.reservations.nodes())
     }
 
+    pub(super) fn booked_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.of_claimant.iter().flat_map(|(_, reserved)| reserved.snapshot.bookings.nodes())
+    }
+
     /// The held or booked nodes that the claimant may use, and few others. In order of id.
     pub(super) fn gaps(&self) -> Vec<NodeId> {
         let Some((_, Reserved { snapshot, claimant, .. })) = &self.of_claimant else {

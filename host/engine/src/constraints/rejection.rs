@@ -32,6 +32,10 @@ impl<'a> Rejection<'a> {
         Self { is_by_reservation: true, ..Self::new("node(s) were held for pods that came first") }
     }
 
+    pub fn reason(&self) -> String {
+        [self.words, self.subject].concat()
+    }
+
     /// `Err` with these words, unless `passes`.
     pub fn unless(passes: bool, words: &'static str) -> Result<(), Self> {
         if passes { Ok(()) } else { Err(Self::new(words)) }
@@ -60,15 +64,11 @@ impl<'a> Rejections<'a> {
     pub fn summarize(mut self) -> Rejected {
         self.0.sort_by_key(|(rejection, _)| (rejection.words, rejection.subject));
         let mut rejected = Rejected::default();
-        for (Rejection { words, subject, amounts, is_by_reservation }, nodes) in self.0 {
-            rejected.has_reserved_nodes |= is_by_reservation;
-            rejected.removed.push(Removal {
-                reason: [words, subject].concat(),
-                policy: None,
-                nodes,
-            });
-            if let Some((requested, most_free)) = amounts {
-                rejected.shortages.push((subject.to_owned(), requested, most_free));
+        for (rejection, nodes) in self.0 {
+            rejected.has_reserved_nodes |= rejection.is_by_reservation;
+            rejected.removed.push(Removal { reason: rejection.reason(), policy: None, nodes });
+            if let Some((requested, most_free)) = rejection.amounts {
+                rejected.shortages.push((rejection.subject.to_owned(), requested, most_free));
             }
         }
         rejected

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::like_pods::Kind;
 use super::{Engine, Step};
 use crate::diagnosis::{Diagnosis, WaitsFor};
 use crate::planner::{Answer, Planning, Progress, Start, Strategy, Topology, strategies_after};
@@ -36,6 +37,7 @@ pub struct Request {
     pub(super) attempt: Attempt,
     /// `None` for a lone pod's first try, which needs no planner.
     pub(super) planning: Option<Planning>,
+    pub(super) kind: Option<Kind>,
 }
 
 /// The same for a [`GangQuestion`].
@@ -216,12 +218,12 @@ impl Engine {
         opinions: Vec<Opinion>,
         now: Timestamp,
     ) -> Option<Step> {
-        let Request { question, attempt, planning } = request;
+        let Request { question, attempt, planning, kind } = request;
         let Some(mut planning) = planning else {
             if !self.may_go_on(&attempt, now) {
                 return None;
             }
-            return self.place_lone_pod(attempt, &question, &opinions);
+            return self.place_lone_pod(attempt, kind, &question, &opinions);
         };
         planning.deliver(Answer::Pod(opinions));
         Some(Step::Search(Search { attempt, planning }))
@@ -266,7 +268,7 @@ impl Engine {
         match progress {
             Progress::Ask(mut question) => {
                 question.removed.retain(is_still_there);
-                Some(Step::Ask(Request { question, attempt, planning: Some(planning) }))
+                Some(Step::Ask(Request { question, attempt, planning: Some(planning), kind: None }))
             }
             Progress::AskGang(mut question) => {
                 question.removed.retain(is_still_there);

@@ -36,6 +36,8 @@ pub enum Change {
     HeldPlaces(Vec<HeldPlace>),
     /// For an engine that is taking no turns, and so hears the time in no other way.
     Time(Timestamp),
+    /// Whether policies are asked about every candidate, even for a pod like the last.
+    AskAboutEveryNode(bool),
 }
 
 impl Engine {
@@ -74,6 +76,7 @@ impl Engine {
                 self.snapshot.now = now;
                 self.time_ended_runs(now);
             }
+            Change::AskAboutEveryNode(asks) => self.asks_about_every_node = asks,
         }
     }
 

@@ -3,20 +3,32 @@
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Request};
+use super::like_pods::{Kind, LikePods};
 use super::{Engine, Step};
 use crate::constraints::{Feasible, Filter, Host, NodeRules};
 use crate::diagnosis::Diagnosis;
 use crate::planner::{Placement, Solution, Start, Strategy};
-use crate::scores::Scoreboard;
+use crate::scores::{Scoreboard, compares_nodes};
 use crate::snapshot::Claimant;
 use crate::workload::Workload;
-use crate::{Opinion, PlannedNodes, PodQuestion};
+use crate::{NodeId, Opinion, PlannedNodes, PodQuestion};
 
 impl Engine {
+    pub fn asks_about_every_node(&self) -> bool {
+        self.asks_about_every_node
+    }
+
+    /// For when the engine is saved. They are not saved with it, and a replay must ask what it asks.
+    pub fn forget_like_pods(&mut self) {
+        self.like_pods = LikePods::default();
+    }
+
     pub(super) fn begin_lone_pod(&mut self, attempt: Attempt, mut claimant: Claimant) -> Step {
         claimant.allowance =
             self.snapshot.allowance(&attempt.workload, &claimant, &[], Strategy::Fit);
-        let feasible = match self.feasible_nodes(&attempt.workload, &claimant) {
+        let (pod, inventory) = (&attempt.workload.pods[0], &self.snapshot.inventory);
+        let mut kind = self.like_pods.take(pod, inventory, self.policy_changes);
+        let feasible = match self.feasible_nodes(&attempt.workload, &claimant, &mut kind) {
             Ok(feasible) => feasible,
             Err(diagnosis) => return self.after_first_try(attempt, diagnosis),
         };
@@ -31,7 +43,7 @@ impl Engine {
             needs_victims: false,
             is_decided_by_scores: true,
         };
-        Step::Ask(Request { question, attempt, planning: None })
+        Step::Ask(Request { question, attempt, planning: None, kind })
     }
 
     /// With flavors, the first try was only where the pod is guaranteed.
@@ -44,13 +56,29 @@ impl Engine {
         }
     }
 
+    /// All of them, or a shortlist if the pod's kind has standings. It takes a kind that is of no use.
     fn feasible_nodes(
         &self,
         workload: &Workload,
         claimant: &Claimant,
+        kind: &mut Option<Kind>,
     ) -> Result<Feasible, Diagnosis> {
         self.snapshot.check_limit(workload, claimant)?;
-        let feasible = Filter::new(&self.snapshot, claimant, &workload.pods[0])?.feasible();
+        let mut filter = Filter::new(&self.snapshot, claimant, &workload.pods[0])?;
+        if self.asks_about_every_node
+            || claimant.allowance.is_some()
+            || filter.depends_on_surroundings()
+            || compares_nodes(self.inventory(), filter.pod())
+        {
+            *kind = None;
+        }
+        if let Some(standings) = kind.as_mut().and_then(|kind| kind.standings.as_mut()) {
+            match standings.shortlist(self.inventory(), &mut filter) {
+                Some(shortlist) if !shortlist.nodes.is_empty() => return Ok(shortlist),
+                _ => *kind = None,
+            }
+        }
+        let feasible = filter.feasible();
         if feasible.nodes.is_empty() { Err(feasible.diagnose()) } else { Ok(feasible) }
     }
 
@@ -58,17 +86,40 @@ impl Engine {
     pub(super) fn place_lone_pod(
         &mut self,
         attempt: Attempt,
+        kind: Option<Kind>,
         question: &PodQuestion,
         opinions: &[Opinion],
     ) -> Option<Step> {
-        let board = match Scoreboard::new(&question.pod, &question.feasible, opinions, self.now()) {
-            Ok(board) => board,
-            Err(failure) => return Some(self.give_up(attempt, failure)),
-        };
+        let mut board =
+            match Scoreboard::new(&question.pod, &question.feasible, opinions, self.now()) {
+                Ok(board) => board,
+                Err(failure) => return Some(self.give_up(attempt, failure)),
+            };
+        let lost = self.lost_candidates(&attempt, &board);
+        if let Some(mut kind) = kind {
+            let standings = kind.standings.as_deref_mut();
+            let is_partial = standings.as_ref().is_some_and(|own| own.is_partial());
+            let is_kept = match standings {
+                Some(standings) => standings.take_in(self.inventory(), &mut board),
+                None => board.is_local(),
+            };
+            // The best node that is left may then be one that was not listed.
+            if is_partial && !(is_kept && lost.is_empty()) {
+                let claimant = self.snapshot.claimant(&attempt.workload);
+                let basis = self.snapshot.basis(&claimant);
+                return Some(self.begin_lone_pod(Attempt { basis, ..attempt }, claimant));
+            }
+            if is_kept {
+                self.like_pods.put_back(kind);
+            }
+        }
         if !board.has_open_nodes() {
             return Some(self.after_first_try(attempt, board.diagnose(self.now())));
         }
-        let Some(placement) = self.best_valid_placement(&attempt, board) else {
+        for id in lost {
+            board.close(id);
+        }
+        let Some(placement) = self.best_placement(&attempt, board) else {
             return self.start_over(&attempt);
         };
         let workload = attempt.workload.clone();
@@ -82,18 +133,32 @@ impl Engine {
         }
     }
 
-    fn best_valid_placement(&self, attempt: &Attempt, mut board: Scoreboard) -> Option<Placement> {
+    /// The open ones that have changed since they were offered, and no longer do.
+    fn lost_candidates(&self, attempt: &Attempt, board: &Scoreboard) -> Vec<NodeId> {
         let pod = &attempt.workload.pods[0];
         let began = attempt.basis.revision.inventory;
+        if began == self.inventory().version() {
+            return Vec::new();
+        }
         let claimant = self.snapshot.claimant(&attempt.workload);
         let rules = NodeRules::new(&self.snapshot, &claimant);
-        for (id, state) in self.inventory().changes_since(began) {
+        let mut lost = Vec::new();
+        for (id, state) in
+            self.inventory().changes_since(began).filter(|(id, _)| board.is_open(*id))
+        {
             let is_as_offered = state.is_some_and(|state| state.shape_version <= began);
             if !is_as_offered || !rules.allow_on(pod, id, board.chosen_gpus(id).unwrap_or_default())
             {
-                board.close(id);
+                lost.push(id);
             }
         }
+        lost
+    }
+
+    fn best_placement(&self, attempt: &Attempt, board: Scoreboard) -> Option<Placement> {
+        let pod = &attempt.workload.pods[0];
+        let claimant = self.snapshot.claimant(&attempt.workload);
+        let rules = NodeRules::new(&self.snapshot, &claimant);
         let (mut assignment, explanation) = board.choose(&self.snapshot)?;
         // Devices that the host has chosen may have been taken since the filter saw them.
         if pod.gpus.count > 0 && !rules.allow_on(pod, assignment.node, assignment.gpus) {

@@ -14,6 +14,7 @@ mod gang_members;
 mod gang_phases;
 mod gang_stages;
 mod gang_units;
+mod like_pods;
 mod lone_pod;
 mod move_reviews;
 mod moves;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use self::advice::WorkloadRequest;
 pub use self::attempt::{DeviceRanking, GangRequest, Request, Search, Searched, VictimRequest};
 pub use self::change::Change;
+use self::like_pods::LikePods;
 use self::move_reviews::{MoveHistory, MoveReviews};
 pub use self::moves::HeldPlace;
 pub use self::reports::PodSet;
@@ -115,6 +117,10 @@ pub struct Engine {
     held_places: BTreeMap<String, HeldPlace>,
     /// Whether it only runs ahead of the real one, and so learns nothing.
     is_a_forecast: bool,
+    #[serde(skip)]
+    like_pods: LikePods,
+    /// See [`Change::AskAboutEveryNode`].
+    asks_about_every_node: bool,
 }
 
 /// What is kept from one attempt at a workload to the next.

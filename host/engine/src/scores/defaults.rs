@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Column, score_each};
 use crate::{GPU_RESOURCE, Inventory, NodeId, NodeState, Pod, WHOLE_GPU_MILLI};
 
-const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub(super) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// The weights for spreading replicas. A zone without a replica beats any gain from a score of
 /// weight 1, and a host without one beats both of those.
@@ -76,10 +76,8 @@ fn best_fit(pod: &Pod, NodeState { node, load, .. }: &NodeState) -> f64 {
 
 /// An image counts by the share of nodes that have it, so that pods do not all follow the first.
 fn image_locality(inventory: &Inventory, pod: &Pod, nodes: &[NodeId]) -> Option<Vec<f64>> {
-    let share_of_nodes =
-        |image| f64::from(inventory.nodes_with_image(image)) / inventory.node_count() as f64;
     let mut images =
-        Vec::from_iter(pod.images.iter().map(|image| (*image, share_of_nodes(*image))));
+        Vec::from_iter(pod.images.iter().map(|image| (*image, inventory.share_with_image(*image))));
     images.retain(|(_, share)| *share > 0.0);
     if images.is_empty() {
         return None;

@@ -3,18 +3,22 @@
 
 mod ballot;
 mod defaults;
+mod leaders;
 mod preferences;
+mod standings;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use self::ballot::{Ballot, Dissent};
+pub(crate) use self::preferences::compares_nodes;
+pub(crate) use self::standings::{Standings, UPKEEP};
 use crate::constraints::Feasible;
 use crate::diagnosis::{Diagnosis, WaitsFor};
 use crate::snapshot::Snapshot;
 use crate::{
     Assignment, Consulted, Explanation, GpuSet, Inventory, NodeId, NodeScore, NodeState, Opinion,
-    Pod, Ranking, Removal, ScorePart, Timestamp, Verdict,
+    Pod, PolicyRef, Ranking, Removal, ScorePart, Timestamp, Verdict,
 };
 
 const NODES_EXPLAINED: usize = 3;
@@ -92,24 +96,19 @@ impl<'a> Scoreboard<'a> {
     }
 
     fn close_refused(&mut self, opinion: &Opinion, ranking: &Ranking) {
-        let removal = |reason: &str, nodes| Removal {
-            reason: reason.to_owned(),
-            policy: Some(opinion.by.policy.clone()),
-            nodes,
-        };
-        let mut removals = Vec::new();
-        let mut unexplained = 0;
+        let mut counts = Vec::new();
         for refusal in &ranking.refusals {
-            match refusal.nodes.iter().filter(|node| self.close(**node)).count() as u32 {
-                0 => {}
-                nodes if removals.len() < REASONS_EXPLAINED => {
-                    removals.push(removal(&refusal.reason, nodes));
-                }
-                nodes => unexplained += nodes,
-            }
+            let nodes = refusal.nodes.iter().filter(|node| self.close(**node)).count() as u32;
+            counts.extend((nodes > 0).then_some((refusal.reason.as_str(), nodes)));
         }
-        removals.extend((unexplained > 0).then(|| removal("other reasons", unexplained)));
-        self.explanation.removed.extend(removals);
+        self.explanation.removed.extend(refusal_removals(&opinion.by, counts.into_iter()));
+    }
+
+    /// Whether every policy has answered, in a way that holds for the next like pod.
+    pub fn is_local(&self) -> bool {
+        let lasts = |ranking: &Ranking| ranking.refusals.iter().all(|own| own.retry_at.is_none());
+        self.rankings.len() == self.explanation.policies.len()
+            && self.rankings.iter().all(|(_, ranking)| ranking.is_local && lasts(ranking))
     }
 
     fn position(&self, node: NodeId) -> Option<usize> {
@@ -272,6 +271,22 @@ impl<'a> Scoreboard<'a> {
         }
         best
     }
+}
+
+/// One policy's reasons, each with its number of nodes.
+fn refusal_removals<'a>(
+    by: &PolicyRef,
+    mut counts: impl Iterator<Item = (&'a str, u32)>,
+) -> Vec<Removal> {
+    let removal = |(reason, nodes): (&str, u32)| Removal {
+        reason: reason.to_owned(),
+        policy: Some(by.policy.clone()),
+        nodes,
+    };
+    let mut removals = Vec::from_iter(counts.by_ref().take(REASONS_EXPLAINED).map(removal));
+    let unexplained = counts.map(|(_, nodes)| nodes).sum();
+    removals.extend((unexplained > 0).then(|| removal(("other reasons", unexplained))));
+    removals
 }
 
 fn differ(mut scores: impl Iterator<Item = f64>) -> bool {

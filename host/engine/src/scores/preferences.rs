@@ -22,6 +22,15 @@ pub(super) fn all(
     each.into_iter().filter_map(|(by, weight, scores)| Some(Column::new(by, weight, scores?)))
 }
 
+/// Whether any of them could make a node's score depend on which others are candidates. Soft
+/// taints aside, that is so for every preference, since having one lightens the spread of replicas.
+pub(crate) fn compares_nodes(inventory: &Inventory, pod: &Pod) -> bool {
+    !pod.is_self_contained()
+        || !pod.affinity.preferred.is_empty()
+        || (inventory.pod_indexes().has_affinity()
+            && inventory.peers().seeking(pod).into_iter().next().is_some())
+}
+
 fn node_affinity(inventory: &Inventory, pod: &Pod, nodes: &[NodeId]) -> Option<Vec<f64>> {
     let preferred = &pod.affinity.preferred;
     let all_weights: u32 = preferred.iter().map(|(weight, _)| u32::from(*weight)).sum();

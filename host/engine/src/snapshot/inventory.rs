@@ -187,8 +187,10 @@ impl Inventory {
         self.nodes_with_soft_taints > 0
     }
 
-    pub(crate) fn nodes_with_image(&self, image: ImageId) -> u32 {
-        self.nodes_with_image.get(&image).copied().unwrap_or(0)
+    /// The share of the nodes that have it.
+    pub(crate) fn share_with_image(&self, image: ImageId) -> f64 {
+        let count = self.nodes_with_image.get(&image).copied().unwrap_or(0);
+        f64::from(count) / self.node_count() as f64
     }
 
     pub(crate) fn pod_indexes(&self) -> &PodIndexes {

@@ -143,8 +143,9 @@ impl Load {
 
     /// The devices that have enough free for the pod.
     pub(crate) fn gpus_fitting(&self, pod: &Pod) -> GpuSet {
-        let (share, free) = (self.gpu_share(pod), self.gpu_free_milli.iter().enumerate());
-        free.filter(|(_, free)| **free >= share).map(|(index, _)| index).collect()
+        // With no branch for each device, since this runs on every node and none could be predicted.
+        let (share, last_first) = (self.gpu_share(pod), self.gpu_free_milli.iter().rev());
+        GpuSet(last_first.fold(0, |set, free| set << 1 | u64::from(*free >= share)))
     }
 
     /// How many more holders the pod needs at least, on a node that has them.

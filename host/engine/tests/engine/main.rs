@@ -11,6 +11,7 @@ mod gangs;
 mod held_gpus;
 mod holds;
 mod invariants;
+mod like_pods;
 mod moves;
 mod preemption;
 mod retries;

@@ -79,7 +79,9 @@ pub enum Outcome {
 
 impl Scheduler {
     pub fn new(seed: u64, policies: PolicySet) -> Self {
-        Self::around(Engine::new(seed), seed, policies)
+        let mut scheduler = Self::around(Engine::new(seed), seed, policies);
+        scheduler.make_way_for_shadows();
+        scheduler
     }
 
     pub fn around(engine: Engine, seed: u64, policies: PolicySet) -> Self {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_engine::Timestamp;
+use berth_engine::{Change, Timestamp};
 use berth_objects::Time;
 use berth_policy_kinds::facts::{FactKind, Readings, Source};
 
@@ -19,6 +19,19 @@ impl Scheduler {
 
     /// A call that is under way ends with the policies that it began with.
     pub fn change_policies(&mut self, change: impl FnOnce(&mut PolicySet)) {
+        self.change_acting_policies(change);
+        self.make_way_for_shadows();
+    }
+
+    /// A shadow may prefer any node. The journal has no shadows, so it has this as a change.
+    pub(super) fn make_way_for_shadows(&mut self) {
+        let has_shadows = self.policies.candidates().any(|each| each.is_shadow());
+        if has_shadows != self.engine.asks_about_every_node() {
+            self.apply(Change::AskAboutEveryNode(has_shadows));
+        }
+    }
+
+    pub(super) fn change_acting_policies(&mut self, change: impl FnOnce(&mut PolicySet)) {
         let before = self.policies.clone();
         change(&mut self.policies);
         self.policies.forget_unwanted_facts();

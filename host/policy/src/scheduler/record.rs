@@ -172,12 +172,15 @@ impl Scheduler {
         self.rotate_journal();
     }
 
-    /// `case` is what admission has to put on record, having run under `policies`.
-    pub fn admitted(&mut self, policies: &PolicySet, case: Option<Vec<u8>>) {
+    /// `case` is what admission has to put on record, having run under `policies`. Returns whether
+    /// the scheduling thread may now have work.
+    pub fn admitted(&mut self, policies: &PolicySet, case: Option<Vec<u8>>) -> bool {
         if let Some(case) = case {
             self.note(|_| Entry::Admission(policies.edition, case));
         }
+        let edition = self.policies.edition;
         self.withdraw_failing_canaries();
+        self.policies.edition != edition || self.is_rotation_due()
     }
 
     pub(super) fn note(&mut self, entry: impl FnOnce(&Self) -> Entry) {
@@ -275,6 +278,7 @@ impl Scheduler {
         if !(self.away.is_empty() && self.paused.is_empty() && self.is_rotation_due()) {
             return;
         }
+        self.engine.forget_like_pods();
         let acting = Vec::from_iter(self.policies.acting().cloned());
         let policies = acting.iter().map(|each| self.define(each)).collect();
         let learned = self

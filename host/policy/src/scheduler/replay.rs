@@ -145,7 +145,7 @@ impl<'a> Replayer<'a> {
             Entry::Policies(change) => {
                 let mut changed = scheduler.policies.clone();
                 self.change(&mut changed, change)?;
-                self.scheduler.change_policies(|policies| *policies = changed);
+                self.scheduler.change_acting_policies(|policies| *policies = changed);
             }
             Entry::Fact(source, fact) => scheduler.set_fact(source, fact),
             Entry::Learned(slot, learned) => scheduler.restore_learned(&slot, learned),

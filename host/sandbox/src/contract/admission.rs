@@ -1,21 +1,23 @@
 //! What `inject`, `size` and `validate` are shown, and what they answer.
 
+use serde::{Deserialize, Serialize};
+
 use super::types::{Amount, Context, Labels, Requirement, Timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum ContainerRole {
     Init,
     Sidecar,
     App,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Requirements {
     pub requests: Vec<Amount>,
     pub limits: Vec<Amount>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Container {
     pub name: String,
     pub image: String,
@@ -23,14 +25,14 @@ pub struct Container {
     pub resources: Requirements,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Requester {
     pub name: String,
     pub groups: Vec<String>,
 }
 
 /// A pod on its way in, with the changes of earlier policies applied.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Review {
     pub context: Context,
     pub namespace: String,
@@ -46,7 +48,7 @@ pub struct Review {
     pub dry_run: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct NewContainer {
     pub role: ContainerRole,
     pub first: bool,
@@ -54,7 +56,7 @@ pub struct NewContainer {
 }
 
 /// Something to add to one container.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct ContainerItem {
     pub container: String,
     pub json: String,
@@ -62,21 +64,21 @@ pub struct ContainerItem {
 }
 
 /// A label or an annotation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Entry {
     pub key: String,
     pub value: String,
     pub overwrite: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Preference {
     pub weight: u8,
     pub requirements: Vec<Requirement>,
 }
 
 /// One part of the answer of `inject`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Change {
     Container(NewContainer),
     Volume(String),
@@ -90,7 +92,7 @@ pub enum Change {
     SchedulerName(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Run {
     pub ended_at: Timestamp,
     pub duration_ms: u64,
@@ -100,14 +102,14 @@ pub struct Run {
 }
 
 /// The earlier runs of one container, oldest first.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct History {
     pub container: String,
     pub runs: Vec<Run>,
 }
 
 /// What one container may be given.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Bounds {
     pub min: Vec<Amount>,
     pub max: Vec<Amount>,
@@ -116,7 +118,7 @@ pub struct Bounds {
 }
 
 /// One part of the answer of `size`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Sizing {
     pub container: String,
     pub resources: Requirements,
@@ -125,7 +127,7 @@ pub struct Sizing {
 }
 
 /// The answer of `validate`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Verdict {
     Allow,
     Warn(String),

@@ -1,15 +1,17 @@
 //! What `predict`, `order-queue` and `victim-cost` are shown.
 
+use serde::Serialize;
+
 use super::types::{Assignment, Pod, Timestamp};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct PastRun {
     pub duration_ms: u64,
     pub time_limit_ms: Option<u64>,
     pub pods: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct WaitingWorkload {
     pub pod: Pod,
     pub cpu_milli: u64,
@@ -21,7 +23,7 @@ pub struct WaitingWorkload {
     pub predicted_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Victim {
     pub assignment: Assignment,
     pub since: Timestamp,

@@ -1,6 +1,8 @@
 //! What `rank-devices` is given.
 
-#[derive(Clone, Debug)]
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
 pub enum Attribute {
     Flag(bool),
     Number(i64),
@@ -8,14 +10,14 @@ pub enum Attribute {
     Version(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Supply {
     pub name: String,
     pub total: u64,
     pub free: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Device {
     pub driver: String,
     pub pool: String,
@@ -25,7 +27,7 @@ pub struct Device {
     pub counters: Vec<Supply>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Request {
     pub claim: String,
     pub name: String,

@@ -1,8 +1,10 @@
 //! What a plugin says about itself, and the facts that it is given.
 
+use serde::{Deserialize, Serialize};
+
 use super::types::{NodeId, Timestamp};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Description {
     pub name: String,
     pub version: String,
@@ -11,7 +13,7 @@ pub struct Description {
 }
 
 /// What the host should copy into an instance.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Needs {
     pub node_labels: Vec<String>,
     pub residents: bool,
@@ -20,20 +22,20 @@ pub struct Needs {
 }
 
 /// What a reading is about.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum Subject {
     Named(String),
     Node(NodeId),
     Gpu(NodeId, u32),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum Value {
     Number(f64),
     Text(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Fact {
     pub name: String,
     pub read_at: Option<Timestamp>,

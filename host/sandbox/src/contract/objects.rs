@@ -1,9 +1,11 @@
 //! What `mutate` and `validate-object` are shown, and what `mutate` answers.
 
+use serde::{Deserialize, Serialize};
+
 use super::admission::Requester;
 use super::types::Context;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Operation {
     Create,
     Update,
@@ -11,7 +13,7 @@ pub enum Operation {
 }
 
 /// An object of any kind on its way in, with the changes of earlier policies applied.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct ObjectReview {
     pub context: Context,
     pub operation: Operation,
@@ -28,7 +30,7 @@ pub struct ObjectReview {
     pub dry_run: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Patch {
     /// RFC 6902.
     Json(String),

@@ -1,11 +1,13 @@
 //! A plugin's copy of the nodes, and what `place`, `place-group` and `observe` exchange.
 
+use serde::{Deserialize, Serialize};
+
 use super::types::{
     Assignment, GpuDemand, GpuSet, Labels, NodeId, Pod, Refusal, Resources, Timestamp,
 };
 
 /// What rarely changes about a node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Shape {
     pub id: NodeId,
     pub name: String,
@@ -15,7 +17,7 @@ pub struct Shape {
 }
 
 /// A pod on a node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Resident {
     pub uid: String,
     pub namespace: String,
@@ -32,7 +34,7 @@ pub struct Resident {
 }
 
 /// What changes about a node with every pod.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Load {
     pub id: NodeId,
     pub requested: Resources,
@@ -51,29 +53,30 @@ pub struct NodesUpdate {
 }
 
 /// Candidates that are turned down for one reason.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Refused {
     pub refusal: Refusal,
     pub nodes: Vec<NodeId>,
 }
 
 /// The answer of `place`, before it is checked.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Ranking {
     pub scores: Vec<f64>,
     pub gpus: Vec<GpuSet>,
     pub refused: Vec<Refused>,
+    pub is_local: bool,
 }
 
 /// One pod of a gang.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Member {
     pub pod: Pod,
     pub candidates: Vec<NodeId>,
     pub stays_apart: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum Event {
     Placed(Assignment),
     Released(Assignment),

@@ -1,15 +1,17 @@
 //! What `choose` and `order` are shown.
 
+use serde::Serialize;
+
 use super::types::{Amount, Labels, Resources, Timestamp};
 
 /// What the offers are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Question {
     Shape,
     Cluster,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Offer {
     pub name: String,
     pub labels: Labels,
@@ -18,7 +20,7 @@ pub struct Offer {
     pub room_for: Option<u32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct BudgetAmount {
     pub budget: String,
     pub part: String,
@@ -26,14 +28,14 @@ pub struct BudgetAmount {
     pub value: f64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Balance {
     pub left: BudgetAmount,
     pub total: f64,
 }
 
 /// A Task's ranks, while they wait for a privacy budget.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Group {
     pub namespace: String,
     pub name: String,

@@ -84,6 +84,17 @@ impl From<placement::Resident> for wit::nodes::Resident {
     }
 }
 
+impl From<wit::place::Ranking> for placement::Ranking {
+    fn from(ranking: wit::place::Ranking) -> Self {
+        Self {
+            scores: ranking.scores,
+            gpus: ranking.gpus,
+            refused: convert_all(ranking.refused),
+            is_local: ranking.is_local,
+        }
+    }
+}
+
 impl From<placement::Load> for wit::nodes::Load {
     fn from(load: placement::Load) -> Self {
         Self {

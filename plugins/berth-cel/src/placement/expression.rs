@@ -1,11 +1,12 @@
 //! An expression whose names have been checked.
 
-use berth_sdk::{Node, Pod};
-use cel::common::ast::{EntryExpr, Expr};
+use cel::common::ast::Expr;
 use cel::parser::PrattParser;
 use cel::{Context, ExecutionError, IdedExpr, Value};
 
-use super::variables;
+use super::formula::{Formula, Memory};
+use super::syntax::{may_read, mentions, parts};
+use super::{numbers, variables};
 
 const TYPES: [&str; 11] = [
     "bool",
@@ -21,14 +22,18 @@ const TYPES: [&str; 11] = [
     "uint",
 ];
 
-pub struct Expression(IdedExpr);
+pub struct Expression {
+    tree: IdedExpr,
+    memory: Memory,
+}
 
 impl Expression {
     pub fn compile(text: &str, known: &[&str]) -> Result<Self, String> {
         let parsed = PrattParser::new().enable_optional_syntax(true).parse(text);
-        let parsed = parsed
+        let mut parsed = parsed
             .map_err(|errors| errors.to_string().lines().next().unwrap_or_default().to_owned())?;
         check(&parsed, known, &[])?;
+        numbers::promote(&mut parsed);
         // With no types to check, a trial finds the commonest slips.
         match variables::with_samples().resolve(&parsed) {
             Err(ExecutionError::UndeclaredReference(name)) => {
@@ -37,24 +42,32 @@ impl Expression {
             Err(
                 error @ (ExecutionError::UnsupportedBinaryOperator(..)
                 | ExecutionError::NoSuchOverload(_)),
-            ) => Err(format!("{error}; amounts are doubles, so write 2.0 for 2")),
-            _ => Ok(Self(parsed)),
+            ) => Err(format!(
+                "{error}; if it mixes kinds of number, write double(x) or int(x) for one of them"
+            )),
+            _ => Ok(Self { tree: parsed, memory: Memory::default() }),
         }
     }
 
     pub fn run(&self, context: &Context) -> Result<Value, String> {
-        context.resolve(&self.0).map_err(|error| error.to_string())
+        context.resolve(&self.tree).map_err(|error| error.to_string())
+    }
+
+    pub fn formula(&self, with_pod: &Context) -> Formula<'_> {
+        Formula::new(&self.tree, with_pod, &self.memory)
+    }
+
+    /// Whether it gives the same for a like pod at a later time.
+    pub fn is_local(&self) -> bool {
+        !mentions(&self.tree, "now")
+            && !may_read(&self.tree, "node", "busyFor")
+            && !may_read(&self.tree, "pod", "name")
     }
 }
 
 /// `None` for a variable that may have any.
 fn fields_of(variable: &str) -> Option<Vec<String>> {
-    let sample = match variable {
-        "pod" => variables::pod(&Pod::new(0, 0)),
-        "node" => variables::node(&Node::default(), None),
-        _ => return None,
-    };
-    let Value::Map(fields) = sample else { return None };
+    let Value::Map(fields) = variables::sample(variable)? else { return None };
     let mut names = Vec::from_iter(fields.map.keys().map(ToString::to_string));
     names.sort();
     Some(names)
@@ -81,18 +94,6 @@ fn check(expression: &IdedExpr, known: &[&str], own: &[&str]) -> Result<(), Stri
             }
             vec![&select.operand]
         }
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
-        Expr::List(list) => list.elements.iter().collect(),
-        Expr::Map(map) => {
-            let entries = map.entries.iter().filter_map(|entry| {
-                if let EntryExpr::MapEntry(pair) = &entry.expr {
-                    Some([&pair.key, &pair.value])
-                } else {
-                    None
-                }
-            });
-            entries.flatten().collect()
-        }
         Expr::Comprehension(each) => {
             let own = [
                 own,
@@ -103,7 +104,7 @@ fn check(expression: &IdedExpr, known: &[&str], own: &[&str]) -> Result<(), Stri
                 .into_iter()
                 .try_for_each(|part| check(part, known, &own));
         }
-        _ => Vec::new(),
+        _ => parts(expression),
     };
     inner.into_iter().try_for_each(|part| check(part, known, own))
 }

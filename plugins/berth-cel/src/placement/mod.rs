@@ -1,13 +1,19 @@
-//! The settings `filter` and `score`, which run on the `cel` crate's interpreter.
+//! The settings `filter` and `score`.
 
 mod expression;
+mod formula;
+mod numbers;
+mod syntax;
 mod variables;
 
-use berth_sdk::{Node, Score};
+use berth_sdk::{Node, Pod, Score};
 use cel::{Context, Value};
 use serde::Deserialize;
 
 use self::expression::Expression;
+use self::formula::{Formula, Scalar};
+pub use self::variables::Candidate;
+#[cfg(test)]
 pub use self::variables::with_pod;
 
 #[derive(Deserialize)]
@@ -46,39 +52,73 @@ impl Placement {
         self.filters.is_empty() && self.score.is_none()
     }
 
-    pub fn judge(&self, with_pod: &Context, node: &Node, busy_for_ms: Option<u64>) -> Score {
-        let mut context = with_pod.new_inner_scope();
-        context.add_variable_from_value("node", variables::node(node, busy_for_ms));
-        if let Some(reason) = self.filters.iter().find_map(|rule| rule.objection(&context)) {
-            return Score::refuse(reason);
-        }
-        // A preference that cannot be worked out is no reason to keep a pod waiting.
-        let score = match self.score.as_ref().map(|expression| expression.run(&context)) {
-            Some(Ok(Value::Float(number))) if !number.is_nan() => number,
-            Some(Ok(Value::Int(number))) => number as f64,
-            Some(Ok(Value::UInt(number))) => number as f64,
-            Some(Ok(Value::Bool(holds))) => 100.0 * f64::from(holds),
-            Some(Ok(other)) => {
-                unscored(node, &format!("it gives a {}, not a number", other.type_of()))
+    pub fn is_local(&self) -> bool {
+        self.filters
+            .iter()
+            .map(|rule| &rule.expression)
+            .chain(&self.score)
+            .all(Expression::is_local)
+    }
+
+    /// What judges each of one pod's nodes.
+    pub fn judge_for(&self, pod: &Pod, now_ms: u64) -> impl Fn(&Candidate) -> Score + use<'_> {
+        let with_pod = variables::with_pod(pod, now_ms);
+        let filters = Vec::from_iter(
+            self.filters.iter().map(|rule| (rule, rule.expression.formula(&with_pod))),
+        );
+        let score = self.score.as_ref().map(|own| (own, own.formula(&with_pod)));
+        move |node| {
+            for (rule, formula) in &filters {
+                if let Some(reason) = rule.objection(formula, &with_pod, node) {
+                    return Score::refuse(reason);
+                }
             }
-            Some(Err(problem)) => unscored(node, &problem),
-            None => 0.0,
-        };
-        Score::of(score.clamp(0.0, 100.0))
+            let score =
+                score.as_ref().map(|(own, formula)| score_by(own, formula, &with_pod, node));
+            Score::of(score.unwrap_or(0.0).clamp(0.0, 100.0))
+        }
     }
 }
 
 impl Filter {
     /// The message if it is false. One that cannot be worked out counts as false, and says why.
-    fn objection(&self, context: &Context) -> Option<String> {
-        let message = &self.message;
-        match self.expression.run(context) {
-            Ok(Value::Bool(holds)) => (!holds).then(|| message.clone()),
-            Ok(other) => {
-                Some(format!("{message} (it gives a {}, not true or false)", other.type_of()))
-            }
-            Err(problem) => Some(format!("{message} ({problem})")),
+    fn objection(&self, formula: &Formula, with_pod: &Context, node: &Candidate) -> Option<String> {
+        let holds = match formula.value(with_pod, node) {
+            Scalar::Bool(holds) => Ok(holds),
+            Scalar::Error(problem) => Err(problem.to_string()),
+            _ => self.expression.run(&node.beside(with_pod)).and_then(|value| match value {
+                Value::Bool(holds) => Ok(holds),
+                other => Err(format!("it gives a {}, not true or false", other.type_of())),
+            }),
+        };
+        match holds {
+            Ok(holds) => (!holds).then(|| self.message.clone()),
+            Err(problem) => Some([&self.message, " (", &problem, ")"].concat()),
         }
+    }
+}
+
+/// A preference that cannot be worked out is no reason to keep a pod waiting.
+fn score_by(
+    expression: &Expression,
+    formula: &Formula,
+    with_pod: &Context,
+    node: &Candidate,
+) -> f64 {
+    let value = match formula.value(with_pod, node) {
+        Scalar::Double(number) if !number.is_nan() => return number,
+        Scalar::Int(number) => return number as f64,
+        Scalar::Bool(holds) => return 100.0 * f64::from(holds),
+        Scalar::Error(problem) => return unscored(node.node, &problem),
+        _ => expression.run(&node.beside(with_pod)),
+    };
+    match value {
+        Ok(Value::Float(number)) if !number.is_nan() => number,
+        Ok(Value::Int(number)) => number as f64,
+        Ok(Value::UInt(number)) => number as f64,
+        Ok(Value::Bool(holds)) => 100.0 * f64::from(holds),
+        Ok(other) => unscored(node.node, &format!("it gives a {}, not a number", other.type_of())),
+        Err(problem) => unscored(node.node, &problem),
     }
 }
 
@@ -89,7 +129,7 @@ fn unscored(node: &Node, problem: &str) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use berth_sdk::{Place, Pod};
+    use berth_sdk::Place;
     use serde_json::json;
 
     use super::*;
@@ -110,6 +150,9 @@ mod tests {
             ("node.labels.?zone.orValue('none') == 'none'", 100.0),
             ("node.pods - 5", 0.0),
             ("1000", 100.0),
+            ("node.pods + 1.0", 1.0),
+            ("100 * (node.freeCpu - 1) / (node.cpu + size(node.labels))", 60.0),
+            ("(node.pods + 7) / 2", 3.0),
             ("node.labels.zone == 'a'", 0.0),
         ] {
             assert_eq!(score(json!({"score": expression})), Score::of(expected), "{expression}");
@@ -119,5 +162,103 @@ mod tests {
         assert_eq!(filter("node.labels.pool.matches('^g') && node.cpu >= 4"), Score::of(0.0));
         assert_eq!(filter("'zone' in node.labels"), Score::refuse("no"));
         assert_eq!(filter("node.labels.zone == 'a'"), Score::refuse("no (No such key: zone)"));
+    }
+
+    fn random_expression(random: &mut fastrand::Rng, depth: u32) -> String {
+        const LEAVES: [&str; 24] = [
+            "node.pods",
+            "node.freeCpu",
+            "node.gpus",
+            "node.busyFor",
+            "pod.cpu",
+            "pod.priority",
+            "now",
+            "0",
+            "3",
+            "0.0",
+            "2.5",
+            "9223372036854775807",
+            "true",
+            "'text'",
+            "2u",
+            "node.labels.pool == 'gpu'",
+            "has(node.labels.zone)",
+            "int(node.labels['rank'])",
+            "pod.labels.key in node.labels",
+            "node.labels[?pod.labels.key].orValue('') == pod.labels.value",
+            "node.labels.?zone.hasValue()",
+            "node.name.endsWith('1')",
+            "['pool', 'zone'].all(key, key in node.labels)",
+            "[pod].exists(node, node.name == '')",
+        ];
+        const OPERATORS: [&str; 15] =
+            ["+", "-", "*", "/", "%", "<", "<=", ">", ">=", "==", "!=", "&&", "&&", "||", "||"];
+        let choice = if depth == 0 { 0 } else { random.u8(..10) };
+        let (leaf, operator) =
+            (LEAVES[random.usize(..LEAVES.len())], OPERATORS[random.usize(..15)]);
+        let mut inner = || random_expression(random, depth.saturating_sub(1));
+        match choice {
+            0..3 => format!("({leaf})"),
+            3 => format!("{}({})", ["!", "-", "double"][leaf.len() % 3], inner()),
+            4 => format!("({} ? {} : {})", inner(), inner(), inner()),
+            _ => format!("({} {operator} {})", inner(), inner()),
+        }
+    }
+
+    #[test]
+    fn a_formula_gives_what_the_interpreter_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let labelled = |all: &[(&str, &str)]| {
+            Vec::from_iter(all.iter().map(|(key, value)| (key.to_string(), value.to_string())))
+        };
+        let nodes = [
+            (0, labelled(&[])),
+            (3, labelled(&[("pool", "gpu"), ("rank", "2")])),
+            (3, labelled(&[("pool", "cpu"), ("rank", "x"), ("zone", "a")])),
+            (7, labelled(&[("pool", "gpu"), ("zone", "b")])),
+        ]
+        .map(|(pods, labels)| {
+            let name = format!("n{}", labels.len() % 2);
+            Node { pods, labels, ..Node::new(&name, 1000 * u64::from(pods), 1, pods as usize % 2) }
+        });
+        let pods = [("zone", "a"), ("zone", "b"), ("pool", "gpu")].map(|(key, value)| {
+            let labels = labelled(&[("key", key), ("value", value)]);
+            variables::with_pod(&Pod { labels, ..Pod::new(1500, 0) }, 2000)
+        });
+        let mut worked_out = 0;
+        for _ in 0..6000 {
+            let text = random_expression(&mut random, 3);
+            let Ok(expression) = Expression::compile(&text, &variables::NAMES) else { continue };
+            for with_pod in &pods {
+                let formula = expression.formula(with_pod);
+                for node in nodes.iter().map(|node| Candidate { node, busy_for_ms: None }) {
+                    let quickly = match formula.value(with_pod, &node) {
+                        Scalar::Bool(flag) => Ok(Value::Bool(flag)),
+                        Scalar::Int(number) => Ok(Value::Int(number)),
+                        Scalar::Double(number) => Ok(Value::Float(number)),
+                        Scalar::Error(problem) => Err(problem.to_string()),
+                        Scalar::Other => continue,
+                    };
+                    let slowly = expression.run(&node.beside(with_pod));
+                    assert_eq!(
+                        format!("{quickly:?}"),
+                        format!("{slowly:?}"),
+                        "{text} on {:?}",
+                        node.node
+                    );
+                    worked_out += 1;
+                }
+            }
+        }
+        assert!(worked_out > 20_000, "{worked_out}");
+    }
+
+    #[test]
+    fn only_a_rule_that_is_the_same_for_a_later_replica_is_local() {
+        let is_local = |score| rules(json!({"score": score})).unwrap().has_local_scores();
+        assert!(is_local("node.freeCpu - pod.cpu + size(node.name)"));
+        for score in ["now", "node.busyFor", "size(pod.name)", "size(pod['name'])"] {
+            assert!(!is_local(score), "{score}");
+        }
     }
 }

@@ -1,12 +1,16 @@
-//! What a filter or a score can name. Amounts are doubles, since CEL does not mix kinds of number.
+//! What a filter or a score can name. Amounts are doubles, and counts are integers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use berth_sdk::{Labels, Node, Pod, Quantity};
+use cel::objects::Key;
 use cel::{Context, ExecutionError, Value};
 use serde::Deserialize;
 use serde_json::Value as Json;
+
+use super::formula::Scalar;
+use super::numbers::Number;
 
 pub const NAMES: [&str; 3] = ["pod", "node", "now"];
 
@@ -18,16 +22,16 @@ fn labels(all: &Labels) -> Value {
     HashMap::<String, String>::from_iter(all.iter().cloned()).into()
 }
 
-fn thousandths(milli: u64) -> Value {
-    Value::Float(milli as f64 / 1000.0)
+fn thousandths(milli: u64) -> f64 {
+    milli as f64 / 1000.0
 }
 
 /// With no end, a time is infinite, so that it compares as longer than any other.
-fn seconds(milliseconds: Option<u64>) -> Value {
-    milliseconds.map_or(Value::Float(f64::INFINITY), thousandths)
+fn seconds(milliseconds: Option<u64>) -> f64 {
+    milliseconds.map_or(f64::INFINITY, thousandths)
 }
 
-pub fn pod(pod: &Pod) -> Value {
+fn pod(pod: &Pod) -> Value {
     map([
         ("name", pod.name.as_str().into()),
         ("namespace", pod.namespace.as_str().into()),
@@ -37,27 +41,75 @@ pub fn pod(pod: &Pod) -> Value {
         ("annotations", labels(&pod.annotations)),
         ("priority", Value::Int(pod.priority.into())),
         ("gangSize", Value::Int(pod.gang_size.into())),
-        ("cpu", thousandths(pod.requests.cpu_milli)),
+        ("cpu", Value::Float(thousandths(pod.requests.cpu_milli))),
         ("memory", Value::Float(pod.requests.memory_bytes as f64)),
-        ("gpus", thousandths(pod.gpu_milli())),
+        ("gpus", Value::Float(thousandths(pod.gpu_milli()))),
         ("user", pod.user().into()),
-        ("timeLimit", seconds(pod.time_limit_ms())),
+        ("timeLimit", Value::Float(seconds(pod.time_limit_ms()))),
     ])
 }
 
-pub fn node(node: &Node, busy_for_ms: Option<u64>) -> Value {
-    map([
-        ("name", node.name.as_str().into()),
-        ("labels", labels(&node.labels)),
-        ("pods", Value::Int(node.pods.into())),
-        ("cpu", thousandths(node.allocatable.cpu_milli)),
-        ("memory", Value::Float(node.allocatable.memory_bytes as f64)),
-        ("gpus", Value::Float(node.gpu_free_milli.len() as f64)),
-        ("freeCpu", thousandths(node.free_cpu_milli())),
-        ("freeMemory", Value::Float(node.free_memory_bytes() as f64)),
-        ("freeGpus", thousandths(node.free_gpu_milli())),
-        ("busyFor", seconds(busy_for_ms)),
-    ])
+/// A node, as a pod is to be judged on it.
+pub struct Candidate<'a> {
+    pub node: &'a Node,
+    pub busy_for_ms: Option<u64>,
+}
+
+const NODE_NUMBERS: [(&str, fn(&Candidate) -> Scalar); 8] = [
+    ("pods", |own| Scalar::Int(own.node.pods.into())),
+    ("cpu", |own| Scalar::Double(thousandths(own.node.allocatable.cpu_milli))),
+    ("memory", |own| Scalar::Double(own.node.allocatable.memory_bytes as f64)),
+    ("gpus", |own| Scalar::Double(own.node.gpu_free_milli.len() as f64)),
+    ("freeCpu", |own| Scalar::Double(thousandths(own.node.free_cpu_milli()))),
+    ("freeMemory", |own| Scalar::Double(own.node.free_memory_bytes() as f64)),
+    ("freeGpus", |own| Scalar::Double(thousandths(own.node.free_gpu_milli()))),
+    ("busyFor", |own| Scalar::Double(seconds(own.busy_for_ms))),
+];
+
+pub fn node_number(field: &str) -> Option<fn(&Candidate) -> Scalar> {
+    NODE_NUMBERS.iter().find(|(name, _)| *name == field).map(|(_, read)| *read)
+}
+
+impl Candidate<'_> {
+    fn value(&self) -> Value {
+        let mut fields = HashMap::from([
+            ("name", self.node.name.as_str().into()),
+            ("labels", labels(&self.node.labels)),
+        ]);
+        for (name, read) in NODE_NUMBERS {
+            let value = match read(self) {
+                Scalar::Int(count) => Value::Int(count),
+                Scalar::Double(amount) => Value::Float(amount),
+                _ => Value::Null,
+            };
+            fields.insert(name, value);
+        }
+        fields.into()
+    }
+
+    pub fn beside<'a>(&self, with_pod: &'a Context) -> Context<'a, 'a> {
+        let mut context = with_pod.new_inner_scope();
+        context.add_variable_from_value("node", self.value());
+        context
+    }
+}
+
+/// An example of `pod` or `node`.
+pub fn sample(variable: &str) -> Option<Value> {
+    match variable {
+        "pod" => Some(pod(&Pod::new(1, 1))),
+        "node" => Some(Candidate { node: &Node::new("a", 1, 1, 1), busy_for_ms: None }.value()),
+        _ => None,
+    }
+}
+
+pub fn number_in(variable: &str, field: &str) -> Option<Number> {
+    let Value::Map(fields) = sample(variable)? else { return None };
+    match fields.map.get(&Key::from(field))? {
+        Value::Int(_) => Some(Number::Int),
+        Value::Float(_) => Some(Number::Double),
+        _ => None,
+    }
 }
 
 fn quantity(written: Value) -> Result<f64, ExecutionError> {
@@ -85,13 +137,9 @@ fn with<const N: usize>(variables: [(&str, Value); N]) -> Context<'static, 'stat
 }
 
 pub fn with_pod(own: &Pod, now_ms: u64) -> Context<'static, 'static> {
-    with([("pod", pod(own)), ("now", thousandths(now_ms))])
+    with([("pod", pod(own)), ("now", Value::Float(thousandths(now_ms)))])
 }
 
 pub fn with_samples() -> Context<'static, 'static> {
-    with([
-        ("pod", pod(&Pod::new(1, 1))),
-        ("node", node(&Node::new("a", 1, 1, 1), None)),
-        ("now", thousandths(0)),
-    ])
+    with(NAMES.map(|name| (name, sample(name).unwrap_or(Value::Float(0.0)))))
 }

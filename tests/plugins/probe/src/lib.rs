@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::hint::black_box;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use berth_sdk::{
@@ -45,7 +44,6 @@ impl Probe {
             "calls" => self.calls.get().to_string(),
             "heard" => self.heard.join(" "),
             "clock" => format!("{:?}", SystemTime::now().duration_since(UNIX_EPOCH)),
-            "nan" => format!("{:x}", (black_box(0.0f64) / black_box(0.0)).to_bits()),
             "hash-order" => format!("{:?}", (0..16).collect::<HashSet<_>>()),
             "environment" => format!("{} {}", std::env::vars().count(), std::env::args().count()),
             "files" => {

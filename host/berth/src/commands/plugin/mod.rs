@@ -3,9 +3,13 @@
 mod bench;
 mod cases;
 mod dev;
+mod go;
 mod inspect;
 mod new;
 mod project;
+mod python;
+mod rust;
+mod sdk;
 mod trial;
 
 use std::fs::File;
@@ -28,11 +32,13 @@ pub fn run(command: Plugin, data_dir: Option<DataDir>, link: &Link) -> Result<Ex
     match command {
         Plugin::New { folder, language } => new::make(&folder, language)?,
         Plugin::Build { folder } => print_hash(&sha256_hex(&Project::at(&folder)?.build()?))?,
+        Plugin::Upgrade { folder } => sdk::upgrade(&Project::at(&folder)?)?,
         Plugin::Inspect { subject, output } => {
             inspect::run(&Trial::of(&subject, data_dir)?, output.format)?
         }
-        Plugin::Test { subject, files } => {
-            return cases::run(&Trial::of(&subject, data_dir)?, files);
+        Plugin::Test { subject, files, sandbox } => {
+            let load = if sandbox { Trial::of } else { Trial::without_a_build };
+            return cases::run(&load(&subject, data_dir)?, files);
         }
         Plugin::Bench(arguments) => {
             bench::run(&Trial::of(&arguments.subject, data_dir)?, &arguments)?

@@ -1,6 +1,6 @@
 //! A plugin that is loaded to be looked at, with no daemon.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use berth_sandbox::Plugin;
 use serde_json::{Map, Value, json};
 
 use super::project::{POLICY, Project};
+use super::python;
 use crate::cli::Subject;
 use crate::commands::offline;
 
@@ -40,6 +41,15 @@ impl Trial {
             (super::find(&subject.plugin)?, offline::loader(&subject.loading, data_dir.as_ref())?);
         let reference = loader.sources.offer(component.clone());
         Ok(Self { plugin: loader.plugin(&reference)?, component, project, loader, reference })
+    }
+
+    /// A Python project runs natively, since it takes long to build. Any other is as in [`Self::of`].
+    pub fn without_a_build(subject: &Subject, data_dir: Option<DataDir>) -> Result<Self> {
+        let project = Project::at(Path::new(&subject.plugin)).ok().filter(python::can_run_natively);
+        let Some(project) = project else { return Self::of(subject, data_dir) };
+        let mut loader = offline::loader(&subject.loading, data_dir.as_ref())?;
+        let (reference, plugin) = loader.offer_native(python::start(&project)?)?;
+        Ok(Self { plugin, component: Vec::new(), project: Some(project), loader, reference })
     }
 
     pub fn file(&self, name: &str) -> Option<PathBuf> {

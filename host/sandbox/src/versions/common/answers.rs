@@ -143,9 +143,3 @@ impl From<wit::place::Refused> for placement::Refused {
         Self { refusal: refused.refusal.into(), nodes: refused.nodes }
     }
 }
-
-impl From<wit::place::Ranking> for placement::Ranking {
-    fn from(ranking: wit::place::Ranking) -> Self {
-        Self { scores: ranking.scores, gpus: ranking.gpus, refused: convert_all(ranking.refused) }
-    }
-}
