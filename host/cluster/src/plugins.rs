@@ -64,6 +64,7 @@ pub(crate) async fn push(
     }
     let mut labels = BTreeMap::from([("berth.dev/plugin".into(), "true".into())]);
     labels.extend(hash_in(name).map(|_| (COLLECT_LABEL.into(), "true".into())));
+    let mut unrenewed = None;
     // The first part goes last, so that no reader finds only some.
     for index in (0..=component.len() / PART_BYTES).rev() {
         let bytes = component.chunks(PART_BYTES).nth(index).unwrap_or_default();
@@ -76,12 +77,17 @@ pub(crate) async fn push(
         config_map.metadata.labels = Some(labels.clone());
         match api.post_with_namespace(&config_map).await {
             Ok(_) => {}
-            // It is wanted again. A pusher may lack the right to say so, and the bytes are there.
             Err(error) if error.code() == Some(409) => {
-                mark_unused(api, namespace, &part(name, index), None).await.ok();
+                unrenewed = mark_unused(api, namespace, &part(name, index), None).await.err();
             }
             Err(error) => return Err(error),
         }
+    }
+    // A push needed no right to patch in 0.1.0, and the bytes are there.
+    if let Some(error) = unrenewed {
+        tracing::warn!(
+            "it is stored already, and is deleted when its time is up unless a policy names it; to restart that time failed: {error}"
+        );
     }
     if fetch(api, namespace, name).await?.as_deref() == Some(component) {
         Ok(())

@@ -185,8 +185,9 @@ impl Consultation {
                             what_if(active, &request.removed, &request.added, request.gang_size);
                         let mut answer =
                             instance.place(context, pod.clone(), request.candidates(), what_if)?;
-                        // What it learns changes its scores, and no node.
-                        answer.is_local &= !active.has(Hook::Observe);
+                        // An observer's scores change with no node changing. A canary's could be
+                        // mixed with its policy's, which may have the same hash.
+                        answer.is_local &= !active.has(Hook::Observe) && !active.is_candidate;
                         request.check(ranking(answer)).map_err(Failure::bad_answer)
                     },
                     |ranking| request.refusal_of_all(ranking).map(String::from),

@@ -74,7 +74,7 @@ mod tests {
         assert!(admit(&first, Duration::ZERO) && admit(&second, Duration::ZERO));
         assert!(!admit(&third, IDLE / 2) && admit(&first, IDLE / 2));
         assert!(admit(&third, IDLE) && !admit(&second, IDLE));
-        assert_eq!(dropped, [second.clone()]);
+        assert_eq!(dropped, std::slice::from_ref(&second));
         drop(first);
         assert!(budget.admit(&second, BUDGET_BYTES / 2, began + IDLE, &mut dropped));
     }

@@ -60,7 +60,7 @@ type Resident struct {
 	Requests  Resources
 	Demand    GPUDemand
 	GPUs      GPUSet
-	// Since is when it was placed, which is in the far future for a pod that a plan only assumes.
+	// Since is when it was placed. It means nothing for a pod that a plan only assumes.
 	Since time.Time
 	// EndsBy is when its time limit runs out, or the zero Time.
 	EndsBy time.Time

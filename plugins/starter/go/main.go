@@ -17,7 +17,7 @@ func New(berth.NoSettings) (*Zones, error) {
 
 // A plugin sees only the node labels that it names.
 func (zones *Zones) Needs() berth.Needs {
-	return berth.Needs{NodeLabels: []string{"zone"}, LocalScores: true}
+	return berth.Needs{NodeLabels: []string{"zone"}}
 }
 
 func (zones *Zones) Prepare(_ berth.Context, pod *berth.Pod, _ *berth.Nodes) {

@@ -39,6 +39,8 @@ fn hashes_in_use(shared: &Shared) -> Option<HashSet<String>> {
     for record in state.policies.values() {
         let written = record.object.to_string().to_ascii_lowercase();
         let words = written.split(|letter: char| !letter.is_ascii_hexdigit());
+        // The spec that serves may not have reached the status.
+        hashes.extend(record.status.kept.hashes(&record.last_loaded()));
         hashes.extend(words.filter(|word| word.len() == 64).map(String::from));
     }
     Some(hashes)

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::like_pods::Kind;
+use super::like_pods::Series;
 use super::{Engine, Step};
 use crate::diagnosis::{Diagnosis, WaitsFor};
 use crate::planner::{Answer, Planning, Progress, Start, Strategy, Topology, strategies_after};
@@ -37,7 +37,7 @@ pub struct Request {
     pub(super) attempt: Attempt,
     /// `None` for a lone pod's first try, which needs no planner.
     pub(super) planning: Option<Planning>,
-    pub(super) kind: Option<Kind>,
+    pub(super) series: Option<Series>,
 }
 
 /// The same for a [`GangQuestion`].
@@ -218,12 +218,12 @@ impl Engine {
         opinions: Vec<Opinion>,
         now: Timestamp,
     ) -> Option<Step> {
-        let Request { question, attempt, planning, kind } = request;
+        let Request { question, attempt, planning, series } = request;
         let Some(mut planning) = planning else {
             if !self.may_go_on(&attempt, now) {
                 return None;
             }
-            return self.place_lone_pod(attempt, kind, &question, &opinions);
+            return self.place_lone_pod(attempt, series, &question, &opinions);
         };
         planning.deliver(Answer::Pod(opinions));
         Some(Step::Search(Search { attempt, planning }))
@@ -268,7 +268,12 @@ impl Engine {
         match progress {
             Progress::Ask(mut question) => {
                 question.removed.retain(is_still_there);
-                Some(Step::Ask(Request { question, attempt, planning: Some(planning), kind: None }))
+                Some(Step::Ask(Request {
+                    question,
+                    attempt,
+                    planning: Some(planning),
+                    series: None,
+                }))
             }
             Progress::AskGang(mut question) => {
                 question.removed.retain(is_still_there);

@@ -1,11 +1,15 @@
-//! The kinds of lone pod that have come lately, with the nodes' standings for those that come often.
+//! The series of like pods that have come lately, with the nodes' standings for the long ones.
 
 use std::sync::Arc;
 
-use crate::scores::{Standings, UPKEEP};
+use crate::scores::{Scoreboard, Standings};
 use crate::{Inventory, Pod};
 
-const KINDS_KEPT: usize = 8;
+const SERIES_KEPT: usize = 16;
+/// Pods that are all unlike get only so many places, and do not push out a long series.
+const SINGLE_PODS_KEPT: usize = 8;
+/// By then, full decisions have cost about as much as it does to set up standings.
+const PODS_BEFORE_STANDINGS: usize = 16;
 /// With fewer, a shortlist would have most of them.
 const FEWEST_NODES: usize = 100;
 
@@ -13,7 +17,7 @@ const FEWEST_NODES: usize = 100;
 #[derive(Debug, Default)]
 pub(super) struct LikePods {
     /// The latest is the last.
-    kinds: Vec<Kind>,
+    series: Vec<Series>,
 }
 
 /// A copy of an engine starts with none, since they can be large.
@@ -23,22 +27,30 @@ impl Clone for LikePods {
     }
 }
 
-/// While a pod is decided, its request has its kind.
+/// Lone pods that differ only in name. While one is decided, its request has the series. A series
+/// that is not put back has ended, and the next such pod begins another.
 #[derive(Debug)]
-pub(super) struct Kind {
+pub(super) struct Series {
     example: Arc<Pod>,
-    basis: Basis,
-    /// How many of its pods in a row the policies have scored locally.
-    run: usize,
+    conditions: Conditions,
+    /// How many of its pods the policies have scored locally.
+    length: usize,
     pub standings: Option<Box<Standings>>,
 }
 
-/// What every node's scores depend on.
+/// What scores depend on, and the inventory's log of changed nodes does not show.
 #[derive(Debug, PartialEq)]
-struct Basis {
+struct Conditions {
     policy_changes: u64,
-    /// For each of the pod's images, the share of the nodes that have it.
-    image_shares: Vec<f64>,
+    /// For each of the pod's images, the share of the nodes that have it and a digest of which do.
+    images: Vec<(f64, u64)>,
+}
+
+impl Series {
+    /// Whether the pod's candidates were only a shortlist.
+    pub fn is_shortlisted(&self) -> bool {
+        self.standings.as_ref().is_some_and(|own| own.is_partial())
+    }
 }
 
 impl LikePods {
@@ -47,32 +59,50 @@ impl LikePods {
         pod: &Arc<Pod>,
         inventory: &Inventory,
         policy_changes: u64,
-    ) -> Option<Kind> {
+    ) -> Option<Series> {
         if inventory.node_count() < FEWEST_NODES {
             return None;
         }
-        let image_shares =
-            pod.images.iter().map(|image| inventory.share_with_image(*image)).collect();
-        let basis = Basis { policy_changes, image_shares };
-        let known = self.kinds.iter().position(|kind| kind.example.differs_only_in_name(pod));
-        let mut kind = match known.map(|at| self.kinds.remove(at)) {
-            Some(kind) if kind.basis == basis => kind,
-            _ => Kind { example: pod.clone(), basis, run: 0, standings: None },
+        let spread =
+            |image: &_| (inventory.share_with_image(*image), inventory.image_digest(*image));
+        let conditions =
+            Conditions { policy_changes, images: pod.images.iter().map(spread).collect() };
+        let known = self.series.iter().position(|own| own.example.differs_only_in_name(pod));
+        let mut series = match known.map(|at| self.series.remove(at)) {
+            Some(series) if series.conditions == conditions => series,
+            _ => Series { example: pod.clone(), conditions, length: 0, standings: None },
         };
-        // By then, full decisions have cost as much as standings do.
-        if kind.run >= UPKEEP {
-            kind.standings.get_or_insert_default();
+        if series.length >= PODS_BEFORE_STANDINGS {
+            series.standings.get_or_insert_default();
         }
-        Some(kind)
+        Some(series)
     }
 
-    pub fn put_back(&mut self, mut kind: Kind) {
-        kind.run += 1;
-        if self.kinds.len() == KINDS_KEPT {
-            // Pods that are all unlike must not push out a kind that comes often.
-            let rarest = self.kinds.iter().position(|kind| kind.run == 1);
-            self.kinds.remove(rarest.unwrap_or(0));
+    /// Returns false if the policies' answers end the series.
+    pub fn put_back(
+        &mut self,
+        mut series: Series,
+        inventory: &Inventory,
+        board: &mut Scoreboard,
+    ) -> bool {
+        let goes_on = match &mut series.standings {
+            Some(standings) => standings.take_in(inventory, board),
+            None => board.is_local(),
+        };
+        if goes_on {
+            self.make_room();
+            self.series.push(Series { length: series.length + 1, ..series });
         }
-        self.kinds.push(kind);
+        goes_on
+    }
+
+    fn make_room(&mut self) {
+        let is_single = |own: &Series| own.length == 1;
+        if self.series.iter().filter(|own| is_single(own)).count() >= SINGLE_PODS_KEPT {
+            let oldest = self.series.iter().position(is_single);
+            self.series.remove(oldest.unwrap_or(0));
+        } else if self.series.len() >= SERIES_KEPT {
+            self.series.remove(0);
+        }
     }
 }

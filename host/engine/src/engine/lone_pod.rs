@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Request};
-use super::like_pods::{Kind, LikePods};
+use super::like_pods::{LikePods, Series};
 use super::{Engine, Step};
 use crate::constraints::{Feasible, Filter, Host, NodeRules};
 use crate::diagnosis::Diagnosis;
@@ -18,7 +18,7 @@ impl Engine {
         self.asks_about_every_node
     }
 
-    /// For when the engine is saved. They are not saved with it, and a replay must ask what it asks.
+    /// Call it whenever the engine is saved, which they are not, so that a replay asks the same questions.
     pub fn forget_like_pods(&mut self) {
         self.like_pods = LikePods::default();
     }
@@ -27,8 +27,8 @@ impl Engine {
         claimant.allowance =
             self.snapshot.allowance(&attempt.workload, &claimant, &[], Strategy::Fit);
         let (pod, inventory) = (&attempt.workload.pods[0], &self.snapshot.inventory);
-        let mut kind = self.like_pods.take(pod, inventory, self.policy_changes);
-        let feasible = match self.feasible_nodes(&attempt.workload, &claimant, &mut kind) {
+        let mut series = self.like_pods.take(pod, inventory, self.policy_changes);
+        let feasible = match self.feasible_nodes(&attempt.workload, &claimant, &mut series) {
             Ok(feasible) => feasible,
             Err(diagnosis) => return self.after_first_try(attempt, diagnosis),
         };
@@ -43,7 +43,14 @@ impl Engine {
             needs_victims: false,
             is_decided_by_scores: true,
         };
-        Step::Ask(Request { question, attempt, planning: None, kind })
+        Step::Ask(Request { question, attempt, planning: None, series })
+    }
+
+    /// For when the best node may be one that a shortlist left out.
+    fn ask_again(&mut self, attempt: Attempt) -> Step {
+        let claimant = self.snapshot.claimant(&attempt.workload);
+        let basis = self.snapshot.basis(&claimant);
+        self.begin_lone_pod(Attempt { basis, ..attempt }, claimant)
     }
 
     /// With flavors, the first try was only where the pod is guaranteed.
@@ -56,12 +63,12 @@ impl Engine {
         }
     }
 
-    /// All of them, or a shortlist if the pod's kind has standings. It takes a kind that is of no use.
+    /// All of them, or a shortlist if the series has standings. It ends a series that can have none.
     fn feasible_nodes(
         &self,
         workload: &Workload,
         claimant: &Claimant,
-        kind: &mut Option<Kind>,
+        series: &mut Option<Series>,
     ) -> Result<Feasible, Diagnosis> {
         self.snapshot.check_limit(workload, claimant)?;
         let mut filter = Filter::new(&self.snapshot, claimant, &workload.pods[0])?;
@@ -70,12 +77,12 @@ impl Engine {
             || filter.depends_on_surroundings()
             || compares_nodes(self.inventory(), filter.pod())
         {
-            *kind = None;
+            *series = None;
         }
-        if let Some(standings) = kind.as_mut().and_then(|kind| kind.standings.as_mut()) {
+        if let Some(standings) = series.as_mut().and_then(|series| series.standings.as_mut()) {
             match standings.shortlist(self.inventory(), &mut filter) {
                 Some(shortlist) if !shortlist.nodes.is_empty() => return Ok(shortlist),
-                _ => *kind = None,
+                _ => *series = None,
             }
         }
         let feasible = filter.feasible();
@@ -86,7 +93,7 @@ impl Engine {
     pub(super) fn place_lone_pod(
         &mut self,
         attempt: Attempt,
-        kind: Option<Kind>,
+        series: Option<Series>,
         question: &PodQuestion,
         opinions: &[Opinion],
     ) -> Option<Step> {
@@ -96,21 +103,13 @@ impl Engine {
                 Err(failure) => return Some(self.give_up(attempt, failure)),
             };
         let lost = self.lost_candidates(&attempt, &board);
-        if let Some(mut kind) = kind {
-            let standings = kind.standings.as_deref_mut();
-            let is_partial = standings.as_ref().is_some_and(|own| own.is_partial());
-            let is_kept = match standings {
-                Some(standings) => standings.take_in(self.inventory(), &mut board),
-                None => board.is_local(),
-            };
-            // The best node that is left may then be one that was not listed.
-            if is_partial && !(is_kept && lost.is_empty()) {
-                let claimant = self.snapshot.claimant(&attempt.workload);
-                let basis = self.snapshot.basis(&claimant);
-                return Some(self.begin_lone_pod(Attempt { basis, ..attempt }, claimant));
-            }
-            if is_kept {
-                self.like_pods.put_back(kind);
+        if let Some(series) = series {
+            let is_shortlisted = series.is_shortlisted();
+            // To end the series means that the next question is about every node.
+            let goes_on = lost.is_empty()
+                && self.like_pods.put_back(series, &self.snapshot.inventory, &mut board);
+            if is_shortlisted && !goes_on {
+                return Some(self.ask_again(attempt));
             }
         }
         if !board.has_open_nodes() {

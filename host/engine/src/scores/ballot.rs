@@ -56,7 +56,7 @@ impl Ballot {
             defaults =
                 totals(&defaults::in_place_of_policies(&snapshot.inventory, pod, &feasible.nodes));
         }
-        columns.extend(others.standing_columns(snapshot));
+        columns.extend(others.host_columns(snapshot));
         let digests = snapshot.inventory.digests();
         Some(Self {
             feasible: feasible.clone(),

@@ -11,15 +11,15 @@ const ROUNDING: f64 = 1e-9;
 #[derive(Debug, Default)]
 pub(super) struct Leaders {
     /// By the policies' totals, which decide if they tell any two nodes apart.
-    by_policies: BTreeSet<Place>,
+    by_policies: BTreeSet<SortKey>,
     /// By a digest of the policies' scores, and then by the totals with the default scores. If the
     /// policies tell nodes apart, the first and the last show that. If not, the last are the best.
-    with_defaults: BTreeSet<Place>,
+    with_defaults: BTreeSet<SortKey>,
     pub refused: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct SortKey {
     digest: u64,
     /// The bits of a number that is not negative, which sort as the numbers do.
     total: u64,
@@ -27,19 +27,19 @@ pub(super) struct Place {
     node: NodeId,
 }
 
-impl Place {
+impl SortKey {
     pub fn new(digest: u64, total: f64, tie_rank: u64, node: NodeId) -> Self {
         Self { digest, total: total.abs().to_bits(), tie_rank, node }
     }
 }
 
 impl Leaders {
-    pub fn insert(&mut self, [by_policies, with_defaults]: [Place; 2]) {
+    pub fn insert(&mut self, [by_policies, with_defaults]: [SortKey; 2]) {
         self.by_policies.insert(by_policies);
         self.with_defaults.insert(with_defaults);
     }
 
-    pub fn remove(&mut self, [by_policies, with_defaults]: [Place; 2]) {
+    pub fn remove(&mut self, [by_policies, with_defaults]: [SortKey; 2]) {
         self.by_policies.remove(&by_policies);
         self.with_defaults.remove(&with_defaults);
     }
@@ -52,13 +52,13 @@ impl Leaders {
     pub fn list(&self, nodes: &mut Vec<NodeId>) {
         list_best(&self.by_policies, nodes);
         list_best(&self.with_defaults, nodes);
-        nodes.extend(self.with_defaults.first().map(|place| place.node));
+        nodes.extend(self.with_defaults.first().map(|key| key.node));
         nodes.extend(self.refused.first());
     }
 }
 
 /// As many as an explanation has, and those that rounding could put ahead of them.
-fn list_best(order: &BTreeSet<Place>, nodes: &mut Vec<NodeId>) {
+fn list_best(order: &BTreeSet<SortKey>, nodes: &mut Vec<NodeId>) {
     let Some(best) = order.last() else { return };
     let (mut next, mut listed, mut least) = (Some(best), 0, 0.0);
     while let Some(top) = next.filter(|top| top.digest == best.digest) {
@@ -68,9 +68,9 @@ fn list_best(order: &BTreeSet<Place>, nodes: &mut Vec<NodeId>) {
         } else if total < least {
             return;
         }
-        let bottom = Place { tie_rank: 0, node: 0, ..*top };
-        for place in order.range(bottom..=*top).rev().take(NODES_EXPLAINED) {
-            nodes.push(place.node);
+        let bottom = SortKey { tie_rank: 0, node: 0, ..*top };
+        for key in order.range(bottom..=*top).rev().take(NODES_EXPLAINED) {
+            nodes.push(key.node);
             listed += 1;
         }
         next = order.range(..bottom).next_back();

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use self::ballot::{Ballot, Dissent};
 pub(crate) use self::preferences::compares_nodes;
-pub(crate) use self::standings::{Standings, UPKEEP};
+pub(crate) use self::standings::Standings;
 use crate::constraints::Feasible;
 use crate::diagnosis::{Diagnosis, WaitsFor};
 use crate::snapshot::Snapshot;
@@ -197,7 +197,7 @@ impl<'a> Scoreboard<'a> {
     }
 
     /// The host's scores that apply under any policy.
-    fn standing_columns(&self, snapshot: &Snapshot) -> Vec<Column<'a>> {
+    fn host_columns(&self, snapshot: &Snapshot) -> Vec<Column<'a>> {
         let (inventory, nodes) = (&snapshot.inventory, &self.feasible.nodes);
         let mut columns = Vec::from_iter(preferences::all(inventory, self.pod, nodes));
         if snapshot.settings.spreads_replicas {
@@ -213,7 +213,7 @@ impl<'a> Scoreboard<'a> {
             let nodes = &self.feasible.nodes;
             columns.extend(defaults::in_place_of_policies(&snapshot.inventory, self.pod, nodes));
         }
-        columns.extend(self.standing_columns(snapshot));
+        columns.extend(self.host_columns(snapshot));
         columns
     }
 

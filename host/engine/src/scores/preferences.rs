@@ -26,6 +26,7 @@ pub(super) fn all(
 /// taints aside, that is so for every preference, since having one lightens the spread of replicas.
 pub(crate) fn compares_nodes(inventory: &Inventory, pod: &Pod) -> bool {
     !pod.is_self_contained()
+        || pod.device_needs.is_some()
         || !pod.affinity.preferred.is_empty()
         || (inventory.pod_indexes().has_affinity()
             && inventory.peers().seeking(pod).into_iter().next().is_some())

@@ -1,4 +1,4 @@
-//! How every node stands for the pods of one kind, kept from one such pod to the next.
+//! How every node stands for a series of like pods, kept from one pod to the next.
 //!
 //! A *shortlist* is the nodes that have changed, and the few unchanged ones that could be among the
 //! best. The ordinary scoring of a shortlist gives what that of all nodes would.
@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::leaders::{Leaders, Place};
+use super::leaders::{Leaders, SortKey};
 use super::{Scoreboard, defaults, refusal_removals, totals};
 use crate::constraints::{Feasible, Filter, Host};
 use crate::snapshot::Version;
 use crate::{Inventory, NodeId, Pod, PolicyRef, Removal};
 
-/// To keep a node's standing costs about this many times as much as to score it once.
-pub(crate) const UPKEEP: usize = 16;
+/// To renew a node's standing costs about as much as to score it this many times. So a shortlist is
+/// no gain if more than one node in so many must be judged anew.
+const NODES_FOR_A_STALE_ONE: usize = 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Standings {
@@ -44,10 +45,10 @@ enum Standing {
     Rejected(Arc<Cause>),
     /// By a policy. The node still counts where replicas are spread.
     Refused(Group, Arc<Cause>),
-    Open(Group, [Place; 2]),
+    Open(Group, [SortKey; 2]),
 }
 
-/// Nodes that get the same scores for spreading replicas.
+/// Nodes that get the same scores from [`defaults::replica_spread`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
     replicas: u32,
@@ -74,8 +75,8 @@ impl Standings {
     ) -> Option<Feasible> {
         let is_new = self.nodes.is_empty();
         let volatile = filter.volatile_nodes();
-        let most = inventory.node_count() / UPKEEP;
-        if volatile.len() > most || (!is_new && inventory.has_new_tenants_since(self.version)) {
+        let most = inventory.node_count() / NODES_FOR_A_STALE_ONE;
+        if volatile.len() > most || (!is_new && !inventory.has_same_ids_as(self.version)) {
             return None;
         }
         let mut stale = Vec::from_iter(inventory.changes_since(self.version).map(|(id, _)| id));
@@ -84,7 +85,7 @@ impl Standings {
         stale.extend(&volatile);
         stale.sort_unstable();
         stale.dedup();
-        if !is_new && stale.len() > 2 * most {
+        if !is_new && stale.len() > most {
             return None;
         }
         (self.version, self.unsettled) = (inventory.version(), volatile);
@@ -166,11 +167,11 @@ impl Standings {
                 }
             }
         }
-        for (at, places) in places(inventory, board).enumerate() {
+        for (at, keys) in keys(inventory, board).enumerate() {
             if board.open[at] {
                 let group = self.group_of(inventory, board.pod, nodes[at]);
-                self.groups.entry(group).or_default().insert(places);
-                self.nodes[nodes[at] as usize] = Standing::Open(group, places);
+                self.groups.entry(group).or_default().insert(keys);
+                self.nodes[nodes[at] as usize] = Standing::Open(group, keys);
             }
         }
 
@@ -222,8 +223,8 @@ impl Standings {
                 self.groups.entry(group).or_default().refused.remove(&id);
                 group
             }
-            Standing::Open(group, places) => {
-                self.groups.entry(group).or_default().remove(places);
+            Standing::Open(group, keys) => {
+                self.groups.entry(group).or_default().remove(keys);
                 group
             }
         };
@@ -233,8 +234,9 @@ impl Standings {
     }
 }
 
-/// Each candidate's places in the two orders of [`Leaders`].
-fn places(inventory: &Inventory, board: &Scoreboard) -> impl Iterator<Item = [Place; 2]> {
+/// Each candidate's keys in the two orders of [`Leaders`]. The sums are those that
+/// [`Scoreboard::columns`] begins with, without the defaults and with them.
+fn keys(inventory: &Inventory, board: &Scoreboard) -> impl Iterator<Item = [SortKey; 2]> {
     let nodes = &board.feasible.nodes;
     let mut columns = board.policy_columns();
     let policies = columns.len();
@@ -249,8 +251,8 @@ fn places(inventory: &Inventory, board: &Scoreboard) -> impl Iterator<Item = [Pl
         }
         let tie_rank = inventory.digests()[*id as usize].tie_rank;
         [
-            Place::new(0, by_policies[at], tie_rank, *id),
-            Place::new(scores.finish(), with_defaults[at], tie_rank, *id),
+            SortKey::new(0, by_policies[at], tie_rank, *id),
+            SortKey::new(scores.finish(), with_defaults[at], tie_rank, *id),
         ]
     })
 }

@@ -71,6 +71,9 @@ pub struct Inventory {
     log: OrdMap<Version, NodeId>,
     nodes_with_soft_taints: usize,
     nodes_with_image: HashMap<ImageId, u32>,
+    /// See [`Self::image_digest`].
+    #[serde(skip)]
+    image_digests: HashMap<ImageId, u64>,
     pods: PodIndexes,
     #[serde(skip)]
     topology: Topology,
@@ -191,6 +194,11 @@ impl Inventory {
     pub(crate) fn share_with_image(&self, image: ImageId) -> f64 {
         let count = self.nodes_with_image.get(&image).copied().unwrap_or(0);
         f64::from(count) / self.node_count() as f64
+    }
+
+    /// It changes whenever a node gains or loses the image, or reports another size for it.
+    pub(crate) fn image_digest(&self, image: ImageId) -> u64 {
+        self.image_digests.get(&image).copied().unwrap_or(0)
     }
 
     pub(crate) fn pod_indexes(&self) -> &PodIndexes {
@@ -323,6 +331,16 @@ impl Inventory {
     }
 
     fn count_images(&mut self, old: Option<&Node>, new: Option<&Node>) {
+        // A second time takes a node's part out of a digest again.
+        for node in old.into_iter().chain(new) {
+            for image in node.images.ids() {
+                let part = stable_hash(node.images.bytes_of(image).unwrap_or(0), &node.name);
+                match self.image_digest(image) ^ part {
+                    0 => self.image_digests.remove(&image),
+                    digest => self.image_digests.insert(image, digest),
+                };
+            }
+        }
         for image in old.into_iter().flat_map(|node| node.images.ids()) {
             match self.nodes_with_image.get_mut(&image) {
                 Some(count @ 2..) => *count -= 1,

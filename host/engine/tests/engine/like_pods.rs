@@ -44,7 +44,8 @@ impl Side {
             Policies::Two => {
                 let mut picky = each(&|on| f64::from(on.load.pods % 3) * 1e-15 + 30.0);
                 for (reason, pods) in [("crowded", 3), ("single", 1)] {
-                    let is_refused = |id: &NodeId| state(id).load.pods == pods && id % 4 == 0;
+                    let is_refused =
+                        |id: &NodeId| state(id).load.pods == pods && id.is_multiple_of(4);
                     let nodes = request.candidates().iter().copied().filter(is_refused).collect();
                     picky.refusals.push(Refusal { reason: reason.into(), retry_at: None, nodes });
                 }
@@ -92,7 +93,7 @@ impl Side {
 fn random_node(number: usize, are_alike: bool, random: &mut Rng) -> Node {
     let cores = if are_alike { 4 } else { random.u64(1..6) };
     let mut made = node(&format!("n{number}"), 1000 * cores, random.u8(0..3));
-    if number % 7 > 0 {
+    if !number.is_multiple_of(7) {
         made.labels.insert("topology.kubernetes.io/zone".into(), format!("z{}", number % 3));
     }
     if random.usize(..100) == 0 {
@@ -105,7 +106,7 @@ fn random_node(number: usize, are_alike: bool, random: &mut Rng) -> Node {
 fn kinds() -> [Pod; 3] {
     [
         Pod { workload: "Deployment/web".into(), ..pod("", 1000) },
-        Pod { workload: "Job/batch".into(), ..pod("", 1500) },
+        Pod { workload: "Job/batch".into(), images: vec![ImageId::of("batch")], ..pod("", 1500) },
         Pod { workload: "Job/infer".into(), ..gpu_pod("", 1, 400) },
     ]
 }
@@ -203,4 +204,38 @@ fn all_nodes_are_asked_about_again_once_the_policies_change_or_a_listed_node_is_
     let mut side = warmed_up();
     assert_eq!(next_pod(&mut side, 20, Some(Change::NodeGone("n0".into()))), "n1");
     assert!(side.shown > NODES);
+}
+
+#[test]
+fn a_series_ends_when_its_image_moves_from_one_node_to_another() {
+    let image = ImageId::of("large");
+    let holding = |name: &str, has_it: bool| Node {
+        images: has_it.then_some((image, 500 << 30)).into_iter().collect(),
+        ..node(name, 100_000, 0)
+    };
+    let mut engine = engine((0..NODES).map(|at| holding(&format!("n{at}"), at == 0)));
+    let next = |engine: &mut Engine, number: usize| {
+        let own = Pod { images: vec![image], ..pod(&format!("p{number}"), 1) };
+        outcome(&schedule(engine, own)).to_owned()
+    };
+    assert!((0..20).all(|number| next(&mut engine, number) == "n0"));
+    engine.set_node(holding("n0", false));
+    engine.set_node(holding("n7", true));
+    assert_eq!(next(&mut engine, 20), "n7");
+}
+
+#[test]
+fn two_new_series_that_take_turns_get_shortlists_after_many_old_ones() {
+    let mut side = warmed_up();
+    let mut submit = |number: usize, cpu_milli: u64| {
+        side.shown = 0;
+        side.engine.submit(pod(&format!("q{number}"), cpu_milli).into(), None);
+        side.settle(0, false, None);
+        side.shown
+    };
+    for number in 0..60 {
+        submit(number, 10 + number as u64 / 2);
+    }
+    let shown = Vec::from_iter((60..100).map(|number| submit(number, 1 + number as u64 % 2)));
+    assert!(shown[38..].iter().all(|count| *count < 10), "{shown:?}");
 }

@@ -80,7 +80,7 @@ pub enum Outcome {
 impl Scheduler {
     pub fn new(seed: u64, policies: PolicySet) -> Self {
         let mut scheduler = Self::around(Engine::new(seed), seed, policies);
-        scheduler.make_way_for_shadows();
+        scheduler.stop_shortlists_for_shadows();
         scheduler
     }
 
@@ -392,9 +392,9 @@ impl Scheduler {
         matching.retain(|active| self.applies(active, hook, pod));
         select(&mut matching);
         let alone = |active: &Arc<ActivePolicy>| Prepared {
-            mirrored: active
-                .ready(subject(hook, pod), now)
-                .map(|loaded| Mirrored::take(active, loaded, self.world(active, planned))),
+            mirrored: active.ready(subject(hook, pod), now).map(|loaded| {
+                active.charging(|| Mirrored::take(active, loaded, self.world(active, planned)))
+            }),
             active: active.clone(),
             canary: None,
         };

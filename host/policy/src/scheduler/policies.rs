@@ -19,19 +19,20 @@ impl Scheduler {
 
     /// A call that is under way ends with the policies that it began with.
     pub fn change_policies(&mut self, change: impl FnOnce(&mut PolicySet)) {
-        self.change_acting_policies(change);
-        self.make_way_for_shadows();
+        self.change_recorded_policies(change);
+        self.stop_shortlists_for_shadows();
     }
 
     /// A shadow may prefer any node. The journal has no shadows, so it has this as a change.
-    pub(super) fn make_way_for_shadows(&mut self) {
+    pub(super) fn stop_shortlists_for_shadows(&mut self) {
         let has_shadows = self.policies.candidates().any(|each| each.is_shadow());
         if has_shadows != self.engine.asks_about_every_node() {
             self.apply(Change::AskAboutEveryNode(has_shadows));
         }
     }
 
-    pub(super) fn change_acting_policies(&mut self, change: impl FnOnce(&mut PolicySet)) {
+    /// All of a change that a replay repeats.
+    pub(super) fn change_recorded_policies(&mut self, change: impl FnOnce(&mut PolicySet)) {
         let before = self.policies.clone();
         change(&mut self.policies);
         self.policies.forget_unwanted_facts();

@@ -55,6 +55,11 @@ impl<'a> Replayer<'a> {
         self.position == Some(opening.position)
     }
 
+    /// In place of [`Self::open`], for a segment that continues the last.
+    pub fn cross_into_next_segment(&mut self) {
+        self.scheduler.engine.forget_like_pods();
+    }
+
     pub fn open(&mut self, opening: Opening) -> Result<(), PolicyError> {
         let mut policies = PolicySet::default();
         self.change(&mut policies, Changed { gone: Default::default(), new: opening.policies })?;
@@ -145,7 +150,7 @@ impl<'a> Replayer<'a> {
             Entry::Policies(change) => {
                 let mut changed = scheduler.policies.clone();
                 self.change(&mut changed, change)?;
-                self.scheduler.change_acting_policies(|policies| *policies = changed);
+                self.scheduler.change_recorded_policies(|policies| *policies = changed);
             }
             Entry::Fact(source, fact) => scheduler.set_fact(source, fact),
             Entry::Learned(slot, learned) => scheduler.restore_learned(&slot, learned),

@@ -109,7 +109,9 @@ impl<'a> Recording<'a> {
         for (done, id) in ids.iter().enumerate() {
             let (opening, mut segment) = opening(journal, *id)?;
             own.segments.push((*id, !replayer.is_continued_by(&opening)));
-            if !replayer.is_continued_by(&opening) {
+            if replayer.is_continued_by(&opening) {
+                replayer.cross_into_next_segment();
+            } else {
                 own.begin_run(&opening);
                 replayer.open(opening)?;
                 own.note_plugins(&replayer);

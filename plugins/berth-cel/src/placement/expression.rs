@@ -4,7 +4,7 @@ use cel::common::ast::Expr;
 use cel::parser::PrattParser;
 use cel::{Context, ExecutionError, IdedExpr, Value};
 
-use super::formula::{Formula, Memory};
+use super::formula::{Cache, Formula};
 use super::syntax::{may_read, mentions, parts};
 use super::{numbers, variables};
 
@@ -24,7 +24,7 @@ const TYPES: [&str; 11] = [
 
 pub struct Expression {
     tree: IdedExpr,
-    memory: Memory,
+    cache: Cache,
 }
 
 impl Expression {
@@ -42,19 +42,17 @@ impl Expression {
             Err(
                 error @ (ExecutionError::UnsupportedBinaryOperator(..)
                 | ExecutionError::NoSuchOverload(_)),
-            ) => Err(format!(
-                "{error}; if it mixes kinds of number, write double(x) or int(x) for one of them"
-            )),
-            _ => Ok(Self { tree: parsed, memory: Memory::default() }),
+            ) => Err(numbers::explain(&error)),
+            _ => Ok(Self { tree: parsed, cache: Cache::default() }),
         }
     }
 
     pub fn run(&self, context: &Context) -> Result<Value, String> {
-        context.resolve(&self.tree).map_err(|error| error.to_string())
+        context.resolve(&self.tree).map_err(|error| numbers::explain(&error))
     }
 
     pub fn formula(&self, with_pod: &Context) -> Formula<'_> {
-        Formula::new(&self.tree, with_pod, &self.memory)
+        Formula::new(&self.tree, with_pod, &self.cache)
     }
 
     /// Whether it gives the same for a like pod at a later time.

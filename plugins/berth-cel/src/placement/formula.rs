@@ -13,6 +13,7 @@ use cel::common::ast::operators::*;
 use cel::common::ast::{CallExpr, Expr};
 use cel::{Context, ExecutionError, IdedExpr, Value};
 
+use super::numbers::explain;
 use super::syntax::{field_of, is_name, mentions, parts};
 use super::variables::{self, Candidate};
 
@@ -35,11 +36,11 @@ type Remembered = Rc<RefCell<BTreeMap<String, Scalar>>>;
 
 /// Keeps that from one pod to the next, by the part's id, for parts that read nothing but the node.
 #[derive(Default)]
-pub struct Memory(RefCell<BTreeMap<u64, Remembered>>);
+pub struct Cache(RefCell<BTreeMap<u64, Remembered>>);
 
 pub enum Formula<'a> {
     Fixed(Scalar),
-    Number(fn(&Candidate) -> Scalar),
+    Number(variables::ReadNumber),
     ByTexts(ByTexts<'a>),
     Interpreted(&'a IdedExpr),
     Unary(Unary, Box<Self>),
@@ -84,7 +85,7 @@ enum Text {
 
 impl<'a> Formula<'a> {
     /// `with_pod` has every variable but the node.
-    pub fn new(part: &'a IdedExpr, with_pod: &Context, memory: &Memory) -> Self {
+    pub fn new(part: &'a IdedExpr, with_pod: &Context, cache: &Cache) -> Self {
         if !mentions(part, "node") {
             return Self::Fixed(Scalar::of(part, with_pod));
         }
@@ -96,14 +97,14 @@ impl<'a> Formula<'a> {
             let remembered = if mentions(part, "pod") || mentions(part, "now") {
                 Remembered::default()
             } else {
-                memory.0.borrow_mut().entry(part.id).or_default().clone()
+                cache.0.borrow_mut().entry(part.id).or_default().clone()
             };
             return Self::ByTexts(ByTexts { part, texts, remembered, key: RefCell::default() });
         }
         let Expr::Call(CallExpr { func_name, target: None, args }) = &part.expr else {
             return Self::Interpreted(part);
         };
-        let new = |operand| Self::new(operand, with_pod, memory);
+        let new = |operand| Self::new(operand, with_pod, cache);
         match (func_name.as_str(), &args[..]) {
             (LOGICAL_NOT, [only]) => Self::Unary(Unary::Not, new(only).into()),
             (NEGATE, [only]) => Self::Unary(Unary::Negate, new(only).into()),
@@ -167,7 +168,7 @@ impl Scalar {
             Ok(Value::Float(number)) => Self::Double(number),
             // `&&` and `||` reword this error.
             Ok(_) | Err(ExecutionError::UnexpectedType { .. }) => Self::Other,
-            Err(error) => Self::Error(error.to_string().into()),
+            Err(error) => Self::Error(explain(&error).into()),
         }
     }
 }

@@ -160,6 +160,8 @@ mod tests {
         let filter =
             |expression| score(json!({"filter": [{"expression": expression, "message": "no"}]}));
         assert_eq!(filter("node.labels.pool.matches('^g') && node.cpu >= 4"), Score::of(0.0));
+        let unseen = filter("{'gpu': 2}[node.labels.pool] * node.freeCpu > 1.0");
+        assert!(format!("{unseen:?}").contains("write double(x)"), "{unseen:?}");
         assert_eq!(filter("'zone' in node.labels"), Score::refuse("no"));
         assert_eq!(filter("node.labels.zone == 'a'"), Score::refuse("no (No such key: zone)"));
     }

@@ -1,8 +1,8 @@
 //! Lets integers and doubles be mixed in arithmetic, which CEL itself does not.
 
-use cel::IdedExpr;
 use cel::common::ast::operators::{ADD, CONDITIONAL, DIVIDE, MODULO, MULTIPLY, NEGATE, SUBSTRACT};
 use cel::common::ast::{CallExpr, Expr, LiteralValue};
+use cel::{ExecutionError, IdedExpr};
 
 use super::syntax::{field_of, is_name};
 use super::variables;
@@ -53,6 +53,18 @@ fn promote_in_call(call: &mut CallExpr) -> Option<Number> {
         ("size" | "int", _) => Some(Number::Int),
         ("double" | "quantity", _) => Some(Number::Double),
         _ => None,
+    }
+}
+
+/// The interpreter's error, with advice if the cause may be a mix that [`promote`] could not see.
+pub fn explain(error: &ExecutionError) -> String {
+    match error {
+        ExecutionError::UnsupportedBinaryOperator(..) | ExecutionError::NoSuchOverload(_) => {
+            format!(
+                "{error}; if it mixes kinds of number, write double(x) or int(x) for one of them"
+            )
+        }
+        _ => error.to_string(),
     }
 }
 

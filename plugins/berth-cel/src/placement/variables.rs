@@ -55,7 +55,9 @@ pub struct Candidate<'a> {
     pub busy_for_ms: Option<u64>,
 }
 
-const NODE_NUMBERS: [(&str, fn(&Candidate) -> Scalar); 8] = [
+pub type ReadNumber = fn(&Candidate) -> Scalar;
+
+const NODE_NUMBERS: [(&str, ReadNumber); 8] = [
     ("pods", |own| Scalar::Int(own.node.pods.into())),
     ("cpu", |own| Scalar::Double(thousandths(own.node.allocatable.cpu_milli))),
     ("memory", |own| Scalar::Double(own.node.allocatable.memory_bytes as f64)),
@@ -66,7 +68,7 @@ const NODE_NUMBERS: [(&str, fn(&Candidate) -> Scalar); 8] = [
     ("busyFor", |own| Scalar::Double(seconds(own.busy_for_ms))),
 ];
 
-pub fn node_number(field: &str) -> Option<fn(&Candidate) -> Scalar> {
+pub fn node_number(field: &str) -> Option<ReadNumber> {
     NODE_NUMBERS.iter().find(|(name, _)| *name == field).map(|(_, read)| *read)
 }
 

@@ -11,6 +11,7 @@ mod python;
 mod rust;
 mod sdk;
 mod trial;
+mod upgrade;
 
 use std::fs::File;
 use std::io::Read;
@@ -32,12 +33,12 @@ pub fn run(command: Plugin, data_dir: Option<DataDir>, link: &Link) -> Result<Ex
     match command {
         Plugin::New { folder, language } => new::make(&folder, language)?,
         Plugin::Build { folder } => print_hash(&sha256_hex(&Project::at(&folder)?.build()?))?,
-        Plugin::Upgrade { folder } => sdk::upgrade(&Project::at(&folder)?)?,
+        Plugin::Upgrade { folder } => upgrade::run(&Project::at(&folder)?)?,
         Plugin::Inspect { subject, output } => {
             inspect::run(&Trial::of(&subject, data_dir)?, output.format)?
         }
         Plugin::Test { subject, files, sandbox } => {
-            let load = if sandbox { Trial::of } else { Trial::without_a_build };
+            let load = if sandbox { Trial::of } else { Trial::quickest };
             return cases::run(&load(&subject, data_dir)?, files);
         }
         Plugin::Bench(arguments) => {

@@ -21,7 +21,7 @@ fn sdk_path(project: &Project) -> PathBuf {
     project.folder.join(VENDOR).join("plugins/sdk/python")
 }
 
-pub(super) fn can_run_natively(project: &Project) -> bool {
+pub(super) fn has_native_sdk(project: &Project) -> bool {
     sdk_path(project).join("berth_sdk/native.py").is_file()
 }
 
@@ -38,7 +38,7 @@ pub(super) fn start(project: &Project) -> Result<NativePlugin> {
 pub(super) fn build(project: &Project) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
     let mut world = project.folder.join(WRITTEN_WORLD);
-    if can_run_natively(project) {
+    if has_native_sdk(project) {
         world = scratch.path().join(WRITTEN_WORLD);
         std::fs::write(&world, sdk::world(&start(project)?.interfaces))?;
     }

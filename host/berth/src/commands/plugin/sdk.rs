@@ -1,16 +1,14 @@
-//! A project's own copy of the SDK and the contract, and `berth plugin upgrade`, which replaces it.
+//! A project's own copy of the SDK and the contract.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use berth_bundled::SOURCES;
 
-use super::project::Project;
-use super::{python, rust};
+use super::rust;
 use crate::cli::Language;
-use crate::output;
 
 pub(super) const VENDOR: &str = "vendor/berth";
 /// Go gives a folder named `vendor` a meaning of its own.
@@ -18,7 +16,7 @@ pub(super) const THIRD_PARTY: &str = "third_party/berth";
 pub(super) const WORLD: &str = "berth:project/plugin";
 
 /// The version of the contract that the SDKs are written for.
-const CONTRACT: &str = "1.1.0";
+pub(super) const CONTRACT: &str = "1.1.0";
 
 /// Each file's text, by its path.
 pub(super) type Files = BTreeMap<String, String>;
@@ -74,34 +72,5 @@ pub(super) fn write(folder: &Path, files: &Files) -> Result<()> {
             .and_then(|()| fs::write(&path, text))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(())
-}
-
-/// The old copy is set aside and not deleted, since its author may have edited it.
-pub(super) fn upgrade(project: &Project) -> Result<()> {
-    let (name, wanted) = (folder(project.language), files(project.language));
-    let copy = project.folder.join(name);
-    ensure!(copy.is_dir(), "the project has no copy of the SDK in {name}");
-    let is_current = |(path, text): (&String, &String)| {
-        fs::read_to_string(copy.join(path)).is_ok_and(|found| found == *text)
-    };
-    if wanted.iter().all(is_current) {
-        output::note(format_args!("{name} is up to date."));
-        return Ok(());
-    }
-    let new = tempfile::Builder::new().prefix(".new-sdk-").tempdir_in(&project.folder)?;
-    write(&new.path().join("sdk"), &wanted)?;
-    let old = tempfile::Builder::new().prefix(".old-sdk-").tempdir_in(&project.folder)?.keep();
-    fs::rename(&copy, old.join("berth"))?;
-    fs::rename(new.path().join("sdk"), &copy)?;
-    let written_world = project.folder.join(python::WRITTEN_WORLD);
-    if project.language == Language::Python && written_world.exists() {
-        fs::rename(written_world, old.join(python::WRITTEN_WORLD))?;
-    }
-    output::note(format_args!(
-        "{name} now has the SDK of berth {}, for berth:plugin@{CONTRACT}. Run `berth plugin test`, and then delete the old one in {}.",
-        env!("CARGO_PKG_VERSION"),
-        old.display()
-    ));
     Ok(())
 }

@@ -44,8 +44,8 @@ impl Trial {
     }
 
     /// A Python project runs natively, since it takes long to build. Any other is as in [`Self::of`].
-    pub fn without_a_build(subject: &Subject, data_dir: Option<DataDir>) -> Result<Self> {
-        let project = Project::at(Path::new(&subject.plugin)).ok().filter(python::can_run_natively);
+    pub fn quickest(subject: &Subject, data_dir: Option<DataDir>) -> Result<Self> {
+        let project = Project::at(Path::new(&subject.plugin)).ok().filter(python::has_native_sdk);
         let Some(project) = project else { return Self::of(subject, data_dir) };
         let mut loader = offline::loader(&subject.loading, data_dir.as_ref())?;
         let (reference, plugin) = loader.offer_native(python::start(&project)?)?;
