@@ -61,7 +61,7 @@ impl Plugin for Rules {
 
 impl Place for Rules {
     fn score(&self, pod: &Pod, node: &Node) -> Score {
-        self.placement.judge_for(pod, 0)(&Candidate { node, busy_for_ms: None })
+        self.placement.judge_for(pod, 0)(&Candidate::alone(node))
     }
 
     fn scorer<'a>(
@@ -74,7 +74,7 @@ impl Place for Rules {
         let judge = self.placement.judge_for(pod, now);
         move |node| {
             let busy_for_ms = nodes.busy_until(node).map(|end| end.saturating_sub(now));
-            judge(&Candidate { node, busy_for_ms })
+            judge(&Candidate { node, busy_for_ms, revision: nodes.revision(node) })
         }
     }
 

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use cel::common::ast::operators::*;
 use cel::common::ast::{CallExpr, Expr};
@@ -26,13 +27,21 @@ pub enum Scalar {
     Bool(bool),
     Int(i64),
     Double(f64),
+    Text(Arc<String>),
     Error(Rc<String>),
     /// Another kind of value, or one that only the interpreter can work out.
     Other,
 }
 
-/// What a part has given, by the texts that it read.
-type Remembered = Rc<RefCell<BTreeMap<String, Scalar>>>;
+/// What a part has given.
+#[derive(Default)]
+struct Values {
+    by_texts: BTreeMap<String, Scalar>,
+    /// By node id, with the node's revision. This spares even the reading of its labels.
+    by_node: Vec<(Option<u64>, Scalar)>,
+}
+
+type Remembered = Rc<RefCell<Values>>;
 
 /// Keeps that from one pod to the next, by the part's id, for parts that read nothing but the node.
 #[derive(Default)]
@@ -51,6 +60,8 @@ pub enum Formula<'a> {
         operands: Box<[Self; 2]>,
     },
     Conditional(Box<[Self; 3]>),
+    /// Two ways to the same value. The second is for where the first gives [`Scalar::Other`].
+    Either(Box<[Self; 2]>),
 }
 
 #[derive(Clone, Copy)]
@@ -72,13 +83,13 @@ pub enum Binary {
 /// A part that reads the node only for its name or for some of its labels.
 pub struct ByTexts<'a> {
     part: &'a IdedExpr,
-    texts: Vec<Text>,
+    texts: Vec<NodeText>,
     remembered: Remembered,
     /// Reused, so that a lookup allocates nothing.
     key: RefCell<String>,
 }
 
-enum Text {
+enum NodeText {
     Name,
     Label(String),
 }
@@ -93,19 +104,31 @@ impl<'a> Formula<'a> {
             return Self::Number(read);
         }
         let mut texts = Vec::new();
-        if find_texts(part, with_pod, &mut texts) {
-            let remembered = if mentions(part, "pod") || mentions(part, "now") {
-                Remembered::default()
-            } else {
-                cache.0.borrow_mut().entry(part.id).or_default().clone()
-            };
-            return Self::ByTexts(ByTexts { part, texts, remembered, key: RefCell::default() });
+        let of_operands = || Self::of_operands(part, with_pod, cache);
+        if !find_texts(part, with_pod, &mut texts) {
+            return of_operands().unwrap_or(Self::Interpreted(part));
         }
+        let by_texts = |remembered| {
+            Self::ByTexts(ByTexts { part, texts, remembered, key: RefCell::default() })
+        };
+        if !mentions(part, "pod") && !mentions(part, "now") {
+            return by_texts(cache.0.borrow_mut().entry(part.id).or_default().clone());
+        }
+        // Its values hold for this pod only, but those of an operand may hold for all.
+        let for_this_pod = by_texts(Remembered::default());
+        match of_operands() {
+            Some(in_parts) => Self::Either([in_parts, for_this_pod].into()),
+            None => for_this_pod,
+        }
+    }
+
+    /// `None` unless the part is an operator that is worked out here.
+    fn of_operands(part: &'a IdedExpr, with_pod: &Context, cache: &Cache) -> Option<Self> {
         let Expr::Call(CallExpr { func_name, target: None, args }) = &part.expr else {
-            return Self::Interpreted(part);
+            return None;
         };
         let new = |operand| Self::new(operand, with_pod, cache);
-        match (func_name.as_str(), &args[..]) {
+        Some(match (func_name.as_str(), &args[..]) {
             (LOGICAL_NOT, [only]) => Self::Unary(Unary::Not, new(only).into()),
             (NEGATE, [only]) => Self::Unary(Unary::Negate, new(only).into()),
             ("double", [only]) => Self::Unary(Unary::ToDouble, new(only).into()),
@@ -119,17 +142,27 @@ impl<'a> Formula<'a> {
             (name, [left, right]) if let Some(operator) = Binary::named(name) => {
                 Self::Binary(operator, [new(left), new(right)].into())
             }
-            _ => Self::Interpreted(part),
+            _ => return None,
+        })
+    }
+
+    /// Most operands are leaves, and so need no call.
+    #[inline(always)]
+    pub fn value(&self, with_pod: &Context, node: &Candidate) -> Scalar {
+        match self {
+            Self::Fixed(Scalar::Double(number)) => Scalar::Double(*number),
+            Self::Number(read) => read(node),
+            _ => self.work_out(with_pod, node),
         }
     }
 
-    pub fn value(&self, with_pod: &Context, node: &Candidate) -> Scalar {
+    fn work_out(&self, with_pod: &Context, node: &Candidate) -> Scalar {
         use Scalar::*;
         match self {
             Self::Fixed(value) => value.clone(),
             Self::Number(read) => read(node),
             Self::ByTexts(own) => own.value(with_pod, node),
-            Self::Interpreted(part) => Scalar::of(part, &node.beside(with_pod)),
+            Self::Interpreted(part) => Scalar::on_node(part, with_pod, node),
             Self::Unary(operator, operand) => match (operator, operand.value(with_pod, node)) {
                 (Unary::Not, Bool(flag)) => Bool(!flag),
                 (Unary::Negate, Int(number)) => number.checked_neg().map_or(Other, Int),
@@ -150,6 +183,10 @@ impl<'a> Formula<'a> {
                     _ => Other,
                 },
             },
+            Self::Either(ways) => match ways[0].value(with_pod, node) {
+                Other => ways[1].value(with_pod, node),
+                known => known,
+            },
             Self::Conditional(parts) => match parts[0].value(with_pod, node) {
                 Bool(true) => parts[1].value(with_pod, node),
                 Bool(false) => parts[2].value(with_pod, node),
@@ -161,11 +198,18 @@ impl<'a> Formula<'a> {
 }
 
 impl Scalar {
+    /// Kept out of [`Formula::work_out`], each call of which would otherwise pay for its large frame.
+    #[inline(never)]
+    fn on_node(part: &IdedExpr, with_pod: &Context, node: &Candidate) -> Self {
+        Self::of(part, &node.beside(with_pod))
+    }
+
     pub fn of(part: &IdedExpr, context: &Context) -> Self {
         match context.resolve(part) {
             Ok(Value::Bool(flag)) => Self::Bool(flag),
             Ok(Value::Int(number)) => Self::Int(number),
             Ok(Value::Float(number)) => Self::Double(number),
+            Ok(Value::String(text)) => Self::Text(text),
             // `&&` and `||` reword this error.
             Ok(_) | Err(ExecutionError::UnexpectedType { .. }) => Self::Other,
             Err(error) => Self::Error(explain(&error).into()),
@@ -209,7 +253,9 @@ impl Binary {
             (Self::Compare(holds), Double(left), Double(right)) => compared(holds, left, right),
             (Self::Compare(holds), Double(left), Int(right)) => compared(holds, left, right as f64),
             (Self::Compare(holds), Int(left), Double(right)) => compared(holds, left as f64, right),
-            (_, error @ Error(_), _) | (_, Bool(_) | Int(_) | Double(_), error @ Error(_)) => error,
+            (Self::Compare(holds), Text(left), Text(right)) => Bool(holds(left.cmp(&right))),
+            (_, Other, _) => Other,
+            (_, error @ Error(_), _) | (_, _, error @ Error(_)) => error,
             _ => Other,
         }
     }
@@ -217,21 +263,38 @@ impl Binary {
 
 impl ByTexts<'_> {
     fn value(&self, with_pod: &Context, candidate: &Candidate) -> Scalar {
+        let Values { by_texts, by_node } = &mut *self.remembered.borrow_mut();
+        let id = candidate.node.id as usize;
+        if by_node.len() <= id {
+            by_node.resize(id + 1, (None, Scalar::Other));
+        }
+        if candidate.revision.is_none() || by_node[id].0 != candidate.revision {
+            by_node[id] = (candidate.revision, self.look_up(by_texts, with_pod, candidate));
+        }
+        by_node[id].1.clone()
+    }
+
+    #[inline(never)]
+    fn look_up(
+        &self,
+        remembered: &mut BTreeMap<String, Scalar>,
+        with_pod: &Context,
+        candidate: &Candidate,
+    ) -> Scalar {
         let mut key = self.key.borrow_mut();
         key.clear();
         for text in &self.texts {
             // No name or label has either of these characters.
             key.push_str(match text {
-                Text::Name => &candidate.node.name,
-                Text::Label(name) => candidate.node.label(name).unwrap_or("\t"),
+                NodeText::Name => &candidate.node.name,
+                NodeText::Label(name) => candidate.node.label(name).unwrap_or("\t"),
             });
             key.push('\n');
         }
-        let mut remembered = self.remembered.borrow_mut();
         if let Some(known) = remembered.get(&*key) {
             return known.clone();
         }
-        let value = Scalar::of(self.part, &candidate.beside(with_pod));
+        let value = Scalar::on_node(self.part, with_pod, candidate);
         if remembered.len() < MAX_REMEMBERED {
             remembered.insert(key.clone(), value.clone());
         }
@@ -240,7 +303,7 @@ impl ByTexts<'_> {
 }
 
 /// Adds the texts that the part reads. Returns whether it reads nothing else of the node.
-fn find_texts(part: &IdedExpr, with_pod: &Context, texts: &mut Vec<Text>) -> bool {
+fn find_texts(part: &IdedExpr, with_pod: &Context, texts: &mut Vec<NodeText>) -> bool {
     if let Some(text) = text_read_by(part, with_pod) {
         texts.push(text);
         return true;
@@ -256,19 +319,19 @@ fn find_texts(part: &IdedExpr, with_pod: &Context, texts: &mut Vec<Text>) -> boo
 }
 
 /// For `node.name`, and for each way to read or test one label.
-fn text_read_by(part: &IdedExpr, with_pod: &Context) -> Option<Text> {
+fn text_read_by(part: &IdedExpr, with_pod: &Context) -> Option<NodeText> {
     let is_labels = |own: &IdedExpr| field_of(own, "node") == Some("labels");
     match &part.expr {
-        _ if field_of(part, "node") == Some("name") => Some(Text::Name),
+        _ if field_of(part, "node") == Some("name") => Some(NodeText::Name),
         Expr::Select(select) if is_labels(&select.operand) => {
-            Some(Text::Label(select.field.clone()))
+            Some(NodeText::Label(select.field.clone()))
         }
         Expr::Call(call) => match (call.func_name.as_str(), &call.args[..]) {
             (INDEX | OPT_INDEX | OPT_SELECT, [labels, key]) | (IN, [key, labels])
                 if is_labels(labels) && is_fixed(key) =>
             {
                 match with_pod.resolve(key) {
-                    Ok(Value::String(name)) => Some(Text::Label(name.to_string())),
+                    Ok(Value::String(name)) => Some(NodeText::Label(name.to_string())),
                     _ => None,
                 }
             }

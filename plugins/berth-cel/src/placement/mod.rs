@@ -167,7 +167,7 @@ mod tests {
     }
 
     fn random_expression(random: &mut fastrand::Rng, depth: u32) -> String {
-        const LEAVES: [&str; 24] = [
+        const LEAVES: [&str; 27] = [
             "node.pods",
             "node.freeCpu",
             "node.gpus",
@@ -183,6 +183,9 @@ mod tests {
             "true",
             "'text'",
             "2u",
+            "node.labels.zone",
+            "pod.labels.value",
+            "node.labels.pool + pod.labels.value",
             "node.labels.pool == 'gpu'",
             "has(node.labels.zone)",
             "int(node.labels['rank'])",
@@ -233,11 +236,15 @@ mod tests {
             let Ok(expression) = Expression::compile(&text, &variables::NAMES) else { continue };
             for with_pod in &pods {
                 let formula = expression.formula(with_pod);
-                for node in nodes.iter().map(|node| Candidate { node, busy_for_ms: None }) {
+                for node in nodes.iter().zip(1..).map(|(node, revision)| Candidate {
+                    revision: Some(revision),
+                    ..Candidate::alone(node)
+                }) {
                     let quickly = match formula.value(with_pod, &node) {
                         Scalar::Bool(flag) => Ok(Value::Bool(flag)),
                         Scalar::Int(number) => Ok(Value::Int(number)),
                         Scalar::Double(number) => Ok(Value::Float(number)),
+                        Scalar::Text(text) => Ok(Value::String(text)),
                         Scalar::Error(problem) => Err(problem.to_string()),
                         Scalar::Other => continue,
                     };

@@ -53,6 +53,8 @@ fn pod(pod: &Pod) -> Value {
 pub struct Candidate<'a> {
     pub node: &'a Node,
     pub busy_for_ms: Option<u64>,
+    /// See [`berth_sdk::Nodes::revision`].
+    pub revision: Option<u64>,
 }
 
 pub type ReadNumber = fn(&Candidate) -> Scalar;
@@ -72,7 +74,11 @@ pub fn node_number(field: &str) -> Option<ReadNumber> {
     NODE_NUMBERS.iter().find(|(name, _)| *name == field).map(|(_, read)| *read)
 }
 
-impl Candidate<'_> {
+impl<'n> Candidate<'n> {
+    pub fn alone(node: &'n Node) -> Self {
+        Self { node, busy_for_ms: None, revision: None }
+    }
+
     fn value(&self) -> Value {
         let mut fields = HashMap::from([
             ("name", self.node.name.as_str().into()),
@@ -100,7 +106,7 @@ impl Candidate<'_> {
 pub fn sample(variable: &str) -> Option<Value> {
     match variable {
         "pod" => Some(pod(&Pod::new(1, 1))),
-        "node" => Some(Candidate { node: &Node::new("a", 1, 1, 1), busy_for_ms: None }.value()),
+        "node" => Some(Candidate::alone(&Node::new("a", 1, 1, 1)).value()),
         _ => None,
     }
 }
