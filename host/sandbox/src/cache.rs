@@ -1,11 +1,12 @@
 //! Compiled code, kept between runs.
 //!
 //! What is read from here runs as native code, so the folder must be this user's alone, and each
-//! entry carries a checksum against a torn or damaged file.
+//! entry ends with a checksum against a torn or damaged file. An entry is only ever replaced whole,
+//! since running code is mapped from it.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -29,23 +30,26 @@ impl Cache {
         require_private(&fs::metadata(folder)?).map(|()| cache)
     }
 
-    pub fn get(&self, sha256: &str) -> io::Result<Vec<u8>> {
+    /// The file, which begins with the code.
+    pub fn get(&self, sha256: &str) -> io::Result<File> {
         // The check is on the open file, so a folder that is swapped later gains nothing.
-        let mut file = fs::File::open(self.path(sha256))?;
-        require_private(&file.metadata()?)?;
-        let (mut checksum, mut compiled) = ([0; 32], Vec::new());
-        io::Read::read_exact(&mut file, &mut checksum)?;
-        io::Read::read_to_end(&mut file, &mut compiled)?;
-        if checksum != checksum_of(sha256, &compiled) {
+        let mut file = File::open(self.path(sha256))?;
+        let metadata = file.metadata()?;
+        require_private(&metadata)?;
+        let (mut found, mut written) = (Sha256::new_with_prefix(sha256), [0; 32]);
+        let length = metadata.len().saturating_sub(written.len() as u64);
+        io::copy(&mut (&file).take(length), &mut found)?;
+        file.read_exact(&mut written)?;
+        if written != *found.finalize() {
             return Err(io::Error::other("the entry is damaged"));
         }
-        Ok(compiled)
+        Ok(file)
     }
 
     pub fn put(&self, sha256: &str, compiled: &[u8]) -> io::Result<()> {
         let mut file = NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&checksum_of(sha256, compiled))?;
         file.write_all(compiled)?;
+        file.write_all(&Sha256::new_with_prefix(sha256).chain_update(compiled).finalize())?;
         file.persist(self.path(sha256))?;
         self.drop_oldest()
     }
@@ -68,10 +72,6 @@ impl Cache {
         }
         Ok(())
     }
-}
-
-fn checksum_of(sha256: &str, compiled: &[u8]) -> [u8; 32] {
-    Sha256::new_with_prefix(sha256).chain_update(compiled).finalize().into()
 }
 
 fn require_private(metadata: &fs::Metadata) -> io::Result<()> {

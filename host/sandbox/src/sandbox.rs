@@ -1,7 +1,9 @@
 //! Turns bytes into a plugin that is ready to instantiate.
 
 use std::collections::HashMap;
+use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -89,23 +91,33 @@ impl Sandbox {
         Ok(plugin)
     }
 
+    /// Code from the cache is mapped from its file, so only the pages that run take memory. Where
+    /// that fails, as on a volume that is mounted `noexec`, it is copied.
+    #[expect(unsafe_code, reason = "wasmtime cannot check compiled code")]
     fn component(&self, sha256: &str, bytes: &[u8]) -> Result<Component, LoadError> {
-        let cached = self.cache.as_ref().and_then(|cache| cache.get(sha256).ok());
-        if let Some(component) = cached.and_then(|compiled| self.map(&compiled).ok()) {
+        // SAFETY: the bytes are wasmtime's own output, straight from our child process or from the
+        // cache, which only this user can write and which checks them against a checksum.
+        let copy = |compiled: &[u8]| unsafe { Component::deserialize(&self.engine, compiled) };
+        // SAFETY: the same, and the cache never writes to an entry that exists.
+        let map = |file: &File| unsafe { Component::deserialize_file(&self.engine, path_of(file)) };
+        let from_cache = || {
+            let file = self.cache.as_ref()?.get(sha256).ok()?;
+            map(&file).or_else(|_| copy(&fs::read(path_of(&file))?)).ok()
+        };
+        if let Some(component) = from_cache() {
             return Ok(component);
         }
         let compiled = compiler::compile(&self.compiler, bytes, &self.limits)?;
         if let Some(Err(error)) = self.cache.as_ref().map(|cache| cache.put(sha256, &compiled)) {
             tracing::warn!("cannot cache the compiled plugin: {error}");
         }
-        self.map(&compiled)
+        from_cache()
+            .map_or_else(|| copy(&compiled), Ok)
+            .map_err(|error| LoadError::Compile(format!("{error:#}")))
     }
+}
 
-    #[expect(unsafe_code, reason = "wasmtime cannot check compiled code")]
-    fn map(&self, compiled: &[u8]) -> Result<Component, LoadError> {
-        // SAFETY: the bytes are wasmtime's own output, straight from our child process or from the
-        // cache, which only this user can write and which checks them against a checksum.
-        let component = unsafe { Component::deserialize(&self.engine, compiled) };
-        component.map_err(|error| LoadError::Compile(format!("{error:#}")))
-    }
+/// It leads to this very file, whatever has happened to its name.
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
