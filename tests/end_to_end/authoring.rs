@@ -141,6 +141,16 @@ fn a_python_projects_cases_run_with_no_build_and_a_method_that_only_looks_like_a
             assert_has(with(method, command, "").error(), words);
         }
     }
+    let admitted = json!({"cases": [{"name": "any", "expect": {"admitted": true}}]}).to_string();
+    for (body, words) in [
+        ("return True", "raise Refuse to refuse"),
+        ("return Refuse('no')", "do not return it"),
+        ("import fractions", "import fractions at the top"),
+        ("raise SystemExit(1)", "SystemExit: 1"),
+    ] {
+        let ran = with(&format!("def validate(self, pod): {body}"), "plugin test -f -", &admitted);
+        assert_has(ran.stdout, words);
+    }
     let helper = "def score_zone(self): pass\n    def describe(self): self.score_zone()";
     assert_has(with(helper, "plugin test", "").ok(), "3 passed, 0 failed");
     assert!(!project.join("plugin.wasm").exists() && !project.join(".venv").exists());
@@ -167,7 +177,10 @@ fn a_new_go_project_takes_the_manuals_port_of_a_kube_scheduler_plugin() {
 
     edit(&source, "node *berth.Node) float64", "node *berth.Node, _ int) float64");
     assert_has(here("plugin build", "").error(), "needs Score(*berth.Pod, *berth.Node) float64");
-    edit(&source, "func init() {", "func unused() {");
+    edit(&source, "func main() {}", "func main() { late() }");
+    edit(&source, "func init() {", "func late() {");
+    assert_has(here("plugin build", "").error(), "must call berth.Export in its func init");
+    edit(&source, "{ late() }", "{}");
     assert_has(here("plugin build", "").error(), "must call berth.Export in its func init");
 
     let manual = fs::read_to_string(repository().join("docs/plugins-go.md")).unwrap();

@@ -96,6 +96,8 @@ impl Failure {
 pub(crate) fn backtrace(error: &wasmtime::Error) -> String {
     let text = error.downcast_ref::<WasmBacktrace>().map(ToString::to_string).unwrap_or_default();
     let functions = text.lines().filter_map(|line| Some(line.split_once('!')?.1));
+    // A stripped component, such as one in Go, has only numbers.
+    let functions = functions.filter(|name| !name.starts_with("<wasm function"));
     let own = functions.skip_while(|name| {
         ["abort", "panic", "__rust", "backtrace"].iter().any(|part| name.contains(part))
     });

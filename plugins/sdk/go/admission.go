@@ -12,10 +12,10 @@ import (
 type ContainerRole uint8
 
 const (
-	// InitContainer runs to its end before the app containers start.
-	InitContainer ContainerRole = iota
 	// SidecarContainer is an init container with restartPolicy: Always.
-	SidecarContainer
+	SidecarContainer ContainerRole = iota
+	// InitContainer runs to its end before the app containers start.
+	InitContainer
 	AppContainer
 )
 

@@ -2,7 +2,10 @@
 
 package berth
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 type wireRequirements struct {
 	requests wireAmounts
@@ -13,15 +16,18 @@ func readResourceRequirements(own wireRequirements) Requirements {
 	return Requirements{readAmounts(own.requests), readAmounts(own.limits)}
 }
 
+// roles is in the contract's order.
+var roles = []ContainerRole{InitContainer, SidecarContainer, AppContainer}
+
 type wireContainer struct {
 	name      text
 	image     text
-	role      ContainerRole
+	role      uint8
 	resources wireRequirements
 }
 
 func readContainer(own wireContainer) Container {
-	return Container{readText(own.name), readText(own.image), own.role, readResourceRequirements(own.resources)}
+	return Container{readText(own.name), readText(own.image), roles[own.role], readResourceRequirements(own.resources)}
 }
 
 type wireRequester struct {
@@ -66,7 +72,7 @@ func readReview(own *wireReview) *Review {
 }
 
 type wireNewContainer struct {
-	role  ContainerRole
+	role  uint8
 	first bool
 	json  text
 }
@@ -99,7 +105,7 @@ func writeChange(change Change) wireChange {
 	}
 	switch own := change.(type) {
 	case AddContainer:
-		added := wireNewContainer{own.Role, own.First, writeText(toJSON(own.Container))}
+		added := wireNewContainer{uint8(slices.Index(roles, own.Role)), own.First, writeText(toJSON(own.Container))}
 		return newVariant[changePayload](changeContainer, added)
 	case AddVolume:
 		return newVariant[changePayload](changeVolume, writeText(toJSON(own.Volume)))

@@ -5,9 +5,11 @@
 package berth
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"strings"
 )
@@ -58,6 +60,9 @@ var foreignMethods = map[string]string{
 
 func afterExport(own *definition) {
 	interfaces, err := contractInterfaces(own.plugin)
+	if strings.Contains(string(debug.Stack()), "\nmain.main()") {
+		err = errors.New("the plugin must call berth.Export in its func init, since func main never runs in the sandbox")
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -69,20 +74,21 @@ func afterExport(own *definition) {
 }
 
 // contractInterfaces lists what the component is to export. Go would pass over a method that is
-// almost a hook, so that is an error here.
+// almost a hook, so every exported method must be one.
 func contractInterfaces(plugin reflect.Type) ([]string, error) {
+	whole := plugin
+	if plugin.Kind() == reflect.Struct {
+		whole = reflect.PointerTo(plugin)
+	}
+	for index := range whole.NumMethod() {
+		if err := checkMethod(plugin, whole, whole.Method(index).Name); err != nil {
+			return nil, err
+		}
+	}
 	interfaces := []string{"lifecycle"}
 	for _, each := range hooks {
 		if plugin.Implements(each.methods) {
 			interfaces = append(interfaces, each.contract...)
-		} else if err := checkNearMiss(plugin, each.methods); err != nil {
-			return nil, err
-		}
-	}
-	for index := range plugin.NumMethod() {
-		name := plugin.Method(index).Name
-		if instead, isForeign := foreignMethods[name]; isForeign {
-			return nil, fmt.Errorf("%s has the method %s, which berth never calls; use %s", plugin, name, instead)
 		}
 	}
 	if len(interfaces) == 1 {
@@ -92,32 +98,49 @@ func contractInterfaces(plugin reflect.Type) ([]string, error) {
 	return slices.Compact(interfaces), nil
 }
 
-func checkNearMiss(plugin, wanted reflect.Type) error {
-	whole := plugin
-	if plugin.Kind() == reflect.Struct {
-		whole = reflect.PointerTo(plugin)
-	}
-	if whole.Implements(wanted) {
-		return fmt.Errorf("only %s is a %s, so the function given to Export must return a pointer", whole, wanted)
-	}
-	var signatures []string
-	var similar string
-	for index := range wanted.NumMethod() {
-		method := wanted.Method(index)
-		signatures = append(signatures, method.Name+strings.TrimPrefix(method.Type.String(), "func"))
-		for own := range whole.NumMethod() {
-			if name := whole.Method(own).Name; isAlmost(name, method.Name) {
-				similar = name
-			}
+// checkMethod takes the plugin's type, and that of a pointer if the plugin is a struct.
+func checkMethod(plugin, whole reflect.Type, name string) error {
+	var all []string
+	for _, each := range hooks {
+		names, signatures := describeMethods(each.methods)
+		all = append(all, names...)
+		switch {
+		case !slices.Contains(names, name):
+		case plugin.Implements(each.methods):
+			return nil
+		case whole.Implements(each.methods):
+			return fmt.Errorf("only %s is a %s, so the function given to Export must return a pointer", whole, each.methods)
+		default:
+			return fmt.Errorf("%s has the method %s, but a %s needs %s", plugin, name, each.methods, strings.Join(signatures, " and "))
 		}
 	}
-	if similar == "" {
+	if instead, isForeign := foreignMethods[name]; isForeign {
+		return fmt.Errorf("%s has the method %s, which berth never calls; use %s", plugin, name, instead)
+	}
+	if name == "String" || isEmbedded(whole, name) {
 		return nil
 	}
-	return fmt.Errorf("%s has the method %s, but a %s needs %s", plugin, similar, wanted, strings.Join(signatures, " and "))
+	return fmt.Errorf("%s has the method %s, which berth never calls; begin a helper's name in lower case, or write one of %s",
+		plugin, name, strings.Join(all, ", "))
 }
 
-// isAlmost allows for another letter case, and for an s too many or too few.
-func isAlmost(name, wanted string) bool {
-	return strings.EqualFold(strings.TrimSuffix(name, "s"), strings.TrimSuffix(wanted, "s"))
+func describeMethods(wanted reflect.Type) (names, signatures []string) {
+	for index := range wanted.NumMethod() {
+		method := wanted.Method(index)
+		names = append(names, method.Name)
+		signatures = append(signatures, method.Name+strings.TrimPrefix(method.Type.String(), "func"))
+	}
+	return names, signatures
+}
+
+// isEmbedded reports whether the method comes from an embedded field, such as a sync.Mutex.
+func isEmbedded(whole reflect.Type, name string) bool {
+	if whole.Kind() != reflect.Pointer || whole.Elem().Kind() != reflect.Struct {
+		return false
+	}
+	return slices.ContainsFunc(reflect.VisibleFields(whole.Elem()), func(field reflect.StructField) bool {
+		_, isOwn := field.Type.MethodByName(name)
+		_, isByPointer := reflect.PointerTo(field.Type).MethodByName(name)
+		return field.Anonymous && (isOwn || isByPointer)
+	})
 }

@@ -18,13 +18,16 @@ func (mistyped) Filter(*Pod, *Node) bool { return true }
 
 type misspelt struct{ scoring }
 
-func (misspelt) RankDevice() {}
+func (misspelt) Fitler() {}
 
 type halfCheckpoint struct{ scoring }
 
 func (halfCheckpoint) Save() []byte { return nil }
 
-type byPointer struct{ scoring }
+type byPointer struct {
+	scoring
+	*strings.Builder
+}
 
 func (*byPointer) Validate(*Review) (string, error) { return "", nil }
 
@@ -35,7 +38,7 @@ func (ported) PreScore() {}
 func TestAMethodThatIsAlmostAHookIsAnError(t *testing.T) {
 	for plugin, words := range map[any]string{
 		mistyped{}:       "needs Filter(*berth.Pod, *berth.Node) error",
-		misspelt{}:       "has the method RankDevice, but a berth.DeviceRanker",
+		misspelt{}:       "has the method Fitler, which berth never calls",
 		halfCheckpoint{}: "Restore([]uint8) error",
 		byPointer{}:      "must return a pointer",
 		ported{}:         "never calls; use Prepare",

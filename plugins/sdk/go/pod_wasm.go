@@ -124,6 +124,9 @@ func refusalOf(err error) refusalKey {
 	var refusal Refusal
 	var pointer *Refusal
 	if errors.As(err, &pointer) {
+		if pointer == nil {
+			panic("a hook gave a nil *berth.Refusal, which is an error that is not nil; return a plain nil")
+		}
 		refusal = *pointer
 	} else {
 		errors.As(err, &refusal)

@@ -7,8 +7,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
-use berth_sandbox::{Hook, Instance, NativePlugin, Plugin, Sandbox};
+use berth_sandbox::{Hook, Instance, Limits, NativePlugin, Plugin, Sandbox};
 
 use self::inputs::{Inputs, NODE_IDS};
 use crate::authoring::{ONE_BUILD_AT_A_TIME, in_folder};
@@ -18,7 +19,9 @@ const SETTINGS: &str = r#"{"word": "naïve"}"#;
 const ROUNDS: u64 = 40;
 
 fn sandbox() -> Sandbox {
-    Sandbox::new(BERTH.into(), Some(&common_data_dir().join("cache")), Default::default()).unwrap()
+    // Other tests share the cores with the compiler.
+    let limits = Limits { compile_timeout: Duration::from_secs(600), ..Limits::default() };
+    Sandbox::new(BERTH.into(), Some(&common_data_dir().join("cache")), limits).unwrap()
 }
 
 fn instance(plugin: &Arc<Plugin>) -> Instance {
@@ -174,8 +177,8 @@ fn python_in_the_sandbox_sees_and_answers_what_rust_does() {
     }
     let (_alone, folder, sandbox) =
         (ONE_BUILD_AT_A_TIME.lock(), tempfile::tempdir().unwrap(), sandbox());
-    let _cores = NEEDS_THE_CORES.lock();
     let plugin = build(&sandbox, &project(folder.path(), "python", "app.py"));
     assert_conforms(&sandbox, &plugin);
+    assert_has(failure_of(&plugin), "raised in validate_review, app.py:");
     assert_has(failure_of(&plugin), "IndexError: list index out of range");
 }

@@ -1,6 +1,7 @@
 """Turns what a plugin returns into the contract's values."""
 
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,8 +25,32 @@ from .plugin import Refuse
 from .wire import Wire
 
 
+def expect(value: Any, kinds: type | tuple[type, ...], wanted: str) -> Any:
+    """The bindings would fail on a wrong type without naming the hook."""
+    if isinstance(value, Refuse):
+        raise TypeError("raise Refuse, and do not return it")
+    if not isinstance(value, kinds):
+        raise TypeError(f"{wanted}, not {value!r}")
+    return value
+
+
+def score(given: Any) -> float:
+    if not hasattr(given, "__float__"):
+        expect(given, float, "a score must be a number")
+    if not math.isfinite(given):
+        raise ValueError(f"the score {given} is not from 0 to 100")
+    return float(given)
+
+
+def whole(given: Any, what: str) -> int:
+    return max(
+        0, int(round(expect(given, (int, float), f"{what} must be a number"), 0))
+    )
+
+
 def refusal(wire: Wire, reason: str, retry_at: int | None) -> Any:
-    return wire.record("types.Refusal", reason=reason, retry_at=retry_at)
+    time = None if retry_at is None else whole(retry_at, "retry_at")
+    return wire.record("types.Refusal", reason=reason, retry_at=time)
 
 
 def verdict(wire: Wire, interface: str, judge: Callable[[], str | None]) -> Any:
@@ -35,6 +60,7 @@ def verdict(wire: Wire, interface: str, judge: Callable[[], str | None]) -> Any:
     except Refuse as refused:
         return wire.variant(path, "Refuse", str(refused))
     if warning:
+        expect(warning, str, "raise Refuse to refuse, or return a warning or None")
         return wire.variant(path, "Warn", warning)
     return wire.variant(path, "Allow")
 
@@ -65,6 +91,7 @@ def _case_of_change(wire: Wire, given: Change) -> tuple[str, Any]:
         )
 
     def entry(key: str, value: str, overwrite: bool) -> Any:
+        expect(value, str, f"the value of {key} must be text")
         return wire.record("inject.Entry", key=key, value=value, overwrite=overwrite)
 
     match given:
@@ -103,7 +130,11 @@ def _case_of_change(wire: Wire, given: Change) -> tuple[str, Any]:
 def sizing(wire: Wire, given: Sizing) -> Any:
     def amounts(own: Amounts) -> list[Any]:
         return [
-            wire.record("types.Amount", name=name, value=round(value))
+            wire.record(
+                "types.Amount",
+                name=name,
+                value=whole(value, f"{name} in millicores or units"),
+            )
             for name, value in sorted(own.items())
         ]
 
@@ -123,5 +154,6 @@ def sizing(wire: Wire, given: Sizing) -> Any:
 def patch(wire: Wire, given: Patch | None) -> Any:
     if not given:
         return None
+    expect(given, (list, dict), "mutate must return a list, a dict or None")
     case = "Json" if isinstance(given, list) else "Merge"
     return wire.variant("mutate.Patch", case, json.dumps(given))

@@ -116,7 +116,7 @@ class Guest:
             for at, node_id in enumerate(candidates):
                 node = self.copy.by_id[node_id]
                 try:
-                    scores[at] = float(plugin.score(pod, node))
+                    scores[at] = answers.score(plugin.score(pod, node))
                     if pod.gpu_count > 0:
                         chosen = set(plugin.choose_gpus(pod, node))
                         gpus[at] = sum(1 << index for index in chosen)
@@ -171,7 +171,7 @@ class Guest:
             [arguments.device(self.wire, own) for own in devices],
             list(map(arguments.device_request, requests)),
         )
-        return list(map(float, scores))
+        return list(map(answers.score, scores))
 
     def observe(self, context: Any, given: Any) -> None:
         case, assignment = self.wire.case(given)
@@ -181,14 +181,14 @@ class Guest:
     def predict(self, context: Any, given: Any) -> int | None:
         workload = arguments.waiting_workload(self.wire, given)
         predicted = self.plugin.predict(arguments.context(context), workload)
-        return None if predicted is None else _whole(predicted)
+        return None if predicted is None else answers.whole(predicted, "a run time")
 
     def delay(self, context: Any, given: Any, max_delay_ms: int) -> int:
         workload = arguments.waiting_workload(self.wire, given)
         delay = self.plugin.delay(
             arguments.context(context), workload, max_delay_ms, self._nodes()
         )
-        return _whole(delay)
+        return answers.whole(delay, "a delay")
 
     def victim_cost(self, given: Any, pod: Any, victims: list[Any]) -> list[int]:
         context, waiting = arguments.context(given), arguments.pod(self.wire, pod)
@@ -197,7 +197,7 @@ class Guest:
             victim = Victim(self.copy.assignment(own.assignment), own.since)
             return self.plugin.victim_cost(context, waiting, victim, self._nodes())
 
-        return [_whole(cost(own)) for own in victims]
+        return [answers.whole(cost(own), "a cost") for own in victims]
 
     def choose(self, context: Any, question: Any, task: str, offers: list[Any]) -> Any:
         try:
@@ -226,7 +226,3 @@ class Guest:
 def _names(given: Collection[str]) -> list[str]:
     """A tuple of one name that lacks its comma is a string."""
     return [given] if isinstance(given, str) else list(given)
-
-
-def _whole(number: float) -> int:
-    return max(0, round(number))

@@ -33,7 +33,7 @@ INTERFACES: dict[str, tuple[str, ...]] = {
 
 # Names from kube-scheduler and from the contract, each with what takes its place.
 FOREIGN = {
-    "filter": "score",
+    "filter": "score and raise Refuse there",
     "place": "score",
     "prioritize": "score",
     "prefilter": "before_scoring",

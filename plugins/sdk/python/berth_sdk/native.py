@@ -49,6 +49,17 @@ def stop_the_clocks() -> None:
     )
 
 
+class NoImports:
+    """A component has only the modules that were imported while it was built."""
+
+    @staticmethod
+    def find_spec(name: str, *_: Any, **__: Any) -> None:
+        if not name.startswith("encodings."):
+            raise ImportError(
+                f"import {name} at the top of a file, since a hook cannot"
+            )
+
+
 def give_up(*_: Any) -> NoReturn:
     raise TimeoutError(f"the call took more than {TIMEOUT_SECONDS} seconds")
 
@@ -63,15 +74,21 @@ def load() -> exporting.Exported:
     return exporting.exported
 
 
-def answer(guest: Guest, function: str, arguments: list[Any]) -> str:
+def call(guest: Guest, function: str, arguments: list[Any]) -> Any:
     signal.alarm(TIMEOUT_SECONDS)
+    sys.meta_path.insert(0, NoImports)
     try:
-        result = getattr(guest, function)(*arguments)
-        return json.dumps({"Ok": result}, allow_nan=False, default=list)
-    except Exception:  # noqa: BLE001 - whatever the plugin raises is its failure.
-        return json.dumps({"Err": traceback.format_exc()})
+        return getattr(guest, function)(*arguments)
     finally:
+        sys.meta_path.remove(NoImports)
         signal.alarm(0)
+
+
+def answer(guest: Guest, function: str, arguments: list[Any]) -> str:
+    try:
+        return json.dumps({"Ok": call(guest, function, arguments)}, default=list)
+    except (Exception, SystemExit):  # noqa: BLE001 - whatever it is, the call fails.
+        return json.dumps({"Err": traceback.format_exc()})
 
 
 def main() -> None:
@@ -84,8 +101,8 @@ def main() -> None:
     print(json.dumps(own.interfaces), file=answers, flush=True)
     guests: dict[int, Guest] = {}
     for line in sys.stdin.buffer:
-        call = json.loads(line, object_hook=lambda fields: SimpleNamespace(**fields))
-        instance, function, arguments, context = call
+        asked = json.loads(line, object_hook=lambda fields: SimpleNamespace(**fields))
+        instance, function, arguments, context = asked
         decision_seconds = context.time / 1000
         random.seed(context.seed)
         guest = guests.setdefault(instance, Guest(own.kind, own.summary, Json()))

@@ -67,7 +67,10 @@ class Plugin:
         raise NotImplementedError
 
     def validate(self, pod: dict[str, Any]) -> str | None:
-        """Gets the whole Pod object, after every change. Return a warning or None."""
+        """Gets the whole Pod object, after every change. Return a warning or None.
+
+        Only raising Refuse refuses the pod. False means no warning.
+        """
         raise NotImplementedError
 
     def validate_review(self, review: Review) -> str | None:

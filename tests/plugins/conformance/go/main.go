@@ -135,7 +135,8 @@ func mark(object json.RawMessage) string {
 
 func review(own *berth.Review) string {
 	container := func(each berth.Container) string {
-		return words(each.Name, each.Image, each.Role, requirements(each.Resources))
+		role := slices.Index([]berth.ContainerRole{berth.InitContainer, berth.SidecarContainer, berth.AppContainer}, each.Role)
+		return words(each.Name, each.Image, role, requirements(each.Resources))
 	}
 	return words(
 		context(own.Context), own.Namespace, entries(own.NamespaceLabels), own.Name,

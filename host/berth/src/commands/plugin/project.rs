@@ -90,7 +90,7 @@ impl Project {
             .current_dir(&self.folder)
             .stderr(Stdio::inherit())
             .output()
-            .with_context(|| format!("cannot run {program}"))?;
+            .with_context(|| format!("cannot run {program}; install it, or put it on PATH"))?;
         ensure!(ran.status.success(), "{program} failed");
         Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
     }

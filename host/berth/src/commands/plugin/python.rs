@@ -1,6 +1,6 @@
 //! Projects in Python.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -26,13 +26,14 @@ pub(super) fn has_native_sdk(project: &Project) -> bool {
 }
 
 pub(super) fn start(project: &Project) -> Result<NativePlugin> {
-    // The environment has the packages that a build would take in.
+    // A build takes in only the packages of .venv, so without that, -S hides all.
     let own = project.folder.join(".venv/bin/python");
-    let mut command = Command::new(if own.exists() { own } else { "python3".into() });
+    let mut command = Command::new(if own.exists() { &own } else { Path::new("python3") });
+    command.args((!own.exists()).then_some("-S"));
     // Without -B, a save within the second of the last run could be taken for compiled already.
     command.args(["-B", "-m", "berth_sdk.native"]).env("PYTHONPATH", sdk_path(project));
     NativePlugin::start(command.current_dir(&project.folder))
-        .with_context(|| format!("cannot run {APP} with python3"))
+        .with_context(|| format!("cannot run {APP} with python3, which must be 3.10 or later"))
 }
 
 pub(super) fn build(project: &Project) -> Result<Vec<u8>> {
