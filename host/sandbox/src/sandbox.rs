@@ -91,7 +91,7 @@ impl Sandbox {
         Ok(plugin)
     }
 
-    /// Code from the cache is mapped from its file, so only the pages that run take memory. Where
+    /// Code from the cache is mapped from its file, so the kernel can drop what never runs. Where
     /// that fails, as on a volume that is mounted `noexec`, it is copied.
     #[expect(unsafe_code, reason = "wasmtime cannot check compiled code")]
     fn component(&self, sha256: &str, bytes: &[u8]) -> Result<Component, LoadError> {
