@@ -184,13 +184,14 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
     drop(first);
     company.remove(|pod| pod["metadata"]["name"] == "ads-l4-0");
     second.replica.wait_to_lead();
+    // This one must see the next victims end, since their leader is killed before it bills them.
+    let third = company.cluster.hooked(FLAGS);
     records_users_at(&company.cluster, second.port);
     company.submit("speech", "h100", 4);
     company.submit("language", "any", 2);
     company
         .settles_at("ads/h100=1 ads/l4=14 language/l4=2 search/h100=3 speech/h100=4 vision/h100=8");
 
-    let third = company.cluster.hooked(FLAGS);
     drop(second);
     company.remove(|pod| pod["metadata"]["name"] == "ads-l4-1");
     third.replica.wait_to_lead();
