@@ -123,7 +123,7 @@ mod tests {
         for (settings, error) in [
             (json!({}), "give a filter"),
             (json!({"score": "1 +"}), "score: "),
-            (json!({"score": "100 * node.freeCpu"}), "write 2.0"),
+            (json!({"score": "[100][0] * node.freeCpu"}), "write double(x)"),
             (json!({"score": "nod.cpu"}), "no variable nod"),
             (json!({"score": "node.freeCPU"}), "node has no field freeCPU"),
             (
