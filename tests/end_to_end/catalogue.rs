@@ -263,7 +263,7 @@ fn tasks_draw_credit_down_and_wait_when_it_is_gone_unless_they_are_free() {
     let job = |name: &str, script: &str, tops: u32| {
         task(name, 1, shell("main", script)).with("spec.tops", tops)
     };
-    let account = |daemon: &Daemon| daemon.berth("get credits -o json").json()["items"][0].take();
+    let account = |daemon: &Daemon| daemon.berth("get credits -o json").json()["items"][0].clone();
     daemon
         .apply(&[
             own_kind("Accelerator", "card", card),

@@ -129,7 +129,7 @@ fn the_platform_sets_its_hooks_sources_count_memory_and_fuel() {
     let hash = daemon.berth(&format!("plugin push {}", test_plugin("misbehave"))).ok();
     let allow = |rules: Value| daemon.apply(&[tenant("team", json!({"policies": rules}))]).ok();
     let ready = |name: &str| {
-        daemon.client.get(&ObjectName::new(Kind::Policy, "team", name)).unwrap()["status"]["conditions"][0].take()
+        daemon.client.get(&ObjectName::new(Kind::Policy, "team", name)).unwrap()["status"]["conditions"][0].clone()
     };
     daemon.apply(&[team_policy("team", "first", "spread", json!({}))]).ok();
     daemon.apply(&[team_policy("team", "second", hash.trim(), json!({}))]).ok();

@@ -151,7 +151,7 @@ fn a_company_borrows_and_reclaims_by_level_and_its_bill_outlasts_two_failovers()
             .contains("Tenant research would pass its limit of nvidia.com/gpu on flavor h100")
     });
     let status =
-        || company.cluster.get("/apis/berth.dev/v1/tenants/vision")["status"]["flavors"][0].take();
+        || company.cluster.get("/apis/berth.dev/v1/tenants/vision")["status"]["flavors"][0].clone();
     eventually("the status", || {
         let status = status();
         status["borrowed"][GPU] == "10" && status["borrowedFrom"] == json!({"research": {GPU: "8"}})

@@ -66,7 +66,7 @@ fn a_running_containers_limits_follow_the_advice_with_no_restart() {
     let spec = json!({"schedulerName": "berth", "hostNetwork": true, "terminationGracePeriodSeconds": 1, "containers": [container]});
     cluster.apply(&[deployment("web").with("spec.template.spec", spec)]);
     cluster.shell("kubectl rollout status deployment/web --timeout=120s").ok();
-    let status = || cluster.items(PODS)[0]["status"]["containerStatuses"][0].take();
+    let status = || cluster.items(PODS)[0]["status"]["containerStatuses"][0].clone();
     let shows =
         |line: &str| cluster.shell("kubectl logs deployment/web --tail=1").stdout.trim() == line;
     eventually("the first limits", || shows("50000 100000 67108864"));

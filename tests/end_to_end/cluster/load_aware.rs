@@ -73,7 +73,7 @@ fn pods_go_to_whichever_node_prometheus_shows_to_be_cool_and_go_on_without_it() 
     )
     .with("spec.facts", fact)]);
     let fact =
-        || cluster.get("/apis/berth.dev/v1/clusterpolicies/load")["status"]["facts"][0].take();
+        || cluster.get("/apis/berth.dev/v1/clusterpolicies/load")["status"]["facts"][0].clone();
     eventually("the readings", || fact()["readings"] == 2);
     let place = |name: &str| {
         cluster.post(PODS, berth_pod(name, 1));

@@ -254,7 +254,7 @@ fn code_runs_on_a_members_kubelet_with_its_logs_here_and_a_missing_image_costs_n
     hub.shell("berth delete tasks --all").ok();
     eventually("all to go", || member.launched().is_empty());
     let left = || {
-        member.get("/apis/berth.dev/v1/namespaces/default/privacybudgets/reviews")["status"]["blocks"][0]["left"]["epsilon"].take()
+        member.get("/apis/berth.dev/v1/namespaces/default/privacybudgets/reviews")["status"]["blocks"][0]["left"]["epsilon"].clone()
     };
     eventually("the charge to come back", || left() == "0.75");
 }

@@ -320,7 +320,7 @@ fn an_elastic_job_gives_up_one_pod_for_one_gpu_and_finishes() {
     eventually("the Job to end", || status()["completionTime"].is_string());
     assert_eq!([&status()["succeeded"], &status()["failed"]], [&json!(4), &Value::Null]);
 
-    let record = || cluster.shell("berth history --kind job -o json").json()["items"][0].take();
+    let record = || cluster.shell("berth history --kind job -o json").json()["items"][0].clone();
     eventually("the record's end", || record()["status"]["phase"] == "Succeeded");
     cluster.shell("kubectl delete job train").ok();
     eventually("the deletion", || record()["status"]["deletedAt"].is_string());
