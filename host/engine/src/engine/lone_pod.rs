@@ -18,7 +18,8 @@ impl Engine {
         self.asks_about_every_node
     }
 
-    /// Call it whenever the engine is saved, which they are not, so that a replay asks the same questions.
+    /// A saved engine has no series of like pods. Call this at each save, so that the live engine asks
+    /// the same questions as a replay from there.
     pub fn forget_like_pods(&mut self) {
         self.like_pods = LikePods::default();
     }
@@ -132,7 +133,7 @@ impl Engine {
         }
     }
 
-    /// The open ones that have changed since they were offered, and no longer do.
+    /// The open ones that have changed since they were offered, so that the pod may no longer have them.
     fn lost_candidates(&self, attempt: &Attempt, board: &Scoreboard) -> Vec<NodeId> {
         let pod = &attempt.workload.pods[0];
         let began = attempt.basis.revision.inventory;
@@ -156,12 +157,15 @@ impl Engine {
 
     fn best_placement(&self, attempt: &Attempt, board: Scoreboard) -> Option<Placement> {
         let pod = &attempt.workload.pods[0];
-        let claimant = self.snapshot.claimant(&attempt.workload);
-        let rules = NodeRules::new(&self.snapshot, &claimant);
         let (mut assignment, explanation) = board.choose(&self.snapshot)?;
         // Devices that the host has chosen may have been taken since the filter saw them.
-        if pod.gpus.count > 0 && !rules.allow_on(pod, assignment.node, assignment.gpus) {
-            assignment.gpus = rules.default_gpus(pod, Host::of(self.inventory(), assignment.node)?);
+        if pod.gpus.count > 0 {
+            let claimant = self.snapshot.claimant(&attempt.workload);
+            let rules = NodeRules::new(&self.snapshot, &claimant);
+            if !rules.allow_on(pod, assignment.node, assignment.gpus) {
+                let host = Host::of(self.inventory(), assignment.node)?;
+                assignment.gpus = rules.default_gpus(pod, host);
+            }
         }
         Some(Placement { assignment, claims: Vec::new(), explanation })
     }
