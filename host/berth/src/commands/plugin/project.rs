@@ -16,9 +16,9 @@ pub(super) const COMPONENT: &str = "plugin.wasm";
 pub(super) const POLICY: &str = "policy.yaml";
 pub(super) const CASES: &str = "cases.yaml";
 
-/// The file that tells a project's language.
+/// The file that tells a project's language. Go is last, so that a project of 0.1.0 keeps its own.
 const MARKS: [(&str, Language); 3] =
-    [("Cargo.toml", Language::Rust), ("go.mod", Language::Go), (python::APP, Language::Python)];
+    [("Cargo.toml", Language::Rust), (python::APP, Language::Python), ("go.mod", Language::Go)];
 
 pub(super) struct Project {
     pub folder: PathBuf,
