@@ -48,7 +48,7 @@ lint: tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --target $(WASM) $(GUESTS) --locked -- -D warnings
-	shellcheck .ci/run deploy/*.sh tests/*.sh tests/fuzz/*.sh
+	shellcheck .ci/run deploy/*.sh deploy/examples/*/*.sh tests/*.sh tests/fuzz/*.sh
 	PATH="$(TOOLS)/bin:$$PATH"; ruff check --no-cache $(PYTHON) $(CONFORMANCE_APP) && ruff format --no-cache --check $(PYTHON) $(CONFORMANCE_APP)
 	PATH="$(TOOLS)/bin:$$PATH"; mypy --strict --ignore-missing-imports --cache-dir=/dev/null $(PYTHON)
 	PATH="$(TOOLS)/bin:$$PATH"; MYPYPATH=plugins/sdk/python mypy --strict --cache-dir=/dev/null $(CONFORMANCE_APP)

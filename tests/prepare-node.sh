@@ -28,7 +28,7 @@ done
 
 root=$folder/image/root
 install -D "$(command -v busybox)" "$root/bin/busybox"
-for tool in sh sleep; do
+for tool in awk cat find sh sleep sort stat tar wc; do
   ln -s busybox "$root/bin/$tool"
 done
 # It names the device that tests/device_driver.py has given the container.

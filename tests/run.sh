@@ -9,7 +9,7 @@ left_out=(
   cluster:: dashboard:: distribution:: drills:: registries::
   limits::a_cluster_ limits::a_large_answer manual::every_command manual::every_yaml openapi::a_
   # They need a local daemon. Modules in which only some tests start one are run whole.
-  any_kind::a_local api:: crash:: defrag:: estimates::a_local reservations::a_local processes:: reload:: rollout:: task_history:: task_roles:: usage:: visible_gpus::
+  any_kind::a_local api:: crash:: defrag:: estimates::a_local arrays:: folders:: interactive:: kept_logs:: one_day:: pipelines:: renyi:: reservations::a_local processes:: reload:: rollout:: task_history:: task_roles:: usage:: visible_gpus::
   # They need a package index or Go, to build a new plugin project.
   authoring::a_new_ conformance::go_ conformance::python_in_ compatibility::projects::
   # They take a minute or more each, on a whole public trace.

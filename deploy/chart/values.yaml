@@ -65,6 +65,23 @@ tasks:
   notifySecret: ""
   # json or slack.
   notifyFormat: json
+  # Further labels or annotations that name a job's user, its owners and its workflow.
+  userLabels: []
+  ownersLabels: []
+  workflowLabels: []
+  # Where the logs of Tasks go before their pods do. With neither a claim nor a bucket, the last attempt's pods stay.
+  logs:
+    # A PersistentVolumeClaim in berth's namespace that every replica can mount.
+    claim: ""
+    # Or a bucket, as BUCKET/PREFIX. The endpoint is Amazon's if empty.
+    bucket: ""
+    endpoint: ""
+    region: us-east-1
+    # A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+    secret: ""
+    maxAge: 30d
+    rankSize: 10Mi
+    namespaceSize: 10Gi
 
 # More flags for `berth serve`, such as --plugin-memory=256Mi.
 extraArgs: []

@@ -142,6 +142,58 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Text"}
         4XX: {$ref: "#/components/responses/Failure"}
+  /api/v1/taskrecords/{name}/logs:
+    get:
+      operationId: listKeptLogs
+      tags: [local]
+      summary: The logs that berth has kept of a Task's pods that are gone, by the name of its record
+      parameters:
+        - $ref: "#/components/parameters/Name"
+        - $ref: "#/components/parameters/Namespace"
+      responses:
+        "200":
+          description: By attempt, and then by rank
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [items]
+                properties:
+                  items:
+                    type: array
+                    items:
+                      type: object
+                      required: [attempt, rank, bytes]
+                      properties: {attempt: {type: integer}, rank: {type: integer}, bytes: {type: integer}}
+        4XX: {$ref: "#/components/responses/Failure"}
+  /api/v1/taskrecords/{name}/logs/{attempt}/{rank}:
+    get:
+      operationId: readKeptLog
+      tags: [local]
+      summary: One of those logs
+      parameters:
+        - $ref: "#/components/parameters/Name"
+        - $ref: "#/components/parameters/Namespace"
+        - {name: attempt, in: path, required: true, schema: {type: integer, minimum: 0, maximum: 4294967295}}
+        - {name: rank, in: path, required: true, schema: {type: integer, minimum: 0, maximum: 4294967295}}
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        4XX: {$ref: "#/components/responses/Failure"}
+  /api/v1/tasks/{name}/folder:
+    put:
+      operationId: sendFolder
+      tags: [local]
+      summary: Send the archive that a Task's `spec.folder` stands for
+      parameters:
+        - $ref: "#/components/parameters/Name"
+        - $ref: "#/components/parameters/Namespace"
+      requestBody:
+        required: true
+        description: A tar archive with gzip, of as many bytes as the Task says and at most 16 MiB
+        content: {application/octet-stream: {schema: {type: string, format: binary}}}
+      responses:
+        "204": {description: It is stored}
+        4XX: {$ref: "#/components/responses/Failure"}
   /api/v1/estimate:
     post:
       operationId: estimateStart

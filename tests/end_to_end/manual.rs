@@ -71,7 +71,9 @@ fn completed(page: &str, heading: &str, part: Value) -> Value {
                 .with("spec", part.with("plugin.bundled", heading));
         }
         "facts" => policy("p", "data-locality", json!({})),
-        "tasks" | "history" => task("t", 1, json!({"name": "main", "image": "x"})),
+        "tasks" | "history" | "arrays" | "pipelines" => {
+            task("t", 1, json!({"name": "main", "image": "x"}))
+        }
         "privacy" => budget("1"),
         "tenants" => tenant("t", json!({})),
         "kubernetes" => plain_pod("p"),
@@ -185,6 +187,7 @@ fn every_command_runs() {
         }) {
             let command = line.split(" #").next().unwrap().trim_end_matches([' ', '&']);
             if !page.starts_with("docs/plugins")
+                && page != "docs/one-day.md"
                 && !ONLY_PARSED.iter().any(|word| command.contains(word))
             {
                 // These need PyTorch or a kubelet.

@@ -70,11 +70,8 @@ fn a_rank_knows_who_it_is_text_stays_text_and_a_failure_is_a_non_zero_exit() {
     );
     assert_eq!(sorted(ran.stdout.clone()), ["[rank 0] hint", "[rank 1] oops"]);
     assert_has(ran.error(), "error: task/bad failed: rank 1 exited with 7: oops");
-    eventually("the clean-up", || {
-        daemon.berth("logs task/bad").stderr.contains("1 of its 2 ranks have been deleted")
-    });
-    let ran = run(&mut running(&daemon, "--workers 1", "echo NaN > $BERTH_RESULT_FILE"), "");
-    assert_has(ran.stderr, "warning: rank 0: its result is not JSON of up to 4,096 bytes: NaN");
+    let ran = run(&mut running(&daemon, "--workers 1", "echo done > $BERTH_RESULT_FILE"), "");
+    assert_has(ran.stderr, "warning: rank 0: its result is not JSON of up to 4,096 bytes: done");
 }
 
 #[test]

@@ -26,3 +26,13 @@ namespace: {{ .Release.Namespace }}
 {{- define "berth.hasTasks" -}}
 {{ if and .Values.tasks.enabled (not .Values.observe) }}true{{ end }}
 {{- end }}
+
+{{- define "berth.logStore" -}}
+{{- $logs := default dict .Values.tasks.logs }}
+{{- if and $logs.claim $logs.bucket }}
+{{- fail "give only one of tasks.logs.claim and tasks.logs.bucket" }}
+{{- else if not (include "berth.hasTasks" .) }}
+{{- else if $logs.claim }}/logs
+{{- else if $logs.bucket }}s3://{{ trimPrefix "s3://" $logs.bucket }}
+{{- end }}
+{{- end }}

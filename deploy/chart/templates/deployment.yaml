@@ -1,7 +1,8 @@
 {{- $prometheus := ternary .Values.prometheus dict (and (not .Values.observe) (not (empty .Values.prometheus.url))) }}
 {{- if and $prometheus.tokenSecret $prometheus.basicAuthSecret }}
 {{- fail "give only one of prometheus.tokenSecret and prometheus.basicAuthSecret" }}
-{{- end -}}
+{{- end }}
+{{- $logs := ternary .Values.tasks.logs dict (not (empty (include "berth.logStore" .))) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -41,6 +42,10 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        {{- if $logs.claim }}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: berth
@@ -112,6 +117,19 @@ spec:
             {{- end }}
             - --tasks={{ .Values.tasks.enabled }}
             - --notify-format={{ .Values.tasks.notifyFormat }}
+            {{- with include "berth.logStore" . }}
+            - {{ printf "--logs-store=%s" . | quote }}
+            {{- end }}
+            {{- range $flag, $field := dict "s3-endpoint" "endpoint" "s3-region" "region" "max-age" "maxAge" "rank-size" "rankSize" "namespace-size" "namespaceSize" }}
+            {{- with get $logs $field }}
+            - {{ printf "--logs-%s=%v" $flag . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range $flag, $field := dict "user" "userLabels" "owners" "ownersLabels" "workflow" "workflowLabels" }}
+            {{- range default list (get $.Values.tasks $field) }}
+            - {{ printf "--%s-label=%s" $flag . | quote }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -124,6 +142,10 @@ spec:
             - {name: BERTH_NOTIFY_URL, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: url}}}
             - {name: BERTH_NOTIFY_ADMIN_URL, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: adminUrl, optional: true}}}
             {{- end }}
+          {{- with $logs.secret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: https, containerPort: 8443}
@@ -145,6 +167,9 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: trust, mountPath: /trust, readOnly: true}
+            {{- if $logs.claim }}
+            - {name: logs, mountPath: /logs}
+            {{- end }}
             {{- if .Values.plugins.pullSecret }}
             - {name: registry, mountPath: /registry, readOnly: true}
             {{- end }}
@@ -160,6 +185,9 @@ spec:
       volumes:
         - {name: data, emptyDir: {}}
         - {name: trust, configMap: {name: {{ .Release.Name }}-trust}}
+        {{- with $logs.claim }}
+        - {name: logs, persistentVolumeClaim: {claimName: {{ quote . }}}}
+        {{- end }}
         {{- with .Values.plugins.pullSecret }}
         - {name: registry, secret: {secretName: {{ quote . }}}}
         {{- end }}

@@ -92,14 +92,15 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
   {{- if include "berth.hasTasks" . }}
-  - {apiGroups: [berth.dev], resources: [tasks], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [berth.dev], resources: [tasks], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [berth.dev], resources: [teamalgorithms, teamdatasets], verbs: [list]}
   - {apiGroups: [berth.dev], resources: [accelerators, algorithms, datasets, images, memberclusters, privacybudgets], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [creditledgers, privacyledgers], verbs: [get, list, create, patch]}
   - {apiGroups: [berth.dev], resources: [logrequests], verbs: [get, list, watch, delete]}
   - apiGroups: [berth.dev]
     resources: [accelerators/status, logrequests/status, memberclusters/status, privacybudgets/status, tasks/status]
     verbs: [patch]
-  # To let a pod start once its privacy budget is charged.
+  # To let a pod start once its privacy budget is charged, and to end one that must stay for its log.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   # Some clusters ask for this of whoever makes a Task an object's owner.
   - {apiGroups: [berth.dev], resources: [tasks/finalizers], verbs: [update]}
@@ -107,6 +108,9 @@ rules:
   - {apiGroups: [berth.dev], resources: [taskrecords], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [configmaps, pods, services], verbs: [get, create, delete]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [create, delete]}
+  {{- end }}
+  {{- if include "berth.logStore" . }}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   {{- end }}
   {{- if include "berth.hasWebhook" . }}
   - apiGroups: [admissionregistration.k8s.io]

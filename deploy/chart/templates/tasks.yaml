@@ -9,9 +9,9 @@ metadata:
   {{- include "berth.labels" $ | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
-  - {apiGroups: [berth.dev], resources: [tasks{{ if eq $role "view" }}, taskrecords, privacybudgets{{ end }}], verbs: {{ $verbs }}}
+  - {apiGroups: [berth.dev], resources: [tasks, teamalgorithms, teamdatasets{{ if eq $role "view" }}, taskrecords, privacybudgets{{ end }}], verbs: {{ $verbs }}}
   {{- if eq $role "view" }}
-  # By which the logs of a Task in a member cluster are read.
+  # By which kept logs, and those of a Task in a member cluster, are read.
   - {apiGroups: [berth.dev], resources: [logrequests], verbs: [create, get, delete]}
   {{- end }}
 {{- end }}
@@ -33,7 +33,8 @@ metadata:
   name: {{ .Release.Name }}-member
   {{- include "berth.labels" . | nindent 2 }}
 rules:
-  - {apiGroups: [berth.dev], resources: [{{ $reader }}], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [{{ $reader }}, teamalgorithms, teamdatasets], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [logrequests], verbs: [create, get, delete]}
   - {apiGroups: [berth.dev], resources: [tasks], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_engine::Pod;
+use berth_logs::LogStore;
 use berth_objects::{Estimate, Kind};
 use berth_policy::Scheduler;
 use berth_server::{ApiError, ObjectName, PodExplanation};
@@ -55,6 +56,8 @@ pub trait DataSource {
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError>;
     /// The last [`LOG_LINES`], cut to [`LOG_BYTES`].
     fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, ApiError>;
+    /// For a viewer who may read the logs of this namespace's pods. `None` if berth keeps none.
+    fn log_store(&self, namespace: &str) -> Result<Option<&LogStore>, ApiError>;
 }
 
 impl dyn DataSource {

@@ -8,6 +8,7 @@ mod nodes;
 mod objects;
 mod pods;
 mod policies;
+mod rank_log;
 mod routes;
 mod sizing;
 mod tasks;

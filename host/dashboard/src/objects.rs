@@ -19,6 +19,7 @@ pub(crate) struct Ask {
     pub node: Option<String>,
     pub container: Option<String>,
     pub rank: Option<u32>,
+    pub attempt: Option<u32>,
     /// The node label that names a pool.
     pub pool: Option<String>,
     search: Option<String>,

@@ -2,16 +2,17 @@
 
 use std::cmp::Reverse;
 
+use berth_logs::JobKey;
 use berth_objects::Kind;
 use berth_objects::json::{text, time};
-use berth_server::{ApiError, ObjectName};
-use berth_task_kinds::task::RankPhase;
-use berth_tasks::history::{Course, TaskRecord};
+use berth_server::ApiError;
+use berth_task_kinds::task::{RankPhase, Status};
+use berth_tasks::history::{Course, TaskRecord, record_name};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::objects::{Ask, first_rows};
-use crate::{DataSource, pods};
+use crate::{DataSource, rank_log};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,7 +69,8 @@ fn newest_first(jobs: impl Iterator<Item = Job>, ask: &Ask) -> Value {
     let mut found = Vec::from_iter(jobs.filter(is_found));
     found.sort_by_key(|job| Reverse(job.created_at));
     first_rows(found, |mut job| {
-        (job.course.ranks, job.course.slices, job.course.phases) = Default::default();
+        (job.course.ranks, job.course.slices, job.course.phases, job.course.elements) =
+            Default::default();
         job
     })
 }
@@ -86,27 +88,30 @@ pub(crate) fn history(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiEr
 }
 
 pub(crate) fn record(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let job = Job::of_record(&source.get(&ask.object(Kind::TaskRecord)?)?);
-    Ok(
-        json!({"job": job.ok_or_else(|| ApiError::Invalid("berth cannot read this record".into()))?}),
-    )
+    let name = ask.object(Kind::TaskRecord)?;
+    let job = Job::of_record(&source.get(&name)?)
+        .ok_or_else(|| ApiError::Invalid("berth cannot read this record".into()))?;
+    let key = JobKey::new(&name.namespace, &name.name).ok();
+    let key = key.filter(|_| job.kind == Kind::Task.name() && job.course.elements.is_empty());
+    let log = key.and_then(|key| rank_log::read(source, ask, &key, &job.course.ranks, None));
+    Ok(json!({"job": job, "log": log}))
 }
 
 pub(crate) fn one(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
     let task = source.get(&ask.object(Kind::Task)?)?;
-    let (job, member) = (Job::of_task(&task), task["status"]["cluster"].as_str());
-    let rank = job.course.ranks.iter().find(|each| each.rank == ask.rank.unwrap_or(0));
-    let log = rank.map(|rank| {
-        let name = ObjectName::new(Kind::Pod, &job.namespace, &rank.pod);
-        let problem = match member.ok_or_else(|| source.get(&name)) {
-            Err(Ok(pod)) => return pods::log(source, ask, &name, &pod),
-            Ok(member) => {
-                format!("It runs in {member}. `berth logs task/{}` fetches its logs.", job.name)
-            }
-            Err(Err(ApiError::NotFound(_))) => "Its pod is gone, and its log with it.".into(),
-            Err(Err(error)) => error.to_string(),
-        };
-        json!({"containers": [], "problem": problem})
-    });
-    Ok(json!({"job": job, "member": member, "log": log}))
+    let (job, Status { cluster, attempt, .. }) = (Job::of_task(&task), Status::of(&task));
+    let log = match &cluster {
+        Some(member) => {
+            let problem =
+                format!("It runs in {member}. `berth logs task/{}` fetches its logs.", job.name);
+            Some(json!({"containers": [], "attempts": [], "rank": 0, "problem": problem}))
+        }
+        None if attempt == 0 => None,
+        None => {
+            let record = record_name(&job.name, &text(&task["metadata"]["uid"]));
+            let key = JobKey::new(&job.namespace, &record).map_err(ApiError::of_kept_log)?;
+            rank_log::read(source, ask, &key, &job.course.ranks, Some(attempt))
+        }
+    };
+    Ok(json!({"job": job, "member": cluster, "log": log}))
 }

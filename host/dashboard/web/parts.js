@@ -101,10 +101,11 @@ export const none = (query, text, command) =>
     ? empty("Nothing matches. Clear the search or the namespace to see all.")
     : empty(text, command);
 
-/** @type {(title: string, page: string, query: Query, log: Log) => Tag} */
-export const logCard = (title, page, query, log) =>
+/** @type {(title: string, page: string, query: Query, log: Log, above?: Part) => Tag} */
+export const logCard = (title, page, query, log, above) =>
   card(
     title,
+    above,
     log.containers.length > 1 && choices("Container", page, query, "container", log.containers, log.container),
     log.text
       ? h("pre", { tabindex: 0, role: "log", "aria-live": "off" }, log.text)

@@ -1,12 +1,13 @@
 // Tasks, their ranks, and the history of jobs.
 
 import { h } from "./dom.js";
-import { address, card, empty, forbidden, link, logCard, nodeLink, none, state, table } from "./parts.js";
+import { address, card, choices, empty, forbidden, link, logCard, nodeLink, none, state, table } from "./parts.js";
 import { age, duration, moment } from "./words.js";
 
 /** @import {Part} from "./dom.js" */
 /** @import {Log, Query, Rows} from "./parts.js" */
 /** @typedef {{rank: number, pod: string, phase: string, node?: string, startedAt?: string, exitCode?: number, message?: string, result?: unknown}} Rank */
+/** @typedef {Log & {rank: number, attempt?: number, attempts: number[]}} RankLog */
 /** @typedef {{phase: string, time: string, reason: string, message: string}} Transition */
 /** @typedef {{kind: string, namespace: string, name: string, record: string | null, user: string, createdAt: number, running: number, replicas: number,
  *   phase: string, reason: string, message: string, durationMs: number, ranks: Rank[], phases: Transition[]}} Job */
@@ -42,9 +43,9 @@ export const tasksPage = (jobs, query) => list(jobs, query, "Tasks");
 /** @type {(jobs: Rows<Job> | null, query: Query) => Part[]} */
 export const historyPage = (jobs, query) => list(jobs, query, "records of jobs");
 
-/** @type {(content: {job: Job, member?: string, log?: Log}, query: Query) => Part[]} */
+/** @type {(content: {job: Job, member?: string, log?: RankLog}, query: Query) => Part[]} */
 export function jobPage({ job, member, log }, query) {
-  const isHere = !job.record && !member;
+  const [isHere, page] = [!job.record && !member, job.record ? "record" : "task"];
   return [
     card(
       "",
@@ -64,13 +65,27 @@ export function jobPage({ job, member, log }, query) {
           "Exit code": (each) => each.exitCode,
           Outcome: (each) => each.message ?? JSON.stringify(each.result),
           Log: ({ rank }) =>
-            isHere &&
-            h("a", { href: address("task", { ...query, rank }), "aria-label": `Show the log of rank ${rank}` }, "show"),
+            log &&
+            !member &&
+            h("a", { href: address(page, { ...query, rank }), "aria-label": `Show the log of rank ${rank}` }, "show"),
         },
         empty("It has no ranks yet."),
       ),
     ),
-    log && logCard(`Log of rank ${query.rank ?? 0}`, "task", query, log),
+    log &&
+      logCard(
+        `Log of rank ${log.rank}`,
+        page,
+        query,
+        log,
+        log.attempts.length > 1 &&
+          h(
+            "div",
+            { class: "row" },
+            h("span", { class: "faint" }, "Attempt"),
+            choices("Attempt", page, query, "attempt", log.attempts.map(String), String(log.attempt)),
+          ),
+      ),
     card(
       "History",
       table(

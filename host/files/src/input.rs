@@ -35,6 +35,8 @@ pub struct Input {
     pub cluster: ClusterState,
     /// The Tasks that need the catalogue or a budget before they have pods, with their objects.
     pub tasks: Vec<(Task, Value)>,
+    /// Whether an array stands for its first element alone, as in a call to the daemon.
+    takes_one_element: bool,
     pub catalogue: Catalogue,
     /// By namespace.
     pub privacy_budgets: BTreeMap<String, Budgets>,
@@ -115,7 +117,7 @@ impl Input {
         namespace: Option<&str>,
         kinds: WorkloadKinds,
     ) -> Result<Self, InputError> {
-        let mut input = Self { kinds, ..Self::default() };
+        let mut input = Self { kinds, takes_one_element: true, ..Self::default() };
         for Document { place, mut object, warning } in
             documents(&Source::read("the body".into(), Ok(bytes), false)?)?
         {
@@ -145,6 +147,26 @@ impl Input {
             }
         }
         Ok(input)
+    }
+
+    fn add_task(&mut self, object: &Value) -> Result<(), FieldError> {
+        let task = Task::parse(object)?;
+        Workload::times(&task)?;
+        if let Some(array) = &task.spec.array {
+            // On a cluster, the elements that have had their turn are Tasks of their own.
+            let status = Status::of(object);
+            let most = if self.takes_one_element { 1 } else { usize::MAX };
+            for (at, element) in array.elements()?.iter().take(most).enumerate() {
+                if status.elements.get(at).is_none_or(|known| known.task.is_none()) {
+                    self.add_task(&task.element(&object["spec"], &status, element))?;
+                }
+            }
+        } else if task.spec.uses_catalogue() || !task.spec.privacy.is_empty() {
+            self.tasks.push((task, object.clone()));
+        } else {
+            self.workloads.extend(Workload::ranks(&task));
+        }
+        Ok(())
     }
 
     /// The [`Workload::key`] that this object's workloads have, if it makes any.
@@ -392,16 +414,14 @@ impl Input {
             }
             Kind::Task => {
                 berth_objects::topology_rules(&metadata.annotations, "")?;
-                match Task::parse(object).and_then(|task| Workload::times(&task).map(|_| task))? {
-                    task if task.spec.uses_catalogue() || !task.spec.privacy.is_empty() => {
-                        self.tasks.push((task, object.clone()))
-                    }
-                    task => self.workloads.extend(Workload::ranks(&task)),
-                }
+                self.add_task(object)?
             }
-            Kind::Accelerator | Kind::Image | Kind::Dataset | Kind::Algorithm => {
-                self.catalogue.add(kind, object)?
-            }
+            Kind::Accelerator
+            | Kind::Image
+            | Kind::Dataset
+            | Kind::Algorithm
+            | Kind::TeamDataset
+            | Kind::TeamAlgorithm => self.catalogue.add(kind, object)?,
             Kind::PrivacyBudget => {
                 let own = self.privacy_budgets.entry(metadata.namespace().into()).or_default();
                 if own.insert(metadata.name, Ok(Budget::parse(object)?)).is_some() {

@@ -324,7 +324,9 @@ impl Workload {
             ..Self::new(Kind::Task, WrittenPod::Object(launch.pod(rank)), Replicas::Single)
         }));
         if let Some(first) = all.first_mut().filter(|_| {
-            task.spec.after.is_some() || task.spec.suspend || task.spec.manager.is_some()
+            let spec = &task.spec;
+            let has_parents = spec.after.is_some() || !spec.parents.is_empty();
+            has_parents || spec.suspend || spec.manager.is_some()
         }) {
             first.notes.push("its Task is taken as launched at once, with no manager".into());
         }

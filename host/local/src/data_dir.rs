@@ -59,6 +59,10 @@ impl DataDir {
         self.0.join("tasks")
     }
 
+    pub(crate) fn kept_logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
     pub(crate) fn lock(&self) -> PathBuf {
         self.0.join("lock")
     }

@@ -15,4 +15,4 @@ use berth_policy::now;
 pub use daemon::{Config, Daemon};
 pub use data_dir::DataDir;
 pub use machine::Machine;
-pub use run::{SUPERVISE_COMMAND, supervise};
+pub use run::{SUPERVISE_COMMAND, TAKE_TERMINAL_COMMAND, supervise, take_terminal};

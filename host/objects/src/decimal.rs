@@ -1,4 +1,4 @@
-//! Exact decimal amounts, for privacy and money. No step goes through a float.
+//! Exact decimal amounts, for privacy and money. No sum goes through a float.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -31,6 +31,16 @@ impl Decimal {
     /// Rounded down to so many places.
     pub fn cut(self, places: u32) -> Self {
         Self(self.0 - self.0 % 10u128.pow(PLACES - places))
+    }
+
+    /// The least with nine places that is no smaller. Anything but a number gives the greatest.
+    pub fn at_least(number: f64) -> Self {
+        const BILLION: f64 = 1e9;
+        if number.is_nan() {
+            return Self(MAX);
+        }
+        let billionths = (number * BILLION).ceil() as u128;
+        Self(billionths.saturating_mul(ONE / BILLION as u128).min(MAX))
     }
 
     pub fn nearest_float(self) -> f64 {

@@ -29,6 +29,8 @@ pub enum Kind {
     Image,
     Dataset,
     Algorithm,
+    TeamDataset,
+    TeamAlgorithm,
     PrivacyBudget,
     PrivacyLedger,
     CreditLedger,
@@ -49,7 +51,7 @@ pub enum Kind {
 }
 
 /// Each kind with its name, its `apiVersion`, its plural and kubectl's short name.
-const KINDS: [(Kind, &str, &str, &str, &str); 35] = [
+const KINDS: [(Kind, &str, &str, &str, &str); 37] = [
     (Kind::Namespace, "Namespace", "v1", "namespaces", "ns"),
     (Kind::PriorityClass, "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", "pc"),
     (Kind::Tenant, "Tenant", API_VERSION, "tenants", "tenant"),
@@ -68,6 +70,8 @@ const KINDS: [(Kind, &str, &str, &str, &str); 35] = [
     (Kind::Image, "Image", API_VERSION, "images", "image"),
     (Kind::Dataset, "Dataset", API_VERSION, "datasets", "dataset"),
     (Kind::Algorithm, "Algorithm", API_VERSION, "algorithms", "algorithm"),
+    (Kind::TeamDataset, "TeamDataset", API_VERSION, "teamdatasets", "teamdataset"),
+    (Kind::TeamAlgorithm, "TeamAlgorithm", API_VERSION, "teamalgorithms", "teamalgorithm"),
     (Kind::PrivacyBudget, "PrivacyBudget", API_VERSION, "privacybudgets", "budget"),
     (Kind::PrivacyLedger, "PrivacyLedger", API_VERSION, "privacyledgers", "privacyledger"),
     (Kind::CreditLedger, "CreditLedger", API_VERSION, "creditledgers", "creditledger"),

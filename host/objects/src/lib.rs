@@ -56,9 +56,9 @@ pub use pod::{
     Quantities, REQUESTER_ANNOTATION, REQUESTER_PROOF_ANNOTATION, RESIZE_ANNOTATION,
     ROLE_ANNOTATION, ROLE_SIZE_ANNOTATION, Requirements, RestartPolicy, SIDECARS_ANNOTATION,
     STAMP_ANNOTATION, Sighting, TERMINATION_LOG_VARIABLE, TIME_LIMIT_ANNOTATION, VOLCANO_TASK_KEY,
-    ZONES_ANNOTATION, add_volumes, amount_of, amounts_of, deadline_of_workload, gang_start,
-    has_ended, is_a_gpu_uuid, is_in_thousandths, literal, membership, movable_mark, parse_gpus,
-    why_it_waits, written_amount, written_amounts,
+    WORK_FOLDER_VARIABLE, ZONES_ANNOTATION, add_volumes, amount_of, amounts_of,
+    deadline_of_workload, gang_start, has_ended, is_a_gpu_uuid, is_in_thousandths, literal,
+    membership, movable_mark, parse_gpus, why_it_waits, written_amount, written_amounts,
 };
 pub use pod_group::{PodGroup, PodGroupApi, add_subgroups};
 pub use priority::{PriorityClass, PriorityClasses};

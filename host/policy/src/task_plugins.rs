@@ -94,6 +94,7 @@ impl TaskPlugins {
     ) -> Result<usize, String> {
         let (json, all) =
             (object.to_string(), Vec::from_iter(offers.iter().map(to_contract::offer)));
+        let is_for_a_cluster = question == Question::Cluster;
         let question = if question == Question::Shape {
             queue::Question::Shape
         } else {
@@ -109,8 +110,10 @@ impl TaskPlugins {
             let is_absent = offers[*at]
                 .figure("capacity")
                 .is_some_and(|ranks| ranks < task.spec.min_places().into());
+            let is_full = is_for_a_cluster
+                && offers[*at].room_for.is_some_and(|ranks| ranks < task.spec.min_places());
             // The bits of a number that is not negative sort as it does.
-            (is_absent, offers[*at].figure("price").map(f64::to_bits))
+            (is_absent, is_full, offers[*at].figure("price").map(f64::to_bits))
         };
         let mut usual = Vec::from_iter(0..offers.len());
         usual.sort_by_key(key);
@@ -127,7 +130,8 @@ impl TaskPlugins {
 
     /// Each index once, or why they all wait.
     pub fn order(&self, applicants: &[Applicant], books: &Books) -> Result<Vec<usize>, String> {
-        let all: Vec<queue::Group> = applicants.iter().map(to_contract::group).collect();
+        let all: Vec<queue::Group> =
+            applicants.iter().map(|each| to_contract::group(each, books)).collect();
         let (balances, tenant) =
             (to_contract::balances(&self.namespace, books), self.tenant.clone());
         let ask: Ask = Arc::new(move |instance, context, shown| {

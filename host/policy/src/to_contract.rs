@@ -8,7 +8,7 @@ use berth_engine::{
 use berth_policy_kinds::Tenants;
 use berth_sandbox::contract::{devices, placement, queue, types};
 use berth_task_kinds::Offer;
-use berth_task_kinds::privacy::{Applicant, Books, Demand, Loss};
+use berth_task_kinds::privacy::{Applicant, Books, Loss};
 
 use crate::Outcome;
 
@@ -252,7 +252,10 @@ pub(crate) fn balances(namespace: &str, books: &Books) -> Vec<queue::Balance> {
     both.map(|(left, total)| queue::Balance { left, total: total.nearest_float() }).collect()
 }
 
-pub(crate) fn group(Applicant { task, since, .. }: &Applicant) -> queue::Group {
+pub(crate) fn group(
+    Applicant { task, since, epochs_done, .. }: &Applicant,
+    books: &Books,
+) -> queue::Group {
     let (mut requests, mut gpu_milli) = (Resources::default(), 0u64);
     for (pod, count) in task.distinct_pods() {
         for (name, amount) in pod.requests.iter() {
@@ -271,7 +274,8 @@ pub(crate) fn group(Applicant { task, since, .. }: &Applicant) -> queue::Group {
         pods: task.spec.pods(),
         requests: resources(&requests),
         gpu_milli,
-        demands: Demand::sum(&task.spec.privacy)
+        demands: books
+            .cost(task, *epochs_done)
             .into_iter()
             .flat_map(|(key, loss)| budget_amounts(&task.namespace, &key, loss))
             .collect(),

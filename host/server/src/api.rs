@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_admission::{HookStep, Preview};
 use berth_engine::Explanation;
 use berth_files::{Input, WorkloadKinds};
+use berth_logs::LogStore;
 use berth_objects::{Estimate, FieldError, Kind, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -33,6 +34,12 @@ pub trait Backend: Send + Sync + 'static {
         pod: &ObjectName,
         options: &LogOptions,
     ) -> Result<Box<dyn LogStream>, ApiError>;
+
+    /// Has the logs of the ranks whose pods are gone.
+    fn log_store(&self) -> &LogStore;
+
+    /// Takes the archive that a Task's `folder` stands for.
+    fn receive_folder(&self, task: &ObjectName, archive: &[u8]) -> Result<(), ApiError>;
 
     fn push_plugin(&self, component: &[u8]) -> Result<Pushed, ApiError>;
 
@@ -117,6 +124,17 @@ impl From<FieldError> for ApiError {
 impl From<io::Error> for ApiError {
     fn from(error: io::Error) -> Self {
         Self::Internal(error.to_string())
+    }
+}
+
+impl ApiError {
+    /// For an error of the store of logs.
+    pub fn of_kept_log(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::InvalidInput => Self::Invalid(error.to_string()),
+            io::ErrorKind::NotFound => Self::NotFound("berth has kept no such log".into()),
+            _ => Self::Unavailable(error.to_string()),
+        }
     }
 }
 

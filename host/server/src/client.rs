@@ -3,7 +3,9 @@
 use std::io::Read;
 use std::net::SocketAddr;
 
+use berth_logs::{JobKey, KeptLog, LogId};
 use berth_objects::{Kind, check_name};
+use berth_task_kinds::member::{LogAnswer, LogQuestion};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::http::Response;
@@ -38,6 +40,22 @@ pub trait Remote: Send + Sync {
     fn delete(&self, name: &ObjectName, grace_seconds: Option<u64>) -> Result<(), ClientError>;
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError>;
     fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError>;
+
+    /// `None` if berth keeps no logs there. `task` is the job's name for as long as it exists.
+    fn kept_logs(&self, job: &JobKey, task: &str) -> Result<Option<Vec<KeptLog>>, ClientError>;
+    fn kept_log(&self, job: &JobKey, task: &str, id: LogId) -> Result<Vec<u8>, ClientError>;
+
+    /// Has a cluster's berth read logs, and waits for its answer.
+    fn request_logs(
+        &self,
+        _namespace: &str,
+        _question: &LogQuestion,
+    ) -> Result<LogAnswer, ClientError> {
+        Err(ClientError::Rejected("only a cluster takes a LogRequest".into()))
+    }
+
+    /// Sends the archive that the `folder` of a Task stands for, once that Task exists.
+    fn send_folder(&self, task: &ObjectName, archive: &[u8]) -> Result<(), ClientError>;
 
     /// When a workload would start, in whole sentences, with any warnings. Nothing is created.
     fn estimate(&self, object: &Value, plural: &str) -> Result<Vec<String>, ClientError>;
@@ -115,7 +133,7 @@ impl Client {
         request.header("Authorization", &self.authorization)
     }
 
-    /// A request about one object, or about a part of one pod.
+    /// A request about one object, or about a part of one.
     fn about<B>(
         &self,
         object: &ObjectName,
@@ -125,7 +143,7 @@ impl Client {
         // A valid name needs no escaping in a path, and no object has any other.
         check_name("", &object.name).map_err(|error| ClientError::NotFound(error.to_string()))?;
         let path = match part {
-            Some(part) => format!("pods/{}/{part}", object.name),
+            Some(part) => format!("{}/{}/{part}", object.kind.plural(), object.name),
             None => format!("objects/{}/{}", object.kind.plural(), object.name),
         };
         Ok(self.signed(method(&self.agent, self.url(&path))).query("namespace", &object.namespace))
@@ -188,6 +206,26 @@ impl Remote for Client {
         let given = query.into_iter().filter_map(|(key, value)| Some((key, value?)));
         Ok(Box::new(body(self.about(pod, Some("log"), Agent::get)?.query_pairs(given).call())?))
     }
+
+    fn kept_logs(&self, job: &JobKey, _: &str) -> Result<Option<Vec<KeptLog>>, ClientError> {
+        let mut list: Value = json(self.about(&record_of(job), Some("logs"), Agent::get)?.call())?;
+        Ok(serde_json::from_value(list["items"].take())?)
+    }
+
+    fn kept_log(&self, job: &JobKey, _: &str, id: LogId) -> Result<Vec<u8>, ClientError> {
+        let (part, mut text) = (format!("logs/{}/{}", id.attempt, id.rank), Vec::new());
+        let mut log = body(self.about(&record_of(job), Some(&part), Agent::get)?.call())?;
+        log.read_to_end(&mut text).map_err(ureq::Error::Io)?;
+        Ok(text)
+    }
+
+    fn send_folder(&self, task: &ObjectName, archive: &[u8]) -> Result<(), ClientError> {
+        body(self.about(task, Some("folder"), Agent::put)?.send(archive)).map(drop)
+    }
+}
+
+fn record_of(job: &JobKey) -> ObjectName {
+    ObjectName::new(Kind::TaskRecord, job.namespace(), job.job())
 }
 
 fn body(response: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>, ClientError> {

@@ -3,6 +3,7 @@
 mod api;
 mod client;
 mod openapi;
+pub mod pod_access;
 mod routes;
 mod token;
 

@@ -1,19 +1,21 @@
 //! The local daemon's routes, and the limits on requests.
 
-use std::io;
+use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
+use berth_logs::{JobKey, LogId};
 use berth_objects::{DEFAULT_NAMESPACE, Kind};
 use berth_sandbox::Limits;
+use berth_task_kinds::task::MAX_FOLDER_BYTES;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
@@ -24,6 +26,8 @@ use crate::{
 };
 
 pub(crate) const MAX_OBJECT_BYTES: usize = 1 << 20;
+const PLAIN_TEXT: [(HeaderName, &str); 2] =
+    [(header::CONTENT_TYPE, "text/plain"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
 const LOG_POLL: Duration = Duration::from_millis(50);
 
 type Shared = State<Arc<dyn Backend>>;
@@ -39,6 +43,12 @@ pub fn router(backend: Arc<dyn Backend>, token: Token) -> Router {
         )
         .route("/api/v1/pods/{name}/explanation", get(explain))
         .route("/api/v1/pods/{name}/log", get(log))
+        .route("/api/v1/taskrecords/{name}/logs", get(kept_logs))
+        .route("/api/v1/taskrecords/{name}/logs/{attempt}/{rank}", get(kept_log))
+        .route(
+            "/api/v1/tasks/{name}/folder",
+            put(receive_folder).layer(DefaultBodyLimit::max(MAX_FOLDER_BYTES)),
+        )
         .route("/api/v1/admit", post(admit).layer(DefaultBodyLimit::max(MAX_MANIFEST_BYTES)))
         .route("/api/v1/estimate", post(estimate).layer(DefaultBodyLimit::max(MAX_OBJECT_BYTES)))
         .route("/api/v1/plugins", post(push).layer(DefaultBodyLimit::max(Limits::PLUGIN_BYTES)))
@@ -101,6 +111,11 @@ struct Scope {
 impl Scope {
     fn name(&self, kind: Kind, name: &str) -> ObjectName {
         ObjectName::new(kind, self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE), name)
+    }
+
+    fn job(&self, record: &str) -> Result<JobKey, ApiError> {
+        let namespace = self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
+        JobKey::new(namespace, record).map_err(ApiError::of_kept_log)
     }
 }
 
@@ -227,9 +242,47 @@ async fn log(
 ) -> Answer {
     let log = blocking(move || backend.log(&scope.name(Kind::Pod, &name), &options)).await?;
     let body = Body::from_stream(futures_util::stream::try_unfold(log, next_bytes));
-    let headers =
-        [(header::CONTENT_TYPE, "text/plain"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, body).into_response())
+    Ok((PLAIN_TEXT, body).into_response())
+}
+
+async fn kept_logs(
+    State(backend): Shared,
+    Path(name): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
+    answer(move || {
+        let all = backend.log_store().list(&scope.job(&name)?);
+        all.map(crate::list).map_err(ApiError::of_kept_log)
+    })
+    .await
+}
+
+async fn kept_log(
+    State(backend): Shared,
+    Path((name, attempt, rank)): Path<(String, u32, u32)>,
+    Query(scope): Query<Scope>,
+) -> Answer {
+    let text = blocking(move || {
+        let log = backend.log_store().read_from(&scope.job(&name)?, LogId { attempt, rank }, 0);
+        let mut text = Vec::new();
+        log.map_err(ApiError::of_kept_log)?.read_to_end(&mut text)?;
+        Ok(text)
+    });
+    Ok((PLAIN_TEXT, text.await?).into_response())
+}
+
+async fn receive_folder(
+    State(backend): Shared,
+    Path(name): Path<String>,
+    Query(scope): Query<Scope>,
+    body: Result<Bytes, BytesRejection>,
+) -> Answer {
+    let archive = match body {
+        Ok(archive) => archive,
+        Err(rejection) => return Ok(unread(&rejection, MAX_FOLDER_BYTES)),
+    };
+    blocking(move || backend.receive_folder(&scope.name(Kind::Task, &name), &archive)).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 async fn next_bytes(

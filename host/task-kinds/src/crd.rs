@@ -28,6 +28,7 @@ pub fn all() -> Vec<Value> {
         ("Framework", "string", ".spec.framework"),
         ("Accelerator", "string", ".spec.accelerator"),
     ];
+    let of_datasets = [("Path", "string", ".spec.mountPath"), AGE];
     let of_members = [
         ("Reachable", "boolean", ".status.reachable"),
         ("Message", "string", ".status.message"),
@@ -38,8 +39,10 @@ pub fn all() -> Vec<Value> {
         crd::<ManagerTemplate, NoStatus>(Kind::ManagerTemplate, &[AGE]),
         crd::<Accelerator, Stock>(Kind::Accelerator, &of_accelerators),
         crd::<Image, NoStatus>(Kind::Image, &of_software),
-        crd::<Dataset, NoStatus>(Kind::Dataset, &[("Path", "string", ".spec.mountPath"), AGE]),
+        crd::<Dataset, NoStatus>(Kind::Dataset, &of_datasets),
         crd::<Algorithm, NoStatus>(Kind::Algorithm, &of_software),
+        crd::<Dataset, NoStatus>(Kind::TeamDataset, &of_datasets),
+        crd::<Algorithm, NoStatus>(Kind::TeamAlgorithm, &of_software),
         crd::<Budget, BudgetStatus>(Kind::PrivacyBudget, &[READY, AGE]),
         ledger_crd(Kind::PrivacyLedger),
         ledger_crd(Kind::CreditLedger),

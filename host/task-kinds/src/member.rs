@@ -1,13 +1,13 @@
-//! `MemberCluster`, what a cluster has to offer, and the `LogRequest` by which its logs are read.
+//! `MemberCluster`, what a cluster has to offer, and the `LogRequest` by which logs are read through berth.
 
 use std::collections::BTreeMap;
 
 use berth_objects::json::text;
-use berth_objects::{Decimal, FieldError, Kind, check_name, decode, schema};
+use berth_objects::{API_VERSION, Decimal, FieldError, Kind, check_name, decode, schema};
 use berth_policy_kinds::Tenant;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::catalogue::{Accelerator, Stock};
 
@@ -106,6 +106,35 @@ pub struct LogQuestion {
     /// The time of the last line that has been read, by the pod's uid.
     #[schemars(with = "BTreeMap<String, String>")]
     pub after: BTreeMap<String, jiff::Timestamp>,
+    /// Asks for the logs that berth has kept, in place of those of a member's pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<KeptQuestion>,
+}
+
+impl LogQuestion {
+    pub fn request(&self, namespace: &str) -> Value {
+        let metadata = json!({"generateName": "log-", "namespace": namespace});
+        json!({"apiVersion": API_VERSION, "kind": Kind::LogRequest.name(), "metadata": metadata, "spec": self})
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct KeptQuestion {
+    /// The name of the Task's record.
+    pub job: String,
+    /// Without it, the answer lists the logs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<LogPart>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct LogPart {
+    pub attempt: u32,
+    pub rank: u32,
+    /// In bytes.
+    pub offset: u64,
 }
 
 /// Its status.
@@ -117,6 +146,12 @@ pub struct LogAnswer {
     pub after: BTreeMap<String, jiff::Timestamp>,
     pub has_more: bool,
     pub problem: String,
+    /// The list of kept logs. It is absent if this berth keeps none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Value>,
+    /// A part of a kept log, in Base64.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub data: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

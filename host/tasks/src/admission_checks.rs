@@ -1,4 +1,4 @@
-//! What must be settled before an attempt: its shape, its tenant's credit, and its privacy charge.
+//! What must be settled before an attempt: its folder, its shape, its tenant's credit, and its privacy charge.
 
 use berth_engine::Places;
 use berth_objects::{Decimal, Kind, Time};
@@ -16,6 +16,7 @@ use crate::{BackendError, meter, stock};
 
 /// What a Task names may come just after it, from the same file.
 const GRACE_MS: u64 = 3000;
+const FOLDER_PATIENCE_MS: u64 = 300_000;
 /// For a policy or the catalogue to be mended.
 pub(crate) const RETRY_MS: u64 = 2000;
 
@@ -68,21 +69,45 @@ impl Reconciler<'_> {
         Ok(None)
     }
 
-    pub(crate) fn lacks(&self, reason: &'static str, message: String) -> Obstacle {
+    fn ms_since_submission(&self) -> u64 {
         // On a cluster the time of its creation is cut to the second.
-        let submitted =
-            self.machine.status.phases.first().map_or(self.machine.now, |first| first.time);
-        match self.machine.now.ms_since(submitted) {
+        let first = self.machine.status.phases.first();
+        first.map_or(0, |first| self.machine.now.ms_since(first.time))
+    }
+
+    pub(crate) fn lacks(&self, reason: &'static str, message: String) -> Obstacle {
+        match self.ms_since_submission() {
             ..GRACE_MS => Obstacle::Waits(message, Some(GRACE_MS / 6)),
             _ => Obstacle::Fails(reason, message),
         }
     }
 
+    pub(crate) fn check_folder(&self) -> Result<(), Obstacle> {
+        let task = self.machine.task;
+        let Some(folder) = &task.spec.folder else { return Ok(()) };
+        if self.backend.has_folder(&task.namespace, folder)? {
+            return Ok(());
+        }
+        Err(match self.ms_since_submission() {
+            ..GRACE_MS => Obstacle::Waits(String::new(), Some(GRACE_MS / 30)),
+            GRACE_MS..FOLDER_PATIENCE_MS => {
+                Obstacle::Waits("its folder has not arrived yet".into(), Some(RETRY_MS))
+            }
+            _ => Obstacle::Fails(
+                "FolderMissing",
+                "its folder is not there; submit it with `berth run --send-folder`".into(),
+            ),
+        })
+    }
+
     /// What can never work fails at once, even if the Task waits for something else too.
     fn clear_for_launch(&mut self, is_ready: bool) -> Result<(), Obstacle> {
         let (task, unpaid) = (self.machine.task, self.check_budgets()?);
+        if is_ready {
+            self.check_folder()?;
+        }
         if task.spec.uses_catalogue() && self.machine.status.template.is_none() {
-            let catalogue = catalogue(self.backend)?;
+            let catalogue = catalogue(self.backend, &task.namespace)?;
             let plans =
                 catalogue.plans(task, &self.backend.backend_kind()).map_err(
                     |problem| match problem {
@@ -152,7 +177,9 @@ impl Reconciler<'_> {
             |promised| {
                 plans
                     .iter()
-                    .map(|plan| (None, plan, plan.offer(Some(room(plan, promised(None, plan))))))
+                    .map(|plan| {
+                        (None, plan, plan.offer(Some(room(plan, promised(None, plan).unplaced))))
+                    })
                     .collect()
             },
         );

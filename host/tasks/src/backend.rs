@@ -3,12 +3,13 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use berth_logs::LogStore;
 use berth_objects::{Kind, Time};
 use berth_policy::{Scheduler, TaskPlugins};
 use berth_policy_kinds::usage::UsageProfile;
-use berth_task_kinds::catalogue::Catalogue;
+use berth_task_kinds::catalogue::{Catalogue, TEAM_KINDS};
 use berth_task_kinds::member::Member;
-use berth_task_kinds::task::{BackendKind, Task};
+use berth_task_kinds::task::{BackendKind, SentFolder, Task};
 use serde_json::Value;
 
 /// A kind of object, by its `apiVersion` and plural.
@@ -148,6 +149,20 @@ pub trait TaskBackend: Store {
         None
     }
 
+    /// Whether all of a Task's folder has arrived. Its parts are sent in their order.
+    fn has_folder(&self, namespace: &str, folder: &SentFolder) -> Result<bool, BackendError> {
+        let last = folder.part_names().pop().unwrap_or_default();
+        Ok(self.get(Resource::CONFIG_MAP, namespace, &last)?.is_some())
+    }
+
+    /// `None` if logs go with their pods.
+    fn log_store(&self) -> Option<&LogStore> {
+        None
+    }
+
+    /// Waits, for a few seconds at most, until deleting these pods can no longer lose their logs.
+    fn secure_logs(&self, _pods: &[&Value]) {}
+
     fn connect(&self, _member: &Member) -> Result<Arc<dyn Link>, BackendError> {
         Err(BackendError::Invalid("only a cluster has members".into()))
     }
@@ -171,6 +186,16 @@ impl dyn TaskBackend + '_ {
     }
 }
 
-pub(crate) fn catalogue(store: &dyn Store) -> Result<Catalogue, BackendError> {
-    Catalogue::read(|kind| store.list(kind.into(), "", None))
+/// As a Task in this namespace sees it.
+pub(crate) fn catalogue(store: &dyn Store, namespace: &str) -> Result<Catalogue, BackendError> {
+    Catalogue::read(|kind| {
+        if !TEAM_KINDS.contains(&kind) {
+            return store.list(kind.into(), "", None);
+        }
+        match store.list(kind.into(), namespace, None) {
+            // A cluster whose CRDs or roles are older has no teams' entries.
+            Err(BackendError::Refused(_)) => Ok(Vec::new()),
+            listed => listed,
+        }
+    })
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use berth_objects::json::{given, text};
+use berth_objects::json::text;
 use berth_objects::{Kind, Time};
 use berth_policy_kinds::usage::Retention;
-use berth_task_kinds::task::{Funds, Phase, Status, TaskStep};
+use berth_task_kinds::task::{Funds, Parent, Phase, Status, TaskStep, owning_task};
 use berth_workloads::WorkloadKind;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -19,7 +19,7 @@ use crate::meter::{self, Bill};
 use crate::reconcile::advance;
 use crate::stock::{self, Promises};
 use crate::work_queue::{Key, Name, WorkItem, WorkQueue};
-use crate::{BackendError, Resource, TaskBackend, budget_controller};
+use crate::{BackendError, Resource, TaskBackend, budget_controller, log_requests};
 
 const WORKERS: usize = 6;
 /// Many pods change at about one time.
@@ -45,14 +45,19 @@ pub struct Controller {
 
 #[derive(PartialEq)]
 struct Known {
-    after: Option<String>,
+    uid: String,
+    phase: Phase,
+    parents: Vec<String>,
+    /// The array that it is an element of.
+    array: Option<String>,
     /// Whether time or a restart can give it work.
     is_open: bool,
-    /// All that its followers depend on.
-    lead: (Value, Value, Value),
+    is_told_to_stop: bool,
+    /// With `is_told_to_stop`, this says which of its pods go once it has ended.
+    clean_pod_policy: String,
     is_private: bool,
     is_for_a_member: bool,
-    keeps_its_copy: bool,
+    home_of_copy: Option<String>,
     depends_on_credit: bool,
     bill: Option<Bill>,
 }
@@ -72,23 +77,30 @@ impl Known {
     fn of(object: &Value, status: Status) -> Self {
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
         Self {
-            after: given(&spec["after"]),
+            uid: text(&metadata["uid"]),
+            phase: status.phase,
+            parents: Parent::all_of(spec).into_iter().map(|each| each.name).collect(),
+            array: owning_task(object).map(|(name, _)| name.into()),
             is_open: spec.is_object()
                 && (status.step != TaskStep::Done
+                    || status.stopped_by.is_some()
+                    || (spec["stop"] == true && spec["cleanPodPolicy"] == "None")
                     || !spec["ttlSecondsAfterFinished"].is_null()
                     || !metadata["deletionTimestamp"].is_null()),
-            lead: (
-                metadata["uid"].clone(),
-                spec["stop"].clone(),
-                text(&object["status"]["phase"]).into(),
-            ),
+            is_told_to_stop: spec["stop"] == true,
+            clean_pod_policy: text(&spec["cleanPodPolicy"]),
             is_private: spec["privacy"][0].is_object(),
             is_for_a_member: spec["cluster"].is_string(),
-            keeps_its_copy: members::keeps_its_copy(&status),
+            home_of_copy: members::home_of_copy(&status),
             depends_on_credit: status.waits_for == Some(Funds::Credit)
                 || (status.account.is_some() && status.placed_at.is_none()),
             bill: Bill::of(object, status),
         }
+    }
+
+    /// All that its followers depend on.
+    fn lead(&self) -> (&str, bool, Phase) {
+        (&self.uid, self.is_told_to_stop, self.phase)
     }
 }
 
@@ -135,7 +147,9 @@ impl Controller {
                 self.inbox.put(
                     kind.name(),
                     &key,
-                    object.and_then(|object| Sighting::of(kind, object, &self.retention)),
+                    object.and_then(|object| {
+                        Sighting::of(kind, object, &self.retention, &self.settings.keys)
+                    }),
                 );
                 (kind == Kind::Task).then(|| self.task_changed(key, object));
             }
@@ -184,10 +198,16 @@ impl Controller {
 
     fn task_changed(&self, key: Name, object: Option<&Value>) {
         let status = object.map(Status::of);
-        if status.as_ref().is_none_or(|own| {
-            own.placed_at.is_some() || own.phase != Phase::Queued || own.waits_for.is_some()
-        }) {
-            self.promises.forget(&key);
+        match &status {
+            None => self.promises.forget(&key),
+            Some(own)
+                if own.placed_at.is_some()
+                    || own.phase != Phase::Queued
+                    || own.waits_for.is_some() =>
+            {
+                self.promises.note_placed(&key)
+            }
+            Some(_) => {}
         }
         let (new, mut tasks) = (
             object.zip(status).map(|(object, status)| Known::of(object, status)),
@@ -203,11 +223,16 @@ impl Controller {
                 .flat_map(|known| &known.bill)
                 .for_each(|bill| self.plan("", WorkItem::Meter(bill.account.clone()), GATHER));
         }
-        if new.as_ref().is_some_and(|new| new.is_open) {
+        let has_new_policy = |new: &Known| {
+            old.as_ref().is_some_and(|old| old.clean_pod_policy != new.clean_pod_policy)
+        };
+        if new.as_ref().is_some_and(|new| new.is_open || has_new_policy(new)) {
             self.look_at(&key);
         }
-        let concerns_followers =
-            old.map(|old| old.lead).as_ref() != new.as_ref().map(|new| &new.lead);
+        for array in both().flat_map(|known| &known.array) {
+            self.plan(&key.0, WorkItem::Task(array.clone()), GATHER);
+        }
+        let concerns_followers = old.as_ref().map(Known::lead) != new.as_ref().map(Known::lead);
         tasks.extend(new.map(|known| (key.clone(), known)));
         if concerns_followers {
             self.wake_followers(&tasks, &key);
@@ -218,9 +243,9 @@ impl Controller {
         let near = tasks
             .range((namespace.clone(), String::new())..)
             .take_while(|(key, _)| key.0 == *namespace);
-        let following = Vec::from_iter(
-            near.filter_map(|(key, known)| Some((known.after.as_ref()?, key, known.is_open))),
-        );
+        let following = Vec::from_iter(near.flat_map(|(key, known)| {
+            known.parents.iter().map(move |parent| (parent, key, known.is_open))
+        }));
         let (mut open, mut reached) = (vec![name], BTreeSet::new());
         while let Some(leader) = open.pop() {
             for (_, key, is_open) in following
@@ -231,6 +256,13 @@ impl Controller {
                 is_open.then(|| self.look_at(key));
             }
         }
+    }
+
+    /// Of the Task of this uid, as the back end last told of it.
+    pub(crate) fn phase_seen(&self, namespace: &str, name: &str, uid: &str) -> Option<Phase> {
+        let tasks = self.tasks.lock();
+        let known = tasks.get(&(namespace.into(), name.into()))?;
+        (known.uid == uid).then_some(known.phase)
     }
 
     /// Tells that a pod of this Task has changed or gone.
@@ -296,10 +328,9 @@ impl Controller {
     fn poll(&self, backend: &dyn TaskBackend, member: &str) {
         let _guard = AbortOnPanic;
         let is_kept = |name: &Name, uid: &str| {
-            self.tasks
-                .lock()
-                .get(name)
-                .is_some_and(|known| known.keeps_its_copy && known.lead.0 == uid)
+            self.tasks.lock().get(name).is_some_and(|known| {
+                known.home_of_copy.as_deref() == Some(member) && known.uid == uid
+            })
         };
         if let Some(news) = self.members.poll(backend, member, &is_kept) {
             for name in &news.tasks {
@@ -337,7 +368,7 @@ impl Controller {
     ) -> Result<Option<Time>, BackendError> {
         match item {
             WorkItem::Task(name) => advance(backend, self, namespace, name),
-            WorkItem::Log(name) => members::logs::answer(backend, &self.members, namespace, name),
+            WorkItem::Log(name) => log_requests::answer(backend, &self.members, namespace, name),
             WorkItem::Books => budget_controller::balance(backend, namespace).map(|balanced| {
                 for name in balanced.to_wake {
                     self.look_at(&(namespace.clone(), name));
@@ -381,7 +412,8 @@ impl Controller {
         tenant: &str,
     ) -> Result<Option<Time>, BackendError> {
         let own = |known: &Known| {
-            Some((text(&known.lead.0), known.bill.clone().filter(|bill| bill.account == tenant)?))
+            let bill = known.bill.clone().filter(|bill| bill.account == tenant)?;
+            Some((bill.key.clone(), bill))
         };
         let bills = self.tasks.lock().values().filter_map(own).collect();
         let reading = meter::read(backend, tenant, &bills)?;

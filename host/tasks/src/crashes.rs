@@ -7,7 +7,7 @@ use berth_objects::json::{items, text};
 use berth_objects::{API_VERSION, Decimal, Kind, Time, decode};
 use berth_policy::Scheduler;
 use berth_policy_kinds::usage::UsageProfile;
-use berth_task_kinds::privacy::{PrivacyLedger, State};
+use berth_task_kinds::privacy::{Demand, PrivacyLedger, State, renyi};
 use berth_task_kinds::task::{ATTEMPT_LABEL, BackendKind, RANK_LABEL, TASK_UID_LABEL};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -18,6 +18,9 @@ use crate::{
 };
 
 const BLOCKS: [&str; 2] = ["jan", "feb"];
+/// The block that has Rényi accounting, and its delta.
+const RENYI_BLOCK: &str = "mar";
+const DELTA: f64 = 1e-5;
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 /// The most that a block ever has, in tenths.
 const MOST: u64 = 12;
@@ -32,6 +35,8 @@ struct World {
     now: u64,
     /// With the rank.
     started: BTreeSet<(Attempt, u32)>,
+    /// What each Task has asked of the Rényi block, by its uid.
+    trainings: BTreeMap<String, Demand>,
     /// Those of which a pod was taken by force.
     lost: BTreeSet<Attempt>,
     has_faults: bool,
@@ -114,6 +119,7 @@ impl World {
                 "overspent: {ledger:#?}"
             );
         }
+        self.check_renyi_block(&ledger);
         for ((uid, attempt), _) in &self.started {
             let state = ledger.charge(uid, *attempt).map(|own| own.state);
             assert!(
@@ -121,6 +127,23 @@ impl World {
                 "{uid} has run, and its charge is {state:?}"
             );
         }
+    }
+
+    /// From the steps that the Tasks have named, and not from the ledger's own sums.
+    fn check_renyi_block(&self, ledger: &PrivacyLedger) {
+        let key = format!("data/{RENYI_BLOCK}");
+        let charged = ledger.charges.iter().filter(|each| each.state != State::Returned);
+        let charged = Vec::from_iter(
+            charged.filter_map(|each| Some((&each.uid, each.renyi.get(&key)?.order))),
+        );
+        let Some((_, order)) = charged.first().copied() else { return };
+        let mut epsilon = renyi::conversion(order, DELTA);
+        for (uid, own_order) in charged {
+            assert_eq!(own_order, order, "a block has two orders: {ledger:#?}");
+            let (step, steps) = self.trainings[uid].training().unwrap();
+            epsilon += f64::from(steps) * step.cost(order);
+        }
+        assert!(epsilon <= tenths(MOST).nearest_float(), "overspent: {ledger:#?}");
     }
 
     /// What a scheduler, a kubelet or the garbage collector does next to a pod.
@@ -151,6 +174,11 @@ impl World {
             // A kubelet may start a pod before it hears of its deletion.
             None if roll < if is_leaving { 6 } else { 2 } => {
                 pod["status"] = json!({"phase": "Failed"})
+            }
+            None if roll == 9 => {
+                let end = json!({"exitCode": 128, "reason": "StartError", "finishedAt": at});
+                pod["status"] = status("Failed", json!({"terminated": end}));
+                pod["status"]["containerStatuses"][0]["containerID"] = "runtime://1".into();
             }
             None => {
                 assert!(
@@ -219,7 +247,8 @@ impl Rig {
     }
 
     fn set_budget(&self, each: u64) {
-        let blocks = BLOCKS.map(|name| json!({"name": name, "epsilon": tenths(each)}));
+        let mut blocks = BLOCKS.map(|name| json!({"name": name, "epsilon": tenths(each)})).to_vec();
+        blocks.push(json!({"name": RENYI_BLOCK, "epsilon": tenths(each), "delta": DELTA, "accounting": "Renyi"}));
         self.world.lock().put(
             "privacybudgets",
             json!({"metadata": {"name": "data"}, "spec": {"blocks": blocks}}),
@@ -255,12 +284,26 @@ impl Rig {
             (90..92, Some(task), _) => self.world.lock().delete("tasks", task, true),
             (92, ..) => self.set_budget(MOST - roll / 2),
             _ if self.world.lock().objects.contains_key(&("tasks", name.into())) => {}
-            _ => {
-                let demands = BLOCKS.iter().skip(self.roll(2) as usize).map(|block| json!({"budget": "data", "block": block, "epsilon": tenths(1 + self.roll(3))}));
-                let spec = json!({"replicas": 1 + roll % 2, "backoffLimit": 2, "privacy": Value::from_iter(demands), "template": {"spec": {"containers": [{"name": "main"}]}}});
-                self.world.lock().put("tasks", json!({"apiVersion": API_VERSION, "kind": "Task", "metadata": {"name": name}, "spec": spec}));
-            }
+            _ => self.submit(name, 1 + roll % 2),
         }
+    }
+
+    fn submit(&self, name: &str, replicas: u64) {
+        let plain =
+            |block| json!({"budget": "data", "block": block, "epsilon": tenths(1 + self.roll(3))});
+        let mut demands = Vec::from_iter(BLOCKS.iter().skip(self.roll(3) as usize).map(plain));
+        let training = json!({
+            "budget": "data", "block": RENYI_BLOCK,
+            "noiseMultiplier": 1.5 + self.roll(2) as f64, "sampleRate": 0.02, "steps": 20 + self.roll(60),
+        });
+        let trains = demands.is_empty() || self.roll(3) == 0;
+        demands.extend(trains.then(|| training.clone()));
+        let template = json!({"spec": {"containers": [{"name": "main"}]}});
+        let spec = json!({"replicas": replicas, "backoffLimit": 2, "privacy": demands, "template": template});
+        let mut world = self.world.lock();
+        let task = json!({"apiVersion": API_VERSION, "kind": "Task", "metadata": {"name": name}, "spec": spec});
+        let uid = text(&world.put("tasks", task)["metadata"]["uid"]);
+        world.trainings.insert(uid, decode(&training).unwrap());
     }
 }
 
@@ -365,7 +408,7 @@ impl TaskBackend for Rig {
 
 #[test]
 fn no_crash_or_paused_leader_overspends_a_block_or_charges_a_launch_twice() {
-    let (mut ends, mut wasted) = (Vec::new(), 0);
+    let (mut ends, mut wasted, mut trained) = (Vec::new(), 0, 0);
     for seed in 0..std::env::var("BERTH_TEST_RUNS").map_or(15, |runs| runs.parse().unwrap()) {
         let world = World { now: 1_000_000, has_faults: true, ..World::default() }.into();
         let controller = Controller::new(Default::default(), Default::default());
@@ -392,6 +435,7 @@ fn no_crash_or_paused_leader_overspends_a_block_or_charges_a_launch_twice() {
             "seed {seed}"
         );
         for charge in world.ledger().charges {
+            trained += usize::from(charge.state == State::Spent && !charge.renyi.is_empty());
             let attempt = (charge.uid, charge.attempt);
             let may_have_run = world.lost.contains(&attempt)
                 || world.started.iter().any(|(own, _)| *own == attempt);
@@ -401,12 +445,13 @@ fn no_crash_or_paused_leader_overspends_a_block_or_charges_a_launch_twice() {
     }
     let count = |state: State| ends.iter().filter(|each| **each == state).count();
     println!(
-        "{} spent, {} returned, {wasted} spent with no start",
+        "{} spent, {trained} of them under Renyi accounting, {} returned, {wasted} spent with no start",
         count(State::Spent),
         count(State::Returned)
     );
     assert!(
         count(State::Spent) > 50
+            && trained > 20
             && count(State::Returned) > 10
             && count(State::Spent) + count(State::Returned) == ends.len()
     );

@@ -21,9 +21,16 @@ const SETTLED_AFTER_MS: u64 = 3_600_000;
 #[derive(Clone, PartialEq)]
 pub(crate) struct Bill {
     pub account: String,
+    pub key: String,
     namespace: String,
     name: String,
     status: Status,
+}
+
+/// The Task's uid. Each revival has a bill of its own, as the ledger may have closed the last.
+fn key_of(task: &Value) -> String {
+    let uid = text(&task["metadata"]["uid"]);
+    task["status"]["revivals"].as_u64().map_or(uid.clone(), |count| format!("{uid}/{count}"))
 }
 
 impl Bill {
@@ -40,6 +47,7 @@ impl Bill {
         });
         Some(Self {
             account: account?,
+            key: key_of(object),
             namespace: text(&object["metadata"]["namespace"]),
             name: text(&object["metadata"]["name"]),
             status: Status {
@@ -78,7 +86,7 @@ pub(crate) struct Reading {
     pub is_running: bool,
 }
 
-/// `bills` are the tenant's, by their Task's uid.
+/// `bills` are the tenant's, by their keys.
 pub(crate) fn read(
     backend: &dyn TaskBackend,
     tenant: &str,
@@ -106,7 +114,7 @@ pub(crate) fn read(
     for (uid, billed) in old.tasks.iter().filter(|(uid, _)| !bills.contains_key(*uid)) {
         match backend.get(Kind::Task.into(), &billed.namespace, &billed.name)? {
             // This replica's watch has yet to show it.
-            Some(task) if task["metadata"]["uid"] == **uid => {
+            Some(task) if key_of(&task) == *uid => {
                 drop(new.tasks.insert(uid.clone(), billed.clone()))
             }
             _ => {

@@ -1,13 +1,18 @@
 //! What a rank's pod says about it.
 
 use berth_engine::GANG_IS_INCOMPLETE;
+use berth_logs::{JobKey, LogId};
 use berth_objects::json::{given, items, text};
-use berth_objects::{NODES_ANNOTATION, Time, check_depth};
-use berth_task_kinds::task::{ATTEMPT_LABEL, RANK_LABEL, Rank, RankPhase};
-use serde_json::{Value, json};
+use berth_objects::{NODES_ANNOTATION, Time};
+use berth_task_kinds::task::{ATTEMPT_LABEL, RANK_LABEL, Rank, RankPhase, owning_task};
+use serde_json::Value;
+
+use crate::history::record_name;
+use crate::results;
 
 /// Of failure text, whose end says most.
 const MAX_MESSAGE_BYTES: usize = 2048;
+const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// The ways of waiting that are no trouble.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
@@ -26,6 +31,14 @@ pub(crate) fn number(object: &Value, label: &str) -> Option<u32> {
     object["metadata"]["labels"][label].as_str()?.parse().ok()
 }
 
+/// Where the log of a pod is kept. `None` unless it is a Task's rank.
+pub fn log_key(pod: &Value) -> Option<(JobKey, LogId)> {
+    let (task, uid) = owning_task(pod)?;
+    let id = LogId { attempt: number(pod, ATTEMPT_LABEL)?, rank: number(pod, RANK_LABEL)? };
+    let namespace = pod["metadata"]["namespace"].as_str()?;
+    Some((JobKey::new(namespace, &record_name(task, uid)).ok()?, id))
+}
+
 fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     parts.into_iter().flatten().reduce(|all, next| format!("{all}: {next}"))
 }
@@ -33,12 +46,6 @@ fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
 fn tail(text: &str) -> String {
     let text = text.trim();
     text[text.ceil_char_boundary(text.len().saturating_sub(MAX_MESSAGE_BYTES))..].into()
-}
-
-/// It must stay readable from inside a status and a list.
-fn result(message: &str) -> Option<Value> {
-    let parsed = serde_json::from_str::<Value>(message).ok().filter(|json| !json.is_null());
-    parsed.filter(|json| check_depth(&(0..8).fold(json.clone(), |inner, _| json!([inner]))).is_ok())
 }
 
 /// An eviction by its kubelet is not among these: the rank may have caused it, and would again.
@@ -102,7 +109,7 @@ impl RankPod {
             given(&end["message"]),
             given(&end["reason"]).filter(|reason| reason != "Error" && reason != "Completed"),
         );
-        let result = said.as_deref().and_then(result);
+        let result = said.as_deref().and_then(results::parse);
         let said = said.filter(|_| result.is_none() || phase == RankPhase::Failed).map(|text| {
             if phase == RankPhase::Succeeded {
                 format!("its result is not JSON of up to 4,096 bytes: {}", tail(&text))
@@ -154,25 +161,36 @@ impl RankPod {
         !is_ending && !matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"))
     }
 
-    /// Whether any of its containers has run, or nobody can say any more.
+    pub fn grace_ms(&self) -> u64 {
+        let seconds = self.object["spec"]["terminationGracePeriodSeconds"].as_u64();
+        seconds.unwrap_or(DEFAULT_GRACE_SECONDS).saturating_mul(1000)
+    }
+
+    /// Whether any of its containers has run, or nobody can say any more. Only the runtime's own
+    /// word counts against that, and never an exit code or output.
     pub fn may_have_started(&self) -> bool {
         let (metadata, status) = (&self.object["metadata"], &self.object["status"]);
+        let could_not_start = |end: &Value| end["reason"] == "StartError";
         let has_run = |each: &Value| {
-            let ran = |end: &Value| {
-                end["reason"] != "StartError"
-                    && (Time::of(&end["startedAt"]).is_some()
-                        || given(&each["containerID"]).is_some())
-            };
+            let (end, earlier) = (&each["state"]["terminated"], &each["lastState"]["terminated"]);
+            let was_created =
+                Time::of(&end["startedAt"]).is_some() || given(&each["containerID"]).is_some();
             each["state"]["running"].is_object()
-                || each["lastState"]["terminated"].is_object()
-                || (each["state"]["terminated"].is_object() && ran(&each["state"]["terminated"]))
+                || each["restartCount"].as_u64().is_some_and(|count| count > 0)
+                || (earlier.is_object() && !could_not_start(earlier))
+                || (end.is_object() && was_created && !could_not_start(end))
         };
+        // A pod is Running for a moment after a container has failed to start.
+        let has_a_failed_start = items(&status["containerStatuses"]).any(|each| {
+            ["state", "lastState"].iter().any(|state| could_not_start(&each[state]["terminated"]))
+        });
         // Only its kubelet knows what it did on its node.
         let is_unaccounted = self.rank.node.is_some()
             && (items(&status["conditions"]).any(|each| each["reason"] == "DeletionByPodGC")
                 || (metadata["deletionGracePeriodSeconds"] == 0 && status["phase"] != "Failed"));
         is_unaccounted
-            || ["Running", "Succeeded"].iter().any(|phase| status["phase"] == *phase)
+            || status["phase"] == "Succeeded"
+            || (status["phase"] == "Running" && !has_a_failed_start)
             || items(&status["initContainerStatuses"])
                 .chain(items(&status["containerStatuses"]))
                 .any(has_run)

@@ -15,22 +15,19 @@ use berth_task_kinds::task::{
 use serde_json::{Value, json};
 
 use crate::chain::{self, Lead};
-use crate::history::{TaskRecord, record_name};
 use crate::ranks::{RankPod, number};
 use crate::status_machine::{LINGER_MS, StatusMachine};
 use crate::{BackendError, Controller, Resource, TaskBackend};
 
 /// After this, other Tasks get their turn.
-const TURN_MS: u64 = 2000;
+pub(crate) const TURN_MS: u64 = 2000;
 /// For what no watch tells of.
-const LOOK_AGAIN_MS: u64 = 1000;
-/// Somebody may have deleted it.
-const WAIT_FOR_RECORD_MS: u64 = 60_000;
+pub(crate) const LOOK_AGAIN_MS: u64 = 1000;
 const LOOK_FOR_LEADER_MS: u64 = 3000;
 const REPLACE_AGAIN_MS: u64 = 10_000;
 
 /// Why a launch has not got further.
-enum Halt {
+pub(crate) enum Halt {
     TurnIsOver,
     /// For this object to go.
     Waits(String),
@@ -73,7 +70,7 @@ pub(crate) fn advance(
     let owned =
         listed.into_iter().filter(|pod| owning_task(pod).is_some_and(|(_, uid)| uid == task.uid));
     let mut machine = StatusMachine { task: &task, status: status.clone(), now: backend.now() };
-    let lead = chain::lead(backend, &task, &mut machine.status)?;
+    let lead = chain::lead(backend, &task, &object["spec"], &mut machine.status)?;
     let mut pass = Reconciler {
         backend,
         controller,
@@ -84,6 +81,14 @@ pub(crate) fn advance(
     };
     if is_being_deleted {
         return pass.recall();
+    }
+    if let Some(again) = pass.revive()? {
+        return Ok(Some(again));
+    }
+    let looks_for_leader =
+        matches!(lead, Lead::Missing(_)).then(|| pass.machine.now.plus(LOOK_FOR_LEADER_MS));
+    if let Some(array) = &task.spec.array {
+        return Ok(pass.advance_array(array, &lead)?.into_iter().chain(looks_for_leader).min());
     }
     let is_open = !pass.machine.status.phase.is_final();
     let waits_until = match problem.filter(|_| is_open) {
@@ -100,8 +105,6 @@ pub(crate) fn advance(
     pass.store()?;
     let again = pass.act()?;
     pass.store()?;
-    let looks_for_leader =
-        matches!(lead, Lead::Missing(_)).then(|| pass.machine.now.plus(LOOK_FOR_LEADER_MS));
     Ok([again, waits_until, pass.machine.next_due(), looks_for_leader].into_iter().flatten().min())
 }
 
@@ -135,9 +138,10 @@ impl Reconciler<'_> {
         // A leader that was paused may have made some.
         self.delete_pods(|pod| pod.attempt != status.attempt)?;
         match status.step {
-            TaskStep::Waiting => self.delete_pods(|pod| {
-                pod.is_at_work() || (status.phase == Phase::Queued && !is_resting)
-            })?,
+            TaskStep::Waiting if status.phase == Phase::Queued && !is_resting => {
+                self.delete_pods(|_| true)?
+            }
+            TaskStep::Waiting => return self.clear_pods(CleanPodPolicy::Running),
             TaskStep::Launching | TaskStep::Launched if is_resting => {}
             TaskStep::Launching => return self.try_to(Self::launch),
             TaskStep::Launched => {
@@ -166,7 +170,7 @@ impl Reconciler<'_> {
                     if status.phase.is_final() { TaskStep::Done } else { TaskStep::Waiting };
                 return Ok(Some(now));
             }
-            TaskStep::Done => return self.expire(),
+            TaskStep::Done => return self.stop_ended_copy().and_then(|()| self.expire()),
         }
         Ok(None)
     }
@@ -255,8 +259,8 @@ impl Reconciler<'_> {
         for worker in [first].into_iter().chain(missing) {
             // The others run on, so a refusal is no reason to roll the launch back.
             match self.ensure(Resource::POD, &launch.pod(worker.rank)) {
-                Ok(()) if self.backend.now() > now.plus(TURN_MS) => return Ok(Some(*now)),
-                Ok(()) => {}
+                Ok(_) if self.backend.now() > now.plus(TURN_MS) => return Ok(Some(*now)),
+                Ok(_) => {}
                 Err(Halt::Backend(error)) => {
                     tracing::warn!(namespace = task.namespace, task = task.name, "{error}");
                     return Ok(Some(now.plus(REPLACE_AGAIN_MS)));
@@ -304,18 +308,20 @@ impl Reconciler<'_> {
         let wanted =
             Launch { task, status, backend_kind: &backend_kind, manager: manager.as_ref() }
                 .stateful_set(&placed.object);
-        wanted.iter().try_for_each(|object| self.ensure(Resource::STATEFUL_SET, object))?;
+        wanted
+            .iter()
+            .try_for_each(|object| self.ensure(Resource::STATEFUL_SET, object).map(drop))?;
         self.machine.status.has_manager = true;
         self.machine.launched();
         Ok(())
     }
 
-    /// That it exists already is success only if it is this Task's, and this attempt's.
-    fn ensure(&self, resource: Resource, wanted: &Value) -> Result<(), Halt> {
+    /// That it exists already is success only if it is this Task's, and this attempt's. Returns it.
+    pub fn ensure(&self, resource: Resource, wanted: &Value) -> Result<Value, Halt> {
         let (task, name) = (self.machine.task, text(&wanted["metadata"]["name"]));
         let what = format!("{} {name}", text(&wanted["kind"]));
         let existing = match self.backend.create(resource, wanted) {
-            Ok(_) => return Ok(()),
+            Ok(stored) => return Ok(stored),
             Err(BackendError::Conflict(_)) => self.backend.get(resource, &task.namespace, &name)?,
             // A quota is checked before the name is, and may be full of this very object.
             Err(refusal @ BackendError::Refused(_)) => Some(
@@ -336,7 +342,7 @@ impl Reconciler<'_> {
                 if uid == task.uid
                     && number(&existing, ATTEMPT_LABEL) == number(wanted, ATTEMPT_LABEL) =>
             {
-                Ok(())
+                Ok(existing)
             }
             // An earlier attempt, or an earlier Task of this name, has left it.
             Some((owner, _)) if owner == task.name => {
@@ -346,80 +352,6 @@ impl Reconciler<'_> {
             _ => Err(BackendError::Refused("it exists, and is not this Task's".into())
                 .about(&what)
                 .into()),
-        }
-    }
-
-    fn clean_up(&self) -> CleanPodPolicy {
-        let (status, spec) = (&self.machine.status, &self.machine.task.spec);
-        match spec.clean_pod_policy {
-            _ if status.reason == "LaunchFailed" => CleanPodPolicy::All,
-            _ if !status.phase.is_final() => CleanPodPolicy::Running,
-            CleanPodPolicy::None
-                if status.phase == Phase::Stopped || status.reason == "DeadlineExceeded" =>
-            {
-                CleanPodPolicy::Running
-            }
-            // A role's pods would never end, and a waiting worker would start.
-            CleanPodPolicy::None if spec.is_elastic() || !spec.roles.is_empty() => {
-                CleanPodPolicy::Running
-            }
-            policy => policy,
-        }
-    }
-
-    fn clear(&self, policy: CleanPodPolicy) -> Result<(), BackendError> {
-        let task = self.machine.task;
-        self.clear_pods(policy)?;
-        for resource in Resource::launched_by(task) {
-            let name = match (resource, policy) {
-                (Resource::STATEFUL_SET, _) => task.manager_name(),
-                (Resource::SERVICE, CleanPodPolicy::All) => task.service_name(),
-                (Resource::CONFIG_MAP, CleanPodPolicy::All) => task.files_name(),
-                _ => continue,
-            };
-            let stored = self.backend.get(resource, &task.namespace, &name)?;
-            let own =
-                stored.filter(|each| owning_task(each).is_some_and(|(_, uid)| uid == task.uid));
-            own.iter().try_for_each(|each| self.backend.delete(resource, each))?;
-        }
-        Ok(())
-    }
-
-    fn clear_pods(&self, policy: CleanPodPolicy) -> Result<(), BackendError> {
-        self.delete_pods(|pod| {
-            policy == CleanPodPolicy::All || (policy == CleanPodPolicy::Running && pod.is_at_work())
-        })
-    }
-
-    fn delete_pods(&self, must_go: impl Fn(&RankPod) -> bool) -> Result<(), BackendError> {
-        let mut doomed = self.pods.iter().filter(|pod| !pod.is_being_deleted && must_go(pod));
-        doomed.try_for_each(|pod| self.backend.delete(Resource::POD, &pod.object))
-    }
-
-    /// Deletes the Task after its time to live, once the history knows how it ended.
-    fn expire(&self) -> Result<Option<Time>, BackendError> {
-        let StatusMachine { task, status, now } = &self.machine;
-        self.clear_pods(self.clean_up())?;
-        let expiry = status
-            .finished_at
-            .zip(task.spec.ttl_seconds_after_finished)
-            .map(|(at, seconds)| at.plus(seconds.saturating_mul(1000).max(LINGER_MS)));
-        if expiry.is_none_or(|at| at > *now) {
-            return Ok(expiry);
-        }
-        let record = self.backend.get(
-            Kind::TaskRecord.into(),
-            &task.namespace,
-            &record_name(&task.name, &task.uid),
-        )?;
-        let is_recorded = record
-            .as_ref()
-            .and_then(TaskRecord::parse)
-            .is_some_and(|own| own.status.course.phase.is_final());
-        if is_recorded || expiry.is_some_and(|at| now.ms_since(at) > WAIT_FOR_RECORD_MS) {
-            self.backend.delete(Kind::Task.into(), &self.object).map(|()| None)
-        } else {
-            Ok(Some(now.plus(LOOK_AGAIN_MS)))
         }
     }
 }

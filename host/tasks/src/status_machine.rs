@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_objects::{Decimal, Time};
+use berth_objects::{Decimal, Time, rough_duration};
 use berth_task_kinds::task::{
-    Phase, Rank, RankPhase, Slice, Spec, Status, Task, TaskStep, Transition,
+    ACTIVITY_ANNOTATION, Phase, Rank, RankPhase, Slice, Spec, Status, Task, TaskStep, Transition,
 };
 
 use crate::chain::Lead;
@@ -39,9 +39,7 @@ impl StatusMachine<'_> {
     /// Returns whether it has no attempt and wants one.
     pub fn advance(&mut self, pods: &[RankPod], lead: &Lead) -> bool {
         self.status.waits_for = None;
-        if self.status.phases.is_empty() {
-            self.enter(Phase::Queued, "Submitted", String::new());
-        }
+        self.note_submission();
         let own = BTreeMap::from_iter(
             pods.iter()
                 .filter(|pod| pod.attempt == self.status.attempt)
@@ -56,15 +54,40 @@ impl StatusMachine<'_> {
         if self.status.step == TaskStep::Launched {
             self.watch(&own);
         }
+        self.note_activity();
         if !self.status.phase.is_final() && self.status.step != TaskStep::RollingBack {
             self.obey(lead);
         }
         (self.status.step, self.status.phase) == (TaskStep::Waiting, Phase::Queued)
     }
 
+    pub fn note_submission(&mut self) {
+        if self.status.phases.is_empty() {
+            self.enter(Phase::Queued, "Submitted", String::new());
+        }
+    }
+
+    /// The annotation comes from a user's clock, so only that it has changed counts.
+    fn note_activity(&mut self) {
+        let (status, activity) = (&mut self.status, self.task.annotations.get(ACTIVITY_ANNOTATION));
+        let activity = activity.map(|text| format!("{text:.64}"));
+        if self.task.spec.idle_seconds.is_none() || status.phase != Phase::Running {
+            status.active_at = None;
+        } else if status.active_at.is_none() || status.activity != activity {
+            (status.active_at, status.activity) = (Some(self.now), activity);
+        }
+    }
+
+    fn idle_limit(&self) -> Option<Time> {
+        let allowed = self.task.spec.idle_seconds?.saturating_mul(1000);
+        let since = self.status.active_at.filter(|_| self.status.phase == Phase::Running)?;
+        Some(since.plus(allowed))
+    }
+
     /// When [`Self::advance`] may decide otherwise although nothing has happened.
     pub fn next_due(&self) -> Option<Time> {
-        self.status.not_before.filter(|at| *at > self.now).into_iter().chain(self.deadline()).min()
+        let rest = self.status.not_before.filter(|at| *at > self.now);
+        [rest, self.deadline(), self.idle_limit()].into_iter().flatten().min()
     }
 
     pub fn launched(&mut self) {
@@ -245,17 +268,25 @@ impl StatusMachine<'_> {
         self.finish(Phase::Succeeded, "Completed", String::new());
     }
 
-    fn obey(&mut self, lead: &Lead) {
+    pub fn obey(&mut self, lead: &Lead) {
         let spec = &self.task.spec;
-        self.status.has_followed |= spec.after.is_some() && *lead == Lead::Clear;
+        let has_parents = spec.after.is_some() || !spec.parents.is_empty();
+        self.status.has_followed |= has_parents && *lead == Lead::Clear;
         match lead {
             _ if spec.stop => self.finish(Phase::Stopped, "Stopped", String::new()),
-            Lead::Stops(reason, message) => self.finish(Phase::Stopped, reason, message.clone()),
+            Lead::Stops { reason, message, by } => {
+                self.finish(Phase::Stopped, reason, message.clone());
+                self.status.stopped_by = Some(by.clone());
+            }
             Lead::Broken(message) => self.finish(Phase::Failed, "InvalidSpec", message.clone()),
             _ if self.deadline().is_some_and(|at| at <= self.now) => {
                 let message =
                     format!("it ran for its {} seconds", spec.active_deadline_seconds.unwrap_or(0));
                 self.finish(Phase::Failed, "DeadlineExceeded", message);
+            }
+            _ if self.idle_limit().is_some_and(|at| at <= self.now) => {
+                let idle = rough_duration(spec.idle_seconds.unwrap_or(0));
+                self.finish(Phase::Stopped, "Idle", format!("nobody has worked in it for {idle}"));
             }
             _ if spec.suspend == (self.status.phase == Phase::Suspended) => {}
             _ if spec.suspend => self.leave(Phase::Suspended, "Suspended", String::new()),

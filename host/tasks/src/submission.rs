@@ -18,8 +18,12 @@ pub(crate) const CHANGEABLE: [&str; 6] = [
 pub fn check_submission(object: &Value, before: Option<&Value>) -> Result<Task, FieldError> {
     let task = Task::parse(object)?;
     let Some(before) = before else {
-        Audience::read(&Metadata::of(object)?, &task.spec.user).1.map_or(Ok(()), Err)?;
+        Audience::read(&Metadata::of(object)?, &task.spec.user, &[]).1.map_or(Ok(()), Err)?;
         topology_rules(&task.annotations, "")?;
+        let lists = [&object["spec"]["parameters"], &object["spec"]["array"]["grid"]];
+        if lists.iter().any(|list| list.as_object().is_some_and(|all| !all.is_empty())) {
+            task.check_parameters_arrive()?;
+        }
         return Ok(task);
     };
     let fields = [before, object]

@@ -61,13 +61,31 @@ fn a_run_is_accepted_as_a_pytorchjob_and_followed_to_its_end() {
         job["metadata"]["name"]
     );
     cluster.try_pod(&roles[1]["template"].clone().with("metadata.name", "as-a-pod")).unwrap();
+
+    cluster.shell("berth run -d --pytorchjob --run-id bare --image x --backoff-limit 2 --restart-policy Never -- true").ok();
+    let spec = || cluster.get(&format!("{JOBS}/pytorchjobs/bare"))["spec"].take();
+    assert_eq!(spec()["pytorchReplicaSpecs"]["Master"]["restartPolicy"], "Never");
+    for command in ["logs", "explain"] {
+        let ran = cluster.shell(&format!("berth {command} bare"));
+        assert!(!ran.stderr.contains("not found"), "{ran:?}");
+    }
+    cluster.shell("berth suspend bare").ok();
+    assert_eq!(
+        [&spec()["runPolicy"]["suspend"], &spec()["runPolicy"]["backoffLimit"]],
+        [&json!(true), &json!(2)]
+    );
+    assert_has(cluster.shell("berth stop bare").ok(), "pytorchjob/bare stopped and deleted");
+    assert_eq!(cluster.items(&format!("{JOBS}/pytorchjobs")).len(), 1);
 }
 
 #[test]
 fn a_tfjobs_changes_show_in_the_history_and_its_owners_hear_each_once() {
     let Some(cluster) = Cluster::start() else { return };
     let receiver = Receiver::start(0);
-    let flags = format!("--notify-url={}", receiver.url);
+    let flags = format!(
+        "--notify-url={} --owners-label=ml.example/people --user-label=ml.example/author --workflow-label=ml.example/flow",
+        receiver.url
+    );
     let berth = cluster.berth(&flags);
     let Some(()) = install_crds(&cluster) else { return };
     let worker =
@@ -75,7 +93,10 @@ fn a_tfjobs_changes_show_in_the_history_and_its_owners_hear_each_once() {
     let parent = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "name": "nightly", "uid": "1"});
     let metadata = json!({"name": "tf", "labels": {"berth.dev/owners": "one_two"}, "ownerReferences": [parent]});
     let job = json!({"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "metadata": metadata, "spec": {"tfReplicaSpecs": {"Worker": worker}}});
-    cluster.post(&format!("{JOBS}/tfjobs"), job.annotated("berth.dev/notify", "Running,Failed"));
+    cluster.post(
+        &format!("{JOBS}/tfjobs"),
+        job.clone().annotated("berth.dev/notify", "Running,Failed"),
+    );
     let record =
         || cluster.shell("berth history mnist --kind TFJob -o json").json()["items"][0].clone();
     report(&cluster, "tfjobs/tf", &[("Created", "True"), ("Running", "True")]);
@@ -97,4 +118,16 @@ fn a_tfjobs_changes_show_in_the_history_and_its_owners_hear_each_once() {
         )
     );
     assert_eq!(cluster.items("/api/v1/events?fieldSelector=involvedObject.kind%3DTFJob").len(), 2);
+
+    let labels = json!({"ml.example/people": "three", "ml.example/author": "vision-ci", "ml.example/flow": "weekly"});
+    let other = job.with("metadata", json!({"name": "other", "labels": labels}));
+    cluster.post(&format!("{JOBS}/tfjobs"), other);
+    report(&cluster, "tfjobs/other", &[("Created", "True"), ("Failed", "True")]);
+    receiver.wait_for(3);
+    let notice = &receiver.heard()[2];
+    assert_eq!(
+        notice["text"],
+        "For three: TFJob default/other of workflow weekly failed: JobFailed"
+    );
+    assert_eq!(notice["user"], "vision-ci");
 }

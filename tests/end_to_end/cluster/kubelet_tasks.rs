@@ -28,7 +28,7 @@ fn a_task_with_a_manager_runs_streams_its_logs_and_leaves_nothing() {
     );
     let _dns = cluster.spawn("dns.log", "coredns -conf Corefile");
 
-    let script = "echo $BERTH_TASK $BERTH_FLAGS $OWN $(busybox cat $BERTH_LOG_FOLDER/init) > $BERTH_LOG_FOLDER/log; trap exit TERM; sleep 600 & wait";
+    let script = "echo $BERTH_TASK $BERTH_FLAGS $OWN $(busybox cat $BERTH_LOG_FOLDER/init $BERTH_FILES/settings.ini) > $BERTH_LOG_FOLDER/log; trap exit TERM; sleep 600 & wait";
     let container = |name: &str, script: &str| json!({"name": name, "image": IMAGE, "command": ["sh", "-c", script], "env": [{"name": "OWN", "value": "own"}]});
     let pod = json!({
         "hostNetwork": true, "nodeSelector": {"kubernetes.io/hostname": "real"},
@@ -60,13 +60,19 @@ fn a_task_with_a_manager_runs_streams_its_logs_and_leaves_nothing() {
     assert_eq!((log.lines().count(), log.lines().last()), (3, Some("[rank 1] welcome")), "{log}");
     assert_eq!(
         cluster.read("managers/default/train/log"),
-        "train {\"kubernetes.io/os\":[\"linux\",\"linux\"]} own prepared\n"
+        "train {\"kubernetes.io/os\":[\"linux\",\"linux\"]} own prepared rate=1\n"
     );
 
-    cluster.write("fails.sh", "[ $RANK = 1 ] && echo no data && exit 3; sleep 600");
+    cluster.write(
+        "fails.sh",
+        "[ $RANK = 1 ] && sleep 2 && echo no data && exit 3; echo waiting; sleep 600",
+    );
     let ran = cluster.shell("berth run -f task.json --run-id fails --entrypoint fails.sh");
-    assert_eq!(ran.stdout, "[rank 1] no data\n");
+    assert_has(&ran.stdout, "[rank 1] no data\n");
     assert_has(ran.error(), "task/fails failed: rank 1 exited with 3: no data");
+    // With no store for logs, the other rank is ended and its pod stays.
+    eventually("rank 0 to end", || cluster.pod("fails-master-0")["status"]["phase"] == "Failed");
+    assert_eq!(cluster.shell("berth logs fails").ok(), "[rank 0] waiting\n[rank 1] no data\n");
 
     cluster.write("saves.sh", "trap 'echo saved; sleep 2; exit 0' TERM; sleep 600 & wait");
     cluster

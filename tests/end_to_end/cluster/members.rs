@@ -104,18 +104,17 @@ fn a_task_goes_to_the_cheaper_member_with_its_dataset_and_runs_once_though_that_
             own_kind("Task", name, json!({"cluster": "any", "dataset": dataset, "tops": tops})),
         )
     };
-    for (name, dataset, cluster, free) in [
-        ("t", "both", "cheap", [4, 8]),
-        ("rare", "rare", "dear", [4, 4]),
-        ("doomed", "both", "cheap", [0, 4]),
-        ("overflow", "both", "dear", [0, 0]),
+    // Each is sent while the members' reports may not yet count the one before it.
+    for (name, dataset, cluster) in [
+        ("t", "both", "cheap"),
+        ("doomed", "both", "cheap"),
+        ("overflow", "both", "dear"),
+        ("rare", "rare", "dear"),
     ] {
         send(name, dataset, 300);
         hub.wait_for_task(name, "cluster", cluster);
-        // A member tells of a Task's place and of its free cards at different times.
-        eventually("its cards to count as taken", || {
+        eventually("its place", || {
             hub.get(&format!("{TASKS}/{name}"))["status"]["placedAt"].is_string()
-                && column(&view(), "accelerators/t20/freeCards") == json!([null, free[0], free[1]])
         });
     }
     send("nowhere", "missing", 1);
@@ -158,7 +157,11 @@ fn a_task_goes_to_the_cheaper_member_with_its_dataset_and_runs_once_though_that_
     );
     assert_eq!(ended["status"]["ranks"][0]["result"], json!({"loss": 0.5}));
     hub.shell("berth delete task t").ok();
-    eventually("both copies to go", || cheap.items(TASKS).is_empty());
+    // The other member is full, so what waits there comes here.
+    let copies = |member: &Cluster| column(&json!(member.items(TASKS)), "metadata/name");
+    eventually("two copies to go, and one to come", || copies(&cheap) == json!(["later"]));
+    assert_has(phases(&hub.wait_for_task("later", "cluster", "cheap")), "Queued/Resent");
+    assert_eq!(copies(&dear), json!(["overflow", "rare"]));
     let launches = |cluster: &Cluster| {
         let log = cluster.read("audit.log");
         log.lines()
@@ -202,12 +205,13 @@ fn code_runs_on_a_members_kubelet_with_its_logs_here_and_a_missing_image_costs_n
     if !is_isolated() {
         return;
     }
-    let Some((member, hub)) = Cluster::start_with("--set replicas=0", true).zip(Cluster::start())
-    else {
+    let chart_flags = "--set replicas=0 --set tasks.logs.claim=logs";
+    let Some((member, hub)) = Cluster::start_with(chart_flags, true).zip(Cluster::start()) else {
         return;
     };
-    let (_node, _berths) =
-        (start_node(&member), [&member, &hub].map(|each| each.berth("--lease-duration=30s")));
+    let _node = start_node(&member);
+    let _berths =
+        [member.berth("--lease-duration=30s --logs-store=logs"), hub.berth("--lease-duration=30s")];
     join(&hub, "far", &member);
     let script = "echo $BERTH_ROLE has $BERTH_TRAIN_BLOCKS $*; busybox seq 30000; sleep 2; echo '{\"loss\": 0.5}' > $BERTH_RESULT_FILE; echo -n end";
     let algorithm = own_kind(
@@ -247,6 +251,11 @@ fn code_runs_on_a_members_kubelet_with_its_logs_here_and_a_missing_image_costs_n
             );
         }
     }
+    crate::folders::project(&hub.path("project"));
+    hub.shell("berth run -d -f task.json --run-id sent --after t --send-folder project --clean-pod-policy All -- ./run").ok();
+    hub.wait_for_task("sent", "phase", "Succeeded");
+    eventually("its pod to go", || !member.launched().contains("pod/sent"));
+    assert_eq!(hub.shell("berth logs sent").ok(), crate::folders::LISTED);
     hub.shell("berth run -d -f task.json --run-id typo --privacy reviews/jan=0.5 --image berth.test/none:1 --pull-policy Never").ok();
     eventually("the kubelet to say so", || {
         hub.get(&format!("{TASKS}/typo"))["status"].to_string().contains("ErrImageNeverPull")

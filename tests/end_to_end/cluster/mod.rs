@@ -36,6 +36,7 @@ mod monitoring;
 mod native;
 mod node;
 mod observe;
+mod one_day;
 mod operators;
 mod policies;
 mod preemption;

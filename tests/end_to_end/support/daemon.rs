@@ -85,12 +85,17 @@ impl Daemon {
 
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(BERTH);
-        command.args(words.split(' ')).arg("--data-dir").arg(self.folder.path());
+        command.arg("--data-dir").arg(self.folder.path()).args(words.split(' '));
         command
     }
 
     pub fn berth(&self, words: &str) -> Ran {
         run(&mut self.command(words), "")
+    }
+
+    /// `berth run` with a line for a shell.
+    pub fn run(&self, flags: &str, line: &str) -> Ran {
+        run(self.command(&format!("run {flags}")).args(["--command", line]), "")
     }
 
     pub fn apply(&self, objects: &[Value]) -> Ran {

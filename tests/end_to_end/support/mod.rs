@@ -5,6 +5,7 @@ pub mod manifests;
 mod receiver;
 pub mod rules;
 mod site;
+mod terminal;
 
 use std::io::Write;
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -21,6 +22,7 @@ pub use devices::*;
 pub use receiver::Receiver;
 pub use serde_json::{Value, json};
 pub use site::Site;
+pub use terminal::Terminal;
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
 

@@ -25,9 +25,28 @@ pub enum Edit {
         /// Each value is YAML, and an empty one removes the field. Dots go into a field, as in parameters.lr=0.1
         #[arg(required = true, value_name = "FIELD=VALUE")]
         fields: Vec<String>,
+        #[command(flatten)]
+        owner: Owner,
     },
     /// Replace an algorithm's code with a file, or with a folder of text files
-    Upload { algorithm: String, path: PathBuf },
+    Upload {
+        algorithm: String,
+        path: PathBuf,
+        #[command(flatten)]
+        owner: Owner,
+    },
     /// Write an algorithm's code into a new folder
-    Download { algorithm: String, folder: PathBuf },
+    Download {
+        algorithm: String,
+        folder: PathBuf,
+        #[command(flatten)]
+        owner: Owner,
+    },
+}
+
+#[derive(Args)]
+pub struct Owner {
+    /// The namespace's own dataset or algorithm, in place of the platform's
+    #[arg(long)]
+    pub team: bool,
 }

@@ -3,6 +3,10 @@
 mod accounting;
 mod catalogue;
 mod inference;
+mod interactive;
+mod job_values;
+mod kept_logs;
+mod label_selector;
 mod plugin;
 mod proof;
 mod registry;
@@ -22,16 +26,20 @@ use berth_sandbox::Limits;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 pub use accounting::{Accounting, Bill, BillFormat};
-pub use catalogue::{Catalogue, Edit};
+pub use catalogue::{Catalogue, Edit, Owner};
 pub use inference::Inference;
+pub use interactive::{Exec, Forward, Place, PortForward, Terminal};
+pub use job_values::{Gpus, Mount};
+pub use kept_logs::KeptLogs;
+pub use label_selector::LabelSelector;
 pub use plugin::{Bench, Language, Plugin, Subject};
 pub use proof::{Comparing, Replay};
 pub use registry::{Fetching, Registry};
 pub use rollout::{Order, Pause, PolicyName, Rollout, Switch};
-pub use run::{Gpus, Job, Mount, Run};
+pub use run::{Job, Run};
 pub use serve::{Local, Serve, Usage, Webhook};
 pub use sharing::Sharing;
-pub use tasks::{History, TaskNames, Tasks};
+pub use tasks::{History, Results, TaskNames, Tasks, Wait};
 
 pub const SCHEDULER_NAME: &str = "berth";
 /// NVIDIA's container runtime reads it.
@@ -110,6 +118,14 @@ pub enum Command {
     Observations(Output),
     /// Submit a job, print its ranks' output, and wait for its end
     Run(Box<Run>),
+    /// Wait until jobs have ended, and fail unless all have succeeded
+    Wait(Wait),
+    /// Show the parameters and results of an array, or of several Tasks, as a table
+    Results(Results),
+    /// Run a command in a job's rank, or in a pod
+    Exec(Exec),
+    /// Reach a port of a job's rank, or of a pod, on this machine
+    PortForward(PortForward),
     /// End Tasks, and those that follow them
     Stop(TaskNames),
     /// Take Tasks off their nodes until they are resumed
@@ -131,7 +147,7 @@ pub enum Command {
     Get(Get),
     /// Delete objects, stopping pods gracefully
     Delete(Delete),
-    /// Print a container's output, or with task/NAME that of all its ranks
+    /// Print the output of a job's ranks, also once their pods are gone, or that of one container
     Logs(Logs),
     /// Say what each policy did to a pod, and why it runs where it does or waits; or with KIND/NAME, how a whole workload stands
     Explain(Explain),
@@ -152,6 +168,8 @@ pub enum Command {
         orphan_seconds: u64,
         usage_period_ms: u64,
     },
+    #[command(hide = true, name = berth_local::TAKE_TERMINAL_COMMAND)]
+    TakeTerminal { program: String, arguments: Vec<String> },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -330,6 +348,8 @@ pub struct Get {
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
     #[command(flatten)]
+    pub labels: LabelSelector,
+    #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
     pub inference: Inference,
@@ -345,6 +365,8 @@ pub struct Delete {
     /// Delete every object of the kind in the namespace
     #[arg(long, conflicts_with = "files")]
     pub all: bool,
+    #[command(flatten)]
+    pub labels: LabelSelector,
     /// Time between SIGTERM and SIGKILL [default: the pod's own]
     #[arg(long, value_name = "SECONDS")]
     pub grace_period: Option<u64>,
@@ -358,7 +380,7 @@ pub struct Delete {
 
 #[derive(Args)]
 pub struct PodName {
-    /// NAME, pod NAME or pod/NAME; or a whole job, such as task/NAME
+    /// A pod or a whole job, as NAME, KIND NAME or KIND/NAME
     #[arg(required = true, num_args = 1..=2, value_name = "POD")]
     pub words: Vec<String>,
 }
@@ -373,10 +395,16 @@ pub struct Logs {
     /// Wait for the container to start, and keep printing until it ends
     #[arg(short, long)]
     pub follow: bool,
-    /// Print the run before the last restart
+    /// Print the run before the last restart, or the attempt before the last
     #[arg(short, long)]
     pub previous: bool,
-    /// Begin this many lines from the end
+    /// Only this rank of a job
+    #[arg(long)]
+    pub rank: Option<u32>,
+    /// Only this attempt of a Task, counted from 1
+    #[arg(long, conflicts_with_all = ["previous", "follow"])]
+    pub attempt: Option<u32>,
+    /// Begin this many lines from the end of each log
     #[arg(long, value_name = "LINES")]
     pub tail: Option<usize>,
 }

@@ -7,12 +7,17 @@ use berth_objects::{Decimal, duration};
 use berth_quantity::Quantity;
 use berth_task_kinds::task::MAX_RANKS;
 use clap::{Args, Parser, value_parser};
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use super::interactive::{Forward, Terminal, forward};
+use super::job_values::{
+    Gpus, Indices, Mount, Pairs, Slicing, bytes, cores, demand, gpus, grid_line, host_mount,
+    indices, mount, not_empty, one_of, pairs, parameter, priority_class, significance, slicing,
+    time_above_zero, variable,
+};
 
 /// With a flag's name after it, in capitals and with `_` for `-`.
 const DEFAULTS_PREFIX: &str = "BERTH_RUN_";
-
-pub type Pairs = Vec<(String, String)>;
 
 #[derive(Args)]
 #[command(
@@ -25,6 +30,14 @@ pub struct Run {
     /// Submit it as Kubeflow's PyTorchJob
     #[arg(long)]
     pub pytorchjob: bool,
+    /// How Kubeflow restarts a rank that fails: Never or OnFailure [default: OnFailure with a back-off limit]
+    #[arg(long, value_name = "POLICY", requires = "pytorchjob", value_parser = one_of(&["Never", "OnFailure"]))]
+    pub restart_policy: Option<String>,
+    #[command(flatten)]
+    pub terminal: Terminal,
+    /// Reach a port of rank 0 on this machine, as for a notebook
+    #[arg(long, value_name = "[LOCAL:]PORT", value_parser = forward, conflicts_with = "detach")]
+    pub forward: Vec<Forward>,
     /// Return once it is submitted
     #[arg(short, long)]
     pub detach: bool,
@@ -32,7 +45,7 @@ pub struct Run {
     #[arg(long)]
     pub dry_run: bool,
     /// Submit nothing, and stop all of the user's Tasks in the namespace
-    #[arg(long, conflicts_with_all = ["file", "pytorchjob", "dry_run", "words"])]
+    #[arg(long, conflicts_with_all = ["file", "pytorchjob", "dry_run", "words", "label", "name", "run_id"])]
     pub stop_all: bool,
     #[command(flatten)]
     pub job: Job,
@@ -44,15 +57,21 @@ pub struct Job {
     /// The command and its arguments, best after `--`
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     pub words: Vec<String>,
-    /// The command as one line, for `sh -c`
-    #[arg(long, value_name = "LINE", conflicts_with = "words")]
+    /// The command as one line, for a shell
+    #[arg(long, value_name = "LINE", conflicts_with = "words", value_parser = not_empty)]
     pub command: Option<String>,
+    /// The shell for --command, and for -it without a command, such as bash or "bash -l" [default: sh]
+    #[arg(long, value_name = "PROGRAM", value_parser = not_empty)]
+    pub shell: Option<String>,
     /// A script to send along and run, with COMMAND as its arguments
     #[arg(long, value_name = "FILE", conflicts_with = "command")]
     pub entrypoint: Option<PathBuf>,
     /// A text file to send along, into $BERTH_FILES
     #[arg(long = "attach", value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    /// Send this folder along and run in it, without what its .gitignore and .berthignore name
+    #[arg(long, value_name = "DIR")]
+    pub send_folder: Option<PathBuf>,
     /// Runs of one name share their usage history
     #[arg(long)]
     pub name: Option<String>,
@@ -82,14 +101,23 @@ pub struct Job {
     #[arg(long, value_name = "NAME", value_parser = one_of(&["PyTorch", "TensorFlow", "None"]))]
     pub framework: Option<String>,
     /// For each rank
-    #[arg(long, alias = "cpus", value_name = "CORES")]
+    #[arg(long, alias = "cpus", value_name = "CORES", value_parser = cores)]
     pub cpu: Option<Quantity>,
     /// For each rank, such as 16Gi
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, alias = "mem", value_name = "BYTES", value_parser = bytes)]
     pub memory: Option<Quantity>,
+    /// The size of each rank's /dev/shm, which counts towards its memory
+    #[arg(long, alias = "shm-size", value_name = "BYTES", value_parser = bytes)]
+    pub shm: Option<Quantity>,
     /// For each rank: whole ones, or a share such as 0.5, 20Gi or 2x0.5
     #[arg(long, value_name = "AMOUNT", value_parser = gpus)]
     pub gpus: Option<Gpus>,
+    /// Only nodes with one of these models, such as A100 or H100
+    #[arg(long, value_name = "MODEL", value_delimiter = ',', value_parser = not_empty)]
+    pub gpu_model: Vec<String>,
+    /// The name of a PriorityClass
+    #[arg(long, value_name = "CLASS", value_parser = priority_class)]
+    pub priority: Option<String>,
     /// For each rank. The catalogue then gives it a shape, and an image if it has none
     #[arg(long)]
     pub tops: Option<Decimal>,
@@ -108,14 +136,32 @@ pub struct Job {
     /// Becomes the argument --NAME=VALUE, in place of the algorithm's own
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = parameter)]
     pub parameter: Vec<(String, String)>,
-    /// What it spends of a block that it trains on
-    #[arg(long, value_name = "BUDGET/BLOCK=EPSILON[:DELTA]", value_parser = demand)]
+    /// Run it once for each index, which is $BERTH_INDEX, as in 0-19, or 0-19%4 for four at a time
+    #[arg(long, value_name = "INDICES", value_parser = indices, conflicts_with = "grid")]
+    pub array: Option<Indices>,
+    /// Run it once for each of a parameter's values, and with several for each combination
+    #[arg(long, value_name = "NAME=VALUE,VALUE", value_parser = grid_line)]
+    pub grid: Vec<(String, Vec<String>)>,
+    /// How many of those runs may wait or run at one time [default: all]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    pub parallel: Option<u32>,
+    /// Train in slices that each queue anew: all epochs over those of one slice, as in 100/10
+    #[arg(long, value_name = "EPOCHS/EACH", value_parser = slicing)]
+    pub slices: Option<Slicing>,
+    /// Where a slice leaves its checkpoint for the next
+    #[arg(long, value_name = "PATH", value_parser = not_empty)]
+    pub checkpoint_path: Option<String>,
+    /// Where slices write their summaries [default: the checkpoint path]
+    #[arg(long, value_name = "PATH", value_parser = not_empty)]
+    pub summary_path: Option<String>,
+    /// What it spends of a block that it trains on: EPSILON[:DELTA], or noise=1.1,rate=256/60000,steps=234; then @0-4 if it is for some slices only
+    #[arg(long, value_name = "BUDGET/BLOCK=AMOUNTS", value_parser = demand)]
     pub privacy: Vec<Value>,
     /// Likewise, of one that it tests on
-    #[arg(long, value_name = "BUDGET/BLOCK=EPSILON[:DELTA]", value_parser = demand)]
+    #[arg(long, value_name = "BUDGET/BLOCK=AMOUNTS", value_parser = demand)]
     pub test_privacy: Vec<Value>,
     /// How much it matters, for the plugins that order those demands
-    #[arg(long, value_name = "NUMBER")]
+    #[arg(long, value_name = "NUMBER", value_parser = significance)]
     pub significance: Option<f64>,
     /// Send it to this member cluster, or with `any` to the best
     #[arg(long, value_name = "NAME")]
@@ -141,15 +187,24 @@ pub struct Job {
     /// Run a manager from this ManagerTemplate
     #[arg(long, value_name = "NAME")]
     pub manager: Option<String>,
-    /// Begin once this run has succeeded
-    #[arg(long, value_name = "ID")]
-    pub after: Option<String>,
+    /// Begin once this run has succeeded. Give it again for each further one
+    #[arg(long, value_name = "ID", value_parser = not_empty)]
+    pub after: Vec<String>,
+    /// Likewise, once this run has ended in any way
+    #[arg(long, value_name = "ID", value_parser = not_empty)]
+    pub after_any: Vec<String>,
     /// How often all ranks start again after a failure [default: 0]
     #[arg(long, value_name = "COUNT")]
     pub backoff_limit: Option<u32>,
-    /// How long it may run, such as 12h
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    /// How long it may run in all before it fails, such as 12h
+    #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
     pub deadline: Option<u64>,
+    /// How long one attempt needs at most. A short one may start sooner, and be preempted past it
+    #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
+    pub time_limit: Option<u64>,
+    /// Stop it once nothing has passed through its terminals and ports for so long [default: 1h with -i or --forward]
+    #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
+    pub idle_timeout: Option<u64>,
     /// Which pods are deleted at the end: None, Running or All [default: Running]
     #[arg(long, value_name = "PODS", value_parser = one_of(&["None", "Running", "All"]))]
     pub clean_pod_policy: Option<String>,
@@ -161,36 +216,10 @@ pub struct Job {
     pub ttl: Option<u64>,
     /// Who hears about it, separated by commas [default: the user]
     #[arg(long, value_name = "NAMES")]
-    pub owners: Option<String>,
+    pub owners: Vec<String>,
     /// What they hear: phases, PendingTooLong, SizingAdvice, All or None [default: Failed]
     #[arg(long, value_name = "TOPICS")]
-    pub notify: Option<String>,
-}
-
-#[derive(Clone)]
-pub struct Mount {
-    pub source: String,
-    pub path: String,
-    pub is_read_only: bool,
-}
-
-#[derive(Clone)]
-pub enum Gpus {
-    Whole(Quantity),
-    /// As the annotation has it.
-    Share(String),
-}
-
-fn gpus(text: &str) -> Result<Gpus, &'static str> {
-    match text.parse::<Quantity>() {
-        Ok(count) if count.is_whole() && !text.contains(char::is_alphabetic) => {
-            Ok(Gpus::Whole(count))
-        }
-        _ if berth_objects::parse_gpus(text).is_some() => Ok(Gpus::Share(text.trim().to_owned())),
-        _ => Err(
-            "write a whole number, a share like 0.5, an amount of memory like 20Gi, or shares like 2x0.5",
-        ),
-    }
+    pub notify: Vec<String>,
 }
 
 impl Job {
@@ -210,66 +239,4 @@ impl Job {
             )
         })
     }
-}
-
-/// In any letter case.
-fn one_of(known: &'static [&'static str]) -> impl Fn(&str) -> Result<String, String> + Clone {
-    move |text| {
-        known
-            .iter()
-            .find(|each| each.eq_ignore_ascii_case(text.trim()))
-            .map(ToString::to_string)
-            .ok_or(format!("write one of {}", known.join(", ")))
-    }
-}
-
-pub(super) fn pairs(text: &str) -> Result<Pairs, String> {
-    let words = text
-        .split(|c: char| c == ',' || c == ';' || c.is_whitespace())
-        .filter(|word| !word.is_empty());
-    let pair = |word: &str| match word.split_once('=') {
-        Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
-        _ => Err(format!("{word:?} is not KEY=VALUE; put no spaces round the '='")),
-    };
-    words.map(pair).collect()
-}
-
-fn variable(text: &str) -> Result<(String, String), String> {
-    match text.split_once('=') {
-        Some(("", _)) => Err("write NAME=VALUE".into()),
-        Some((name, value)) => Ok((name.into(), value.into())),
-        None => std::env::var(text)
-            .map(|value| (text.into(), value))
-            .map_err(|_| format!("{text} is not set here; write NAME=VALUE")),
-    }
-}
-
-fn parameter(text: &str) -> Result<(String, String), String> {
-    let pair = text.trim_start_matches('-').split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE".into())
-}
-
-fn demand(text: &str) -> Result<Value, String> {
-    let parts =
-        text.split_once('=').and_then(|(name, amounts)| Some((name.split_once('/')?, amounts)));
-    let ((budget, block), amounts) = parts.ok_or("write one like reviews/jan=0.1:1e-6")?;
-    let (epsilon, delta) = amounts.split_once(':').unwrap_or((amounts, "0"));
-    Ok(
-        json!({"budget": budget, "block": block, "epsilon": epsilon.parse::<Decimal>()?, "delta": delta.parse::<Decimal>()?}),
-    )
-}
-
-fn mount(text: &str) -> Result<Mount, String> {
-    let rest = text.strip_suffix(":ro").or(text.strip_suffix(":rw")).unwrap_or(text);
-    let (source, path) = rest.split_once(':').unwrap_or((rest, rest));
-    let is_valid = !source.is_empty() && path.starts_with('/') && !path.contains(':');
-    let mount =
-        Mount { source: source.into(), path: path.into(), is_read_only: text.ends_with(":ro") };
-    is_valid.then_some(mount).ok_or("write SOURCE:/PATH, with :ro after it to only read".into())
-}
-
-fn host_mount(text: &str) -> Result<Mount, String> {
-    Some(mount(text)?)
-        .filter(|own| own.source.starts_with('/'))
-        .ok_or("a path of the node begins with /".into())
 }

@@ -40,6 +40,8 @@ pub struct Serve {
     #[command(flatten)]
     pub tasks: super::Tasks,
     #[command(flatten)]
+    pub kept_logs: super::KeptLogs,
+    #[command(flatten)]
     pub sharing: super::Sharing,
     #[command(flatten)]
     pub inference: super::Inference,

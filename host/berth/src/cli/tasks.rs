@@ -1,13 +1,13 @@
 //! The flags on Tasks and their history, apart from those of `berth run`.
 
-use berth_objects::duration;
+use berth_objects::{duration, is_key};
 use berth_task_kinds::task::Phase;
-use berth_tasks::history::{Form, Settings};
+use berth_tasks::history::{Form, JobKeys, Settings};
 use clap::{ArgAction, Args, ValueEnum};
 
-use super::Output;
-use super::run::{Pairs, pairs};
+use super::job_values::{Pairs, pairs};
 use super::values::at_least_a_second;
+use super::{LabelSelector, Output};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum NotifyFormat {
@@ -38,6 +38,15 @@ pub struct Tasks {
     /// How long a delivery is tried
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
     notify_patience: u64,
+    /// A further label or annotation that names a job's user
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key)]
+    user_label: Vec<String>,
+    /// Likewise, its owners
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key)]
+    owners_label: Vec<String>,
+    /// Likewise, its workflow
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key)]
+    workflow_label: Vec<String>,
 }
 
 impl Tasks {
@@ -52,9 +61,20 @@ impl Tasks {
                 NotifyFormat::Slack => Form::Slack,
             },
             patience_ms: self.notify_patience,
+            keys: JobKeys {
+                user: self.user_label.clone(),
+                owners: self.owners_label.clone(),
+                workflow: self.workflow_label.clone(),
+            },
             workload_kinds: Vec::new(),
         }
     }
+}
+
+fn key(text: &str) -> Result<String, &'static str> {
+    is_key(text.trim())
+        .then(|| text.trim().into())
+        .ok_or("write a label's key, like example.com/owner")
 }
 
 fn webhook(text: &str) -> Result<String, String> {
@@ -65,14 +85,42 @@ fn webhook(text: &str) -> Result<String, String> {
     is_valid.then(|| text.trim().into()).ok_or("write a URL like https://host/path".into())
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct TaskNames {
-    /// Each a Task's name or a run id
-    #[arg(required_unless_present = "user", value_name = "TASK")]
+    /// Each a job's name or a run id
+    #[arg(required_unless_present_any = ["user", "selector"], conflicts_with_all = ["user", "selector"], value_name = "TASK")]
     pub names: Vec<String>,
     /// Take every Task of this user in the namespace
-    #[arg(long, conflicts_with = "names")]
+    #[arg(long)]
     pub user: Option<String>,
+    #[command(flatten)]
+    pub labels: LabelSelector,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    #[command(flatten)]
+    pub jobs: TaskNames,
+    /// Give up after so long, with exit code 3, and leave them running
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Results {
+    #[command(flatten)]
+    pub jobs: TaskNames,
+    /// A result's field, a parameter or another column. The least comes first, and a run without a number last
+    #[arg(long, alias = "sort", value_name = "COLUMN")]
+    pub sort_by: Option<String>,
+    /// Put the greatest first
+    #[arg(long, alias = "reverse", requires = "sort_by")]
+    pub descending: bool,
+    /// Show only the first rows
+    #[arg(long, value_name = "COUNT")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]

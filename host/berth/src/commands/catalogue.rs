@@ -7,23 +7,32 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_objects::{API_VERSION, Kind};
 use berth_server::{ClientError, ObjectName, Remote};
-use berth_task_kinds::catalogue::{self, Algorithm, KINDS};
+use berth_task_kinds::catalogue::{self, Algorithm, KINDS, TEAM_KINDS};
 use serde_json::{Value, json};
 
-use crate::cli::{Catalogue, Edit};
+use crate::cli::{Catalogue, Edit, Owner};
 use crate::{output, render};
 
 /// No file that is larger can be stored, so none is read.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-pub fn run(Catalogue { edit, output }: Catalogue, client: &dyn Remote) -> Result<()> {
+pub fn run(
+    Catalogue { edit, output }: Catalogue,
+    namespace: &str,
+    client: &dyn Remote,
+) -> Result<()> {
+    let entry = |kind: Kind, name: &str, Owner { team }: Owner| {
+        let kind = match (kind, team) {
+            (Kind::Algorithm | Kind::TeamAlgorithm, true) => Kind::TeamAlgorithm,
+            (Kind::Dataset | Kind::TeamDataset, true) => Kind::TeamDataset,
+            (_, true) => bail!("a team can have only datasets and algorithms of its own"),
+            (kind, false) => kind,
+        };
+        Ok(ObjectName::new(kind, namespace, name))
+    };
     match edit {
         None => {
-            let all = KINDS
-                .into_iter()
-                .map(|kind| client.list(kind, None))
-                .collect::<Result<Vec<_>, _>>()?
-                .concat();
+            let all = list(namespace, client)?;
             all.is_empty().then(|| {
                 output::note(
                     "The catalogue is empty. `berth catalogue set` and `berth apply` add to it.",
@@ -32,30 +41,47 @@ pub fn run(Catalogue { edit, output }: Catalogue, client: &dyn Remote) -> Result
             let tables = render::objects(&all, false, true);
             output::show(output.format, &berth_server::list(all), || tables)
         }
-        Some(Edit::Set { kind, name, fields }) => {
+        Some(Edit::Set { kind, name, fields, owner }) => {
             let kind = Kind::from_word(&kind)
-                .filter(|own| KINDS.contains(own))
+                .filter(|own| KINDS.contains(own) || TEAM_KINDS.contains(own))
                 .context("the kinds are accelerator, image, dataset and algorithm")?;
             let patches = fields
                 .iter()
                 .map(|field| patch(field).with_context(|| field.clone()))
                 .collect::<Result<Vec<_>>>()?;
-            edit_entry(kind, &name, client, |spec| {
+            edit_entry(&entry(kind, &name, owner)?, client, |spec| {
                 patches.iter().for_each(|patch| json_patch::merge(spec, patch))
             })
         }
-        Some(Edit::Upload { algorithm, path }) => {
-            let files = read_code(&path)?;
-            match client.get(&ObjectName::new(Kind::Algorithm, "", &algorithm)) {
+        Some(Edit::Upload { algorithm, path, owner }) => {
+            let (files, name) = (read_code(&path)?, entry(Kind::Algorithm, &algorithm, owner)?);
+            match client.get(&name) {
                 Err(error @ ClientError::NotFound(_)) => {
                     bail!("{error}; `berth catalogue set` adds one")
                 }
                 other => other?,
             };
-            edit_entry(Kind::Algorithm, &algorithm, client, |spec| spec["files"] = json!(files))
+            edit_entry(&name, client, |spec| spec["files"] = json!(files))
         }
-        Some(Edit::Download { algorithm, folder }) => {
-            download(&client.get(&ObjectName::new(Kind::Algorithm, "", &algorithm))?, &folder)
+        Some(Edit::Download { algorithm, folder, owner }) => {
+            download(&client.get(&entry(Kind::Algorithm, &algorithm, owner)?)?, &folder)
+        }
+    }
+}
+
+/// A user may have the right to the platform's entries alone, or to the team's alone.
+fn list(namespace: &str, client: &dyn Remote) -> Result<Vec<Value>> {
+    let all_of = |kinds: &[Kind]| {
+        let lists = kinds.iter().map(|kind| client.list(*kind, Some(namespace)));
+        lists.collect::<Result<Vec<_>, _>>().map(|lists| lists.concat())
+    };
+    let own = all_of(&TEAM_KINDS).unwrap_or_default();
+    match all_of(&KINDS) {
+        Ok(shared) => Ok([shared, own].concat()),
+        Err(error) if own.is_empty() => Err(error.into()),
+        Err(error) => {
+            output::warn(format_args!("the platform's entries are left out: {error}"));
+            Ok(own)
         }
     }
 }
@@ -78,17 +104,19 @@ fn patch(field: &str) -> Result<Value> {
 }
 
 fn edit_entry(
-    kind: Kind,
-    name: &str,
+    name: &ObjectName,
     client: &dyn Remote,
     change: impl FnOnce(&mut Value),
 ) -> Result<()> {
-    let name = ObjectName::new(kind, "", name);
-    let stored = match client.get(&name) {
+    let kind = name.kind;
+    let stored = match client.get(name) {
         Err(ClientError::NotFound(_)) => None,
         other => Some(other?),
     };
     let mut entry = json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": {"name": name.name}, "spec": {}});
+    if kind.is_namespaced() {
+        entry["metadata"]["namespace"] = name.namespace.as_str().into();
+    }
     for own in stored.iter() {
         entry["spec"] = own["spec"].clone();
     }
@@ -96,7 +124,7 @@ fn edit_entry(
     catalogue::Catalogue::default().add(kind, &entry).with_context(|| name.to_string())?;
     match &stored {
         None => client.apply(&entry).map(drop)?,
-        Some(old) => client.merge(&name, &json!({"metadata": {"resourceVersion": old["metadata"]["resourceVersion"]}, "spec": difference(&old["spec"], &entry["spec"])}))?,
+        Some(old) => client.merge(name, &json!({"metadata": {"resourceVersion": old["metadata"]["resourceVersion"]}, "spec": difference(&old["spec"], &entry["spec"])}))?,
     }
     Ok(output::print(&[format!(
         "{name} {}",

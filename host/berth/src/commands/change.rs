@@ -12,8 +12,8 @@ use berth_server::{Applied, ClientError, ObjectName, Remote};
 use berth_workloads::WorkloadKinds;
 use serde_json::Value;
 
-use super::for_each_reporting;
 use super::targets::{self, Targets};
+use super::{for_each_reporting, jobs};
 use crate::cli::{Apply, Delete, Namespace};
 use crate::output;
 
@@ -133,17 +133,23 @@ fn doomed(
     client: &dyn Remote,
 ) -> Result<Vec<ObjectName>> {
     if !arguments.files.is_empty() {
+        ensure!(!arguments.labels.is_given(), "give either files or -l");
         let documents = read(&arguments.files, namespace)?.into_iter();
         return documents
             .map(|Document { place, object, .. }| name_of(&object).context(place))
             .collect();
     }
     let namespace = namespace.name();
-    match (targets::parse(&arguments.targets, namespace)?, arguments.all) {
+    match (
+        targets::parse(&arguments.targets, namespace)?,
+        arguments.all || arguments.labels.is_given(),
+    ) {
         (Targets::Named(names), false) => Ok(names),
         (Targets::Every(kind), true) => {
-            client.list(kind, Some(namespace))?.iter().map(name_of).collect()
+            let mut all = client.list(kind, Some(namespace))?;
+            all.retain(|object| arguments.labels.matches(object));
+            jobs::without_elements(all).iter().map(name_of).collect()
         }
-        _ => bail!("give either names or --all"),
+        _ => bail!("give either names, -l or --all"),
     }
 }

@@ -1,26 +1,32 @@
-//! `berth get`, `logs`, `explain` and `observations`.
-
-use std::io::{self, Read, Write};
-use std::process::ExitCode;
+//! `berth get`, `explain` and `observations`.
 
 use anyhow::{Context, Result, ensure};
 use berth_cluster::Observations;
 use berth_local::DataDir;
 use berth_objects::Kind;
-use berth_server::{ClientError, LogOptions, ObjectName, Remote};
+use berth_server::{ClientError, ObjectName, Remote};
 use serde_json::Value;
 
-use super::follow::{self, Link};
+use super::jobs;
 use super::targets::{self, Targets};
-use crate::cli::{Explain, Format, Get, Logs, Namespace, SCHEDULER_NAME};
+use crate::cli::{Explain, Format, Get, Namespace, SCHEDULER_NAME};
 use crate::{output, render};
+
+/// What `get` works out, in place of listing it.
+const VIEWS: [&str; 5] = ["recommendation", "credit", "cluster", "workload", "queue"];
 
 pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
     let (named, namespace, format) =
         (&namespace.namespace, namespace.name(), arguments.output.format);
     let scope = Some(namespace).filter(|_| !arguments.all_namespaces);
     if let [word, names @ ..] = &arguments.targets[..] {
-        match word.to_lowercase().trim_end_matches('s') {
+        let word = word.to_lowercase();
+        let word = word.trim_end_matches('s');
+        ensure!(
+            !arguments.labels.is_given() || !VIEWS.contains(&word),
+            "`get {word}` shows no objects with labels; leave out -l, or get pods or tasks"
+        );
+        match word {
             "recommendation" => return super::recommendations::get(names, scope, format, client),
             "credit" => return super::overview::credits(names, format, client),
             "cluster" => return super::overview::clusters(names, format, client),
@@ -35,7 +41,7 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
             _ => {}
         }
     }
-    let (objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
+    let (mut objects, is_one) = match targets::parse(&arguments.targets, namespace)? {
         Targets::Named(names) => (
             names.iter().map(|name| get_one(name, client)).collect::<Result<Vec<_>, _>>()?,
             names.len() == 1,
@@ -48,10 +54,17 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
         Targets::Every(Kind::Override) => (client.list(Kind::Override, named.as_deref())?, false),
         Targets::Every(kind) => (client.list(kind, scope)?, false),
     };
+    ensure!(!(is_one && arguments.labels.is_given()), "give either a name or -l");
+    objects.retain(|object| arguments.labels.matches(object));
     if objects.is_empty() && matches!(format, Format::Text | Format::Wide) {
         output::note("No resources found.");
     }
-    let table = render::objects(&objects, arguments.all_namespaces, format == Format::Wide);
+    let rows = if format == Format::Wide {
+        objects.clone()
+    } else {
+        jobs::without_elements(objects.clone())
+    };
+    let table = render::objects(&rows, arguments.all_namespaces, format == Format::Wide);
     let shown = if is_one { objects[0].clone() } else { berth_server::list(objects) };
     output::show(format, &shown, || table)
 }
@@ -66,41 +79,15 @@ fn get_one(name: &ObjectName, client: &dyn Remote) -> Result<Value, ClientError>
     }
 }
 
-pub fn logs(
-    Logs { pod, container, follow, previous, tail }: Logs,
-    namespace: &Namespace,
-    link: &Link,
-) -> Result<ExitCode> {
-    if let Some(job) = targets::job(&pod, namespace) {
-        ensure!(
-            container.is_none() && tail.is_none() && !previous,
-            "-c, -p and --tail are for one pod; `berth get pods` lists them"
-        );
-        return if follow {
-            follow::follow(&job, link)
-        } else {
-            follow::print_logs(&job, link).map(|()| ExitCode::SUCCESS)
-        };
-    }
-    let options = LogOptions { container, follow, previous, tail, stamped_since: None };
-    let mut log = link.connect()?.log(&targets::pod(&pod, namespace)?, &options)?;
-    let (mut stdout, mut chunk) = (io::stdout().lock(), vec![0; 64 << 10]);
-    loop {
-        match log.read(&mut chunk).context("the daemon stopped sending the log")? {
-            0 => return Ok(ExitCode::SUCCESS),
-            length => stdout.write_all(&chunk[..length])?,
-        }
-        // A progress bar or a prompt has no line end to flush it.
-        stdout.flush()?;
-    }
-}
-
 pub fn explain(arguments: &Explain, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
-    let (kinds, target) =
+    let (kinds, mut target) =
         (arguments.inference.kinds(SCHEDULER_NAME)?, arguments.pod.words.join("/"));
-    if let Some((word, name)) = target.split_once('/')
-        && let Some(title) = super::workloads::title_of(word, &kinds)
-    {
+    if !target.contains('/') {
+        let bare_kinds = [Kind::Pod, Kind::Task, Kind::PyTorchJob];
+        target = jobs::find(&target, &bare_kinds, namespace.name(), client)?.name.to_string();
+    }
+    let (word, name) = target.split_once('/').unwrap_or_default();
+    if let Some(title) = super::workloads::title_of(word, &kinds) {
         return super::workloads::explain(
             &title,
             name,
@@ -110,13 +97,11 @@ pub fn explain(arguments: &Explain, namespace: &Namespace, client: &dyn Remote) 
             client,
         );
     }
-    if let Some((word, _)) = target.split_once('/') {
-        ensure!(
-            Kind::from_word(word) == Some(Kind::Pod),
-            "{word} is no pod or workload that berth knows; a kind of your own needs --workload-kinds"
-        );
-    }
-    let explanation = client.explain(&targets::pod(&arguments.pod, namespace)?)?;
+    ensure!(
+        Kind::from_word(word) == Some(Kind::Pod),
+        "{word} is no pod or workload that berth knows; a kind of your own needs --workload-kinds"
+    );
+    let explanation = client.explain(&ObjectName::new(Kind::Pod, namespace.name(), name))?;
     output::show(arguments.output.format, &explanation, || {
         render::explanation(&explanation, None, Some(berth_policy::now()))
     })

@@ -11,12 +11,16 @@ mod history;
 mod hold_gpu;
 mod import;
 mod inspect;
+mod interactive;
+mod jobs;
+mod logs;
 mod offline;
 mod overview;
 mod plugin;
 mod queue;
 mod recommendations;
 mod replay;
+mod results;
 mod rollout;
 mod run;
 mod serve;
@@ -27,19 +31,23 @@ mod steer;
 mod targets;
 mod uninstall;
 mod usage;
+mod wait;
 mod workloads;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use berth_cluster::{Access, ClusterRemote};
 use berth_local::DataDir;
 use berth_objects::DEFAULT_SYSTEM_NAMESPACE;
 use berth_server::Remote;
+use berth_server::pod_access::PodAccess;
 use clap::CommandFactory;
 
 pub use self::overview::{Account, Cluster};
+use self::steer::Order;
 use crate::cli::{Cli, Command, SCHEDULER_NAME};
 use crate::output;
 
@@ -60,7 +68,13 @@ pub fn run(
             None => Box::new(required()?.connect()?),
         })
     };
-    let link = follow::Link { client: &client, is_cluster: access.is_some() };
+    let pods = || -> Result<Arc<dyn PodAccess>> {
+        Ok(match cluster()? {
+            Some(cluster) => Arc::new(cluster),
+            None => Arc::new(required()?),
+        })
+    };
+    let link = follow::Link { client: &client, pods: &pods, is_cluster: access.is_some() };
     let own_namespace = if access.is_some() { &system_namespace } else { DEFAULT_SYSTEM_NAMESPACE };
     let operator = || -> Result<rollout::Operator> {
         Ok(rollout::Operator {
@@ -71,20 +85,24 @@ pub fn run(
     };
     match command {
         Command::Run(arguments) => return run::run(*arguments, &namespace, &link),
-        Command::Stop(tasks) => return steer::set(&tasks, steer::STOP, &namespace, &*client()?),
-        Command::Suspend(tasks) => {
-            return steer::set(&tasks, steer::SUSPEND, &namespace, &*client()?);
+        Command::Wait(arguments) => return wait::run(&arguments, &namespace, &link),
+        Command::Results(arguments) => results::run(&arguments, &namespace, &*client()?)?,
+        Command::Exec(arguments) => return interactive::exec(arguments, &namespace, &link),
+        Command::PortForward(arguments) => {
+            interactive::port_forward(&arguments, &namespace, &link)?
         }
-        Command::Resume(tasks) => {
-            return steer::set(&tasks, steer::RESUME, &namespace, &*client()?);
+        Command::Stop(jobs) => return steer::run(&jobs, Order::Stop, &namespace, &*client()?),
+        Command::Suspend(jobs) => {
+            return steer::run(&jobs, Order::Suspend, &namespace, &*client()?);
         }
+        Command::Resume(jobs) => return steer::run(&jobs, Order::Resume, &namespace, &*client()?),
         Command::History(query) => history::run(&query, &namespace, &*client()?)?,
         Command::Usage(bill) => {
             ensure!(namespace.namespace.is_none(), "the bill is not by namespace; use --tenant");
             usage::run(&bill, &*client()?)?
         }
         Command::Import(arguments) => import::run(&arguments)?,
-        Command::Catalogue(arguments) => catalogue::run(arguments, &*client()?)?,
+        Command::Catalogue(arguments) => catalogue::run(arguments, namespace.name(), &*client()?)?,
         Command::Admit(arguments) => return admit::run(&arguments, folder()),
         Command::Audit(arguments) => {
             let live = cluster()?.map(|cluster| {
@@ -144,7 +162,7 @@ pub fn run(
             inspect::observations(output.format, &required()?)?
         }
         Command::Get(arguments) => inspect::get(&arguments, &namespace, &*client()?)?,
-        Command::Logs(arguments) => return inspect::logs(arguments, &namespace, &link),
+        Command::Logs(arguments) => return logs::run(arguments, &namespace, &link),
         Command::Explain(arguments) => inspect::explain(&arguments, &namespace, &*client()?)?,
         Command::Plugin(command) => return plugin::run(command, folder(), &link),
         Command::HoldGpu { report } => hold_gpu::run(report.as_deref())?,
@@ -153,6 +171,9 @@ pub fn run(
         }
         Command::SupervisePod { folder, daemon_lock, orphan_seconds, usage_period_ms } => {
             berth_local::supervise(&folder, &daemon_lock, orphan_seconds, usage_period_ms)?;
+        }
+        Command::TakeTerminal { program, arguments } => {
+            berth_local::take_terminal(&program, &arguments)?
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -49,6 +49,7 @@ pub fn run(
         usage,
         accounting,
         tasks,
+        kept_logs,
         sharing,
         inference,
         loading,
@@ -58,6 +59,7 @@ pub fn run(
     for (flag, is_given) in [
         ("--observe", cluster.observe),
         ("--webhook-listen", webhook.webhook_listen.is_some()),
+        ("--logs-store", kept_logs.logs_store.is_some()),
         ("--prometheus-url", usage.prometheus_url.is_some()),
     ] {
         ensure!(access.is_some() || !is_given, "{flag} needs --kubeconfig or --in-cluster");
@@ -126,6 +128,7 @@ pub fn run(
                 billing,
                 billing_interval_ms: accounting.bill_interval,
                 history: tasks.settings(),
+                log_retention: kept_logs.retention(),
             };
             return serve_machine(config, loader, listener, stop).await;
         };
@@ -167,6 +170,7 @@ pub fn run(
             provisioning_class: Some(cluster.provisioning_class)
                 .filter(|class| !class.is_empty() && !cluster.observe),
             tasks: (tasks.are_enabled && !cluster.observe).then(|| tasks.settings()),
+            log_store: kept_logs.store()?,
         };
         let webhook_listener = match webhook.webhook_listen {
             Some(address) => Some(bind(address).await?),

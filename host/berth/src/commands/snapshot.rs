@@ -107,6 +107,8 @@ pub fn run(folder: Option<&Path>, kinds: &WorkloadKinds, operator: &Operator) ->
         (each["apiVersion"], each["kind"]) =
             (berth_objects::API_VERSION.into(), Kind::PolicyException.name().into());
     }
+    // A cluster need not have these kinds.
+    let of_teams = |kind| list(kind).unwrap_or_default();
     let hyper_nodes = list_or_warn(HYPER_NODE_API_VERSION, "hypernodes");
     let mut workloads = Vec::new();
     for kind in kinds.iter() {
@@ -155,8 +157,22 @@ pub fn run(folder: Option<&Path>, kinds: &WorkloadKinds, operator: &Operator) ->
         ("reservations", outlines(reservations)),
         ("policyexceptions", outlines(exceptions)),
         ("workloads", workloads),
-        ("datasets", list(Kind::Dataset)?.iter().map(redact::dataset).collect()),
-        ("algorithms", list(Kind::Algorithm)?.iter().map(redact::algorithm).collect()),
+        (
+            "datasets",
+            [list(Kind::Dataset)?, of_teams(Kind::TeamDataset)]
+                .concat()
+                .iter()
+                .map(redact::dataset)
+                .collect(),
+        ),
+        (
+            "algorithms",
+            [list(Kind::Algorithm)?, of_teams(Kind::TeamAlgorithm)]
+                .concat()
+                .iter()
+                .map(redact::algorithm)
+                .collect(),
+        ),
         ("policies", policies),
         ("configmaps", config_maps),
         ("pods", pods.iter().map(redact::pod).collect()),

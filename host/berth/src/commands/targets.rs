@@ -1,11 +1,9 @@
 //! The objects that a command names, in kubectl's forms.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use berth_objects::Kind;
 use berth_server::ObjectName;
 use berth_task_kinds::task::task_name;
-
-use crate::cli::{Namespace, PodName};
 
 pub enum Targets {
     Every(Kind),
@@ -27,15 +25,6 @@ fn named(kind: Kind, namespace: &str, name: &str) -> ObjectName {
     )
 }
 
-/// If the words name a job whose ranks have logs.
-pub fn job(PodName { words }: &PodName, namespace: &Namespace) -> Option<ObjectName> {
-    let joined = words.join("/");
-    let (word, name) = joined.split_once('/')?;
-    Kind::from_word(word)
-        .filter(|kind| matches!(kind, Kind::Task | Kind::PyTorchJob))
-        .map(|kind| named(kind, namespace.name(), name))
-}
-
 /// `KIND`, `KIND NAME...` or `KIND/NAME...`.
 pub fn parse(words: &[String], namespace: &str) -> Result<Targets> {
     let slashed = |word: &String| {
@@ -51,13 +40,4 @@ pub fn parse(words: &[String], namespace: &str) -> Result<Targets> {
         }
         _ => Targets::Named(words.iter().map(slashed).collect::<Result<_>>()?),
     })
-}
-
-pub fn pod(PodName { words }: &PodName, namespace: &Namespace) -> Result<ObjectName> {
-    let joined = words.join("/");
-    let (word, name) = joined.split_once('/').unwrap_or(("pod", &joined));
-    if Kind::from_word(word) != Some(Kind::Pod) {
-        bail!("name a pod as NAME or pod/NAME, with -n for its namespace and -c for a container");
-    }
-    Ok(ObjectName::new(Kind::Pod, namespace.name(), name))
 }

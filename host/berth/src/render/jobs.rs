@@ -1,7 +1,7 @@
 //! Tasks and their history as tables.
 
 use berth_objects::{Kind, Time};
-use berth_task_kinds::task::{RankPhase, Status, Task, Transition};
+use berth_task_kinds::task::{Phase, RankPhase, Status, Task, Transition};
 use berth_tasks::history::{Course, Notice, TaskRecord};
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ fn time_run(course: &Course) -> String {
     duration((course.duration_ms + so_far) / 1000)
 }
 
-fn or_dash(text: &str) -> String {
+pub(super) fn or_dash(text: &str) -> String {
     if text.is_empty() { "-".into() } else { brief(text) }
 }
 
@@ -41,7 +41,10 @@ pub(super) fn job(kind: Kind, object: &Value, wide: bool) -> Vec<(&'static str, 
     let running = course.ranks.iter().filter(|each| each.phase == RankPhase::Running).count();
     let mut row = vec![("PHASE", course.phase.to_string()), ("REASON", or_dash(&course.reason))];
     if kind == Kind::Task {
-        let replicas = Task::parse(object).map_or(0, |task| task.spec.pods());
+        let (running, replicas) = match &course.elements[..] {
+            [] => (running, Task::parse(object).map_or(0, |task| task.spec.pods() as usize)),
+            all => (all.iter().filter(|each| each.phase == Phase::Running).count(), all.len()),
+        };
         row.extend([
             ("RUNNING", format!("{running}/{replicas}")),
             ("ATTEMPT", object["status"]["attempt"].as_u64().unwrap_or(0).to_string()),

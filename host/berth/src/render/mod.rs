@@ -11,6 +11,7 @@ mod observations;
 mod page;
 mod report;
 mod resources;
+mod results;
 mod rollout;
 mod sizing;
 mod tenants;
@@ -29,6 +30,7 @@ pub use observations::observations;
 pub use page::page;
 pub use report::report;
 pub use resources::{clusters, credits};
+pub use results::results;
 pub use rollout::{revisions, rollout};
 pub use sizing::{backtest, recommendations};
 pub use workloads::{workload, workloads};
@@ -49,6 +51,6 @@ fn indices(gpus: &[usize]) -> String {
     gpus.iter().copied().collect::<GpuSet>().to_string()
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -76,7 +76,7 @@ fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
         row.push(("NAMESPACE", text(&metadata["namespace"])));
     }
     // Several kinds of these may stand in one list.
-    let title = ["ACCELERATOR", "IMAGE", "DATASET", "ALGORITHM"]
+    let title = ["ACCELERATOR", "IMAGE", "DATASET", "ALGORITHM", "TEAMDATASET", "TEAMALGORITHM"]
         .into_iter()
         .find(|own| wide && own.eq_ignore_ascii_case(&kind));
     row.push((title.unwrap_or("NAME"), text(&metadata["name"])));
@@ -87,7 +87,9 @@ fn rows(object: &Value, with_namespace: bool, wide: bool) -> Vec<Row> {
                 .map(|block| [row.clone(), block].concat())
                 .collect();
         }
-        "Accelerator" | "Image" | "Dataset" | "Algorithm" => row.extend(entry(&kind, object)),
+        "Accelerator" | "Image" | "Dataset" | "Algorithm" | "TeamDataset" | "TeamAlgorithm" => {
+            row.extend(entry(&kind, object))
+        }
         "MemberCluster" => row.extend(
             [("REACHABLE", "reachable"), ("MESSAGE", "message")]
                 .map(|(title, field)| (title, text(&object["status"][field]))),

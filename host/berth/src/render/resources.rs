@@ -78,7 +78,7 @@ pub(super) fn entry(kind: &str, object: &Value) -> Row {
                 ("REFERENCE", "image"),
             ]))
             .collect(),
-        "Dataset" => {
+        "Dataset" | "TeamDataset" => {
             fields(&[("MOUNTED AT", "mountPath"), ("ALGORITHM", "algorithm"), ("VOLUME", "volume")])
         }
         _ => {

@@ -208,7 +208,7 @@ impl Api {
             .map_err(unusable)
     }
 
-    pub async fn stream(&self, path: &str) -> Result<Pin<Box<dyn AsyncRead>>, ApiError> {
+    pub async fn stream(&self, path: &str) -> Result<Pin<Box<dyn AsyncRead + Send>>, ApiError> {
         Ok(Box::pin(
             self.client
                 .request_stream(self.request(Method::GET, path).body(Vec::new()).map_err(unusable)?)

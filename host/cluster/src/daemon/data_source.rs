@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_dashboard::{Authenticator, DataSource, LOG_BYTES, LOG_LINES, Sighting, Viewer};
+use berth_logs::LogStore;
 use berth_objects::Kind;
 use berth_objects::json::items;
 use berth_policy::Scheduler;
 use berth_sandbox::sha256_hex;
 use berth_server::{ApiError as Failure, ObjectName, PodExplanation};
 use futures_util::{AsyncReadExt, StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -149,6 +151,19 @@ impl DataSource for ClusterWindow {
 
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, Failure> {
         explanation(&self.get(pod)?).map_err(|problem| Failure::Invalid(problem.into()))
+    }
+
+    fn log_store(&self, namespace: &str) -> Result<Option<&LogStore>, Failure> {
+        let reading = ResourceAttributes {
+            subresource: Some("log".into()),
+            ..action("get", "", "pods", namespace)
+        };
+        if !self.runtime.block_on(self.api.may(None, &reading))? {
+            return Err(Failure::Refused(format!(
+                "you may not read the logs of pods in {namespace}"
+            )));
+        }
+        Ok(self.shared.config.log_store.as_ref())
     }
 
     fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, Failure> {

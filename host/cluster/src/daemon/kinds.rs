@@ -47,7 +47,7 @@ fn start_pods(shared: &Arc<Shared>) {
             Box::new(pods::parse(object, &own)?),
             (
                 retention.as_ref().and_then(|own| PodRuns::parse(object, own)).map(Box::new),
-                tasks::owner(object),
+                tasks::task_pod(object),
             ),
         ))
     };
@@ -240,10 +240,12 @@ fn start_for_gangs(shared: &Arc<Shared>) {
 }
 
 fn start_workloads(shared: &Arc<Shared>, kind: &WorkloadKind) {
-    let (retention, has_history) = (shared.config.retention.clone(), shared.tasks.is_some());
+    let retention = shared.config.retention.clone();
+    let keys = shared.config.tasks.as_ref().map(|settings| settings.keys.clone());
     let (own, again) = (kind.clone(), kind.clone());
     let parse = move |object: &Value| {
-        let seen = has_history.then(|| Sighting::of_workload(&own, object, &retention)).flatten();
+        let seen =
+            keys.as_ref().and_then(|keys| Sighting::of_workload(&own, object, &retention, keys));
         Some((Box::new(retention.kinds.outline(&own, object)), seen.map(Box::new)))
     };
     start_optional(shared, &kind.api_version, &kind.plural, parse, move |shared, state, change| {

@@ -20,6 +20,7 @@ mod http;
 mod job_tracking;
 mod kinds;
 mod lease;
+mod log_keeper;
 mod metrics;
 mod moves;
 mod newer;
@@ -71,6 +72,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 
 use self::lease::Term;
+use self::log_keeper::LogKeeper;
 use self::metrics::Metrics;
 use self::turns::Turns;
 use crate::api::Api;
@@ -122,6 +124,8 @@ pub struct Config {
     pub provisioning_class: Option<String>,
     /// `None` if it neither launches Tasks nor keeps a history.
     pub tasks: Option<berth_tasks::history::Settings>,
+    /// `None` if the logs of Tasks go with their pods.
+    pub log_store: Option<berth_logs::LogStore>,
 }
 
 struct Shared {
@@ -155,6 +159,7 @@ struct Shared {
     prometheus: Option<Prometheus>,
     requesters: requesters::Requesters,
     tasks: Option<Controller>,
+    log_keeper: Option<Arc<LogKeeper>>,
     /// Taken after `state`.
     backlog: Mutex<usage::Backlog>,
 }
@@ -346,6 +351,7 @@ pub async fn run(
             .tasks
             .clone()
             .map(|settings| Controller::new(settings, config.retention.clone())),
+        log_keeper: config.log_store.clone().map(|store| Arc::new(LogKeeper::new(store))),
         backlog: Mutex::new(usage::Backlog::new(config.retention.period_ms, delay_ms)),
         config,
     });

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_logs::LogStore;
 use berth_objects::json::text;
 use berth_objects::{Kind, Time, check_name};
 use berth_policy::Scheduler;
@@ -190,6 +191,16 @@ impl TaskBackend for ClusterSite {
         let path =
             own_path(kind.into(), object) + if kind.is_written_whole() { "" } else { "/status" };
         self.patch(&path, "json", &status_patch(&object["metadata"]["resourceVersion"], &status))
+    }
+
+    fn log_store(&self) -> Option<&LogStore> {
+        self.shared.config.log_store.as_ref()
+    }
+
+    fn secure_logs(&self, pods: &[&Value]) {
+        if let Some(keeper) = &self.shared.log_keeper {
+            keeper.secure(pods);
+        }
     }
 
     fn connect(

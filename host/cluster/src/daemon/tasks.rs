@@ -11,12 +11,20 @@ use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
+use super::log_keeper::{self, RankLog};
 use super::task_backend::ClusterSite;
 use super::update::Update;
 use super::{Shared, State};
 
 /// A Task's namespace and name.
 type Owner = (String, String);
+
+#[derive(Clone, PartialEq)]
+pub(super) struct TaskPod {
+    owner: Owner,
+    /// Once it is to be kept.
+    log: Option<RankLog>,
+}
 
 /// What is needed to tell what has gone.
 #[derive(Default)]
@@ -31,6 +39,9 @@ pub(super) struct Jobs {
 /// A clean shutdown waits for it.
 pub(super) fn start(shared: &Arc<Shared>) -> JoinHandle<()> {
     shared.state.lock().busy += 1;
+    if let Some(keeper) = &shared.log_keeper {
+        tokio::spawn(log_keeper::run(shared.clone(), keeper.clone()));
+    }
     let site = ClusterSite {
         shared: shared.clone(),
         runtime: Handle::current(),
@@ -45,18 +56,26 @@ pub(super) fn start(shared: &Arc<Shared>) -> JoinHandle<()> {
     })
 }
 
-pub(super) fn owner(pod: &Value) -> Option<Owner> {
-    owning_task(pod).map(|(name, _)| (text(&pod["metadata"]["namespace"]), name.to_owned()))
+pub(super) fn task_pod(pod: &Value) -> Option<Box<TaskPod>> {
+    let (name, _) = owning_task(pod)?;
+    let owner = (text(&pod["metadata"]["namespace"]), name.to_owned());
+    Some(Box::new(TaskPod { owner, log: RankLog::if_due(pod) }))
 }
 
-pub(super) fn apply_pods(shared: &Shared, state: &mut State, change: Update<Option<Owner>>) {
+pub(super) fn apply_pods(shared: &Shared, state: &mut State, change: Update<Option<Box<TaskPod>>>) {
     let (Some(controller), owners) = (&shared.tasks, &mut state.jobs.owners) else { return };
-    for (uid, owner) in change.each(owners.keys()) {
-        let (earlier, owner) = (owners.remove(&uid), owner.flatten());
+    for (uid, pod) in change.each(owners.keys()) {
+        let earlier = owners.remove(&uid);
+        let (owner, log) = pod.flatten().map(|own| (own.owner, own.log)).unzip();
         earlier
             .iter()
             .chain(&owner)
             .for_each(|(namespace, task)| controller.pod_changed(namespace, task));
+        match (&shared.log_keeper, log) {
+            (Some(keeper), Some(Some(log))) => keeper.note(log),
+            (Some(keeper), None) if earlier.is_some() => keeper.pod_is_gone(&uid),
+            _ => {}
+        }
         owners.extend(owner.map(|owner| (uid, owner)));
     }
 }

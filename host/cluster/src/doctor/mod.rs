@@ -22,6 +22,7 @@ struct Installation {
     service_account: Option<String>,
     observes: bool,
     has_tasks: bool,
+    keeps_logs: bool,
     has_webhook: bool,
     shares_gpus: bool,
 }
@@ -43,6 +44,7 @@ impl Installation {
                 .map(|pod| pod.service_account_name.clone().unwrap_or_default()),
             observes,
             has_tasks: !observes && !has("--tasks=false"),
+            keeps_logs: has("--logs-store"),
             has_webhook: has("--webhook-listen"),
             shares_gpus: !has("--share-gpus=false"),
         })

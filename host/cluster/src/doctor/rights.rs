@@ -89,7 +89,8 @@ const TO_SCHEDULE: Rules = &[
 ];
 
 const FOR_TASKS: Rules = &[
-    ("get list watch patch delete", "berth.dev", "tasks"),
+    ("get list watch create patch delete", "berth.dev", "tasks"),
+    ("list", "berth.dev", "teamalgorithms teamdatasets"),
     (
         "list watch",
         "berth.dev",
@@ -111,6 +112,8 @@ const FOR_TASKS: Rules = &[
     ("create delete", "apps", "statefulsets"),
 ];
 
+const TO_KEEP_LOGS: Rules = &[("get", "", "pods/log")];
+
 const FOR_WEBHOOKS: Rules = &[
     (
         "get patch",
@@ -126,6 +129,7 @@ fn needed(own: &Installation) -> Vec<(String, ResourceAttributes)> {
         (TO_OBSERVE, true),
         (TO_SCHEDULE, !own.observes),
         (FOR_TASKS, own.has_tasks),
+        (TO_KEEP_LOGS, own.keeps_logs),
         (FOR_WEBHOOKS, own.has_webhook),
     ];
     let mut all = Vec::new();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use berth_admission::Preview;
 use berth_files::Input;
+use berth_logs::LogStore;
 use berth_objects::{Estimate, Kind, Metadata, PriorityClass, check_depth, check_label, decode};
 use berth_policy_kinds::facts::of_config_map;
 use berth_policy_kinds::{
@@ -31,7 +32,7 @@ const ASSIGNED_METADATA: [&str; 7] = [
 ];
 
 fn unsupported(kind: &str) -> ApiError {
-    let kinds = "Pod, Task, ManagerTemplate, PrivacyBudget, Accelerator, Image, Dataset, Algorithm, ClusterPolicy, Policy, Tenant, Reservation, Override, Namespace, PriorityClass, ConfigMap and UsageProfile";
+    let kinds = "Pod, Task, ManagerTemplate, PrivacyBudget, Accelerator, Image, Dataset, Algorithm, TeamDataset, TeamAlgorithm, ClusterPolicy, Policy, Tenant, Reservation, Override, Namespace, PriorityClass, ConfigMap and UsageProfile";
     ApiError::Invalid(format!("local mode cannot take a {kind}; it takes {kinds}"))
 }
 
@@ -243,6 +244,14 @@ impl Backend for Shared {
         options: &LogOptions,
     ) -> Result<Box<dyn LogStream>, ApiError> {
         Ok(Box::new(logs::open(self, pod, options)?))
+    }
+
+    fn log_store(&self) -> &LogStore {
+        &self.log_store
+    }
+
+    fn receive_folder(&self, task: &ObjectName, archive: &[u8]) -> Result<(), ApiError> {
+        self.state.lock().tasks.store_folder(task, archive)
     }
 
     fn preview(&self, input: &Input) -> Result<Preview, ApiError> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_dashboard::{DataSource, LOG_BYTES, LOG_LINES, Sighting, Viewer};
+use berth_logs::LogStore;
 use berth_objects::Kind;
 use berth_policy::Scheduler;
 use berth_server::{
@@ -56,6 +57,10 @@ impl DataSource for LocalWindow {
 
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError> {
         self.0.explain(pod)
+    }
+
+    fn log_store(&self, _: &str) -> Result<Option<&LogStore>, ApiError> {
+        Ok(Some(&self.0.log_store))
     }
 
     fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, ApiError> {

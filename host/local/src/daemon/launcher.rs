@@ -9,7 +9,7 @@ use std::{fs, io};
 use berth_server::{ApiError, ObjectName};
 
 use super::disk::DiskWatch;
-use super::{Shared, State};
+use super::{Shared, State, kept_logs};
 use crate::SUPERVISE_COMMAND;
 use crate::data_dir::is_locked;
 use crate::run::{PodFolder, PodState, Stop, kill_abandoned};
@@ -132,7 +132,9 @@ impl Launcher<'_> {
         let folder = self.shared.folder(&duty.uid);
         // In this order: once the supervisor is seen to be gone, the state is its last word.
         let is_supervised = self.children.contains_key(&duty.uid) || is_locked(&folder.lock());
-        let reported = folder.state()?.or_else(|| duty.reported.clone());
+        // A start that is about to be tried may yet fail, and the pod must not have been seen to run.
+        let reported = folder.state()?.filter(|run| !(is_supervised && run.is_starting()));
+        let reported = reported.or_else(|| duty.reported.clone());
         if let Some(Stop { resumable: false, grace_seconds }) = duty.stop
             && folder.deletion_mark().is_some()
         {
@@ -165,6 +167,7 @@ impl Launcher<'_> {
         }
         match duty.stop {
             Some(Stop { resumable: false, .. }) if has_ended || reported.is_none() => {
+                kept_logs::keep(self.shared, &duty.name);
                 // The record goes first: without the folder, a restart could not tell what had run.
                 self.shared.change(|state| state.forget_pod(&duty.name))?;
                 remove(&folder);

@@ -9,6 +9,7 @@ mod billing;
 mod data_source;
 mod disk;
 mod estimates;
+mod kept_logs;
 mod knowledge;
 mod launcher;
 mod logs;
@@ -32,6 +33,7 @@ use berth_dashboard::Authenticator;
 use berth_engine::Change;
 use berth_engine::Labels;
 use berth_journal::Writer;
+use berth_logs::LogStore;
 use berth_objects::{
     DEFAULT_SYSTEM_NAMESPACE, Kind, Metadata, PriorityClasses, decode, parse_node,
 };
@@ -48,7 +50,7 @@ use serde_json::Value;
 use self::pods::{Deletion, PodRecord};
 use self::policies::PolicyRecord;
 use self::tasks::Tasks;
-use crate::data_dir::is_locked;
+use crate::data_dir::{create_private, is_locked};
 use crate::gpus::{self, Gpu};
 use crate::run::PodFolder;
 use crate::store::Store;
@@ -79,6 +81,7 @@ pub struct Config {
     /// How often the ledgers are written.
     pub billing_interval_ms: u64,
     pub history: berth_tasks::history::Settings,
+    pub log_retention: berth_logs::Retention,
 }
 
 pub struct Daemon {
@@ -91,6 +94,7 @@ struct Shared {
     config: Config,
     node: Value,
     loader: Loader,
+    log_store: LogStore,
     state: Mutex<State>,
     /// Signalled whenever `state` may hold work for either thread.
     changed: Condvar,
@@ -123,6 +127,7 @@ impl Daemon {
     pub fn start(config: Config, loader: Loader) -> io::Result<Self> {
         let data_dir = &config.data_dir;
         let claim = data_dir.claim()?;
+        create_private(&data_dir.kept_logs())?;
         let gpus = gpus::offered(config.machine.gpus);
         let node = config.machine.node(&gpus);
         let mut scheduler = Scheduler::new(0, Default::default());
@@ -151,6 +156,7 @@ impl Daemon {
         state.restore().map_err(io::Error::other)?;
         let shared = Arc::new(Shared {
             loader: loader.pacing_teams(),
+            log_store: LogStore::in_folder(data_dir.kept_logs(), config.log_retention),
             state: Mutex::new(state),
             changed: Condvar::new(),
             config,
@@ -175,6 +181,7 @@ impl Daemon {
         ];
         // A shutdown does not wait for a registry.
         spawn("plugins", policies::retry_and_collect)?;
+        spawn("logs", kept_logs::prune_now_and_then)?;
         Ok(Self { shared, threads, _claim: claim })
     }
 

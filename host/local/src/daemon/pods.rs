@@ -175,7 +175,7 @@ impl Shared {
         };
         warnings.extend(self.plan(&record)?.warnings);
         self.change(|state| {
-            if !state.tasks.may_have(&record) {
+            if !state.tasks.may_have(&record.admitted) {
                 return Err(ApiError::Conflict(format!("the Task of {name} is gone")));
             }
             // The name may have been taken while the plugins ran.

@@ -6,12 +6,13 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use berth_logs::LogStore;
 use berth_objects::json::text;
 use berth_objects::{Kind, Time};
 use berth_policy::Scheduler;
 use berth_policy_kinds::usage::UsageProfile;
 use berth_server::{ApiError, Backend, ObjectName};
-use berth_task_kinds::task::{BackendKind, Status, owning_task};
+use berth_task_kinds::task::{BackendKind, SentFolder, Status, owning_task};
 use berth_tasks::{BackendError, Event, Resource, Store, TaskBackend};
 use serde_json::{Value, json};
 
@@ -82,6 +83,41 @@ impl Shared {
         }
         self.apply_pod(&name, pod.clone()).map(|_| pod)
     }
+
+    fn create_whole(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
+        let (name, mut state) = (name_of(kind, object), self.state.lock());
+        if state.tasks.objects.contains_key(&name) {
+            Err(ApiError::Conflict(format!("{name} exists")))
+        } else if !state.tasks.may_have(object) {
+            Err(ApiError::Conflict(format!("the array of {name} is gone")))
+        } else {
+            state.put_task(&name, object.clone())
+        }
+    }
+
+    /// Only over the version that `object` is. Returns the new one.
+    fn update(
+        &self,
+        kind: Kind,
+        object: &Value,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<Value, BackendError> {
+        let (name, mut state) = (name_of(kind, object), self.state.lock());
+        let is_same = |stored: &&Value| {
+            ["uid", "resourceVersion"]
+                .iter()
+                .all(|field| stored["metadata"][field] == object["metadata"][field])
+        };
+        let mut stored = state
+            .tasks
+            .objects
+            .get(&name)
+            .filter(is_same)
+            .cloned()
+            .ok_or_else(|| BackendError::Conflict(format!("{name} has changed")))?;
+        change(&mut stored);
+        state.put_task(&name, stored).map_err(failed)
+    }
 }
 
 impl Store for Shared {
@@ -137,19 +173,24 @@ impl Store for Shared {
                 pod["metadata"]["name"] = format!("{}-0", text(&object["metadata"]["name"])).into();
                 self.create_pod(pod)
             }
-            _ => {
-                let (name, mut state) = (name_of(kind_of(resource).unwrap_or(Kind::TaskRecord), object), self.state.lock());
-                if state.tasks.objects.contains_key(&name) { Err(ApiError::Conflict(format!("{name} exists"))) } else { state.put_task(&name, object.clone()) }
-            }
+            _ => self.create_whole(kind_of(resource).unwrap_or(Kind::TaskRecord), object),
         }
         .map_err(failed)
     }
 
-    fn amend(&self, _: Resource, pod: &Value, patch: Value) -> Result<Value, BackendError> {
+    fn amend(
+        &self,
+        resource: Resource,
+        object: &Value,
+        patch: Value,
+    ) -> Result<Value, BackendError> {
+        if resource != Resource::POD {
+            return self.update(Kind::Task, object, |stored| json_patch::merge(stored, &patch));
+        }
         self.change(|state| {
-            state.amend_pod(&name_of(Kind::Pod, pod), &text(&pod["metadata"]["uid"]), &patch)
+            state.amend_pod(&name_of(Kind::Pod, object), &text(&object["metadata"]["uid"]), &patch)
         })
-        .map(|()| pod.clone())
+        .map(|()| object.clone())
         .map_err(failed)
     }
 
@@ -205,21 +246,15 @@ impl TaskBackend for Shared {
         object: &Value,
         status: Value,
     ) -> Result<Value, BackendError> {
-        let (name, mut state) = (name_of(kind, object), self.state.lock());
-        let is_same = |stored: &&Value| {
-            ["uid", "resourceVersion"]
-                .iter()
-                .all(|field| stored["metadata"][field] == object["metadata"][field])
-        };
-        let mut stored = state
-            .tasks
-            .objects
-            .get(&name)
-            .filter(is_same)
-            .cloned()
-            .ok_or_else(|| BackendError::Conflict(format!("{name} has changed")))?;
-        stored["status"] = status;
-        state.put_task(&name, stored).map_err(failed)
+        self.update(kind, object, |stored| stored["status"] = status)
+    }
+
+    fn has_folder(&self, namespace: &str, folder: &SentFolder) -> Result<bool, BackendError> {
+        Ok(folder.local_archive(&self.config.data_dir.task_files(), namespace).exists())
+    }
+
+    fn log_store(&self) -> Option<&LogStore> {
+        Some(&self.log_store)
     }
 
     fn free_ports(&self, count: u32) -> Option<u16> {

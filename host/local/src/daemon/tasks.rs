@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_objects::json::{items, text};
-use berth_objects::{Kind, Time};
+use berth_objects::{Kind, Time, decode};
 use berth_server::{ApiError, ApplyOutcome, ObjectName};
 use berth_task_kinds::catalogue::Catalogue;
 use berth_task_kinds::privacy;
-use berth_task_kinds::task::{Launch, ManagerTemplate, Status, Task, owning_task};
+use berth_task_kinds::task::{Launch, ManagerTemplate, SentFolder, Status, Task, owning_task};
 use berth_tasks::{Controller, TaskBackend, check_submission};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -17,16 +17,19 @@ use uuid::Uuid;
 use super::backend::outcome;
 use super::pods::PodRecord;
 use super::{Config, Shared, State, status};
+use crate::data_dir::{create_private, write_durably};
 use crate::now;
 use crate::run::RunPlan;
 
 /// Tasks come last, so that all they depend on is there.
-pub(super) const KINDS: [Kind; 10] = [
+pub(super) const KINDS: [Kind; 12] = [
     Kind::ManagerTemplate,
     Kind::Accelerator,
     Kind::Image,
     Kind::Dataset,
     Kind::Algorithm,
+    Kind::TeamDataset,
+    Kind::TeamAlgorithm,
     Kind::PrivacyBudget,
     Kind::PrivacyLedger,
     Kind::CreditLedger,
@@ -45,6 +48,11 @@ pub(super) struct Tasks {
 
 fn is_being_deleted(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Of a Task, whose id was checked when it was stored.
+fn folder_of(object: &Value) -> Option<SentFolder> {
+    decode(&object["spec"]["folder"]).ok().filter(|_| object["kind"] == Kind::Task.name())
 }
 
 /// Gives an object a new version, and a new object its uid.
@@ -86,16 +94,49 @@ impl Tasks {
         self.pod_changed(record);
     }
 
-    /// False for the pod of a Task that is gone or going.
-    pub fn may_have(&self, PodRecord { admitted, .. }: &PodRecord) -> bool {
-        owning_task(admitted).is_none_or(|(name, uid)| {
-            let task = self.objects.get(&ObjectName::new(
-                Kind::Task,
-                &text(&admitted["metadata"]["namespace"]),
-                name,
-            ));
+    /// False for a pod or an element of a Task that is gone or going.
+    pub fn may_have(&self, object: &Value) -> bool {
+        owning_task(object).is_none_or(|(name, uid)| {
+            let namespace = text(&object["metadata"]["namespace"]);
+            let task = self.objects.get(&ObjectName::new(Kind::Task, &namespace, name));
             task.is_some_and(|task| task["metadata"]["uid"] == uid && !is_being_deleted(task))
         })
+    }
+
+    pub fn store_folder(&self, name: &ObjectName, archive: &[u8]) -> Result<(), ApiError> {
+        let task = self.objects.get(name).ok_or_else(|| name.not_found())?;
+        let Some(folder) = folder_of(task).filter(|own| own.bytes == archive.len()) else {
+            let bytes = archive.len();
+            return Err(ApiError::Invalid(format!("{name} expects no folder of {bytes} bytes")));
+        };
+        let path = folder.local_archive(&self.files, &name.namespace);
+        path.parent().map_or(Ok(()), create_private)?;
+        Ok(write_durably(&path, archive)?)
+    }
+
+    fn remove_files(&self, name: &ObjectName, task: &Value) {
+        if let Some(uid) = task["metadata"]["uid"].as_str() {
+            let _ = std::fs::remove_dir_all(self.files.join(uid));
+        }
+        // An array's elements share its folder.
+        if let Some(folder) = folder_of(task).filter(|_| owning_task(task).is_none()) {
+            folder
+                .local_archive(&self.files, &name.namespace)
+                .parent()
+                .map(std::fs::remove_dir_all);
+        }
+    }
+
+    fn elements_of(&self, array: &Value) -> Vec<ObjectName> {
+        if array["spec"]["array"].is_null() {
+            return Vec::new();
+        }
+        let owned = self.objects.iter().filter(|(name, each)| {
+            name.kind == Kind::Task
+                && each["spec"]["array"].is_null()
+                && owning_task(each).is_some_and(|(_, uid)| array["metadata"]["uid"] == uid)
+        });
+        owned.map(|(name, _)| name.clone()).collect()
     }
 
     fn set(&mut self, name: &ObjectName, object: Option<Value>) {
@@ -170,9 +211,13 @@ impl State {
             }
         }
         let going = self.tasks.objects.iter().filter(|(_, object)| is_being_deleted(object));
-        Vec::from_iter(going.map(|(name, _)| name.clone()))
-            .iter()
-            .try_for_each(|name| self.delete_task(name, None))
+        Vec::from_iter(going.map(|(name, _)| name.clone())).iter().try_for_each(|name| {
+            match self.delete_task(name, None) {
+                // It has gone with its array.
+                Err(ApiError::NotFound(_)) => Ok(()),
+                other => other,
+            }
+        })
     }
 
     /// Returns it as it is stored.
@@ -187,15 +232,15 @@ impl State {
         Ok(object)
     }
 
-    /// A Task stays until its pods have gone.
+    /// A Task stays until its pods or its elements have gone.
     pub(super) fn delete_task(
         &mut self,
         name: &ObjectName,
         grace_seconds: Option<u64>,
     ) -> Result<(), ApiError> {
         let mut object = self.tasks.objects.get(name).cloned().ok_or_else(|| name.not_found())?;
-        let pods = self.pods_of(&object);
-        if pods.is_empty() {
+        let (pods, elements) = (self.pods_of(&object), self.tasks.elements_of(&object));
+        if pods.is_empty() && elements.is_empty() {
             return self.forget_task(name, &object);
         }
         object["metadata"]["deletionTimestamp"] = json!(Time(now()));
@@ -211,26 +256,30 @@ impl State {
                 self.delete_pod_in_memory(&pod, grace_seconds);
             }
         }
-        Ok(())
+        elements.iter().try_for_each(|element| self.delete_task(element, grace_seconds))
     }
 
-    /// After one of its pods has gone.
+    /// After one of its pods or elements has gone.
     pub(super) fn finish_deletion(&mut self, name: &ObjectName) -> Result<(), ApiError> {
         let task = self
             .tasks
             .objects
             .get(name)
-            .filter(|task| is_being_deleted(task) && self.pods_of(task).is_empty());
+            .filter(|task| is_being_deleted(task) && self.pods_of(task).is_empty())
+            .filter(|task| self.tasks.elements_of(task).is_empty());
         task.cloned().map_or(Ok(()), |task| self.forget_task(name, &task))
     }
 
     fn forget_task(&mut self, name: &ObjectName, object: &Value) -> Result<(), ApiError> {
-        if let Some(uid) = object["metadata"]["uid"].as_str() {
-            let _ = std::fs::remove_dir_all(self.tasks.files.join(uid));
-        }
+        self.tasks.remove_files(name, object);
         self.store.remove(name)?;
         self.tasks.set(name, None);
-        Ok(())
+        match owning_task(object) {
+            Some((array, _)) => {
+                self.finish_deletion(&ObjectName::new(Kind::Task, &name.namespace, array))
+            }
+            None => Ok(()),
+        }
     }
 
     fn pods_of(&self, task: &Value) -> Vec<ObjectName> {

@@ -116,6 +116,7 @@ impl Container {
             started_at: now(),
             ready: self.plan.startup_probe.is_none(),
             leader: None,
+            is_starting: true,
         };
         if let Status::BackingOff(ended) = std::mem::replace(&mut self.state.status, running) {
             self.state.restarts += 1;
@@ -136,8 +137,8 @@ impl Container {
             Some(&log(self.state.restarts)),
         ) {
             Ok(group) => {
-                if let Status::Running { leader, .. } = &mut self.state.status {
-                    *leader = processes::identify(group);
+                if let Status::Running { leader, is_starting, .. } = &mut self.state.status {
+                    (*leader, *is_starting) = (processes::identify(group), false);
                 }
                 let delay =
                     self.plan.startup_probe.as_ref().map_or(0, |probe| probe.initial_delay_seconds);

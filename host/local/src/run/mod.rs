@@ -4,6 +4,7 @@
 //! and any request to stop; the supervisor writes the state. A supervisor records each start before
 //! it makes it, so starting another supervisor for the same folder never runs anything twice.
 
+mod access;
 mod container;
 mod environment;
 mod folder;
@@ -14,6 +15,7 @@ mod processes;
 mod state;
 mod supervisor;
 
+pub use access::{TAKE_TERMINAL_COMMAND, take_terminal};
 pub(crate) use folder::PodFolder;
 pub(crate) use meter::Reading;
 pub(crate) use plan::RunPlan;

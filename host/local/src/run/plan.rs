@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use berth_objects::{
     ContainerRole, FieldError, GPU_RESOURCE, PodView, RestartPolicy, TERMINATION_LOG_VARIABLE,
-    decode,
+    WORK_FOLDER_VARIABLE, decode,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -162,6 +162,7 @@ impl RunPlan {
         };
         let mut shared = environment::inherited();
         shared.insert("HOSTNAME".into(), view.metadata.name.clone());
+        shared.insert(WORK_FOLDER_VARIABLE.into(), folder.work().display().to_string());
         for volume in spec.volumes {
             let variable = format!("BERTH_VOLUME_{}", volume.name.to_uppercase().replace('-', "_"));
             shared.extend(plan.add_volume(volume, folder).map(|path| (variable, path)));

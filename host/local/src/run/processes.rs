@@ -3,6 +3,7 @@
 //! Each command leads a process group. A process that leaves its group is still known by a mark in
 //! its environment, and one that sheds that too is adopted by the supervisor when its parent dies.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -19,6 +20,14 @@ const MARK: &str = "BERTH_CONTAINER_ID";
 
 pub(super) fn adopt_orphans() -> io::Result<()> {
     Ok(system::set_child_subreaper(Some(system::getpid()))?)
+}
+
+/// With a container's environment and folder. It ends when the container does.
+pub(super) fn command_in(uid: &str, plan: &ContainerPlan, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(&plan.environment).env(MARK, format!("{uid}/{}", plan.name));
+    command.current_dir(&plan.working_dir);
+    command
 }
 
 /// Runs a command in a container's environment. Output is dropped unless there is a log.
@@ -40,12 +49,8 @@ pub(super) fn spawn(
             File::options().append(true).create(true).open(log).map(Stdio::from)
         })
     };
-    let child = Command::new(program)
+    let child = command_in(uid, plan, program)
         .args(arguments)
-        .env_clear()
-        .envs(&plan.environment)
-        .env(MARK, format!("{uid}/{}", plan.name))
-        .current_dir(&plan.working_dir)
         .stdin(Stdio::null())
         .stdout(output()?)
         .stderr(output()?)

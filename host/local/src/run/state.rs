@@ -14,6 +14,12 @@ pub(crate) struct PodState {
 }
 
 impl PodState {
+    pub fn is_starting(&self) -> bool {
+        self.containers
+            .iter()
+            .any(|each| matches!(each.status, Status::Running { is_starting: true, .. }))
+    }
+
     pub fn has_processes(&self) -> bool {
         self.containers.iter().any(|container| matches!(container.status, Status::Running { .. }))
     }
@@ -56,6 +62,9 @@ pub(crate) enum Status {
         ready: bool,
         /// Its first process, for a later supervisor to clean up after this one.
         leader: Option<ProcessId>,
+        /// Its start is on record, and has yet to be tried.
+        #[serde(default)]
+        is_starting: bool,
     },
     /// It will run again.
     BackingOff(Ended),

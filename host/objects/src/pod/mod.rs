@@ -55,6 +55,8 @@ pub const SIDECARS_ANNOTATION: &str = "berth.dev/sidecars";
 
 /// In local mode, the file that stands for a container's `terminationMessagePath`.
 pub const TERMINATION_LOG_VARIABLE: &str = "BERTH_TERMINATION_LOG";
+/// In local mode, where a pod's containers start unless they name another folder.
+pub const WORK_FOLDER_VARIABLE: &str = "BERTH_WORK_FOLDER";
 
 /// Spells a variable's value, or a word of a command, so that nothing in it is expanded.
 pub fn literal(text: &str) -> String {

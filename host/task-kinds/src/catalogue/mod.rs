@@ -1,4 +1,4 @@
-//! The platform's catalogue: accelerators, images, datasets and algorithms.
+//! The platform's accelerators, images, datasets and algorithms, and teams' own of the last two.
 
 mod accelerator;
 mod plan;
@@ -12,22 +12,32 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::task::{Framework, Parameters, check_files};
+use crate::task::{Framework, Parameters, Task, check_files};
 
 pub use self::accelerator::{Accelerator, Stock};
 pub use self::plan::{ShapePlan, Unplanned};
 
 pub const KINDS: [Kind; 4] = [Kind::Accelerator, Kind::Image, Kind::Dataset, Kind::Algorithm];
+/// These are in namespaces, where they hide the platform's entries of the same names.
+pub const TEAM_KINDS: [Kind; 2] = [Kind::TeamDataset, Kind::TeamAlgorithm];
 
 /// Each by its object's name.
 #[derive(Debug, Default)]
 pub struct Catalogue {
     pub accelerators: BTreeMap<String, Accelerator>,
     images: BTreeMap<String, Image>,
-    pub datasets: BTreeMap<String, Dataset>,
-    algorithms: BTreeMap<String, Algorithm>,
+    shared: Entries,
+    /// By namespace.
+    teams: BTreeMap<String, Entries>,
     /// The entries that are left out, and why.
     pub problems: Vec<String>,
+}
+
+/// Of the kinds that a team can have too.
+#[derive(Debug, Default)]
+struct Entries {
+    datasets: BTreeMap<String, Dataset>,
+    algorithms: BTreeMap<String, Algorithm>,
 }
 
 /// What it leaves out of `framework` and `accelerator`, it suits all of.
@@ -80,6 +90,13 @@ fn spec<T: DeserializeOwned>(object: &Value) -> Result<T, FieldError> {
     decode(&object["spec"]).map_err(|error| error.under("spec"))
 }
 
+impl Entries {
+    /// As Tasks call them.
+    fn algorithm_names(&self) -> impl Iterator<Item = &String> {
+        self.algorithms.iter().map(|(name, own)| own.name.as_ref().unwrap_or(name))
+    }
+}
+
 impl Algorithm {
     pub fn parse(object: &Value) -> Result<Self, FieldError> {
         let own: Self = spec(object)?;
@@ -90,7 +107,7 @@ impl Algorithm {
 impl Catalogue {
     pub fn read<E>(mut list: impl FnMut(Kind) -> Result<Vec<Value>, E>) -> Result<Self, E> {
         let mut own = Self::default();
-        for kind in KINDS {
+        for kind in KINDS.into_iter().chain(TEAM_KINDS) {
             for object in list(kind)? {
                 if let Err(error) = own.add(kind, &object) {
                     own.problems.push(format!(
@@ -104,13 +121,21 @@ impl Catalogue {
         Ok(own)
     }
 
-    /// `kind` is one of [`KINDS`].
+    /// `kind` is one of [`KINDS`] or [`TEAM_KINDS`].
     pub fn add(&mut self, kind: Kind, object: &Value) -> Result<(), FieldError> {
-        let name = Metadata::of(object)?.name;
+        let metadata = Metadata::of(object)?;
+        let entries = if kind.is_namespaced() {
+            self.teams.entry(metadata.namespace().into()).or_default()
+        } else {
+            &mut self.shared
+        };
+        let name = metadata.name;
         match kind {
             Kind::Accelerator => drop(self.accelerators.insert(name, Accelerator::parse(object)?)),
             Kind::Image => drop(self.images.insert(name, spec(object)?)),
-            Kind::Algorithm => drop(self.algorithms.insert(name, Algorithm::parse(object)?)),
+            Kind::Algorithm | Kind::TeamAlgorithm => {
+                entries.algorithms.insert(name, Algorithm::parse(object)?);
+            }
             _ => {
                 let dataset: Dataset = spec(object)?;
                 if dataset.volume.len() != 1 || !dataset.volume.values().all(Value::is_object) {
@@ -121,9 +146,19 @@ impl Catalogue {
                 } else if !dataset.mount_path.starts_with('/') {
                     return Err(FieldError::new("spec.mountPath", "must begin with /"));
                 }
-                self.datasets.insert(name, dataset);
+                entries.datasets.insert(name, dataset);
             }
         }
         Ok(())
+    }
+
+    /// The team's first.
+    fn entries_for<'a>(&'a self, task: &Task) -> impl Iterator<Item = &'a Entries> + use<'a> {
+        self.teams.get(&task.namespace).into_iter().chain([&self.shared])
+    }
+
+    fn dataset_of(&self, task: &Task) -> Option<&Dataset> {
+        let name = task.spec.dataset.as_ref()?;
+        self.entries_for(task).find_map(|entries| entries.datasets.get(name))
     }
 }

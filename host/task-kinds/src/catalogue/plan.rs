@@ -8,7 +8,7 @@ use berth_objects::json::{given, items, push};
 use serde_json::{Value, json};
 
 use super::accelerator::Shape;
-use super::{Accelerator, Algorithm, Catalogue, Image, Stock};
+use super::{Accelerator, Algorithm, Catalogue, Entries, Image, Stock};
 use crate::Offer;
 use crate::task::{
     BackendKind, DATASETS_ANNOTATION, Framework, Launch, Status, Task, tell, variable,
@@ -87,10 +87,9 @@ impl Catalogue {
                 &Software { algorithm: None, image: None },
             )]);
         }
-        if let Some(name) = spec.dataset.as_ref().filter(|name| !self.datasets.contains_key(*name))
-        {
-            return Err(self
-                .missing(format!("no dataset {name}; it has [{}]", listed(self.datasets.keys()))));
+        if let Some(name) = spec.dataset.as_ref().filter(|_| self.dataset_of(task).is_none()) {
+            let known = self.entries_for(task).flat_map(|entries| entries.datasets.keys());
+            return Err(self.missing(format!("no dataset {name}; it has [{}]", listed(known))));
         }
         let own_cards = task.distinct_pods().map(|(pod, _)| pod).find(has_cards);
         let named = spec
@@ -191,13 +190,15 @@ impl Catalogue {
                 name.map_or(String::new(), |name| format!(" {name}"))
             )
         };
-        let usual = spec
-            .dataset
-            .as_ref()
-            .and_then(|name| self.datasets[name].algorithm.as_ref())
+        let usual = self
+            .dataset_of(task)
+            .and_then(|dataset| dataset.algorithm.as_ref())
             .filter(|_| !task.has_command());
         let algorithm = spec.algorithm.as_ref().or(usual).map(|wanted| {
-            let found = best(&self.algorithms, |name, own| {
+            let owner = self
+                .entries_for(task)
+                .find(|entries| entries.algorithm_names().any(|name| name == wanted));
+            let found = best(&owner.unwrap_or(&self.shared).algorithms, |name, own| {
                 (own.name.as_deref().unwrap_or(name) == wanted).then_some(())?;
                 Some([
                     suits(own.accelerator.as_deref(), card)?,
@@ -205,7 +206,7 @@ impl Catalogue {
                     suits(own.framework, spec.framework)?,
                 ])
             });
-            let known = self.algorithms.iter().map(|(name, own)| own.name.as_ref().unwrap_or(name));
+            let known = self.entries_for(task).flat_map(Entries::algorithm_names);
             found.ok_or_else(|| lacks("algorithm", Some(wanted), known.collect()))
         });
         let algorithm = algorithm.transpose()?;
@@ -259,9 +260,7 @@ impl Catalogue {
     }
 
     fn mount_dataset(&self, task: &mut Task, backend_kind: &BackendKind) {
-        let Some((name, dataset)) =
-            task.spec.dataset.as_ref().map(|name| (name, &self.datasets[name]))
-        else {
+        let Some((dataset, name)) = self.dataset_of(task).zip(task.spec.dataset.as_ref()) else {
             return;
         };
         let template = &mut task.spec.template;

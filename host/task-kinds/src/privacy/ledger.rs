@@ -8,7 +8,7 @@ use berth_objects::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Books, Budgets, ChargeDecision, Demand, Losses, add_to};
+use super::{Books, Budgets, ChargeDecision, Demand, Losses, RenyiTerms, add_to};
 use crate::task::Task;
 
 /// Past this, old charges become sums.
@@ -40,6 +40,9 @@ pub(super) struct Account {
     pub arrivals: u32,
     /// The charges that are no longer listed, by who made them.
     pub earlier: Losses,
+    /// The terms of those charges, if any was under Rényi accounting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renyi: Option<RenyiTerms>,
 }
 
 /// For one attempt.
@@ -54,6 +57,9 @@ pub struct Charge {
     /// A digest of the uids of the only pods that it lets start.
     pub pods: String,
     pub blocks: Losses,
+    /// For those of its blocks that have Rényi accounting.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub renyi: BTreeMap<String, RenyiTerms>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -109,11 +115,11 @@ impl PrivacyLedger {
         let (order, mut bytes) =
             (order(&books).map_err(|problem| self.problem = Some(problem)), self.bytes());
         for applicant in order.into_iter().flatten().map(|at| &applicants[at]) {
-            let Applicant { task, attempt, .. } = *applicant;
+            let Applicant { task, attempt, epochs_done, .. } = *applicant;
             if !fits(&books, applicant) || self.charge(&task.uid, attempt).is_some() {
                 continue;
             }
-            let charge = Charge {
+            let mut charge = Charge {
                 task: task.name.clone(),
                 uid: task.uid.clone(),
                 attempt,
@@ -121,8 +127,13 @@ impl PrivacyLedger {
                 at: now,
                 state: State::Held,
                 pods: String::new(),
-                blocks: Demand::sum(&task.spec.privacy),
+                blocks: Losses::new(),
+                renyi: BTreeMap::new(),
             };
+            for (key, quote) in books.quotes(task, epochs_done) {
+                charge.renyi.extend(quote.terms.map(|terms| (key.clone(), terms)));
+                charge.blocks.insert(key, quote.next_attempt);
+            }
             bytes += json!(charge).to_string().len();
             if bytes > MAX_BYTES {
                 self.problem =
@@ -150,7 +161,9 @@ impl PrivacyLedger {
         }
         for Applicant { task, .. } in applicants.iter().filter(|_| !by_arrival.is_empty()) {
             let keys = Vec::from_iter(
-                Demand::sum(&task.spec.privacy).into_keys().filter(|key| by_arrival.contains(key)),
+                Demand::by_block(&task.spec.privacy)
+                    .into_keys()
+                    .filter(|key| by_arrival.contains(key)),
             );
             if !keys.is_empty() && self.counted.insert(task.uid.clone()) {
                 for key in keys {
@@ -174,7 +187,10 @@ impl PrivacyLedger {
             excess = excess.saturating_sub(if goes { json!(each).to_string().len() } else { 0 });
             goes
         });
-        for Charge { user, blocks, .. } in old.filter(|each| each.state == State::Spent) {
+        for Charge { user, blocks, renyi, .. } in old.filter(|each| each.state == State::Spent) {
+            for (key, terms) in renyi {
+                self.blocks.entry(key).or_default().renyi = Some(terms);
+            }
             let own = format!("earlier Tasks of {user:.40}");
             for (key, loss) in blocks {
                 let earlier = &mut self.blocks.entry(key).or_default().earlier;

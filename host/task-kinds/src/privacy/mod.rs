@@ -1,25 +1,35 @@
-//! `PrivacyBudget`, and what a Task asks of one. Losses add up: that is basic composition.
+//! `PrivacyBudget`, and what a Task asks of one.
+//!
+//! On every block the charges add up. Under basic composition a charge is an epsilon and a delta.
+//! Under Rényi accounting it is a divergence at the block's one order, and the block is charged once
+//! more for turning their sum into an epsilon and a delta.
 
 mod books;
+mod demand;
 mod ledger;
+pub mod renyi;
+mod standing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Add, Sub};
 
 use berth_objects::json::{push, text};
-use berth_objects::{Decimal, FieldError, Time, check_name, decode, duration};
+use berth_objects::{Decimal, FieldError, Time, decode, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::books::{Books, BudgetStatus, ChargeDecision, Standing};
+pub use self::books::{Books, BudgetStatus, ChargeDecision};
+pub use self::demand::{Demand, Purpose};
 pub use self::ledger::{Applicant, Charge, PrivacyLedger, State};
+pub use self::standing::{RenyiTerms, Standing};
 
 /// A charged rank's label, and the name of its scheduling gate and its finalizer.
 pub const MARK: &str = "berth.dev/privacy";
 
 const MAX_BLOCKS: usize = 2000;
-const MAX_DEMANDS: usize = 256;
 const MOST: Loss = Loss { epsilon: Decimal::whole(1_000_000), delta: Decimal::whole(1) };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -30,27 +40,6 @@ pub struct Loss {
 
 /// By `budget/block`.
 pub type Losses = BTreeMap<String, Loss>;
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Demand {
-    budget: String,
-    block: String,
-    /// For each attempt.
-    pub epsilon: Decimal,
-    /// 0 by default.
-    #[serde(default)]
-    pub delta: Decimal,
-    #[serde(default, rename = "use")]
-    pub purpose: Purpose,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum Purpose {
-    #[default]
-    Train,
-    Test,
-}
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -72,6 +61,19 @@ struct Block {
     delta: Decimal,
     /// It is locked until then.
     from: Option<Time>,
+    /// How its charges are composed; Basic by default.
+    #[serde(default)]
+    accounting: Accounting,
+    /// The order of Renyi accounting; by default the best for its first charge.
+    order: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+enum Accounting {
+    #[default]
+    Basic,
+    #[serde(alias = "Rényi")]
+    Renyi,
 }
 
 /// In equal steps: one after each `every`, or without that one for each Task that asks.
@@ -147,39 +149,26 @@ fn check_block_name(path: &str, name: &str) -> Result<(), FieldError> {
         .ok_or_else(|| FieldError::new(path, problem))
 }
 
-impl Demand {
-    pub fn block(&self) -> &str {
-        &self.block
-    }
-
-    fn loss(&self) -> Loss {
-        Loss { epsilon: self.epsilon, delta: self.delta }
-    }
-
-    /// A block that is named twice is charged twice.
-    pub fn sum(all: &[Self]) -> Losses {
-        let mut sum = Losses::new();
-        for each in all.iter() {
-            add_to(&mut sum, &format!("{}/{}", each.budget, each.block), each.loss());
-        }
-        sum
-    }
-
-    pub(crate) fn check_all(all: &[Self]) -> Result<(), FieldError> {
-        if all.len() > MAX_DEMANDS {
-            return Err(FieldError::new("privacy", format!("name at most {MAX_DEMANDS} blocks")));
-        }
-        all.iter().enumerate().try_for_each(|(at, each)| {
-            let path = format!("privacy[{at}]");
-            check_name(&format!("{path}.budget"), &each.budget)?;
-            check_block_name(&format!("{path}.block"), &each.block).and(each.loss().check(&path))
-        })
-    }
-}
-
 impl Block {
     fn total(&self) -> Loss {
         Loss { epsilon: self.epsilon, delta: self.delta }
+    }
+
+    fn check(&self, path: &str) -> Result<(), FieldError> {
+        check_block_name(&format!("{path}.name"), &self.name)?;
+        self.total().check(path)?;
+        let (field, problem) = match (self.accounting, self.order) {
+            (Accounting::Basic, Some(_)) => ("order", "it is only for `accounting: Renyi`"),
+            (Accounting::Renyi, _) if self.delta == Decimal::ZERO => {
+                ("delta", "Renyi accounting needs one above 0, such as 1e-5")
+            }
+            (_, Some(order)) if renyi::orders().all(|known| known != order) => (
+                "order",
+                "write a tenth from 1.1 to 10.9, a whole number up to 63, or 128, 256, 512 or 1024",
+            ),
+            _ => return Ok(()),
+        };
+        Err(FieldError::new(format!("{path}.{field}"), problem))
     }
 }
 
@@ -205,8 +194,7 @@ impl Budget {
         let mut names = BTreeSet::new();
         for (at, block) in own.blocks.iter().enumerate() {
             let path = format!("spec.blocks[{at}]");
-            check_block_name(&format!("{path}.name"), &block.name)
-                .and(block.total().check(&path))?;
+            block.check(&path)?;
             if at >= MAX_BLOCKS {
                 return Err(FieldError::new(
                     path,

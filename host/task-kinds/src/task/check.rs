@@ -6,8 +6,8 @@ use berth_objects::json::given;
 use berth_objects::{FieldError, PodView, Requirements, check_label, check_name, decode, is_key};
 use serde_json::{Value, json};
 
-use super::launch::ENTRYPOINT;
-use super::{BackendKind, Launch, MASTER, Spec, Status, Task, WORKER};
+use super::files::ENTRYPOINT;
+use super::{BackendKind, Launch, MASTER, SentFolder, Slices, Spec, Status, Task, WORKER};
 use crate::member;
 use crate::privacy::Demand;
 
@@ -81,7 +81,7 @@ pub(crate) fn check_files(
 
 impl Task {
     pub(crate) fn check(&self) -> Result<(), FieldError> {
-        let Spec { template, user, port, sidecars, manager, after, slices, .. } = &self.spec;
+        let Spec { template, user, port, sidecars, manager, slices, .. } = &self.spec;
         let replicas = self.spec.replicas();
         require(replicas <= MAX_RANKS, "replicas", format!("must be at most {MAX_RANKS}"))?;
         require(
@@ -93,8 +93,10 @@ impl Task {
         check_flag_labels(&self.spec.flag_labels)?;
         sidecars.iter().try_for_each(|name| check_label("sidecars", name))?;
         manager.iter().try_for_each(|name| check_name("manager", name))?;
-        after.iter().try_for_each(|name| check_name("after", name))?;
-        require(after.as_ref() != Some(&self.name), "after", "a Task cannot follow itself")?;
+        self.check_parents()?;
+        self.check_array()?;
+        self.spec.folder.iter().try_for_each(SentFolder::check)?;
+        self.check_idle_time()?;
         require(
             slices.iter().all(|own| own.epochs > 0 && own.epochs_each > 0),
             "slices",
@@ -142,6 +144,16 @@ impl Task {
             self.spec.privacy.is_empty() || given(&template["spec"]["nodeName"]).is_none(),
             &format!("{path}.spec.nodeName"),
             "a Task with privacy must be scheduled; use a nodeSelector",
+        )
+    }
+
+    fn check_idle_time(&self) -> Result<(), FieldError> {
+        let Some(seconds) = self.spec.idle_seconds else { return Ok(()) };
+        require(seconds > 0, "idleSeconds", "must be at least 1")?;
+        require(
+            self.spec.cluster.is_none(),
+            "idleSeconds",
+            "nobody can work in a member's Task from here; submit it with that cluster's kubeconfig",
         )
     }
 
@@ -195,8 +207,8 @@ impl Task {
     }
 
     fn check_funding(&self) -> Result<(), FieldError> {
-        let Spec { privacy, significance, cluster, .. } = &self.spec;
-        Demand::check_all(privacy)?;
+        let Spec { privacy, significance, cluster, slices, .. } = &self.spec;
+        Demand::check_all(privacy, slices.as_ref().map(Slices::count))?;
         require(significance.is_none_or(|own| own >= 0.0), "significance", "must be 0 or more")?;
         cluster.iter().try_for_each(|name| check_name("cluster", name))?;
         require(

@@ -9,7 +9,7 @@ use berth_objects::{
 };
 use serde_json::{Value, json};
 
-use super::{BackendKind, Framework, Launch, MASTER};
+use super::{ARRAY_LABEL, BackendKind, Framework, INDEX_LABEL, Launch, MASTER};
 use crate::privacy::{Demand, Purpose};
 
 /// A container's own value of these stands. berth's replace the rest, as Kubeflow's do.
@@ -27,6 +27,13 @@ pub(super) const PLACEMENT: [(&str, &str); 3] = [
     ("BERTH_ZONES", ZONES_ANNOTATION),
     ("BERTH_FLAGS", FLAGS_ANNOTATION),
 ];
+
+/// One of a demand's values, as a rank is told it.
+type Field = fn(&Demand) -> String;
+
+fn or_nothing(value: Option<impl ToString>) -> String {
+    value.map_or(String::new(), |own| own.to_string())
+}
 
 pub(crate) fn variable(name: &str, value: impl ToString) -> Value {
     json!({"name": name, "value": literal(&value.to_string())})
@@ -89,7 +96,7 @@ impl Launch<'_> {
     /// What the manager is told too.
     pub(super) fn task_variables(&self) -> Vec<Value> {
         let (task, replicas) = (self.task, self.task.spec.replicas());
-        vec![
+        let mut all = vec![
             variable("BERTH_TASK", &task.name),
             variable("BERTH_NAMESPACE", &task.namespace),
             variable("BERTH_USER", &task.spec.user),
@@ -97,7 +104,11 @@ impl Launch<'_> {
             variable("BERTH_REPLICAS", replicas),
             variable("BERTH_MIN_REPLICAS", task.spec.min_replicas()),
             variable("BERTH_MASTER", self.address(0)),
-        ]
+        ];
+        for (name, label) in [("BERTH_ARRAY", ARRAY_LABEL), ("BERTH_INDEX", INDEX_LABEL)] {
+            all.extend(task.labels.get(label).map(|value| variable(name, value)));
+        }
+        all
     }
 
     pub(super) fn rank_variables(&self, rank: u32) -> Vec<Value> {
@@ -113,7 +124,8 @@ impl Launch<'_> {
         {
             all.push(json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": format!("metadata.annotations['{key}']")}}}));
         }
-        all.extend(spec.has_files().then(|| variable("BERTH_FILES", self.files_path())));
+        all.extend(self.file_variables());
+        all.extend(self.task.parents_report(self.status).map(|own| variable("BERTH_PARENTS", own)));
         if let Some(slices) = &spec.slices {
             all.extend([
                 variable("BERTH_FIRST_EPOCH", self.status.epochs_done),
@@ -133,31 +145,34 @@ impl Launch<'_> {
     }
 
     fn privacy(&self) -> Vec<Value> {
-        let demands = &self.task.spec.privacy;
-        let lists = [(Purpose::Train, "TRAIN"), (Purpose::Test, "TEST")].into_iter().flat_map(
-            |(purpose, word)| {
-                let own = demands.iter().filter(move |each| each.purpose == purpose);
-                let list = |name: &str, field: fn(&Demand) -> String| {
-                    variable(
-                        &format!("BERTH_{word}_{name}"),
-                        Vec::from_iter(own.clone().map(field)).join(","),
-                    )
-                };
-                [
-                    list("BLOCKS", |each| each.block().into()),
-                    list("EPSILONS", |each| each.epsilon.to_string()),
-                    list("DELTAS", |each| each.delta.to_string()),
-                ]
-            },
-        );
-        let Some((_, delta)) =
-            demands.iter().map(|each| (each.purpose != Purpose::Train, each.delta)).min()
-        else {
+        let spec = &self.task.spec;
+        if spec.privacy.is_empty() {
             return Vec::new();
-        };
-        lists
-            .chain([variable("BERTH_DELTA", delta), variable("BERTH_PRIVACY", json!(demands))])
-            .collect()
+        }
+        let slice = spec.slices_from(self.status.epochs_done).start;
+        let demands = Vec::from_iter(spec.privacy.iter().filter(|each| each.is_for(slice)));
+        let mut lists: Vec<(&str, Field)> = vec![
+            ("BLOCKS", |each| each.block().into()),
+            ("EPSILONS", |each| or_nothing(each.epsilon)),
+            ("DELTAS", |each| each.delta.to_string()),
+        ];
+        if spec.privacy.iter().any(|each| each.training().is_some()) {
+            lists.push(("NOISE_MULTIPLIERS", |each| or_nothing(each.noise_multiplier)));
+            lists.push(("SAMPLE_RATES", |each| or_nothing(each.sample_rate)));
+            lists.push(("STEPS", |each| or_nothing(each.steps)));
+        }
+        let mut all = Vec::new();
+        for (purpose, word) in [(Purpose::Train, "TRAIN"), (Purpose::Test, "TEST")] {
+            for (name, field) in &lists {
+                let own = demands.iter().copied().filter(|each| each.purpose == purpose);
+                let values = Vec::from_iter(own.map(field)).join(",");
+                all.push(variable(&format!("BERTH_{word}_{name}"), values));
+            }
+        }
+        let least = demands.iter().map(|each| (each.purpose != Purpose::Train, each.delta)).min();
+        all.push(variable("BERTH_DELTA", or_nothing(least.map(|(_, delta)| delta))));
+        all.push(variable("BERTH_PRIVACY", json!(demands)));
+        all
     }
 
     pub(super) fn tell_rank(&self, container: &mut Value, variables: &[Value]) {

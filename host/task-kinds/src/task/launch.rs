@@ -1,10 +1,8 @@
 //! The pods, Service and ConfigMap of one attempt.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use berth_engine::stable_hash;
-use berth_objects::json::{items, push, text};
+use berth_objects::json::{items, text};
 use berth_objects::{
     GANG_ANNOTATION, GANG_SIZE_ANNOTATION, ROLE_ANNOTATION, ROLE_SIZE_ANNOTATION,
     SIDECARS_ANNOTATION, TIME_LIMIT_ANNOTATION, WHOLE_GANG_ANNOTATIONS, duration, topology_rules,
@@ -12,13 +10,13 @@ use berth_objects::{
 use berth_policy_kinds::usage::WORKLOAD_LABEL;
 use serde_json::{Value, json};
 
+use super::files::ENTRYPOINT;
 use super::names::{FRAMEWORK_LABEL, ROLE_LABEL};
 use super::placement::FLAG_LABELS_ANNOTATION;
-use super::{ATTEMPT_LABEL, MASTER, ManagerTemplate, RANK_LABEL, Status, TASK_UID_LABEL, Task};
-
-pub(super) const ENTRYPOINT: &str = "entrypoint";
-const FILES_VOLUME: &str = "berth-files";
-const FILES_PATH: &str = "/berth/files";
+use super::{
+    ARRAY_LABEL, ARRAY_UID_LABEL, ATTEMPT_LABEL, INDEX_LABEL, MASTER, ManagerTemplate, RANK_LABEL,
+    Status, TASK_UID_LABEL, Task,
+};
 
 /// Where ranks run.
 #[derive(Clone, Debug)]
@@ -71,14 +69,7 @@ impl Launch<'_> {
         // Ranks must find each other before any of them is ready.
         let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {TASK_UID_LABEL: task.uid}});
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": task.own_metadata(task.service_name()), "spec": spec});
-        let mut data = BTreeMap::from_iter(
-            task.spec.files.iter().map(|(path, text)| (self.key(path), text.clone())),
-        );
-        data.extend(task.spec.entrypoint.iter().map(|script| {
-            (ENTRYPOINT.into(), script.replace("\r\n", "\n").trim_start_matches('\u{feff}').into())
-        }));
-        let files = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": task.own_metadata(task.files_name()), "immutable": true, "data": data});
-        [service].into_iter().chain(task.spec.has_files().then_some(files)).collect()
+        [service].into_iter().chain(self.files_config_map()).collect()
     }
 
     /// With the template's labels and annotations, and the Task's own.
@@ -121,32 +112,14 @@ impl Launch<'_> {
             own["containers"][0]["command"] =
                 if names_its_shell { json!([path]) } else { json!(["sh", path]) };
         }
-        let is_mounted =
-            spec.has_files() && matches!(self.backend_kind, BackendKind::Cluster { .. });
-        if is_mounted {
-            let mut source = json!({"name": task.files_name(), "defaultMode": 0o755});
-            if spec.files.keys().any(|path| path.contains('/')) {
-                let paths = spec
-                    .files
-                    .keys()
-                    .map(String::as_str)
-                    .chain(spec.entrypoint.as_ref().map(|_| ENTRYPOINT));
-                source["items"] =
-                    paths.map(|path| json!({"key": self.key(path), "path": path})).collect();
-            }
-            push(&mut own["volumes"], json!({"name": FILES_VOLUME, "configMap": source}));
-        }
+        self.work_in_folder(&mut own["containers"][0]);
         let variables = self.rank_variables(rank);
         for_each_container(&mut pod, |container| {
             default_to(&mut container["terminationMessagePolicy"], "FallbackToLogsOnError");
             self.tell_rank(container, &variables);
-            if is_mounted {
-                push(
-                    &mut container["volumeMounts"],
-                    json!({"name": FILES_VOLUME, "mountPath": FILES_PATH, "readOnly": true}),
-                );
-            }
         });
+        self.mount_files(&mut pod);
+        self.unpack_folder(&mut pod);
         pod
     }
 
@@ -166,6 +139,11 @@ impl Launch<'_> {
         }
         if let Some(workload) = task.labels.get(WORKLOAD_LABEL) {
             default_to(&mut labels[WORKLOAD_LABEL], workload.as_str());
+        }
+        for key in [ARRAY_LABEL, ARRAY_UID_LABEL, INDEX_LABEL] {
+            if let Some(value) = task.labels.get(key) {
+                labels[key] = value.as_str().into();
+            }
         }
         let annotations = &mut metadata["annotations"];
         annotations[GANG_ANNOTATION] =
@@ -224,22 +202,5 @@ impl Launch<'_> {
             .sidecars
             .iter()
             .find(|name| containers.clone().all(|each| each["name"] != **name))
-    }
-
-    /// A real ConfigMap's keys have no slashes.
-    fn key(&self, path: &str) -> String {
-        match self.backend_kind {
-            BackendKind::Cluster { .. } if path.contains('/') => {
-                format!("nested-{:016x}", stable_hash(0, path))
-            }
-            _ => path.into(),
-        }
-    }
-
-    pub(crate) fn files_path(&self) -> String {
-        match self.backend_kind {
-            BackendKind::Cluster { .. } => FILES_PATH.into(),
-            BackendKind::Machine { files } => files.join(&self.task.uid).display().to_string(),
-        }
     }
 }

@@ -55,6 +55,7 @@ impl Launch<'_> {
         pod["spec"]["restartPolicy"] = "Always".into();
         let mut variables = self.task_variables();
         variables.push(variable("BERTH_SIDECARS", task.spec.sidecars.join(",")));
+        variables.extend(self.file_variables());
         variables.extend(
             PLACEMENT
                 .map(|(name, key)| variable(name, text(&placed["metadata"]["annotations"][key]))),
@@ -79,6 +80,8 @@ impl Launch<'_> {
                 );
             }
         });
+        self.mount_files(&mut pod);
+        self.unpack_folder(&mut pod);
         let selector = json!({"matchLabels": {TASK_UID_LABEL: task.uid, ROLE_LABEL: "manager"}});
         let spec = json!({"replicas": 1, "serviceName": task.service_name(), "selector": selector, "template": pod});
         Some(

@@ -1,37 +1,47 @@
 //! `Task`: a job of one or more ranks, and the objects that it launches.
 
+mod array;
 mod check;
 mod contract;
+mod files;
 mod launch;
 mod manager;
 mod names;
+mod parameters;
+mod parents;
 mod placement;
 mod roles;
 mod status;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use berth_engine::{Labels, Pod};
-use berth_objects::json::push;
-use berth_objects::{Decimal, FieldError, Metadata, PodView, Time, decode, literal, schema};
+use berth_objects::{Decimal, FieldError, Metadata, PodView, Time, decode, schema};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::privacy::Demand;
 
+pub use self::array::{ARRAY_LABEL, ARRAY_UID_LABEL, Array, Element, INDEX_LABEL, parse_indices};
 pub use self::check::MAX_RANKS;
 pub(crate) use self::check::check_files;
 pub(crate) use self::contract::{tell, variable};
+pub use self::files::{FOLDER_PART_BYTES, FOLDER_PART_KEY, MAX_FOLDER_BYTES, SentFolder};
 pub use self::launch::{BackendKind, Launch};
 pub use self::manager::ManagerTemplate;
 pub use self::names::*;
+pub use self::parents::{Ending, PARENTS_ANNOTATION, Parent, ParentState, StoppedBy};
 pub use self::placement::*;
 pub use self::roles::{MASTER, Role, WORKER};
 pub use self::status::{Funds, Phase, Rank, RankPhase, Slice, Status, TaskStep, Transition};
 
 /// The datasets that a pod reads.
 pub(crate) const DATASETS_ANNOTATION: &str = "berth.dev/datasets";
+
+/// Whoever works in a Task changes this now and then, so that it does not count as idle.
+pub const ACTIVITY_ANNOTATION: &str = "berth.dev/activity";
 
 /// Each becomes an argument `--NAME=VALUE`.
 pub type Parameters = BTreeMap<String, Value>;
@@ -77,12 +87,18 @@ pub struct Spec {
     pub files: BTreeMap<String, String>,
     /// A script that the first container runs.
     pub entrypoint: Option<String>,
+    /// What `berth run --send-folder` has sent. It appears in $BERTH_FOLDER.
+    pub folder: Option<SentFolder>,
     /// From the platform's list.
     pub sidecars: Vec<String>,
     /// The name of a ManagerTemplate.
     pub manager: Option<String>,
     /// The Task that must succeed first.
     pub after: Option<String>,
+    /// Further Tasks that must end first.
+    pub parents: Vec<Parent>,
+    /// Runs it many times, each as a Task of its own.
+    pub array: Option<Array>,
     pub slices: Option<Slices>,
     /// What it spends of each block that it reads.
     pub privacy: Vec<Demand>,
@@ -109,6 +125,9 @@ pub struct Spec {
     /// How long it may have its nodes, in all.
     #[schemars(range(max = u32::MAX))]
     pub active_deadline_seconds: Option<u64>,
+    /// It is stopped once nobody has worked in it for so long.
+    #[schemars(range(min = 1, max = u32::MAX))]
+    pub idle_seconds: Option<u64>,
     #[schemars(range(max = u32::MAX))]
     pub ttl_seconds_after_finished: Option<u64>,
     pub suspend: bool,
@@ -147,6 +166,10 @@ impl Slices {
     pub fn length(&self, first: u32) -> u32 {
         self.epochs_each.min(self.epochs.saturating_sub(first))
     }
+
+    pub fn count(&self) -> u32 {
+        self.epochs.div_ceil(self.epochs_each.max(1))
+    }
 }
 
 impl Spec {
@@ -155,6 +178,11 @@ impl Spec {
             || [&self.accelerator, &self.image, &self.dataset, &self.algorithm]
                 .iter()
                 .any(|name| name.is_some())
+    }
+
+    /// The numbers of the slices that remain. A Task without slices has the one.
+    pub fn slices_from(&self, epochs_done: u32) -> Range<u32> {
+        self.slices.as_ref().map_or(0..1, |own| epochs_done / own.epochs_each.max(1)..own.count())
     }
 
     pub fn has_files(&self) -> bool {
@@ -185,7 +213,7 @@ impl Task {
             task.add_container();
         }
         task.check().map_err(|error| error.under("spec"))?;
-        if !task.spec.uses_catalogue() && task.spec.replicas() > 0 {
+        if !task.spec.uses_catalogue() && task.spec.replicas() > 0 && task.spec.array.is_none() {
             task.take_parameters();
         }
         Ok(task)
@@ -206,25 +234,6 @@ impl Task {
             });
         if let Some(own) = containers.filter(|own| own.is_null()) {
             *own = json!([{"name": "main"}]);
-        }
-    }
-
-    pub(crate) fn take_parameters(&mut self) {
-        let container = &mut self.spec.template["spec"]["containers"][0];
-        // `sh -c LINE` takes the first argument for its own name.
-        if !self.spec.parameters.is_empty()
-            && container["command"][1] == "-c"
-            && container["command"][3].is_null()
-            && container["args"][0].is_null()
-        {
-            container["args"] = json!([container["command"][0]]);
-        }
-        for (name, value) in std::mem::take(&mut self.spec.parameters) {
-            let value = value.as_str().map_or_else(|| value.to_string(), String::from);
-            push(
-                &mut self.spec.template["spec"]["containers"][0]["args"],
-                literal(&format!("--{name}={value}")).into(),
-            );
         }
     }
 

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Element, ParentState, StoppedBy};
 use crate::credit;
 
 #[derive(
@@ -88,10 +89,24 @@ pub struct Status {
     pub not_before: Option<Time>,
     pub failed_tries: u32,
     pub has_manager: bool,
-    /// Of the Task that it follows, once that has been seen.
+    /// Of the Task that `after` names, once that has been seen.
     pub leader_uid: String,
-    /// Whether the Task that it follows was seen to succeed.
+    /// Whether all Tasks that it follows were seen to end as it needs.
     pub has_followed: bool,
+    /// By name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub parents: BTreeMap<String, ParentState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<StoppedBy>,
+    /// How often another run of an ancestor has taken it back to the queue.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub revivals: u32,
+    /// The last value of its annotation berth.dev/activity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<String>,
+    /// Since when it counts as idle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_at: Option<Time>,
     /// Where ranks share an address, each has a port from this one on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_port: Option<u16>,
@@ -123,7 +138,7 @@ pub struct Status {
     /// How long this attempt had run when its hourly price last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priced_ms: Option<u64>,
-    /// The member that it is sent to. That never changes.
+    /// The member that it is sent to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     /// Of its copy in the member, once that has been seen.
@@ -132,15 +147,36 @@ pub struct Status {
     /// The time of the last of the copy's transitions that it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heard_until: Option<Time>,
+    /// The member that it goes to once its copy has been withdrawn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moving_to: Option<String>,
+    /// How often it has gone to another member.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub moves: u32,
+    /// Of an array.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub elements: Vec<Element>,
+    /// A digest of the array's changeable fields, as its elements have been given them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed_on: Option<String>,
     /// Of the latest attempt.
     pub ranks: Vec<Rank>,
     pub slices: Vec<Slice>,
     pub phases: Vec<Transition>,
 }
 
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
 impl Status {
     pub fn of(task: &Value) -> Self {
         Self::deserialize(&task["status"]).unwrap_or_default()
+    }
+
+    /// What rank 0 has reported.
+    pub fn result(&self) -> Option<&Value> {
+        self.ranks.first()?.result.as_ref()
     }
 
     /// The attempt that has pods, or is about to.

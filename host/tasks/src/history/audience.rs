@@ -62,10 +62,13 @@ impl Audience {
     pub fn read(
         Metadata { labels, annotations, .. }: &Metadata,
         user: &str,
+        further_keys: &[String],
     ) -> (Self, Option<FieldError>) {
-        let labelled = labels.get(OWNERS_KEY).into_iter().flat_map(|names| names.split('_'));
-        let listed =
-            annotations.get(OWNERS_KEY).into_iter().flat_map(|names| names.split([',', ';', '\n']));
+        let keys = || further_keys.iter().map(String::as_str).chain([OWNERS_KEY]);
+        let labelled = keys().filter_map(|key| labels.get(key)).flat_map(|names| names.split('_'));
+        let listed = keys()
+            .filter_map(|key| annotations.get(key))
+            .flat_map(|names| names.split([',', ';', '\n']));
         let mut names =
             Vec::from_iter(labelled.chain(listed).map(str::trim).filter(|name| !name.is_empty()));
         let shared = annotations.get(NOTIFY_ANNOTATION);
@@ -111,7 +114,7 @@ mod tests {
     use super::*;
 
     fn read(metadata: serde_json::Value, user: &str) -> (Audience, Option<FieldError>) {
-        Audience::read(&berth_objects::decode(&metadata).unwrap(), user)
+        Audience::read(&berth_objects::decode(&metadata).unwrap(), user, &[])
     }
 
     #[test]

@@ -30,6 +30,14 @@ pub struct JobKind {
     pub resource: Resource,
 }
 
+/// Further keys of labels or annotations that say whose a job is.
+#[derive(Clone, Debug, Default)]
+pub struct JobKeys {
+    pub user: Vec<String>,
+    pub owners: Vec<String>,
+    pub workflow: Vec<String>,
+}
+
 /// The platform's choices.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -43,6 +51,7 @@ pub struct Settings {
     pub form: Form,
     /// How long a delivery is tried.
     pub patience_ms: u64,
+    pub keys: JobKeys,
     /// The controller fills this in.
     pub workload_kinds: Vec<JobKind>,
 }

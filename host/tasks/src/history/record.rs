@@ -3,7 +3,9 @@
 use berth_engine::{Labels, stable_hash};
 use berth_objects::json::{given, items, text};
 use berth_objects::{API_VERSION, Kind, Time, schema};
-use berth_task_kinds::task::{Phase, Rank, Slice, Status, TASK_LABEL, Transition, plain_name};
+use berth_task_kinds::task::{
+    Element, Phase, Rank, Slice, Status, TASK_LABEL, Transition, plain_name,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -60,6 +62,9 @@ pub struct Course {
     pub duration_ms: u64,
     pub ranks: Vec<Rank>,
     pub slices: Vec<Slice>,
+    /// Of an array.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub elements: Vec<Element>,
     pub phases: Vec<Transition>,
 }
 
@@ -115,9 +120,9 @@ impl Course {
         if kind != Kind::Task {
             return Self::of_kubeflow(object);
         }
-        let Status { phase, reason, message, duration_ms, ranks, slices, phases, .. } =
+        let Status { phase, reason, message, duration_ms, ranks, slices, elements, phases, .. } =
             Status::of(object);
-        Self { phase, reason, message, duration_ms, ranks, slices, phases }
+        Self { phase, reason, message, duration_ms, ranks, slices, elements, phases }
     }
 
     /// Of a job that has done nothing yet.

@@ -1,7 +1,7 @@
 //! A job as the history sees it.
 
 use berth_engine::Labels;
-use berth_objects::json::{items, text};
+use berth_objects::json::{given, items, text};
 use berth_objects::{Kind, Metadata, Time, check_depth, decode};
 use berth_policy_kinds::usage::{Retention, WORKLOAD_LABEL};
 use berth_task_kinds::task::{Phase, Status, Transition};
@@ -9,7 +9,7 @@ use berth_workloads::WorkloadKind;
 use serde_json::{Value, json};
 
 use super::operators::present_phase;
-use super::{Audience, Course, Job};
+use super::{Audience, Course, Job, JobKeys};
 
 /// For the kinds whose spec has no user.
 pub const USER_ANNOTATION: &str = "berth.dev/user";
@@ -34,7 +34,12 @@ pub struct Sighting {
 }
 
 impl Sighting {
-    pub(crate) fn of(kind: Kind, object: &Value, retention: &Retention) -> Option<Self> {
+    pub(crate) fn of(
+        kind: Kind,
+        object: &Value,
+        retention: &Retention,
+        keys: &JobKeys,
+    ) -> Option<Self> {
         let course = Course::of(kind, object);
         let pending_since = match kind {
             Kind::Task => Status::of(object).queued_at,
@@ -42,12 +47,17 @@ impl Sighting {
         };
         let pending_since = pending_since.filter(|_| course.phase == Phase::Queued);
         let workload = workload(kind, object, retention);
-        Some(Self { pending_since, ..Self::new(kind.name(), object, workload, course)? })
+        Some(Self { pending_since, ..Self::new(kind.name(), object, workload, course, keys)? })
     }
 
     /// `None` for one that has no history of its own. Of Kubernetes' kinds, only gangs and the
     /// Jobs that name berth have one.
-    pub fn of_workload(kind: &WorkloadKind, object: &Value, retention: &Retention) -> Option<Self> {
+    pub fn of_workload(
+        kind: &WorkloadKind,
+        object: &Value,
+        retention: &Retention,
+        keys: &JobKeys,
+    ) -> Option<Self> {
         let (kinds, metadata) = (&retention.kinds, Metadata::of(object).ok()?);
         let scheduler = object["spec"]["template"]["spec"]["schedulerName"].as_str();
         let is_wanted = match &*kind.title {
@@ -61,23 +71,31 @@ impl Sighting {
         }
         let workload = workload_of_largest_role(kind, object, retention).unwrap_or_default();
         let course = Course::submitted(object);
-        let sighting = Self::new(&kind.title, object, workload, course)?;
+        let sighting = Self::new(&kind.title, object, workload, course, keys)?;
         Some(Self { present: Some(present_phase(object)), ..sighting })
     }
 
-    fn new(kind: &str, object: &Value, workload: String, course: Course) -> Option<Self> {
+    fn new(
+        kind: &str,
+        object: &Value,
+        workload: String,
+        course: Course,
+        keys: &JobKeys,
+    ) -> Option<Self> {
         let (metadata, spec) = (Metadata::of(object).ok()?, &object["spec"]);
-        let user = spec["user"]
-            .as_str()
-            .or(object["metadata"]["annotations"][USER_ANNOTATION].as_str())
+        let value_of = |key: &String| metadata.labels.get(key).or(metadata.annotations.get(key));
+        let user = given(&spec["user"])
+            .or(given(&object["metadata"]["annotations"][USER_ANNOTATION]))
+            .or(keys.user.iter().find_map(value_of).cloned())
             .unwrap_or_default();
         let parent =
             items(&object["metadata"]["ownerReferences"]).next().map(|owner| text(&owner["name"]));
-        let workflow =
-            WORKFLOW_LABELS.iter().find_map(|key| metadata.labels.get(*key).cloned()).or(parent);
+        let usual = WORKFLOW_LABELS.iter().find_map(|key| metadata.labels.get(*key));
+        let named = keys.workflow.iter().find_map(value_of).or(usual);
+        let workflow = named.map(|name| format!("{name:.253}")).or(parent);
         Some(Self {
             namespace: metadata.namespace().to_owned(),
-            audience: Audience::read(&metadata, user).0,
+            audience: Audience::read(&metadata, &user, &keys.owners).0,
             pending_since: None,
             present: None,
             job: Job {

@@ -1,143 +1,34 @@
 //! A Task that runs in a member cluster, as a copy there.
 //!
-//! The member's name is stored before the copy is made, and never changes, so the Task cannot run in
-//! two. The copy's uid is stored once it is seen, and no other is made after that.
+//! The member's name is stored before the copy is made, and changes only once that copy is gone, so
+//! the Task cannot run in two. The copy's uid is stored once it is seen, and no other is made there.
 
-use berth_engine::Places;
-use berth_objects::json::{items, push, text};
-use berth_objects::{API_VERSION, Decimal, Kind, Time};
-use berth_task_kinds::catalogue::ShapePlan;
-use berth_task_kinds::member::ANY;
-use berth_task_kinds::task::{BackendKind, Phase, Status, TaskStep, Transition};
-use berth_task_kinds::{Offer, Question};
+use berth_engine::stable_hash;
+use berth_objects::json::{items, text};
+use berth_objects::{API_VERSION, Kind, TIME_LIMIT_ANNOTATION, Time};
+use berth_task_kinds::task::{
+    CleanPodPolicy, FOLDER_PART_KEY, PARENTS_ANNOTATION, Phase, SentFolder, Status, TaskStep,
+    Transition,
+};
 use serde_json::{Map, Value, json};
 
 use super::{ORIGIN_ANNOTATION, Reach, Reached, SENT_BY_LABEL};
-use crate::BackendError;
-use crate::admission_checks::{Obstacle, RETRY_MS};
-use crate::backend::catalogue;
+use crate::admission_checks::RETRY_MS;
 use crate::chain::Lead;
 use crate::history::NOTIFY_ANNOTATION;
 use crate::reconcile::Reconciler;
 use crate::submission::CHANGEABLE;
+use crate::{BackendError, Resource};
 
 /// Keeps a Task until its copy is deleted.
 pub const FINALIZER: &str = "berth.dev/member";
 /// These are carried out here.
-const NOT_SENT: [&str; 3] = ["cluster", "after", "ttlSecondsAfterFinished"];
+const NOT_SENT: [&str; 4] = ["cluster", "after", "parents", "ttlSecondsAfterFinished"];
 /// Polls tell of changes. This is in case they do not.
 const LOOK_AGAIN_MS: u64 = 30_000;
-
-impl Reached {
-    /// Its cheapest shape with room.
-    fn offer<'a>(
-        &self,
-        name: &str,
-        plans: &'a [ShapePlan],
-        promised: impl Fn(&ShapePlan) -> u32,
-    ) -> Option<(&'a ShapePlan, Offer)> {
-        let stock = |plan: &ShapePlan| {
-            Some(&self.overview.accelerators.get(plan.accelerator.as_ref()?)?.stock)
-        };
-        let room = |plan: &ShapePlan| {
-            let mut credits = self
-                .overview
-                .credits
-                .values()
-                .filter(|each| each.namespaces.contains(&plan.task.namespace));
-            let is_funded =
-                plan.price == Decimal::ZERO || credits.all(|each| each.balance > Decimal::ZERO);
-            plan.room_in(stock(plan), promised(plan))
-                .map(|own| Places { now: if is_funded { own.now } else { 0 }, ..own })
-        };
-        let shortage = |plan: &&ShapePlan| {
-            room(plan)
-                .map(|own| [own.capacity, own.now].map(|ranks| ranks < plan.task.spec.min_places()))
-        };
-        let plan = plans.iter().min_by_key(shortage)?;
-        let mut offer = Offer { name: name.into(), ..plan.offer(room(plan)) };
-        offer.labels.extend(
-            self.overview.datasets.iter().map(|each| (format!("dataset/{each}"), "true".into())),
-        );
-        offer.figures.extend(
-            stock(plan)
-                .map(|own| ("freeCards", own.free_cards.saturating_sub(promised(plan)).into())),
-        );
-        Some((plan, offer))
-    }
-}
+const LOOK_FOR_ROOM_MS: u64 = 5000;
 
 impl Reconciler<'_> {
-    pub(crate) fn consider_members(&mut self, wanted: &str) -> Result<Option<Time>, BackendError> {
-        let result = self.choose_member(wanted);
-        self.meet(result)
-    }
-
-    fn choose_member(&mut self, wanted: &str) -> Result<(), Obstacle> {
-        let (task, members) = (self.machine.task, &self.controller.members);
-        let (mut able, mut refusals, mut is_certain) = (Vec::new(), Vec::new(), true);
-        for name in members.names().into_iter().filter(|name| wanted == ANY || name == wanted) {
-            let plans = match members.reach(&name) {
-                Reach::Up(member) if !member.spec.takes(&task.namespace) => {
-                    Ok(Err(format!("it takes no Tasks of namespace {}", task.namespace)))
-                }
-                Reach::Up(member) => catalogue(&*member.link)
-                    .map(|own| {
-                        own.plans(task, &BackendKind::default())
-                            .map(|plans| (member, plans))
-                            .map_err(|problem| problem.to_string())
-                    })
-                    .map_err(|error| error.to_string()),
-                Reach::Down(cause) => Err(cause),
-                _ => {
-                    return Err(Obstacle::Waits(
-                        format!("berth has not yet heard from cluster {name}"),
-                        Some(RETRY_MS / 4),
-                    ));
-                }
-            };
-            is_certain &= plans.is_ok();
-            match plans.flatten() {
-                Ok((member, plans)) => able.push((name, member, plans)),
-                Err(why) => refusals.push(format!("{name}: {why:.300}")),
-            }
-        }
-        if able.is_empty() {
-            let message = match &refusals[..] {
-                [] if wanted == ANY => "there is no MemberCluster".into(),
-                [] => format!("there is no MemberCluster {wanted}"),
-                all => format!("no cluster can take it; {}", all.join("; ")),
-            };
-            return Err(if is_certain {
-                self.lacks("NoCluster", message)
-            } else {
-                Obstacle::Waits(message, Some(RETRY_MS))
-            });
-        }
-        let chosen = self.controller.promises.choose(
-            self.backend,
-            (Question::Cluster, task, &self.object),
-            |promised| {
-                let offers = able.iter().filter_map(|(name, member, plans)| {
-                    Some((name, member.offer(name, plans, |plan| promised(Some(name), plan))?))
-                });
-                offers.map(|(name, (plan, offer))| (Some(name), plan, offer)).collect()
-            },
-        );
-        let name = chosen.map_err(|why| Obstacle::Waits(why, Some(RETRY_MS)))?.0.cloned();
-        if !items(&self.object["metadata"]["finalizers"]).any(|each| each == FINALIZER) {
-            let mut all = self.object["metadata"]["finalizers"].clone();
-            push(&mut all, FINALIZER.into());
-            self.object = self.backend.amend(
-                Kind::Task.into(),
-                &self.object,
-                json!({"metadata": {"finalizers": all}}),
-            )?;
-        }
-        self.machine.status.cluster = name;
-        Err(Obstacle::Waits(String::new(), Some(0)))
-    }
-
     /// `None` while it cannot be reached, which makes the Task unknown.
     fn member(&mut self) -> Option<Reached> {
         let name = self.machine.status.cluster.clone().unwrap_or_default();
@@ -172,11 +63,19 @@ impl Reconciler<'_> {
         let (task, kind) = (self.machine.task, Kind::Task.into());
         let mut spec = self.object["spec"].as_object().cloned().unwrap_or_default();
         spec.retain(|field, _| !NOT_SENT.contains(&field.as_str()));
-        spec.extend(matches!(lead, Lead::Stops(..)).then(|| ("stop".into(), true.into())));
+        spec.extend(matches!(lead, Lead::Stops { .. }).then(|| ("stop".into(), true.into())));
+        spec.extend(self.folder_there().map(|folder| ("folder".into(), json!(folder))));
         let (found, cluster) = (
             member.link.get(kind, &task.namespace, &task.name)?,
             self.machine.status.cluster.clone().unwrap_or_default(),
         );
+        if self.machine.status.moving_to.is_some() {
+            let is_called_off = task.spec.suspend || spec.get("stop") == Some(&true.into());
+            let own = found.as_ref().filter(|copy| self.is_own(copy));
+            if self.move_on(member, own, is_called_off)? {
+                return Ok(RETRY_MS / 4);
+            }
+        }
         let copy = match (found, &self.machine.status.member_uid) {
             (Some(copy), known)
                 if self.is_own(&copy)
@@ -211,7 +110,13 @@ impl Reconciler<'_> {
                 }
             },
         };
+        if self.machine.status.member_uid.is_none() {
+            self.send_folder(member, &copy)?;
+        }
         self.mirror(&copy);
+        if let (Lead::Stops { by, .. }, Phase::Stopped) = (lead, self.machine.status.phase) {
+            self.machine.status.stopped_by = Some(by.clone());
+        }
         self.store()?;
         let wanted = |field: &str| spec.get(field).cloned().unwrap_or_default();
         let changes = Map::from_iter(
@@ -227,7 +132,74 @@ impl Reconciler<'_> {
                 json!({"metadata": {"labels": {SENT_BY_LABEL: member.uid}}, "spec": changes}),
             )?;
         }
-        Ok(if self.machine.status.phase.is_final() { 0 } else { LOOK_AGAIN_MS })
+        if !self.may_move() {
+            return Ok(if self.machine.status.phase.is_final() { 0 } else { LOOK_AGAIN_MS });
+        }
+        self.consider_moving();
+        Ok(if self.machine.status.moving_to.is_some() { 0 } else { LOOK_FOR_ROOM_MS })
+    }
+
+    /// Each copy owns its folder, so the elements of an array cannot share one there.
+    fn folder_there(&self) -> Option<SentFolder> {
+        let (task, status) = (self.machine.task, &self.machine.status);
+        let sending = format!("{}/{}/{}", task.uid, status.revivals, status.moves);
+        let id = format!("{:016x}", stable_hash(0, &sending));
+        task.spec.folder.as_ref().map(|own| SentFolder { id, bytes: own.bytes })
+    }
+
+    fn send_folder(&self, member: &Reached, copy: &Value) -> Result<(), BackendError> {
+        let task = self.machine.task;
+        let Some((here, there)) = task.spec.folder.as_ref().zip(self.folder_there()) else {
+            return Ok(());
+        };
+        for (number, name) in here.part_names().iter().enumerate() {
+            let Some(part) = self.backend.get(Resource::CONFIG_MAP, &task.namespace, name)? else {
+                break;
+            };
+            let content = text(&part["binaryData"][FOLDER_PART_KEY]);
+            match member.link.create(Resource::CONFIG_MAP, &there.part(copy, number, content)) {
+                Ok(_) | Err(BackendError::Conflict(_)) => {}
+                Err(error @ BackendError::Unavailable(_)) => return Err(error),
+                // The copy then fails, and says that its folder is missing.
+                Err(error) => {
+                    tracing::warn!(namespace = task.namespace, task = task.name, "{error}");
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A copy that has failed under `cleanPodPolicy: None` may still have ranks at work.
+    pub(crate) fn stop_ended_copy(&self) -> Result<(), BackendError> {
+        let spec = &self.machine.task.spec;
+        let is_needed = spec.stop && spec.clean_pod_policy == CleanPodPolicy::None;
+        let cluster = self.machine.status.cluster.as_ref().filter(|_| is_needed);
+        if let Some(Reach::Up(member)) = cluster.map(|name| self.controller.members.reach(name))
+            && let Some(copy) = self.copy_in(&member)?.filter(|copy| copy["spec"]["stop"] != true)
+        {
+            member.link.amend(Kind::Task.into(), &copy, json!({"spec": {"stop": true}}))?;
+        }
+        Ok(())
+    }
+
+    fn copy_in(&self, member: &Reached) -> Result<Option<Value>, BackendError> {
+        let task = self.machine.task;
+        let found = member.link.get(Kind::Task.into(), &task.namespace, &task.name)?;
+        Ok(found.filter(|copy| self.is_own(copy)))
+    }
+
+    /// Returns whether it is known to have none left.
+    pub(crate) fn delete_copy(&mut self) -> Result<bool, BackendError> {
+        let Some(cluster) = &self.machine.status.cluster else { return Ok(true) };
+        if matches!(self.controller.members.reach(cluster), Reach::Unlisted) {
+            return Ok(true);
+        }
+        let Some(member) = self.member() else { return Ok(false) };
+        if let Some(copy) = self.copy_in(&member)? {
+            member.link.delete(Kind::Task.into(), &copy)?;
+        }
+        Ok(true)
     }
 
     fn end(&mut self, phase: Phase, reason: &str, message: String) -> u64 {
@@ -240,6 +212,12 @@ impl Reconciler<'_> {
         let task = self.machine.task;
         let mut metadata = json!({"name": task.name, "namespace": task.namespace, "labels": task.labels, "annotations": {ORIGIN_ANNOTATION: task.uid, NOTIFY_ANNOTATION: "None"}});
         metadata["labels"][SENT_BY_LABEL] = member.uid.as_str().into();
+        if let Some(report) = task.parents_report(&self.machine.status) {
+            metadata["annotations"][PARENTS_ANNOTATION] = report.into();
+        }
+        if let Some(limit) = task.annotations.get(TIME_LIMIT_ANNOTATION) {
+            metadata["annotations"][TIME_LIMIT_ANNOTATION] = limit.as_str().into();
+        }
         json!({"apiVersion": API_VERSION, "kind": Kind::Task.name(), "metadata": metadata, "spec": spec})
     }
 
@@ -266,6 +244,9 @@ impl Reconciler<'_> {
             phases: own.phases,
             leader_uid: own.leader_uid,
             has_followed: own.has_followed,
+            parents: own.parents,
+            revivals: own.revivals,
+            moves: own.moves,
             // The member acts on these, and must be the only one to.
             not_before: None,
             waits_for: None,
@@ -278,25 +259,12 @@ impl Reconciler<'_> {
 
     /// Deletes the copy of a Task that is being deleted, and then lets the Task go.
     pub(crate) fn recall(&mut self) -> Result<Option<Time>, BackendError> {
-        let (task, finalizers) = (self.machine.task, self.object["metadata"]["finalizers"].clone());
+        let finalizers = self.object["metadata"]["finalizers"].clone();
         if !items(&finalizers).any(|each| each == FINALIZER) {
             return Ok(None);
         }
-        let is_listed =
-            self.machine.status.cluster.as_ref().is_some_and(|name| {
-                !matches!(self.controller.members.reach(name), Reach::Unlisted)
-            });
-        match is_listed.then(|| self.member()) {
-            Some(Some(Reached { link, .. })) => {
-                let copy = link
-                    .get(Kind::Task.into(), &task.namespace, &task.name)?
-                    .filter(|copy| self.is_own(copy));
-                copy.iter().try_for_each(|copy| link.delete(Kind::Task.into(), copy))?;
-            }
-            Some(None) if !self.machine.status.phase.is_final() => {
-                return self.store().map(|()| Some(self.machine.now.plus(RETRY_MS)));
-            }
-            _ => {}
+        if !self.delete_copy()? && !self.machine.status.phase.is_final() {
+            return self.store().map(|()| Some(self.machine.now.plus(RETRY_MS)));
         }
         let rest = Value::from_iter(items(&finalizers).filter(|each| *each != FINALIZER).cloned());
         self.backend

@@ -1,68 +1,74 @@
-//! Answers a `LogRequest`. Logs go by way of the API server, so that a reader needs no other address
-//! and no rights in the member.
+//! Reads the logs of a Task that runs in a member, for a reader who has no rights there.
 
 use std::io::{BufRead, BufReader};
+use std::time::{Duration, Instant};
 
 use berth_objects::json::text;
 use berth_objects::{Kind, Time, decode};
 use berth_task_kinds::member::{LogAnswer, LogQuestion, RankLines};
 use berth_task_kinds::task::{Status, TASK_UID_LABEL};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Members, Reach};
+use super::{Members, Reach, Reached};
+use crate::history::record_name;
 use crate::ranks::RankPod;
 use crate::{BackendError, Link, Resource, TaskBackend};
 
 /// JSON can make it six times as long.
 const MAX_ANSWER_BYTES: usize = 160 << 10;
 const MAX_LINE_BYTES: usize = 32 << 10;
-/// Its reader deletes it, unless that is interrupted.
-const LIFETIME_MS: u64 = 60_000;
+/// For a member's berth to answer.
+const PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(50);
 
-/// Returns when it is to be deleted.
-pub(crate) fn answer(
+/// With the uid of the Task's copy. `None` if it has none.
+pub(crate) fn member_of(
     backend: &dyn TaskBackend,
     members: &Members,
     namespace: &str,
-    name: &str,
-) -> Result<Option<Time>, BackendError> {
-    let Some(request) = backend.get(Kind::LogRequest.into(), namespace, name)? else {
-        return Ok(None);
-    };
-    let expiry =
-        Time::of(&request["metadata"]["creationTimestamp"]).unwrap_or_default().plus(LIFETIME_MS);
-    if expiry <= backend.now() {
-        return backend.delete(Kind::LogRequest.into(), &request).map(|()| None);
+    task: &str,
+) -> Result<Option<(Reached, String)>, BackendError> {
+    let stored = backend.get(Kind::Task.into(), namespace, task)?;
+    let status = stored.map(|task| Status::of(&task)).unwrap_or_default();
+    let Some((cluster, uid)) = status.cluster.zip(status.member_uid) else { return Ok(None) };
+    match members.reach(&cluster) {
+        Reach::Up(member) => Ok(Some((member, uid))),
+        _ => Err(BackendError::Unavailable(format!("cluster {cluster} does not answer"))),
     }
-    if request["status"].is_null() {
-        let question =
-            decode(&request["spec"]).map_err(|error| BackendError::Invalid(error.to_string()));
-        let read = question.and_then(|question| gather(backend, members, namespace, question));
-        let answer = read.unwrap_or_else(|error| LogAnswer {
-            problem: error.to_string(),
-            ..LogAnswer::default()
-        });
-        backend.write_status(Kind::LogRequest, &request, json!(answer))?;
-    }
-    Ok(Some(expiry))
 }
 
-fn gather(
-    backend: &dyn TaskBackend,
-    members: &Members,
+/// Only the member's own berth can read the logs that it has kept.
+pub(crate) fn pass_on(
+    (member, uid): &(Reached, String),
     namespace: &str,
-    question: LogQuestion,
+    mut question: LogQuestion,
 ) -> Result<LogAnswer, BackendError> {
-    let status = backend
-        .get(Kind::Task.into(), namespace, &question.task)?
-        .map(|task| Status::of(&task))
-        .unwrap_or_default();
+    if let Some(kept) = &mut question.kept {
+        kept.job = record_name(&question.task, uid);
+    }
+    let kind = Kind::LogRequest.into();
+    let request = member.link.create(kind, &question.request(namespace))?;
+    let (name, began) = (text(&request["metadata"]["name"]), Instant::now());
+    while began.elapsed() < PATIENCE {
+        std::thread::sleep(POLL);
+        let stored = member.link.get(kind, namespace, &name)?.unwrap_or_default();
+        if !stored["status"].is_null() {
+            member.link.delete(kind, &stored)?;
+            return decode(&stored["status"])
+                .map_err(|error| BackendError::Invalid(error.to_string()));
+        }
+    }
+    Err(BackendError::Unavailable("the berth of its member cluster does not answer".into()))
+}
+
+/// The new lines of the pods that the copy has now.
+pub(crate) fn gather(
+    (member, uid): &(Reached, String),
+    namespace: &str,
+    question: &LogQuestion,
+) -> Result<LogAnswer, BackendError> {
     let mut answer = LogAnswer::default();
-    let Some((cluster, uid)) = status.cluster.zip(status.member_uid) else { return Ok(answer) };
-    let Reach::Up(member) = members.reach(&cluster) else {
-        return Err(BackendError::Unavailable(format!("cluster {cluster} does not answer")));
-    };
-    let listed = member.link.list(Resource::POD, namespace, Some((TASK_UID_LABEL, &uid)))?;
+    let listed = member.link.list(Resource::POD, namespace, Some((TASK_UID_LABEL, uid)))?;
     let mut pods = Vec::from_iter(
         listed.into_iter().filter_map(RankPod::parse).filter(|pod| pod.rank.started_at.is_some()),
     );

@@ -1,8 +1,10 @@
 //! The member clusters, as they were last seen. Each is asked on a thread of its own, so one that
 //! does not answer holds up nothing else.
 
+mod choice;
 pub(crate) mod dispatch;
 pub(crate) mod logs;
+mod moves;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -60,9 +62,9 @@ pub(crate) struct News {
     pub has_come_or_gone: bool,
 }
 
-/// Whether a Task may have a copy that is to stay.
-pub(crate) fn keeps_its_copy(status: &Status) -> bool {
-    status.cluster.is_some() && (!status.phase.is_final() || status.member_uid.is_some())
+/// The member in which a Task may have a copy that is to stay.
+pub(crate) fn home_of_copy(status: &Status) -> Option<String> {
+    status.cluster.clone().filter(|_| !status.phase.is_final() || status.member_uid.is_some())
 }
 
 impl Members {
@@ -110,7 +112,7 @@ impl Members {
         .collect()
     }
 
-    /// `is_kept` says whether the Task of this name and uid is known to keep its copy.
+    /// `is_kept` says whether the Task of this name and uid is known to keep a copy in this member.
     pub fn poll(
         &self,
         backend: &dyn TaskBackend,
@@ -180,8 +182,10 @@ fn ask(
             (text(&metadata["namespace"]), text(&metadata["name"])),
             text(&metadata["annotations"][ORIGIN_ANNOTATION]),
         );
-        let is_its_task =
-            |task: &Value| task["metadata"]["uid"] == origin && keeps_its_copy(&Status::of(task));
+        let is_its_task = |task: &Value| {
+            let home = home_of_copy(&Status::of(task)).unwrap_or_default();
+            task["metadata"]["uid"] == origin && entry.object["metadata"]["name"] == home
+        };
         if !is_kept(&name, &origin)
             && backend
                 .get(Kind::Task.into(), &name.0, &name.1)

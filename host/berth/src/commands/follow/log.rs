@@ -1,6 +1,6 @@
 //! One rank's log, printed with its prefix, each line once however often the connection drops.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,6 +10,7 @@ use berth_server::{ClientError, LogOptions, ObjectName, Remote};
 use serde_json::Value;
 
 use super::Current;
+use super::lines::Lines;
 use crate::output;
 
 /// A longer one is printed in parts.
@@ -68,11 +69,11 @@ impl RankLog {
     }
 
     /// Until a read that began after the container's end has succeeded, or the container is gone.
-    pub fn follow(mut self, current: &Current) {
+    pub fn follow(mut self, mut lines: Lines, current: &Current) {
         let mut failures = 0;
         loop {
             let client = current.lock().clone();
-            match self.read(&*client, true) {
+            match self.read(&*client, true, None, &mut lines) {
                 Ok(()) if self.has_ended => break,
                 Err(error) if failures == TRIES_AFTER_ITS_END => {
                     output::warn(format_args!(
@@ -88,7 +89,19 @@ impl RankLog {
                 break;
             }
         }
-        self.flush();
+        self.finish(&mut lines);
+    }
+
+    /// What it has written so far, or so many of the last lines.
+    pub fn print(
+        &mut self,
+        client: &dyn Remote,
+        tail: Option<usize>,
+        lines: &mut Lines,
+    ) -> Result<()> {
+        self.read(client, false, tail, lines)?;
+        self.finish(lines);
+        Ok(())
     }
 
     /// Returns whether this run of the container is still there.
@@ -108,7 +121,13 @@ impl RankLog {
         }
     }
 
-    pub fn read(&mut self, client: &dyn Remote, follow: bool) -> Result<()> {
+    fn read(
+        &mut self,
+        client: &dyn Remote,
+        follow: bool,
+        tail: Option<usize>,
+        lines: &mut Lines,
+    ) -> Result<()> {
         let stamped_since = if let Position::Time(at) = self.position {
             Some(Time(at.as_millisecond().max(1000) as u64))
         } else {
@@ -117,30 +136,45 @@ impl RankLog {
         let options = LogOptions {
             container: Some(self.container.clone()),
             follow,
+            tail,
             stamped_since,
             ..LogOptions::default()
         };
         let log = client.log(&self.pod, &options)?;
-        let prefix = format!("[rank {}] ", self.rank);
-        // A reader such as `head` may have gone, and the job's outcome still counts.
-        Ok(self.position.read(log, &mut self.unfinished, |line| _ = print(&prefix, line))?)
+        Ok(self.position.read(log, &mut self.unfinished, lines)?)
     }
 
-    pub fn flush(&self) {
-        (!self.unfinished.is_empty())
-            .then(|| print(&format!("[rank {}] ", self.rank), &self.unfinished));
+    fn finish(&self, lines: &mut Lines) {
+        if !self.unfinished.is_empty() {
+            lines.push(&self.unfinished);
+        }
     }
 }
 
-pub(super) fn print(prefix: &str, line: &[u8]) -> io::Result<()> {
-    io::stdout().lock().write_all(
-        &[
-            prefix.as_bytes(),
-            line.strip_suffix(b"\n").or(line.strip_suffix(b"\r")).unwrap_or(line),
-            b"\n",
-        ]
-        .concat(),
-    )
+/// A log that is complete, in the same form as one that is followed.
+pub(super) fn print_text(text: &[u8], lines: &mut Lines) -> io::Result<()> {
+    let mut unfinished = Vec::new();
+    Position::Lines(0).read(text, &mut unfinished, lines)?;
+    if !unfinished.is_empty() {
+        lines.push(&unfinished);
+    }
+    Ok(())
+}
+
+trait LineSink {
+    fn take(&mut self, line: &[u8]);
+    /// The next line may be a long time coming.
+    fn pause(&mut self) {}
+}
+
+impl LineSink for Lines {
+    fn take(&mut self, line: &[u8]) {
+        self.push(line);
+    }
+
+    fn pause(&mut self) {
+        self.flush();
+    }
 }
 
 /// A progress bar ends each of its states with a carriage return alone.
@@ -148,10 +182,22 @@ fn is_line_end(byte: &u8) -> bool {
     b"\r\n".contains(byte)
 }
 
-fn read_line(log: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
-    for byte in log.bytes() {
-        line.push(byte?);
-        if line.last().is_some_and(is_line_end) || line.len() == MAX_LINE_BYTES {
+fn read_line(
+    log: &mut BufReader<impl Read>,
+    line: &mut Vec<u8>,
+    sink: &mut impl LineSink,
+) -> io::Result<()> {
+    while line.len() < MAX_LINE_BYTES {
+        if log.buffer().is_empty() {
+            sink.pause();
+        }
+        let ready = log.fill_buf()?;
+        let ready = &ready[..ready.len().min(MAX_LINE_BYTES - line.len())];
+        let end = ready.iter().position(is_line_end);
+        let length = end.map_or(ready.len(), |at| at + 1);
+        line.extend_from_slice(&ready[..length]);
+        log.consume(length);
+        if end.is_some() || length == 0 {
             break;
         }
     }
@@ -164,21 +210,21 @@ fn split_stamp(line: &[u8]) -> Option<(jiff::Timestamp, &[u8])> {
 }
 
 impl Position {
-    /// Gives `each` the whole lines that are new.
+    /// Gives the sink the whole lines that are new.
     fn read(
         &mut self,
         log: impl Read,
         unfinished: &mut Vec<u8>,
-        mut each: impl FnMut(&[u8]),
+        sink: &mut impl LineSink,
     ) -> io::Result<()> {
         let (mut log, mut line, mut count, mut is_new) =
-            (BufReader::new(log), Vec::new(), 0, false);
+            (BufReader::with_capacity(MAX_LINE_BYTES, log), Vec::new(), 0, false);
         loop {
             let begins_a_line = line.last().is_none_or(|byte| *byte == b'\n');
             line.clear();
-            let result = read_line(&mut log, &mut line);
-            let stamped =
-                split_stamp(&line).filter(|_| begins_a_line && matches!(self, Self::Time(_)));
+            let result = read_line(&mut log, &mut line, sink);
+            let has_a_stamp = begins_a_line && matches!(self, Self::Time(_));
+            let stamped = if has_a_stamp { split_stamp(&line) } else { None };
             let content = stamped.map_or(&line[..], |(_, content)| content);
             if !line.last().is_some_and(is_line_end) && line.len() < MAX_LINE_BYTES {
                 // A line that a drop has cut is read again whole.
@@ -196,7 +242,7 @@ impl Position {
                 (Self::Time(_), None) => {}
             }
             if is_new && content != b"\r" && (begins_a_line || content != b"\n") {
-                each(content);
+                sink.take(content);
             }
         }
     }
@@ -206,13 +252,17 @@ impl Position {
 mod tests {
     use super::*;
 
+    impl LineSink for Vec<u8> {
+        fn take(&mut self, line: &[u8]) {
+            self.extend(line);
+        }
+    }
+
     fn printed(mut position: Position, reads: &[&str]) -> String {
         let (mut all, mut unfinished) = (Vec::new(), Vec::new());
         for log in reads {
             position
-                .read(log.replace('@', "2030-01-01T00:00:0").as_bytes(), &mut unfinished, |line| {
-                    all.extend(line)
-                })
+                .read(log.replace('@', "2030-01-01T00:00:0").as_bytes(), &mut unfinished, &mut all)
                 .unwrap();
         }
         String::from_utf8([all, unfinished].concat()).unwrap()

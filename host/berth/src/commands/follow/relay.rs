@@ -1,17 +1,12 @@
 //! The logs of a Task that runs in a member cluster, which the first cluster's berth fetches on request.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Result, bail, ensure};
-use berth_objects::{API_VERSION, Kind, decode};
+use anyhow::{Result, ensure};
 use berth_server::{ObjectName, Remote};
-use berth_task_kinds::member::{LogAnswer, LogQuestion};
-use serde_json::{Value, json};
+use berth_task_kinds::member::{LogAnswer, LogQuestion, RankLines};
+use serde_json::Value;
 
-use super::log::print;
-
-const POLL: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(30);
+use super::lines::Lines;
+use super::log::print_text;
 
 pub(super) struct Relay {
     namespace: String,
@@ -27,15 +22,20 @@ impl Relay {
             .then(|| Self { namespace: name.namespace.clone(), question })
     }
 
-    /// All the lines that are new.
-    pub fn print(&mut self, client: &dyn Remote) -> Result<()> {
-        loop {
-            let LogAnswer { lines, after, has_more, problem } = self.ask(client)?;
-            for each in lines {
-                each.text
-                    .lines()
-                    .for_each(|line| _ = print(&format!("[rank {}] ", each.rank), line.as_bytes()));
+    /// All the lines that are new, of one rank or of all.
+    pub fn print(&mut self, only: Option<u32>, client: &dyn Remote) -> Result<()> {
+        self.read(client, |RankLines { rank, text }| {
+            if only.is_none_or(|own| own == rank) {
+                print_text(text.as_bytes(), &mut Lines::new(rank, None)).ok();
             }
+        })
+    }
+
+    pub fn read(&mut self, client: &dyn Remote, mut take: impl FnMut(RankLines)) -> Result<()> {
+        loop {
+            let LogAnswer { lines, after, has_more, problem, .. } =
+                client.request_logs(&self.namespace, &self.question)?;
+            lines.into_iter().for_each(&mut take);
             if !after.is_empty() {
                 self.question.after = after;
             }
@@ -44,24 +44,5 @@ impl Relay {
                 return Ok(());
             }
         }
-    }
-
-    fn ask(&self, client: &dyn Remote) -> Result<LogAnswer> {
-        let name = ObjectName::new(Kind::LogRequest, &self.namespace, "");
-        let metadata = json!({"generateName": "log-", "namespace": name.namespace});
-        let made = client.apply(&json!({"apiVersion": API_VERSION, "kind": name.kind.name(), "metadata": metadata, "spec": self.question}))?.name;
-        let (name, began) = (
-            ObjectName { name: made.rsplit('/').next().unwrap_or_default().into(), ..name },
-            Instant::now(),
-        );
-        while began.elapsed() < PATIENCE {
-            std::thread::sleep(POLL);
-            let status = client.get(&name)?["status"].take();
-            if !status.is_null() {
-                client.delete(&name, None).ok();
-                return Ok(decode(&status)?);
-            }
-        }
-        bail!("berth has not fetched the logs in {PATIENCE:?}; is it running?")
     }
 }

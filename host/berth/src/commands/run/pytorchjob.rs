@@ -9,7 +9,7 @@ use berth_tasks::history::USER_ANNOTATION;
 use serde_json::{Value, json};
 
 use crate::cli::SCHEDULER_NAME;
-use crate::commands::follow::KUBEFLOW_JOB_LABEL;
+use crate::commands::jobs::KUBEFLOW_JOB_LABEL;
 
 const RUN_POLICY: [&str; 5] = [
     "backoffLimit",
@@ -19,13 +19,17 @@ const RUN_POLICY: [&str; 5] = [
     "suspend",
 ];
 
-pub(super) fn of(object: &Value) -> Result<Value> {
+pub(super) fn of(object: &Value, restart_policy: Option<&str>) -> Result<Value> {
     let task = Task::parse(object)?;
     let spec = &task.spec;
     for (what, is_used) in [
         ("files or an entrypoint", spec.has_files()),
         ("a manager", spec.manager.is_some()),
-        ("a job to follow", spec.after.is_some()),
+        ("a job to follow", spec.after.is_some() || !spec.parents.is_empty()),
+        ("a sent folder", spec.folder.is_some()),
+        ("an array or a grid", spec.array.is_some()),
+        ("an idle time", spec.idle_seconds.is_some()),
+        ("`stop`", spec.stop),
         ("slices", spec.slices.is_some()),
         ("flagLabels", !spec.flag_labels.is_empty()),
         ("resources for one rank", spec.resources.keys().any(|key| key.parse::<u32>().is_ok())),
@@ -40,7 +44,8 @@ pub(super) fn of(object: &Value) -> Result<Value> {
     }
     // The pods of an earlier run of this name may still be there.
     let gang = task.name_of(&format!("{:.8}", uuid::Uuid::new_v4().to_string()));
-    let restart = if spec.backoff_limit > 0 { "OnFailure" } else { "Never" };
+    let restart =
+        restart_policy.unwrap_or(if spec.backoff_limit > 0 { "OnFailure" } else { "Never" });
     let role = |rank: u32, replicas: u32| json!({"replicas": replicas, "restartPolicy": restart, "template": template(&task, rank, &gang)});
     let mut roles = json!({"Master": role(0, 1)});
     if spec.replicas() > 1 {

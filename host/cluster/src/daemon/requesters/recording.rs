@@ -10,6 +10,7 @@ use berth_admission::webhook::{add_patch, review_of};
 use berth_objects::json::{items, text};
 use berth_objects::{API_VERSION, Kind, REQUESTER_ANNOTATION, REQUESTER_PROOF_ANNOTATION};
 use berth_policy::now;
+use berth_task_kinds::task::owning_task;
 use serde_json::{Value, json};
 
 use crate::api::path;
@@ -134,7 +135,10 @@ fn is_a_controller(shared: &Shared, request: &Value) -> bool {
     };
     *user == CONTROLLER_MANAGER
         || shared.requesters.own_user.get().is_some_and(|own| {
-            user == own && request["kind"]["kind"] != "Task" && has_owner(request)
+            let is_an_element = owning_task(&request["object"]).is_some();
+            user == own
+                && (request["kind"]["kind"] != "Task" || is_an_element)
+                && has_owner(request)
         })
         || namespace_of_account(request).is_some_and(is_the_platforms)
 }

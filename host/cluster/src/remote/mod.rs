@@ -1,11 +1,15 @@
 //! The command line's calls, made straight to the API server with the user's own credentials.
 
+mod access;
+mod tasks;
+
 use std::io::{self, Read};
 use std::pin::Pin;
 use std::sync::Arc;
 
 use berth_admission::steps_on;
 use berth_engine::Explanation;
+use berth_logs::{JobKey, KeptLog, LogId};
 use berth_objects::{
     ESTIMATE_LABEL, EXPLANATION_ANNOTATION, Estimate, Kind, LivePod, Metadata, Time, check_label,
     check_name, decode,
@@ -16,6 +20,7 @@ use berth_sandbox::{Sandbox, sha256_hex};
 use berth_server::{
     Applied, ApplyOutcome, ClientError, LogOptions, ObjectName, PodExplanation, Pushed, Remote,
 };
+use berth_task_kinds::member::{LogAnswer, LogQuestion};
 use futures_util::{AsyncRead, AsyncReadExt};
 use http::Method;
 use serde_json::{Value, json};
@@ -270,6 +275,26 @@ impl Remote for ClusterRemote {
 
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ClientError> {
         explanation(&self.get(pod)?).map_err(rejected)
+    }
+
+    fn kept_logs(&self, job: &JobKey, task: &str) -> Result<Option<Vec<KeptLog>>, ClientError> {
+        tasks::kept_logs(self, job, task)
+    }
+
+    fn kept_log(&self, job: &JobKey, task: &str, id: LogId) -> Result<Vec<u8>, ClientError> {
+        tasks::kept_log(self, job, task, id)
+    }
+
+    fn request_logs(
+        &self,
+        namespace: &str,
+        question: &LogQuestion,
+    ) -> Result<LogAnswer, ClientError> {
+        tasks::request_logs(self, namespace, question)
+    }
+
+    fn send_folder(&self, task: &ObjectName, archive: &[u8]) -> Result<(), ClientError> {
+        tasks::send_folder(self, task, archive)
     }
 
     fn log(&self, pod: &ObjectName, options: &LogOptions) -> Result<Box<dyn Read>, ClientError> {

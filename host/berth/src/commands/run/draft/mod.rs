@@ -1,18 +1,25 @@
 //! A Task from a file, flags and defaults. Flags go before the file, and that before the defaults.
 
+mod pod;
+
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use berth_objects::json::{given, items, push};
-use berth_objects::{API_VERSION, GPU_RESOURCE, GPUS_ANNOTATION, Kind, decode, literal};
+use berth_objects::json::given;
+use berth_objects::{API_VERSION, Kind, TIME_LIMIT_ANNOTATION, decode};
 use berth_policy_kinds::usage::WORKLOAD_LABEL;
-use berth_task_kinds::task::{Spec, plain_name, task_name};
+use berth_task_kinds::task::{SentFolder, Spec, plain_name, task_name};
 use berth_tasks::check_submission;
 use berth_tasks::history::{ALIASES_ANNOTATION, NOTIFY_ANNOTATION, OWNERS_KEY};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cli::{Gpus, Job, Mount};
+pub(super) use self::pod::command_of;
+use crate::cli::Job;
+
+const USUAL_IDLE_SECONDS: u64 = 3600;
+/// Keeps an interactive Task's pods running, and ends at once when they are told to.
+const HOLD: [&str; 3] = ["sh", "-c", "trap 'exit 0' TERM; while :; do sleep 3600 & wait; done"];
 
 const SPEC: &[&str] = &["spec"];
 const LABELS: &[&str] = &["metadata", "labels"];
@@ -22,6 +29,16 @@ const POD: &[&str] = &["spec", "template", "spec"];
 const CONTAINER: &[&str] = &["spec", "template", "spec", "containers", FIRST];
 /// In a path, the first item of a list.
 const FIRST: &str = "[0]";
+
+/// What a draft depends on besides the job's flags.
+pub(super) struct Setting {
+    pub is_for_cluster: bool,
+    /// Its pods only wait, and the command runs in one of them with the user's input.
+    pub is_interactive: bool,
+    /// It is there for somebody to work in, and so ends when it is idle.
+    pub is_attended: bool,
+    pub folder: Option<SentFolder>,
+}
 
 pub(super) struct Draft {
     task: Value,
@@ -33,6 +50,10 @@ fn read_text(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read {} as text", path.display()))
 }
 
+fn listed(words: &[String]) -> Option<String> {
+    (!words.is_empty()).then(|| words.join(","))
+}
+
 impl Draft {
     pub fn new(from_file: Option<Value>, namespace: &str) -> Self {
         let is_from_file = from_file.is_some();
@@ -40,10 +61,20 @@ impl Draft {
         Self { task, is_from_file, overwrites: true }
     }
 
-    pub fn finish(mut self, flags: &Job, defaults: &Job, is_for_cluster: bool) -> Result<Value> {
+    pub fn finish(mut self, flags: &Job, defaults: &Job, setting: &Setting) -> Result<Value> {
+        self.set(SPEC, &["folder"], &setting.folder)?;
         self.take(flags)?;
+        if setting.is_interactive {
+            self.hold(flags)?;
+        }
         self.overwrites = false;
         self.take(defaults)?;
+        self.set(SPEC, &["idleSeconds"], setting.is_attended.then_some(USUAL_IDLE_SECONDS))?;
+        self.complete_slices()?;
+        ensure!(
+            !setting.is_attended || self.task["spec"]["array"].is_null(),
+            "an array has no one rank to work in; use `berth exec` or `berth port-forward` on an element"
+        );
         let stem = flags
             .name
             .clone()
@@ -73,7 +104,7 @@ impl Draft {
         if self.task["spec"]["replicas"] != 0
             && !(self.is_from_file && self.task["spec"]["template"].is_null())
         {
-            self.complete_container(is_for_cluster)?;
+            self.complete_container(setting.is_for_cluster)?;
         }
         check_submission(&self.task, None)?;
         Ok(self.task)
@@ -95,16 +126,115 @@ impl Draft {
             "give a command, as in `berth run -- python train.py`"
         );
         // A process here should find what the same command would in this shell.
-        self.set(CONTAINER, &["workingDir"], std::env::current_dir().ok().filter(|_| has_command))?;
+        let runs_here = has_command && self.task["spec"]["folder"].is_null();
+        self.set(CONTAINER, &["workingDir"], std::env::current_dir().ok().filter(|_| runs_here))?;
         std::env::var("PATH").into_iter().try_for_each(|path| self.add_variable("PATH", &path))
+    }
+
+    fn hold(&mut self, flags: &Job) -> Result<()> {
+        let spec = &self.task["spec"];
+        ensure!(spec["replicas"] != 0, "-i needs a rank to work in");
+        ensure!(
+            flags.entrypoint.is_none() && spec["parameters"].is_null() && spec["slices"].is_null(),
+            "-i runs its command as it is typed, so leave out --entrypoint, -p and --slices"
+        );
+        self.remove(CONTAINER, "args");
+        self.remove(SPEC, "entrypoint");
+        self.set(CONTAINER, &["command"], HOLD)
+    }
+
+    fn take_parents(&mut self, job: &Job) -> Result<()> {
+        let has_some = ["after", "parents"].iter().any(|field| !self.task["spec"][field].is_null());
+        if (job.after.is_empty() && job.after_any.is_empty()) || (has_some && !self.overwrites) {
+            return Ok(());
+        }
+        self.remove(SPEC, "after");
+        self.remove(SPEC, "parents");
+        let name = |id: &String| task_name(id.strip_prefix("task/").unwrap_or(id));
+        if let ([only], []) = (&job.after[..], &job.after_any[..]) {
+            return self.set(SPEC, &["after"], name(only));
+        }
+        let on_success = job.after.iter().map(|id| json!({"name": name(id)}));
+        let on_any_end =
+            job.after_any.iter().map(|id| json!({"name": name(id), "until": "AnyEnd"}));
+        self.set(SPEC, &["parents"], Value::from_iter(on_success.chain(on_any_end)))
+    }
+
+    fn take_array(&mut self, job: &Job) -> Result<()> {
+        const ARRAY: &[&str] = &["spec", "array"];
+        if self.overwrites || self.task["spec"]["array"].is_null() {
+            if let Some(array) = &job.array {
+                self.remove(ARRAY, "grid");
+                self.set(ARRAY, &["indices"], &array.indices)?;
+                self.set(ARRAY, &["parallelism"], array.parallelism)?;
+                ensure!(
+                    array.parallelism.zip(job.parallel).is_none(),
+                    "give either % or --parallel"
+                );
+            }
+            for (name, _) in &job.grid {
+                let lines = job.grid.iter().filter(|(other, _)| other == name);
+                self.remove(ARRAY, "indices");
+                self.set(
+                    ARRAY,
+                    &["grid", name],
+                    Vec::from_iter(lines.flat_map(|(_, values)| values)),
+                )?;
+            }
+        }
+        if self.task["spec"]["array"].is_null() {
+            ensure!(
+                job.parallel.is_none() || !self.overwrites,
+                "--parallel needs --array or --grid"
+            );
+            return Ok(());
+        }
+        self.set(ARRAY, &["parallelism"], job.parallel)
+    }
+
+    fn take_slices(&mut self, job: &Job) -> Result<()> {
+        if let Some(slicing) = job.slices {
+            self.set(SPEC, &["slices", "epochs"], slicing.epochs)?;
+            self.set(SPEC, &["slices", "epochsEach"], slicing.epochs_each)?;
+        }
+        if self.task["spec"]["slices"].is_null() {
+            let has_a_path = job.checkpoint_path.is_some() || job.summary_path.is_some();
+            ensure!(
+                !has_a_path || !self.overwrites,
+                "--checkpoint-path and --summary-path need --slices"
+            );
+            return Ok(());
+        }
+        self.set(SPEC, &["slices", "checkpointPath"], &job.checkpoint_path)?;
+        self.set(SPEC, &["slices", "summaryPath"], &job.summary_path)
+    }
+
+    fn complete_slices(&mut self) -> Result<()> {
+        let slices = &self.task["spec"]["slices"];
+        let checkpoints = slices["checkpointPath"].clone();
+        ensure!(
+            slices.is_null() || !checkpoints.is_null(),
+            "each slice goes on from the last one's checkpoint; say where with --checkpoint-path"
+        );
+        self.set(SPEC, &["slices", "summaryPath"], checkpoints)
     }
 
     fn take(&mut self, job: &Job) -> Result<()> {
         self.set(&["metadata"], &["name"], job.run_id.as_ref())?;
         self.set(LABELS, &[WORKLOAD_LABEL], job.name.as_deref().map(plain_name))?;
-        self.set(ANNOTATIONS, &[OWNERS_KEY], job.owners.as_ref())?;
-        self.set(ANNOTATIONS, &[NOTIFY_ANNOTATION], job.notify.as_ref())?;
-        let seconds = |ms: Option<u64>| ms.map(|ms| ms.div_ceil(1000));
+        self.set(ANNOTATIONS, &[OWNERS_KEY], listed(&job.owners))?;
+        self.set(ANNOTATIONS, &[NOTIFY_ANNOTATION], listed(&job.notify))?;
+        self.set(
+            ANNOTATIONS,
+            &[TIME_LIMIT_ANNOTATION],
+            job.time_limit.map(|seconds| format!("{seconds}s")),
+        )?;
+        if job.time_limit.is_some() && self.overwrites {
+            self.remove(&[POD_METADATA, &["annotations"]].concat(), TIME_LIMIT_ANNOTATION);
+        }
+        self.take_parents(job)?;
+        self.take_array(job)?;
+        self.take_slices(job)?;
         let mut demands = [&job.privacy[..], &job.test_privacy].concat();
         for each in demands[job.privacy.len()..].iter_mut() {
             each["use"] = "Test".into();
@@ -128,11 +258,11 @@ impl Draft {
             ("port", json!(job.port)),
             ("cleanPodPolicy", json!(job.clean_pod_policy)),
             ("manager", json!(job.manager)),
-            ("after", json!(job.after.as_deref().map(task_name))),
             ("sidecars", json!(Some(&job.sidecar).filter(|all| !all.is_empty()))),
             ("backoffLimit", json!(job.backoff_limit)),
-            ("activeDeadlineSeconds", json!(seconds(job.deadline))),
-            ("ttlSecondsAfterFinished", json!(seconds(job.ttl))),
+            ("activeDeadlineSeconds", json!(job.deadline)),
+            ("idleSeconds", json!(job.idle_timeout)),
+            ("ttlSecondsAfterFinished", json!(job.ttl.map(|ms| ms.div_ceil(1000)))),
         ] {
             self.set(SPEC, &[field], value)?;
         }
@@ -159,157 +289,11 @@ impl Draft {
         self.take_resources(job)
     }
 
-    fn take_pod(&mut self, job: &Job) -> Result<()> {
-        job.label
-            .iter()
-            .flatten()
-            .try_for_each(|(key, value)| self.set(POD_METADATA, &["labels", key], value))?;
-        job.node_selector
-            .iter()
-            .flatten()
-            .try_for_each(|(key, value)| self.set(POD, &["nodeSelector", key], value))?;
-        self.set(POD, &["schedulerName"], job.scheduler_name.as_ref())?;
-        for (field, value) in [
-            (
-                "image",
-                &job.image
-                    .clone()
-                    .filter(|_| self.overwrites || self.task["spec"]["image"].is_null()),
-            ),
-            ("imagePullPolicy", &job.pull_policy),
-            ("workingDir", &job.workdir),
-        ] {
-            self.set(CONTAINER, &[field], value)?;
-        }
-        job.env.iter().try_for_each(|(name, value)| self.add_variable(name, value))?;
-        job.claim.iter().try_for_each(|each| {
-            self.add_mount("claim", each, ("persistentVolumeClaim", "claimName"))
-        })?;
-        job.host_path.iter().try_for_each(|each| self.add_mount("host", each, ("hostPath", "path")))
-    }
-
-    fn take_command(&mut self, job: &Job) -> Result<()> {
-        let container = &self.task["spec"]["template"]["spec"]["containers"][0];
-        let has_one = [&container["command"], &container["args"], &self.task["spec"]["entrypoint"]]
-            .iter()
-            .any(|each| !each.is_null());
-        let words = match &job.command {
-            Some(line) => vec!["sh".into(), "-c".into(), literal(line)],
-            // Only a word's $(NAME) is Kubernetes' to expand.
-            None => Vec::from_iter(job.words.iter().map(|word| word.replace("$$", "$$$$"))),
-        };
-        if (has_one && !self.overwrites) || (words.is_empty() && job.entrypoint.is_none()) {
-            return Ok(());
-        }
-        for (path, field) in [(CONTAINER, "command"), (CONTAINER, "args"), (SPEC, "entrypoint")] {
-            self.remove(path, field);
-        }
-        self.set(SPEC, &["entrypoint"], job.entrypoint.as_deref().map(read_text).transpose()?)?;
-        self.set(
-            CONTAINER,
-            &[if job.entrypoint.is_some() { "args" } else { "command" }],
-            Some(words).filter(|all| !all.is_empty()),
-        )
-    }
-
-    /// In the template, and in each of the entries that replace its amounts for some ranks.
-    fn take_resources(&mut self, job: &Job) -> Result<()> {
-        let keys = Vec::from_iter(
-            self.task["spec"]["resources"]
-                .as_object()
-                .into_iter()
-                .flat_map(|all| all.keys().cloned()),
-        );
-        let holders = Vec::from_iter(
-            keys.iter().map(|key| vec!["spec", "resources", key]).chain([[
-                CONTAINER,
-                &["resources"],
-            ]
-            .concat()]),
-        );
-        let has_gpus = self.task["spec"].to_string().contains(GPU_RESOURCE)
-            || self.task["spec"]["template"]["metadata"]["annotations"][GPUS_ANNOTATION]
-                .is_string();
-        let gpus = job.gpus.as_ref().filter(|_| self.overwrites || !has_gpus);
-        if gpus.is_some() {
-            let amounts = holders.iter().flat_map(|holder| {
-                ["requests", "limits"].map(|part| ([holder, &[part][..]].concat(), GPU_RESOURCE))
-            });
-            amounts
-                .chain([([POD_METADATA, &["annotations"]].concat(), GPUS_ANNOTATION)])
-                .for_each(|(holder, key)| self.remove(&holder, key));
-        }
-        let (whole, share) = match gpus {
-            Some(Gpus::Whole(count)) => (Some(*count), None),
-            Some(Gpus::Share(amount)) => (None, Some(amount.clone())),
-            None => (None, None),
-        };
-        self.set(POD_METADATA, &["annotations", GPUS_ANNOTATION], share)?;
-        let given = [("cpu", job.cpu), ("memory", job.memory), (GPU_RESOURCE, whole)]
-            .into_iter()
-            .filter_map(|(name, amount)| Some((name, amount?)));
-        for ((name, amount), holder) in
-            given.flat_map(|each| holders.iter().map(move |holder| (each, holder)))
-        {
-            let resources = &*self.place(holder, &[])?;
-            let [has_request, has_limit] =
-                ["requests", "limits"].map(|part| !resources[part][name].is_null());
-            if self.overwrites || !(has_request || has_limit) {
-                self.set(holder, &["requests", name], amount)?;
-                self.set(
-                    holder,
-                    &["limits", name],
-                    (has_limit || name == GPU_RESOURCE).then_some(amount),
-                )?;
-            }
-        }
-        Ok(())
-    }
-
     fn remove(&mut self, holder: &[&str], field: &str) {
         let found = holder.iter().try_fold(&mut self.task, |json, step| {
             if *step == FIRST { json.get_mut(0) } else { json.get_mut(step) }
         });
         found.and_then(Value::as_object_mut).map(|fields| fields.remove(field));
-    }
-
-    fn add_variable(&mut self, name: &str, value: &str) -> Result<()> {
-        let (overwrites, env) = (self.overwrites, self.place(CONTAINER, &["env"])?);
-        if let Some(all) = env.as_array_mut() {
-            all.retain(|each| !overwrites || each["name"] != name);
-        }
-        if items(env).all(|each| each["name"] != name) {
-            push(env, json!({"name": name, "value": literal(value)}));
-        }
-        Ok(())
-    }
-
-    fn add_mount(
-        &mut self,
-        stem: &str,
-        Mount { source, path, is_read_only }: &Mount,
-        (kind, field): (&str, &str),
-    ) -> Result<()> {
-        if items(self.place(CONTAINER, &["volumeMounts"])?).any(|each| each["mountPath"] == **path)
-        {
-            ensure!(!self.overwrites, "two volumes are mounted at {path}");
-            return Ok(());
-        }
-        let volumes = self.place(POD, &["volumes"])?;
-        let same = items(volumes)
-            .find(|each| each[kind][field] == **source)
-            .map(|each| each["name"].clone());
-        let free = (0..)
-            .map(|number| json!(format!("{stem}-{number}")))
-            .find(|name| items(volumes).all(|each| each["name"] != *name));
-        if same.is_none() {
-            push(volumes, json!({"name": free, kind: {field: source}}));
-        }
-        push(
-            self.place(CONTAINER, &["volumeMounts"])?,
-            json!({"name": same.or(free), "mountPath": path, "readOnly": is_read_only}),
-        );
-        Ok(())
     }
 
     /// Does nothing for a value that is absent.

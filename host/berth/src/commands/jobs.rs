@@ -1,0 +1,183 @@
+//! Finds the jobs and pods that a command names, whether or not it gives their kinds.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use berth_objects::json::{items, text};
+use berth_objects::{Kind, Time};
+use berth_server::{ClientError, ObjectName, Remote};
+use berth_task_kinds::task::{
+    ARRAY_UID_LABEL, RANK_LABEL, TASK_LABEL, TASK_UID_LABEL, owning_task, plain_name, task_name,
+};
+use berth_tasks::history::{Course, TaskRecord};
+use serde_json::Value;
+
+use crate::cli::TaskNames;
+
+pub const KUBEFLOW_JOB_LABEL: &str = "training.kubeflow.org/job-name";
+
+/// What can be steered.
+pub const LIVE_JOBS: &[Kind] = &[Kind::Task, Kind::PyTorchJob];
+/// A record stands for a Task that has been deleted.
+pub const ANY_JOB: &[Kind] = &[Kind::Task, Kind::PyTorchJob, Kind::TaskRecord];
+
+pub struct Found {
+    pub name: ObjectName,
+    pub object: Value,
+}
+
+impl Found {
+    /// Of a record, this and the next three are those of its Task.
+    pub fn job_name(&self) -> ObjectName {
+        match self.record() {
+            Some(record) => ObjectName::new(Kind::Task, &self.name.namespace, &record.job.name),
+            None => self.name.clone(),
+        }
+    }
+
+    pub fn uid(&self) -> String {
+        self.record().map_or_else(|| text(&self.object["metadata"]["uid"]), |own| own.job.uid)
+    }
+
+    pub fn spec(&self) -> &Value {
+        let spec = &self.object["spec"];
+        if self.name.kind == Kind::TaskRecord { &spec["spec"] } else { spec }
+    }
+
+    pub fn course(&self) -> Course {
+        let of_record = self.record().map(|own| own.status.course);
+        of_record.unwrap_or_else(|| Course::of(self.name.kind, &self.object))
+    }
+
+    fn record(&self) -> Option<TaskRecord> {
+        (self.name.kind == Kind::TaskRecord).then(|| TaskRecord::parse(&self.object)).flatten()
+    }
+}
+
+/// `NAME` or `KIND/NAME`. A bare name is tried as each of the `kinds`, in their order.
+pub fn find(word: &str, kinds: &[Kind], namespace: &str, client: &dyn Remote) -> Result<Found> {
+    let named = word.split_once('/').and_then(|(kind, name)| Some((Kind::from_word(kind)?, name)));
+    let is_meant = |kind: Kind| {
+        named.is_none_or(|(own, _)| own == kind || (own, kind) == (Kind::Task, Kind::TaskRecord))
+    };
+    let (name, mut tried) = (named.map_or(word, |(_, name)| name), Vec::new());
+    let mut refusal = None;
+    for kind in kinds.iter().copied().filter(|kind| is_meant(*kind)) {
+        tried.extend((kind != Kind::TaskRecord).then(|| kind.name()));
+        match find_as(kind, name, namespace, client) {
+            Ok(Some(found)) => return Ok(found),
+            Ok(None) => {}
+            // Local mode has no PyTorchJobs, and few users have a right to every kind.
+            Err(ClientError::Rejected(_)) if tried.len() > 1 || kind == Kind::TaskRecord => {}
+            Err(error @ ClientError::Rejected(_)) => refusal = Some(error),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    match (refusal, named) {
+        (Some(error), _) => Err(error.into()),
+        (None, Some((kind, _))) if !kinds.contains(&kind) => {
+            let known = kinds.iter().filter(|own| **own != Kind::TaskRecord).map(|own| own.name());
+            bail!("{word} is a {}; name a {}", kind.name(), Vec::from_iter(known).join(" or a "))
+        }
+        (None, Some(_)) => bail!("{word} not found in namespace {namespace}"),
+        (None, None) => {
+            bail!("{name} not found in namespace {namespace}, as a {}", tried.join(" or a "))
+        }
+    }
+}
+
+fn find_as(
+    kind: Kind,
+    name: &str,
+    namespace: &str,
+    client: &dyn Remote,
+) -> Result<Option<Found>, ClientError> {
+    let stored_name = match kind {
+        Kind::Pod if berth_objects::check_name("", name).is_err() => return Ok(None),
+        Kind::Pod => name.to_owned(),
+        _ => task_name(name),
+    };
+    let exact = ObjectName::new(kind, namespace, &stored_name);
+    match client.get(&exact) {
+        Ok(object) => return Ok(Some(Found { name: exact, object })),
+        Err(ClientError::NotFound(_)) if kind == Kind::TaskRecord => {}
+        Err(ClientError::NotFound(_)) => return Ok(None),
+        Err(error) => return Err(error),
+    }
+    let records = client.labelled(kind, namespace, TASK_LABEL, &plain_name(&stored_name))?;
+    let of_task = records.into_iter().filter(|each| {
+        each["spec"]["kind"] == Kind::Task.name() && each["spec"]["name"] == stored_name
+    });
+    let latest = of_task.max_by_key(|each| {
+        [&each["spec"]["createdAt"], &each["status"]["deletedAt"]]
+            .map(|time| Time::of(time).unwrap_or(Time(u64::MAX)))
+    });
+    Ok(latest.map(|object| Found {
+        name: ObjectName { name: text(&object["metadata"]["name"]), ..exact },
+        object,
+    }))
+}
+
+/// The Tasks of a user or with some labels, without the elements of the arrays among them.
+pub fn select(wanted: &TaskNames, namespace: &str, client: &dyn Remote) -> Result<Vec<Found>> {
+    if wanted.user.is_none() && !wanted.labels.is_given() {
+        return Ok(Vec::new());
+    }
+    let mut all = client.list(Kind::Task, Some(namespace))?;
+    all.retain(|task| {
+        wanted.user.iter().all(|user| task["spec"]["user"] == **user) && wanted.labels.matches(task)
+    });
+    let found = without_elements(all).into_iter().map(|object| Found {
+        name: ObjectName::new(Kind::Task, namespace, &text(&object["metadata"]["name"])),
+        object,
+    });
+    Ok(found.collect())
+}
+
+/// Those that are named or selected, and at least one.
+pub fn all(wanted: &TaskNames, namespace: &str, client: &dyn Remote) -> Result<Vec<Found>> {
+    let mut all = select(wanted, namespace, client)?;
+    for name in &wanted.names {
+        all.push(find(name, ANY_JOB, namespace, client)?);
+    }
+    let problem =
+        || format!("no Task in namespace {namespace} matches; `berth get tasks` lists them");
+    Some(all).filter(|all| !all.is_empty()).with_context(problem)
+}
+
+/// An array stands for its elements.
+pub fn without_elements(mut objects: Vec<Value>) -> Vec<Value> {
+    let uids = BTreeSet::from_iter(objects.iter().map(|each| text(&each["metadata"]["uid"])));
+    objects.retain(|each| {
+        each["kind"] != Kind::Task.name()
+            || owning_task(each).is_none_or(|(_, uid)| !uids.contains(uid))
+    });
+    objects
+}
+
+/// With their ranks, and in the order of those. An array's are those of all its elements.
+pub fn pods_of(
+    job: &ObjectName,
+    uid: &str,
+    is_an_array: bool,
+    client: &dyn Remote,
+) -> Result<Vec<(u32, Value)>, ClientError> {
+    let (key, value) = match job.kind {
+        Kind::Task if is_an_array => (ARRAY_UID_LABEL, uid),
+        Kind::Task => (TASK_UID_LABEL, uid),
+        _ => (KUBEFLOW_JOB_LABEL, &*job.name),
+    };
+    let ranked = |pod: Value| {
+        let number = |key: &str| pod["metadata"]["labels"][key].as_str()?.parse::<u32>().ok();
+        let is_worker = pod["metadata"]["labels"]["training.kubeflow.org/replica-type"] == "worker";
+        let rank = number(RANK_LABEL).or(number("training.kubeflow.org/replica-index")
+            .map(|index| index.saturating_add(is_worker.into())))?;
+        let is_own = items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["uid"] == uid);
+        (is_own || is_an_array).then_some((rank, pod))
+    };
+    let mut all = Vec::from_iter(
+        client.labelled(Kind::Pod, &job.namespace, key, value)?.into_iter().filter_map(ranked),
+    );
+    all.sort_by_key(|(rank, _)| *rank);
+    Ok(all)
+}
