@@ -47,6 +47,10 @@ fn each_rank_and_the_manager_get_a_copy_with_its_tree_and_modes_and_without_what
     assert_eq!(berth("run --send-folder . -w src -- ls run.sh").ok(), "[rank 0] run.sh\n");
     assert_eq!(berth("run -w src -- ls run.sh").ok(), "[rank 0] run.sh\n");
 
+    std::fs::write(folder.path().join("src/.gitignore"), b"\xff\xfek\0e\0y\0").unwrap();
+    assert_has(berth("run --send-folder . -- true").error(), "src/.gitignore is not UTF-8");
+    std::fs::remove_file(folder.path().join("src/.gitignore")).unwrap();
+
     let manager = shell(
         "watch",
         "say $(cat $BERTH_FILES/.env) $(ls $BERTH_FOLDER/src/*.sh | wc -l); sleep 600",

@@ -37,7 +37,7 @@ fn a_local_daemon_keeps_to_its_document() {
         daemon.wait_for("pack", "phase", "Succeeded");
         // Nothing that is made up may run.
         daemon.berth("pause --reason fuzzing").ok();
-        run_schemathesis(&daemon.file("address"), &daemon.file("token"), 11);
+        run_schemathesis(&daemon.file("address"), &daemon.file("token"), 14);
     }
 }
 

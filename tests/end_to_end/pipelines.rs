@@ -54,14 +54,14 @@ fn another_run_of_a_parent_revives_what_it_has_stopped_and_nothing_else() {
     }
     assert_eq!(told(&daemon, "tidy")["first"]["phase"], "Failed");
     assert_has(
-        daemon.berth("resume child").error(),
+        daemon.berth("resume sweep").error(),
         "it goes back to the queue when first is run again",
     );
     daemon.berth("stop unwanted").ok();
     assert_has(daemon.berth("resume unwanted").error(), "cannot be resumed; submit it again");
 
-    daemon.run("--run-id first", "echo 2 > $BERTH_RESULT_FILE").ok();
-    daemon.wait_for_task("grandchild", "phase", "Succeeded");
+    daemon.run("-d --run-id first", "echo 2 > $BERTH_RESULT_FILE").ok();
+    daemon.berth("wait sweep grandchild").ok();
     assert_eq!(told(&daemon, "child")["first"]["result"], 2);
     assert_eq!(told(&daemon, "sweep-1")["child"]["phase"], "Succeeded");
     assert_has(

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use berth_objects::Kind;
-use berth_task_kinds::privacy::renyi::Step;
+use berth_task_kinds::privacy::renyi::SgdStep;
 
 use crate::support::*;
 
@@ -28,7 +28,7 @@ fn the_accountant_agrees_with_dp_accounting() {
     let (mut worst, mut compared) = (0.0_f64, 0);
     for (at, (noise_multiplier, sample_rate, steps, delta)) in settings.iter().copied().enumerate()
     {
-        let ours = Step { noise_multiplier, sample_rate }.epsilon(steps, delta);
+        let ours = SgdStep { noise_multiplier, sample_rate }.epsilon(steps, delta);
         let theirs = theirs[at].as_f64().unwrap();
         // The library calls a loss nothing if delta alone covers it, which holds of no sum of such.
         if theirs > 0.0 {
@@ -57,6 +57,8 @@ fn slices_train_on_their_own_blocks_and_are_told_their_noise() {
     eventually("the charges", || {
         jan(&daemon)["spent"]["epsilon"].as_str().is_some_and(|own| own.starts_with("1.79"))
     });
+    // Release 0.1.0 reads every entry here as an account, so it cannot rewrite this ledger.
+    assert!(daemon.get(Kind::PrivacyLedger, "default")["status"]["blocks"]["(renyi)"].is_string());
     let more = daemon.run("--privacy reviews/jan=noise=1.1,rate=0.004,steps=500", "true");
     assert_has(more.error(), "at Renyi order");
 }

@@ -71,7 +71,7 @@ fn a_rank_knows_who_it_is_text_stays_text_and_a_failure_is_a_non_zero_exit() {
     assert_eq!(sorted(ran.stdout.clone()), ["[rank 0] hint", "[rank 1] oops"]);
     assert_has(ran.error(), "error: task/bad failed: rank 1 exited with 7: oops");
     let ran = run(&mut running(&daemon, "--workers 1", "echo done > $BERTH_RESULT_FILE"), "");
-    assert_has(ran.stderr, "warning: rank 0: its result is not JSON of up to 4,096 bytes: done");
+    assert_has(ran.stderr, "warning: rank 0: its result is not JSON: done");
 }
 
 #[test]

@@ -24,6 +24,10 @@ fn nonsense_is_refused_with_what_to_write() {
     for (flags, error) in [
         ("--memory 4", "give a unit, as in 4Gi"),
         ("--memory 4096m", "less than 1 MiB"),
+        ("--memory 16GB", "like 16Gi"),
+        ("--after a,b", "give the flag again"),
+        ("--run-id=", "it is empty"),
+        ("--grid l=[1,2],[3,4]", "cannot hold a comma"),
         ("--shm 64", "give a unit"),
         ("--cpu 4Gi", "no node has so many cores"),
         ("--significance NaN", "write a number of 0 or more"),
@@ -67,11 +71,14 @@ fn what_has_no_effect_is_warned_of() {
         ("-e RANK=3", "-e RANK has no effect"),
         ("train --gpus 4", "--gpus stands after the command"),
         ("--workers 0 --gpus 1", "--gpus has no effect on a Task without ranks"),
+        ("--time-limit 2h --deadline 1h", "beyond the shorter --deadline"),
+        ("--privacy a/b=1 --privacy a/b=1", "each is charged"),
         ("--significance 2", "no effect without --privacy"),
         ("--shell bash -- true", "no effect without --command"),
     ] {
         assert_has(draft(flags).stderr, warning);
     }
+    assert!(!draft("--forward 80 --idle-timeout 0").ok().contains("idleSeconds"));
     assert_eq!(draft("--gpus 1 -e A=1 -p a=1 -- train --gpus 4").stderr, "");
 }
 
@@ -115,4 +122,26 @@ fn parameters_reach_a_shell_line_and_a_gpu_model_is_said_as_people_say_it() {
     );
     assert_has(&other.stderr, "--image has no effect in local mode");
     eventually("it to wait", || daemon.berth("explain other").stdout.contains("selector"));
+}
+
+#[test]
+fn a_run_that_cannot_work_replaces_nothing_and_a_result_hides_no_trouble() {
+    let daemon = Daemon::start(&[]);
+    daemon.run("-d --run-id dear-1", "sleep 600").ok();
+    assert_has(
+        daemon.run("--run-id dear-1 --priority nope", "true").error(),
+        "no PriorityClass nope",
+    );
+    assert_has(daemon.run("--run-id dear --array 0-2", "true").error(), "would be named dear-1");
+    daemon.wait_for_task("dear-1", "phase", "Running");
+
+    let script = "case $BERTH_INDEX in 0) echo oops;; 1) seq 2000;; 2) echo 7; false;; esac > $BERTH_RESULT_FILE";
+    daemon.run("--run-id k --array 0-2", script).error();
+    let results = daemon.berth("results k").ok();
+    for words in
+        ["is not JSON: oops", "over 4,096 bytes", "its log has the cause; its last result is 7"]
+    {
+        assert_has(&results, words);
+    }
+    assert_has(daemon.run("--run-id k-2", "true").error(), "is an element of the array k");
 }

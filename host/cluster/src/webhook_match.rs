@@ -82,10 +82,13 @@ impl Scope {
         }
         let Exemptions { system_namespace, release: name, .. } = exemptions;
         let user = "request.userInfo.?username.orValue('')";
-        all.push((
-            "not-berth",
-            format!("!{user}.startsWith('system:serviceaccount:{system_namespace}:')"),
-        ));
+        let mut not_berth =
+            format!("!{user}.startsWith('system:serviceaccount:{system_namespace}:')");
+        // An array's elements have parameters that the array has not, so each must be validated.
+        if phase == Phase::Validate && self.targets.iter().any(|each| each.plural == "tasks") {
+            not_berth += " || (request.kind.kind == 'Task' && request.operation == 'CREATE')";
+        }
+        all.push(("not-berth", not_berth));
         all.push(("not-only-a-finalizer", does_more_than_finalize()));
         let has_group = |group: &str| self.targets.iter().any(|each| each.group == group);
         let object = "request.?name.orValue('')";

@@ -175,17 +175,19 @@ impl LogStore {
             }
         }
         all.sort_by_cached_key(|(namespace, entry)| (namespace.clone(), Reverse(entry.written_at)));
+        let mut outcome = Ok(());
         for of_namespace in all.chunk_by(|a, b| a.0 == b.0) {
             let mut bytes = 0;
             for (_, entry) in of_namespace {
                 bytes += entry.bytes;
                 let is_too_old = now.ms_since(entry.written_at) > self.retention.max_age_ms;
                 if is_too_old || bytes > self.retention.namespace_bytes {
-                    self.storage.remove(&entry.key)?;
+                    // One that cannot be removed must not keep all later ones.
+                    outcome = outcome.and(self.storage.remove(&entry.key));
                 }
             }
         }
-        Ok(())
+        outcome
     }
 }
 

@@ -43,7 +43,14 @@ pub trait Remote: Send + Sync {
 
     /// `None` if berth keeps no logs there. `task` is the job's name for as long as it exists.
     fn kept_logs(&self, job: &JobKey, task: &str) -> Result<Option<Vec<KeptLog>>, ClientError>;
-    fn kept_log(&self, job: &JobKey, task: &str, id: LogId) -> Result<Vec<u8>, ClientError>;
+    /// From `offset` to its end.
+    fn kept_log(
+        &self,
+        job: &JobKey,
+        task: &str,
+        id: LogId,
+        offset: u64,
+    ) -> Result<Vec<u8>, ClientError>;
 
     /// Has a cluster's berth read logs, and waits for its answer.
     fn request_logs(
@@ -212,11 +219,17 @@ impl Remote for Client {
         Ok(serde_json::from_value(list["items"].take())?)
     }
 
-    fn kept_log(&self, job: &JobKey, _: &str, id: LogId) -> Result<Vec<u8>, ClientError> {
+    fn kept_log(
+        &self,
+        job: &JobKey,
+        _: &str,
+        id: LogId,
+        offset: u64,
+    ) -> Result<Vec<u8>, ClientError> {
         let (part, mut text) = (format!("logs/{}/{}", id.attempt, id.rank), Vec::new());
         let mut log = body(self.about(&record_of(job), Some(&part), Agent::get)?.call())?;
         log.read_to_end(&mut text).map_err(ureq::Error::Io)?;
-        Ok(text)
+        Ok(text.split_off(text.len().min(offset as usize)))
     }
 
     fn send_folder(&self, task: &ObjectName, archive: &[u8]) -> Result<(), ClientError> {

@@ -4,7 +4,6 @@
 
 use berth_objects::json::{given, text};
 use berth_objects::{Kind, Time};
-use berth_policy_kinds::digest;
 use berth_task_kinds::task::{
     Array, CleanPodPolicy, Element, Phase, Status, TaskStep, owning_task,
 };
@@ -20,6 +19,7 @@ use crate::results::REPORT_LEFT_OUT;
 /// Of all elements' results and messages. An object may have about 1.5 MiB.
 const MAX_REPORTED_BYTES: usize = 512 << 10;
 const MAX_MESSAGE_BYTES: usize = 200;
+const MAX_TRIES: u32 = 5;
 
 fn is_open(element: &Element) -> bool {
     element.task.is_some() && !element.phase.is_final()
@@ -59,6 +59,8 @@ impl Reconciler<'_> {
         if !self.machine.status.phase.is_final() {
             self.machine.obey(lead);
         }
+        // A stop shows at once, although it may take seconds to reach a thousand elements.
+        self.store()?;
         self.pass_on_changes()?;
         let mut again = None;
         if matches!(self.machine.status.phase, Phase::Queued | Phase::Running) {
@@ -111,7 +113,14 @@ impl Reconciler<'_> {
         }
         let reported: usize = status.elements.iter().map(reported_bytes).sum();
         let element = &mut status.elements[at];
-        let last_line = theirs.message.lines().last().unwrap_or_default();
+        let last_line = match theirs.phase {
+            // It says why a result cannot be read.
+            Phase::Succeeded => {
+                theirs.ranks.first().and_then(|own| own.message.as_deref()?.lines().next())
+            }
+            _ => theirs.message.lines().last(),
+        };
+        let last_line = last_line.unwrap_or_default();
         element.message = last_line[..last_line.floor_char_boundary(MAX_MESSAGE_BYTES)].into();
         (element.result, element.duration_ms) = (theirs.result().cloned(), theirs.duration_ms);
         if reported + reported_bytes(element) > MAX_REPORTED_BYTES {
@@ -195,6 +204,13 @@ impl Reconciler<'_> {
                     continue;
                 }
                 Err(Halt::Backend(error @ BackendError::Unavailable(_))) => return Err(error),
+                Err(Halt::Backend(BackendError::Invalid(problem))) => {
+                    let element = &mut self.machine.status.elements[at];
+                    element.phase = Phase::Failed;
+                    element.message =
+                        problem[..problem.floor_char_boundary(MAX_MESSAGE_BYTES)].into();
+                    return Ok(Some(now));
+                }
                 Err(Halt::Backend(error)) => format!("{:.2000}", error.to_string()),
                 Err(_) => {
                     format!("it waits for an earlier {} to go", text(&wanted["metadata"]["name"]))
@@ -233,18 +249,32 @@ impl Reconciler<'_> {
         if task.spec.stop || status.stopped_by.is_some() {
             orders["stop"] = true.into();
         }
-        let digest = digest(&orders);
-        if status.passed_on.as_ref() != Some(&digest) {
-            let may_have_pods_at_work = task.spec.clean_pod_policy == CleanPodPolicy::None;
-            for element in
-                status.elements.iter().filter(|each| is_open(each) || may_have_pods_at_work)
-            {
-                if let Some(stored) = self.task_of(element)? {
-                    self.backend.amend(Kind::Task.into(), &stored, json!({"spec": orders}))?;
-                }
+        let earlier: Value =
+            status.passed_on.as_ref().and_then(|own| own.parse().ok()).unwrap_or_default();
+        let mut changes = orders.as_object().cloned().unwrap_or_default();
+        changes.retain(|field, value| earlier[field] != *value);
+        // An element that has ended may have left ranks at work.
+        let reaches_ended = changes.contains_key("cleanPodPolicy")
+            || (changes.contains_key("stop") && task.spec.clean_pod_policy == CleanPodPolicy::None);
+        if !changes.is_empty() {
+            for element in status.elements.iter().filter(|each| is_open(each) || reaches_ended) {
+                self.change_element(element, &json!({"spec": changes}))?;
             }
         }
-        self.machine.status.passed_on = Some(digest);
+        self.machine.status.passed_on = Some(orders.to_string());
+        Ok(())
+    }
+
+    /// A conflict is met here, so that it does not send the array back to its first element.
+    fn change_element(&self, element: &Element, patch: &Value) -> Result<(), BackendError> {
+        let mut tries = 0;
+        while let Some(stored) = self.task_of(element)? {
+            tries += 1;
+            match self.backend.amend(Kind::Task.into(), &stored, patch.clone()) {
+                Err(BackendError::Conflict(_)) if tries < MAX_TRIES => {}
+                changed => return changed.map(drop),
+            }
+        }
         Ok(())
     }
 

@@ -101,6 +101,15 @@ pub trait Store: Send + Sync {
         label: Option<(&str, &str)>,
     ) -> Result<Vec<Value>, BackendError>;
 
+    /// For a kind that a cluster with older CRDs or roles does not serve. It then has none.
+    fn list_if_served(
+        &self,
+        resource: Resource,
+        namespace: &str,
+    ) -> Result<Vec<Value>, BackendError> {
+        self.list(resource, namespace, None)
+    }
+
     /// Returns it as it is stored.
     fn create(&self, resource: Resource, object: &Value) -> Result<Value, BackendError>;
 
@@ -189,13 +198,10 @@ impl dyn TaskBackend + '_ {
 /// As a Task in this namespace sees it.
 pub(crate) fn catalogue(store: &dyn Store, namespace: &str) -> Result<Catalogue, BackendError> {
     Catalogue::read(|kind| {
-        if !TEAM_KINDS.contains(&kind) {
-            return store.list(kind.into(), "", None);
-        }
-        match store.list(kind.into(), namespace, None) {
-            // A cluster whose CRDs or roles are older has no teams' entries.
-            Err(BackendError::Refused(_)) => Ok(Vec::new()),
-            listed => listed,
+        if TEAM_KINDS.contains(&kind) {
+            store.list_if_served(kind.into(), namespace)
+        } else {
+            store.list(kind.into(), "", None)
         }
     })
 }

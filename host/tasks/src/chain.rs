@@ -29,11 +29,6 @@ pub(crate) enum Lead {
 /// By name, with `None` for those that do not exist.
 type Ancestors = BTreeMap<String, Option<Value>>;
 
-fn run_of(name: &str, object: &Value) -> StoppedBy {
-    let revivals = object["status"]["revivals"].as_u64().unwrap_or(0) as u32;
-    StoppedBy { name: name.into(), uid: text(&object["metadata"]["uid"]), revivals }
-}
-
 fn stopped_by(by: StoppedBy, end: Phase) -> Lead {
     let (reason, how) = match end {
         Phase::Failed => ("LeaderFailed", "failed"),
@@ -73,7 +68,10 @@ pub(crate) fn lead(
         match (state.end(), object) {
             (Some(end), _) if end != Phase::Succeeded && *until == Ending::Success => {
                 let gone = StoppedBy { name: name.clone(), uid: state.uid, revivals: 0 };
-                return Ok(stopped_by(object.map_or(gone, |own| run_of(name, own)), end));
+                return Ok(stopped_by(
+                    object.map_or(gone, |own| StoppedBy::run_of(name, own)),
+                    end,
+                ));
             }
             (None, None) => {
                 verdict = Lead::Missing(format!("it follows {name}, which does not exist"))
@@ -95,7 +93,7 @@ pub(crate) fn has_run_again(
     by: &StoppedBy,
 ) -> Result<bool, BackendError> {
     let object = backend.get(Kind::Task.into(), namespace, &by.name)?;
-    Ok(object.is_some_and(|own| run_of(&by.name, &own) != *by))
+    Ok(object.is_some_and(|own| StoppedBy::run_of(&by.name, &own) != *by))
 }
 
 /// The nearest first.
@@ -124,7 +122,7 @@ fn ordered_stop(parents: &[Parent], ancestors: &Ancestors) -> Option<StoppedBy> 
             continue;
         }
         if object["spec"]["stop"] == true {
-            return Some(run_of(&name, object));
+            return Some(StoppedBy::run_of(&name, object));
         }
         next.extend(Parent::all_of(&object["spec"]));
     }
@@ -147,7 +145,9 @@ fn state_of(
         (None, Some(known)) if known.end().is_some() => return Ok(known.clone()),
         (None, known) => {
             // berth 0.1.0 kept only the uid of the Task that `after` names.
-            let uid = known.map_or(&status.leader_uid, |own| &own.uid).clone();
+            let of_after =
+                task.spec.after.as_deref().filter(|own| *own == name).map(|_| &status.leader_uid);
+            let uid = known.map(|own| &own.uid).or(of_after).cloned().unwrap_or_default();
             let record = record_name(name, &uid);
             let stored = backend.get(Kind::TaskRecord.into(), &task.namespace, &record)?;
             (uid, stored.as_ref().and_then(TaskRecord::parse).map(|own| own.status.course))

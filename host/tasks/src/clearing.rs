@@ -14,6 +14,9 @@ use crate::{BackendError, Resource};
 const WAIT_FOR_RECORD_MS: u64 = 60_000;
 /// Beyond a pod's grace period, for its kubelet to end it in place.
 const WAIT_FOR_KUBELET_MS: u64 = 60_000;
+const RETRY_REFUSALS_MS: u64 = 15_000;
+/// On a pod that is being ended in place: since when.
+const TOLD_TO_END_ANNOTATION: &str = "berth.dev/told-to-end";
 
 impl Reconciler<'_> {
     pub(crate) fn clean_up(&self) -> CleanPodPolicy {
@@ -69,29 +72,38 @@ impl Reconciler<'_> {
     /// Where berth keeps no logs, the pods must stay for them. A deadline that has passed makes a
     /// kubelet stop a pod gracefully, and leave it. Returns when to look again.
     fn end_pods_in_place(&self) -> Result<Option<Time>, BackendError> {
-        let StatusMachine { status, now, .. } = &self.machine;
-        let ended = status.phases.last().map_or(*now, |last| last.time);
         let mut again = Vec::new();
         for pod in self.pods.iter().filter(|pod| pod.is_at_work() && !pod.is_being_deleted) {
-            let patience = ended.plus(pod.grace_ms().saturating_add(WAIT_FOR_KUBELET_MS));
-            if pod.rank.started_at.is_some() && patience > *now && self.set_past_deadline(pod)? {
-                again.push(patience);
-            } else {
-                self.backend.delete(Resource::POD, &pod.object)?;
+            let told_at = match pod.rank.started_at {
+                Some(_) => self.set_past_deadline(pod)?,
+                None => None,
+            };
+            let patience = pod.grace_ms().saturating_add(WAIT_FOR_KUBELET_MS);
+            match told_at.map(|at| at.plus(patience)).filter(|until| *until > self.machine.now) {
+                Some(until) => again.push(until),
+                None => self.backend.delete(Resource::POD, &pod.object)?,
             }
         }
         Ok(again.into_iter().min())
     }
 
-    /// Returns whether the cluster lets berth do so.
-    fn set_past_deadline(&self, pod: &RankPod) -> Result<bool, BackendError> {
-        if pod.object["spec"]["activeDeadlineSeconds"] == 1 {
-            return Ok(true);
+    /// Returns when it was set, or `None` if the cluster does not let berth set it.
+    fn set_past_deadline(&self, pod: &RankPod) -> Result<Option<Time>, BackendError> {
+        let StatusMachine { status, now, .. } = &self.machine;
+        let told_at = Time::of(&pod.object["metadata"]["annotations"][TOLD_TO_END_ANNOTATION]);
+        if let Some(at) = told_at.filter(|at| at <= now) {
+            return Ok(Some(at));
         }
-        let patch = json!({"spec": {"activeDeadlineSeconds": 1}});
+        let patch = json!({
+            "metadata": {"annotations": {TOLD_TO_END_ANNOTATION: now}},
+            "spec": {"activeDeadlineSeconds": 1},
+        });
+        let ended_at = status.phases.last().map_or(*now, |last| last.time);
         match self.backend.amend(Resource::POD, &pod.object, patch) {
-            Ok(_) => Ok(true),
-            Err(BackendError::Invalid(_) | BackendError::Refused(_)) => Ok(false),
+            Ok(_) => Ok(Some(*now)),
+            Err(BackendError::Invalid(_)) => Ok(None),
+            // A refusal may be a passing fault, so it is tried again for a while.
+            Err(BackendError::Refused(_)) if now.ms_since(ended_at) > RETRY_REFUSALS_MS => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -22,6 +22,8 @@ use crate::work_queue::{Key, Name, WorkItem, WorkQueue};
 use crate::{BackendError, Resource, TaskBackend, budget_controller, log_requests};
 
 const WORKERS: usize = 6;
+/// A store or a member can be slow, so requests for logs have workers of their own.
+const LOG_WORKERS: usize = 4;
 /// Many pods change at about one time.
 const GATHER: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
@@ -34,6 +36,8 @@ pub struct Controller {
     settings: Settings,
     retention: Retention,
     work_queue: WorkQueue,
+    log_queue: WorkQueue,
+    log_pace: log_requests::Pace,
     tasks: Mutex<BTreeMap<Name, Known>>,
     /// The namespaces that have had anything to do with privacy.
     with_books: Mutex<BTreeSet<String>>,
@@ -124,18 +128,18 @@ impl Controller {
             resource: Resource(own.api_version.clone().leak(), own.plural.clone().leak()),
         };
         settings.workload_kinds = retention.kinds.iter().map(job_kind).collect();
-        let (work_queue, tasks, with_books, promises, members, inbox, is_stopping) =
-            Default::default();
         Self {
             settings,
             retention,
-            work_queue,
-            tasks,
-            with_books,
-            promises,
-            members,
-            inbox,
-            is_stopping,
+            work_queue: WorkQueue::default(),
+            log_queue: WorkQueue::default(),
+            log_pace: Default::default(),
+            tasks: Mutex::default(),
+            with_books: Mutex::default(),
+            promises: Promises::default(),
+            members: Members::default(),
+            inbox: Inbox::default(),
+            is_stopping: AtomicBool::new(false),
         }
     }
 
@@ -159,7 +163,7 @@ impl Controller {
                 self.members.set(name, object);
                 object.is_none().then(|| self.wake(|known| known.is_for_a_member));
             }
-            Kind::LogRequest => self.plan(namespace, WorkItem::Log(key.1), Duration::ZERO),
+            Kind::LogRequest => self.log_queue.add((key.0, WorkItem::Log(key.1)), Duration::ZERO),
             _ => {}
         }
     }
@@ -283,7 +287,11 @@ impl Controller {
     /// Until [`Self::stop`].
     pub fn run(&self, backend: &dyn TaskBackend) {
         std::thread::scope(|scope| {
-            (0..WORKERS).for_each(|_| drop(scope.spawn(|| self.work(backend))));
+            for (queue, workers) in [(&self.work_queue, WORKERS), (&self.log_queue, LOG_WORKERS)] {
+                for _ in 0..workers {
+                    scope.spawn(|| self.work(queue, backend));
+                }
+            }
             scope.spawn(|| self.keep_watch(backend));
             let _guard = AbortOnPanic;
             let mut recorder = Recorder::new(backend, &self.settings, &self.inbox);
@@ -297,6 +305,7 @@ impl Controller {
     pub fn stop(&self) {
         self.is_stopping.store(true, Ordering::Relaxed);
         self.work_queue.close();
+        self.log_queue.close();
         self.inbox.wake();
     }
 
@@ -340,9 +349,9 @@ impl Controller {
         }
     }
 
-    fn work(&self, backend: &dyn TaskBackend) {
+    fn work(&self, queue: &WorkQueue, backend: &dyn TaskBackend) {
         let _guard = AbortOnPanic;
-        while let Some(key) = self.work_queue.take() {
+        while let Some(key) = queue.take() {
             let again = match backend.term().map_or(Ok(None), |_| self.carry_out(backend, &key)) {
                 Ok(due) => due.map(|at| {
                     Duration::from_millis(at.ms_since(backend.now()).min(LONGEST_WAIT_MS))
@@ -353,9 +362,9 @@ impl Controller {
                     Some(RETRY)
                 }
             };
-            self.work_queue.give_back(&key);
+            queue.give_back(&key);
             if let Some(delay) = again {
-                self.work_queue.add(key.clone(), delay);
+                queue.add(key.clone(), delay);
             }
         }
     }
@@ -368,7 +377,9 @@ impl Controller {
     ) -> Result<Option<Time>, BackendError> {
         match item {
             WorkItem::Task(name) => advance(backend, self, namespace, name),
-            WorkItem::Log(name) => log_requests::answer(backend, &self.members, namespace, name),
+            WorkItem::Log(name) => {
+                log_requests::answer(backend, &self.members, &self.log_pace, namespace, name)
+            }
             WorkItem::Books => budget_controller::balance(backend, namespace).map(|balanced| {
                 for name in balanced.to_wake {
                     self.look_at(&(namespace.clone(), name));

@@ -2,11 +2,13 @@
 //! and no rights in a member cluster or to the store of logs.
 
 use std::io::{self, Read};
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_logs::{JobKey, LogId, LogStore};
 use berth_objects::{Kind, Time, decode};
 use berth_task_kinds::member::{KeptQuestion, LogAnswer, LogPart, LogQuestion};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::members::{Members, logs};
@@ -18,10 +20,30 @@ const LIFETIME_MS: u64 = 60_000;
 const PART_BYTES: usize = 512 << 10;
 const MAX_LOGS_LISTED: usize = 20_000;
 
+/// etcd keeps every answer until its next compaction, five minutes later at most. At this rate, and
+/// with this much at once, answers take about a fifth of its default quota.
+const BYTES_A_SECOND: f64 = (1 << 20) as f64;
+const BURST: Duration = Duration::from_secs(64);
+
+/// When all that has been answered would have been sent at the allowed rate.
+#[derive(Default)]
+pub(crate) struct Pace(Mutex<Option<Instant>>);
+
+impl Pace {
+    /// How long to wait before sending so many bytes.
+    fn delay_for(&self, bytes: usize, now: Instant) -> Duration {
+        let mut sent_by = self.0.lock();
+        let start = sent_by.map_or(now, |at| at.max(now));
+        *sent_by = Some(start + Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND));
+        (start - now).saturating_sub(BURST)
+    }
+}
+
 /// Returns when it is to be deleted.
 pub(crate) fn answer(
     backend: &dyn TaskBackend,
     members: &Members,
+    pace: &Pace,
     namespace: &str,
     name: &str,
 ) -> Result<Option<Time>, BackendError> {
@@ -41,6 +63,7 @@ pub(crate) fn answer(
             problem: error.to_string(),
             ..LogAnswer::default()
         });
+        std::thread::sleep(pace.delay_for(answer.data.len(), Instant::now()));
         backend.write_status(Kind::LogRequest, &request, json!(answer))?;
     }
     Ok(Some(expiry))
@@ -74,4 +97,17 @@ fn read_kept(store: &LogStore, namespace: &str, question: &KeptQuestion) -> io::
     log.take(PART_BYTES as u64).read_to_end(&mut part)?;
     let has_more = part.len() == PART_BYTES;
     Ok(LogAnswer { data: BASE64_STANDARD.encode(part), has_more, ..LogAnswer::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_go_at_once_until_the_burst_is_used_and_then_at_the_rate() {
+        let (pace, now) = (Pace::default(), Instant::now());
+        let delays = Vec::from_iter((0..67).map(|_| pace.delay_for(1 << 20, now).as_secs()));
+        assert_eq!(delays[63..], [0, 0, 1, 2]);
+        assert_eq!(pace.delay_for(1 << 20, now + 2 * BURST), Duration::ZERO);
+    }
 }

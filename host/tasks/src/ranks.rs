@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::history::record_name;
 use crate::results;
 
+/// A kubelet cuts a termination message to this.
+const MAX_RESULT_BYTES: usize = 4096;
 /// Of failure text, whose end says most.
 const MAX_MESSAGE_BYTES: usize = 2048;
 const DEFAULT_GRACE_SECONDS: u64 = 30;
@@ -111,10 +113,14 @@ impl RankPod {
         );
         let result = said.as_deref().and_then(results::parse);
         let said = said.filter(|_| result.is_none() || phase == RankPhase::Failed).map(|text| {
-            if phase == RankPhase::Succeeded {
-                format!("its result is not JSON of up to 4,096 bytes: {}", tail(&text))
-            } else {
+            if result.is_some() {
+                format!("its log has the cause; its last result is {}", tail(&text))
+            } else if phase != RankPhase::Succeeded {
                 tail(&text)
+            } else if text.len() >= MAX_RESULT_BYTES {
+                "its result is left out, as it is over 4,096 bytes".into()
+            } else {
+                format!("its result is not JSON: {}", tail(&text))
             }
         });
         let of_pod = [

@@ -20,8 +20,8 @@ pub fn check_submission(object: &Value, before: Option<&Value>) -> Result<Task, 
     let Some(before) = before else {
         Audience::read(&Metadata::of(object)?, &task.spec.user, &[]).1.map_or(Ok(()), Err)?;
         topology_rules(&task.annotations, "")?;
-        let lists = [&object["spec"]["parameters"], &object["spec"]["array"]["grid"]];
-        if lists.iter().any(|list| list.as_object().is_some_and(|all| !all.is_empty())) {
+        // Release 0.1.0 took parameters that never arrive, so only `berth run` refuses those.
+        if object["spec"]["array"]["grid"].as_object().is_some_and(|all| !all.is_empty()) {
             task.check_parameters_arrive()?;
         }
         return Ok(task);

@@ -240,3 +240,21 @@ fn a_rule_sees_its_own_version_and_one_that_names_pods_sees_their_annotations() 
         "policy sealed refused it",
     );
 }
+
+#[test]
+fn an_arrays_elements_pass_the_policies_for_tasks() {
+    let Some(cluster) = Cluster::start() else { return };
+    let _hooked = cluster.hooked("");
+    let is_short = "!has(object.spec.parameters) || object.spec.parameters.epochs < 100";
+    cluster.enforce(&[
+        rule("short", &["Task"], is_short).with("spec.match.kinds.0.group", "berth.dev")
+    ]);
+    let array = task("sweep", 1, json!({"name": "main", "image": "x"}))
+        .with("spec.array.grid.epochs", json!([10, 100_000]));
+    cluster.apply(&[array]);
+    let tasks = || json!(cluster.items("/apis/berth.dev/v1/namespaces/default/tasks"));
+    eventually("the refusal", || {
+        tasks()[0]["status"]["message"].to_string().contains("policy short refused it")
+    });
+    assert_eq!(column(&tasks(), "metadata/name"), json!(["sweep", "sweep-0"]));
+}

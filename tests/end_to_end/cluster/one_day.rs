@@ -70,7 +70,7 @@ fn an_evicted_ranks_last_words_are_kept_and_read_under_the_viewers_rights(
     let log = as_viewer("logs saves --attempt 1").ok();
     assert!(log.lines().count() == 150_001 && log.ends_with("[rank 0] 150000\n[rank 0] saved 1\n"));
     cluster.wait_for_task("saves", "phase", "Running");
-    assert_has(as_viewer("exec saves -- true").error(), "you may not use pods/exec");
+    assert_has(as_viewer("exec saves -- true").error(), "pods/exec");
 }
 
 #[test]

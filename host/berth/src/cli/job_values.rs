@@ -90,7 +90,7 @@ pub(super) fn not_empty(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) fn bytes(text: &str) -> Result<Quantity, String> {
-    let amount = text.parse::<Quantity>().map_err(|error| error.to_string())?;
+    let amount = text.parse::<Quantity>().map_err(|_| "write an amount like 16Gi or 512Mi")?;
     if amount.milli() > 0 && amount.units() < LEAST_BYTES {
         let number = text.trim().trim_end_matches(char::is_alphabetic);
         return Err(format!(
@@ -137,7 +137,18 @@ pub(super) fn grid_line(text: &str) -> Result<(String, Vec<String>), String> {
     let (name, list) = parameter(text)?;
     let values = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|own| !own.is_empty());
     let values = Vec::from_iter(values.map(String::from));
-    if values.is_empty() { Err("write NAME=VALUE,VALUE".into()) } else { Ok((name, values)) }
+    let is_cut = |value: &String| {
+        ["[]", "{}", "()"]
+            .iter()
+            .any(|pair| value.matches(&pair[..1]).count() != value.matches(&pair[1..]).count())
+    };
+    if values.is_empty() {
+        Err("write NAME=VALUE,VALUE".into())
+    } else if values.iter().any(is_cut) {
+        Err("a value cannot hold a comma or a space here; write spec.array.grid in a file, and give that with -f".into())
+    } else {
+        Ok((name, values))
+    }
 }
 
 pub(super) fn indices(text: &str) -> Result<Indices, String> {
@@ -207,4 +218,15 @@ pub(super) fn host_mount(text: &str) -> Result<Mount, String> {
     Some(mount(text)?)
         .filter(|own| own.source.starts_with('/'))
         .ok_or("a path of the node begins with /".into())
+}
+
+pub(super) fn seconds_or_zero(text: &str) -> Result<u64, String> {
+    if text == "0" { Ok(0) } else { time_above_zero(text).map_err(|why| why.to_string()) }
+}
+
+pub(super) fn parent(text: &str) -> Result<String, String> {
+    if text.contains(',') {
+        return Err("name one parent, and give the flag again for each further one".into());
+    }
+    not_empty(text).map_err(|why| why.to_string())
 }

@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::interactive::{Forward, Terminal, forward};
 use super::job_values::{
     Gpus, Indices, Mount, Pairs, Slicing, bytes, cores, demand, gpus, grid_line, host_mount,
-    indices, mount, not_empty, one_of, pairs, parameter, priority_class, significance, slicing,
-    time_above_zero, variable,
+    indices, mount, not_empty, one_of, pairs, parameter, parent, priority_class, seconds_or_zero,
+    significance, slicing, time_above_zero, variable,
 };
 
 /// With a flag's name after it, in capitals and with `_` for `-`.
@@ -60,7 +60,7 @@ pub struct Job {
     /// The command as one line, for a shell
     #[arg(long, value_name = "LINE", conflicts_with = "words", value_parser = not_empty)]
     pub command: Option<String>,
-    /// The shell for --command, and for -it without a command, such as bash or "bash -l" [default: sh]
+    /// The shell for --command, and for -it without a command, such as bash or "bash -l" [default: sh, and for -it bash if it is there]
     #[arg(long, value_name = "PROGRAM", value_parser = not_empty)]
     pub shell: Option<String>,
     /// A script to send along and run, with COMMAND as its arguments
@@ -76,7 +76,7 @@ pub struct Job {
     #[arg(long)]
     pub name: Option<String>,
     /// Names this run, and replaces an earlier one with the same [default: the name and a random suffix]
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = not_empty)]
     pub run_id: Option<String>,
     /// [default: $USER]
     #[arg(long)]
@@ -188,10 +188,10 @@ pub struct Job {
     #[arg(long, value_name = "NAME")]
     pub manager: Option<String>,
     /// Begin once this run has succeeded. Give it again for each further one
-    #[arg(long, value_name = "ID", value_parser = not_empty)]
+    #[arg(long, value_name = "ID", value_parser = parent)]
     pub after: Vec<String>,
     /// Likewise, once this run has ended in any way
-    #[arg(long, value_name = "ID", value_parser = not_empty)]
+    #[arg(long, value_name = "ID", value_parser = parent)]
     pub after_any: Vec<String>,
     /// How often all ranks start again after a failure [default: 0]
     #[arg(long, value_name = "COUNT")]
@@ -202,8 +202,8 @@ pub struct Job {
     /// How long one attempt needs at most. A short one may start sooner, and be preempted past it
     #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
     pub time_limit: Option<u64>,
-    /// Stop it once nothing has passed through its terminals and ports for so long [default: 1h with -i or --forward]
-    #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
+    /// Stop it once nothing has passed through its terminals and ports for so long, or with 0 never [default: 1h with -i or --forward]
+    #[arg(long, value_name = "TIME", value_parser = seconds_or_zero)]
     pub idle_timeout: Option<u64>,
     /// Which pods are deleted at the end: None, Running or All [default: Running]
     #[arg(long, value_name = "PODS", value_parser = one_of(&["None", "Running", "All"]))]

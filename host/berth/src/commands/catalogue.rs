@@ -57,7 +57,9 @@ pub fn run(
             let (files, name) = (read_code(&path)?, entry(Kind::Algorithm, &algorithm, owner)?);
             match client.get(&name) {
                 Err(error @ ClientError::NotFound(_)) => {
-                    bail!("{error}; `berth catalogue set` adds one")
+                    bail!(
+                        "{error}; `berth catalogue set` adds one, and --team names your team's own"
+                    )
                 }
                 other => other?,
             };

@@ -7,7 +7,8 @@ use berth_objects::json::{items, text};
 use berth_objects::{Kind, Time};
 use berth_server::{ClientError, ObjectName, Remote};
 use berth_task_kinds::task::{
-    ARRAY_UID_LABEL, RANK_LABEL, TASK_LABEL, TASK_UID_LABEL, owning_task, plain_name, task_name,
+    ARRAY_UID_LABEL, RANK_LABEL, Status, StoppedBy, TASK_LABEL, TASK_UID_LABEL, owning_task,
+    plain_name, task_name,
 };
 use berth_tasks::history::{Course, TaskRecord};
 use serde_json::Value;
@@ -20,6 +21,8 @@ pub const KUBEFLOW_JOB_LABEL: &str = "training.kubeflow.org/job-name";
 pub const LIVE_JOBS: &[Kind] = &[Kind::Task, Kind::PyTorchJob];
 /// A record stands for a Task that has been deleted.
 pub const ANY_JOB: &[Kind] = &[Kind::Task, Kind::PyTorchJob, Kind::TaskRecord];
+
+const MAX_ANCESTORS: usize = 256;
 
 pub struct Found {
     pub name: ObjectName,
@@ -180,4 +183,32 @@ pub fn pods_of(
     );
     all.sort_by_key(|(rank, _)| *rank);
     Ok(all)
+}
+
+/// Why a Task that was stopped by way of its parents stands as it does.
+pub enum Stoppage {
+    /// It queues again when this Task is run again.
+    Until(String),
+    /// That has happened, and berth is about to revive it.
+    Over,
+}
+
+/// `None` for any other job.
+pub fn stoppage_of(job: &Value, client: &dyn Remote) -> Option<Stoppage> {
+    let stopper =
+        |task: &Value| Status::of(task).stopped_by.filter(|_| task["spec"]["stop"] != true);
+    let (namespace, mut by) = (text(&job["metadata"]["namespace"]), stopper(job)?);
+    for _ in 0..MAX_ANCESTORS {
+        let Ok(parent) = client.get(&ObjectName::new(Kind::Task, &namespace, &by.name)) else {
+            break;
+        };
+        if StoppedBy::run_of(&by.name, &parent) != by {
+            return Some(Stoppage::Over);
+        }
+        match stopper(&parent) {
+            Some(next) => by = next,
+            None => break,
+        }
+    }
+    Some(Stoppage::Until(by.name))
 }

@@ -1,25 +1,36 @@
 //! `berth results`.
 
 use anyhow::{Result, anyhow};
+use berth_objects::Kind;
 use berth_server::Remote;
-use berth_tasks::results::{REPORT_LEFT_OUT, Run, sort};
+use berth_tasks::history::record_name;
+use berth_tasks::results::{REPORT_LEFT_OUT, ResultRow, sort};
 
-use super::jobs::{self, ANY_JOB, Found};
+use super::jobs::{self, Found};
 use crate::cli::{Format, Namespace, Results};
 use crate::{output, render};
 
-fn runs_of(job: &Found) -> Vec<Run> {
-    Run::all_of(&job.job_name().name, job.spec(), job.course())
+fn runs_of(job: &Found) -> Vec<ResultRow> {
+    ResultRow::all_of(&job.job_name().name, job.spec(), job.course())
 }
 
 pub fn run(arguments: &Results, namespace: &Namespace, client: &dyn Remote) -> Result<()> {
     let jobs = jobs::all(&arguments.jobs, namespace.name(), client)?;
-    let mut runs = Vec::from_iter(jobs.iter().flat_map(runs_of));
-    for run in runs.iter_mut().filter(|run| run.message == REPORT_LEFT_OUT) {
-        let element = jobs::find(&run.task, ANY_JOB, namespace.name(), client).ok();
-        if let Some(own) = element.and_then(|own| runs_of(&own).pop()) {
-            (run.result, run.message) = (own.result, own.message);
+    let mut runs = Vec::new();
+    for job in &jobs {
+        let mut own = runs_of(job);
+        for (run, element) in own.iter_mut().zip(job.course().elements) {
+            let Some(uid) = element.uid.filter(|_| run.message == REPORT_LEFT_OUT) else {
+                continue;
+            };
+            // Its record, unlike its name, cannot be that of a later run.
+            let record = record_name(&run.task, &uid);
+            let found = jobs::find(&record, &[Kind::TaskRecord], namespace.name(), client).ok();
+            if let Some(whole) = found.and_then(|found| runs_of(&found).pop()) {
+                (run.result, run.message) = (whole.result, whole.message);
+            }
         }
+        runs.append(&mut own);
     }
     if let Some(column) = &arguments.sort_by {
         sort(&mut runs, column, arguments.descending).map_err(|problem| anyhow!(problem))?;

@@ -9,7 +9,7 @@ use berth_task_kinds::task::{Phase, Status};
 use serde_json::json;
 
 use super::for_each_reporting;
-use super::jobs::{self, Found, LIVE_JOBS};
+use super::jobs::{self, Found, LIVE_JOBS, Stoppage};
 use crate::cli::{Namespace, TaskNames};
 use crate::output;
 
@@ -75,12 +75,12 @@ fn steer_task(job: &Found, order: Order, client: &dyn Remote) -> Result<String> 
         // Also once it has ended, for the Tasks that follow it and the ranks that it has left.
         Order::Stop => json!({"stop": true}),
         Order::Resume if matches!(status.phase, Phase::Failed | Phase::Stopped) => {
-            match status.stopped_by.filter(|_| job.spec()["stop"] != true) {
-                Some(by) => bail!(
-                    "{} was stopped, as {}; it goes back to the queue when {} is run again",
+            match jobs::stoppage_of(&job.object, client) {
+                Some(Stoppage::Over) => return Ok("is about to queue again".into()),
+                Some(Stoppage::Until(root)) => bail!(
+                    "{} was stopped, as {}; it goes back to the queue when {root} is run again",
                     job.name,
-                    status.message,
-                    by.name
+                    status.message
                 ),
                 None => bail!("{} {ended}, and cannot be resumed; submit it again", job.name),
             }

@@ -15,13 +15,21 @@ use crate::output;
 const TIMED_OUT: u8 = 3;
 
 pub fn run(Wait { jobs, timeout }: &Wait, namespace: &Namespace, link: &Link) -> Result<ExitCode> {
-    let (client, began) = (link.connect()?, Instant::now());
-    let is_late = || timeout.is_some_and(|ms| began.elapsed() >= Duration::from_millis(ms));
+    let client = link.connect()?;
+    let deadline = timeout.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
+    let is_late = || deadline.is_some_and(|at| Instant::now() >= at);
     let mut code = ExitCode::SUCCESS;
     for job in jobs::all(jobs, namespace.name(), &*client)? {
         let name = job.job_name();
         let mut watch = Watch::new(&name, job.uid(), link, client.clone());
-        let course = watch.until(|_, _, _| Ok(is_late()))?;
+        watch.deadline = deadline;
+        let course = match watch.until(|_, _, _| Ok(is_late())) {
+            Err(error) if is_late() => {
+                output::note(format_args!("error: the time is up: {error}"));
+                return Ok(ExitCode::from(TIMED_OUT));
+            }
+            seen => seen?,
+        };
         if !course.phase.is_final() {
             let phase = course.phase.to_string().to_lowercase();
             output::note(format_args!("error: the time is up, and {name} is still {phase}"));

@@ -1,6 +1,6 @@
 //! Runs with their parameters and results, as a table.
 
-use berth_tasks::results::{Run, columns};
+use berth_tasks::results::{ResultRow, columns};
 use serde_json::Value;
 
 use super::duration;
@@ -21,14 +21,14 @@ fn cell(value: Option<&Value>, wide: bool) -> String {
     }
 }
 
-pub fn results(runs: &[Run], wide: bool) -> Vec<String> {
+pub fn results(runs: &[ResultRow], wide: bool) -> Vec<String> {
     let (parameters, fields) = columns(runs);
     let has_messages = runs.iter().any(|run| !run.message.is_empty());
     let mut header = vec!["TASK".to_owned(), "PHASE".to_owned()];
     header.extend(parameters.iter().chain(&fields).map(|name| or_dash(name)));
     header.push("DURATION".into());
     header.extend(has_messages.then(|| "MESSAGE".into()));
-    let row = |run: &Run| {
+    let row = |run: &ResultRow| {
         let reported = run.fields();
         let mut cells = vec![run.task.clone(), run.phase.to_string()];
         cells.extend(parameters.iter().map(|name| cell(run.parameters.get(name), wide)));

@@ -97,6 +97,17 @@ impl Store for ClusterSite {
         }
     }
 
+    fn list_if_served(
+        &self,
+        Resource(version, plural): Resource,
+        namespace: &str,
+    ) -> Result<Vec<Value>, BackendError> {
+        match self.call(self.api.list(&path(version, namespace, plural), None)) {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(Vec::new()),
+            listed => Ok(listed?),
+        }
+    }
+
     fn list(
         &self,
         Resource(version, plural): Resource,

@@ -281,8 +281,14 @@ impl Remote for ClusterRemote {
         tasks::kept_logs(self, job, task)
     }
 
-    fn kept_log(&self, job: &JobKey, task: &str, id: LogId) -> Result<Vec<u8>, ClientError> {
-        tasks::kept_log(self, job, task, id)
+    fn kept_log(
+        &self,
+        job: &JobKey,
+        task: &str,
+        id: LogId,
+        offset: u64,
+    ) -> Result<Vec<u8>, ClientError> {
+        tasks::kept_log(self, job, task, id, offset)
     }
 
     fn request_logs(

@@ -79,10 +79,11 @@ pub(super) fn kept_log(
     job: &JobKey,
     task: &str,
     LogId { attempt, rank }: LogId,
+    offset: u64,
 ) -> Result<Vec<u8>, ClientError> {
     let mut log = Vec::new();
     loop {
-        let part = LogPart { attempt, rank, offset: log.len() as u64 };
+        let part = LogPart { attempt, rank, offset: offset + log.len() as u64 };
         let answer = request_kept(cluster, job, task, Some(part))?;
         BASE64_STANDARD.decode_vec(&answer.data, &mut log).map_err(rejected)?;
         if !answer.has_more {

@@ -95,7 +95,10 @@ impl PodAccess for DataDir {
         let container = containers.iter().find(|each| each.name == exec.container);
         let (Some(container), Some((program, arguments))) = (container, exec.words.split_first())
         else {
-            return Err(io::Error::other(format!("container {} does not run", exec.container)));
+            return Err(io::Error::other(format!(
+                "container {} is not running; `berth get pods` says how it stands",
+                exec.container
+            )));
         };
         if !exec.has_terminal {
             let mut command = command_in(&uid, container, program);

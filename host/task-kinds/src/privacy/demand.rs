@@ -6,7 +6,7 @@ use berth_objects::{Decimal, FieldError, check_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::renyi::{self, Step};
+use super::renyi::{self, SgdStep};
 use super::{Loss, check_block_name};
 
 const MAX_DEMANDS: usize = 256;
@@ -76,9 +76,9 @@ impl Demand {
     }
 
     /// Its step of DP-SGD and how many an attempt takes, if it names them.
-    pub fn training(&self) -> Option<(Step, u32)> {
+    pub fn training(&self) -> Option<(SgdStep, u32)> {
         let step =
-            Step { noise_multiplier: self.noise_multiplier?, sample_rate: self.sample_rate? };
+            SgdStep { noise_multiplier: self.noise_multiplier?, sample_rate: self.sample_rate? };
         Some((step, self.steps?))
     }
 

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_objects::Time;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::{Value, json};
 
 use super::{Books, Budgets, ChargeDecision, Demand, Losses, RenyiTerms, add_to};
 use crate::task::Task;
@@ -16,9 +16,12 @@ const ROOMY_BYTES: usize = 256 << 10;
 /// An object may have about 1.5 MiB.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_EARLIER_SPENDERS: usize = 5;
+/// Release 0.1.0 would drop the Rényi terms from a ledger that it rewrites, and the block could then
+/// be overspent. It cannot read this entry among the blocks, and so leaves such a ledger alone.
+const RENYI_MARK: (&str, &str) = ("(renyi)", "this ledger needs berth 0.2.0 or later");
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct PrivacyLedger {
     /// By `budget/block`.
     pub(super) blocks: BTreeMap<String, Account>,
@@ -78,6 +81,29 @@ pub struct Applicant<'a> {
     pub attempt: u32,
     pub epochs_done: u32,
     pub since: Time,
+}
+
+impl Serialize for PrivacyLedger {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut stored =
+            Self::serialize(self, serde_json::value::Serializer).map_err(ser::Error::custom)?;
+        if self.blocks.values().any(|each| each.renyi.is_some())
+            || self.charges.iter().any(|each| !each.renyi.is_empty())
+        {
+            stored["blocks"][RENYI_MARK.0] = RENYI_MARK.1.into();
+        }
+        stored.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for PrivacyLedger {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut stored = Value::deserialize(deserializer)?;
+        if let Some(Value::Object(blocks)) = stored.get_mut("blocks") {
+            blocks.remove(RENYI_MARK.0);
+        }
+        Self::deserialize(stored).map_err(de::Error::custom)
+    }
 }
 
 impl PrivacyLedger {

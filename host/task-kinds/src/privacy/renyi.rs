@@ -34,12 +34,12 @@ pub fn cost_of_epsilon(order: f64, epsilon: f64) -> f64 {
 
 /// One step of DP-SGD.
 #[derive(Clone, Copy, Debug)]
-pub struct Step {
+pub struct SgdStep {
     pub noise_multiplier: f64,
     pub sample_rate: f64,
 }
 
-impl Step {
+impl SgdStep {
     /// Its Rényi divergence. It is infinite where it cannot be bounded.
     pub fn cost(self, order: f64) -> f64 {
         match orders().position(|known| known == order) {
@@ -152,7 +152,10 @@ mod tests {
     use super::*;
 
     /// The definition, integrated in small steps.
-    fn integrated(Step { noise_multiplier: sigma, sample_rate: rate }: Step, order: f64) -> f64 {
+    fn integrated(
+        SgdStep { noise_multiplier: sigma, sample_rate: rate }: SgdStep,
+        order: f64,
+    ) -> f64 {
         let width = sigma / 200.0;
         let points = (-4000..).map(|at| f64::from(at) * width);
         let terms = points.take_while(|z| *z < order + 20.0 * sigma).map(|z| {
@@ -167,7 +170,7 @@ mod tests {
     fn no_cost_is_below_the_divergence_and_that_of_a_whole_order_equals_it() {
         for noise_multiplier in [0.5, 1.1, 4.0] {
             for sample_rate in [0.004, 0.1, 0.7] {
-                let step = Step { noise_multiplier, sample_rate };
+                let step = SgdStep { noise_multiplier, sample_rate };
                 for order in [1.5, 2.0, 2.7, 6.3, 10.9, 32.0] {
                     let ratio = step.cost(order) / integrated(step, order);
                     let is_right = ratio > 0.999_99 && (order.fract() > 0.0 || ratio < 1.000_01);

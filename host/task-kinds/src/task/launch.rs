@@ -112,7 +112,9 @@ impl Launch<'_> {
             own["containers"][0]["command"] =
                 if names_its_shell { json!([path]) } else { json!(["sh", path]) };
         }
-        self.work_in_folder(&mut own["containers"][0]);
+        if spec.role_template(rank).is_none() {
+            self.work_in_folder(&mut own["containers"][0]);
+        }
         let variables = self.rank_variables(rank);
         for_each_container(&mut pod, |container| {
             default_to(&mut container["terminationMessagePolicy"], "FallbackToLogsOnError");

@@ -61,7 +61,9 @@ impl Task {
         }
         let shell_line = self.shell_line();
         let container = &mut self.spec.template["spec"]["containers"][0];
-        if let Some(own) = shell_line {
+        // Under release 0.1.0 a line could read its first parameter as $0, and such a line still can.
+        let reads_its_name = |own: &ShellLine| own.line.contains("$0") || own.line.contains("${0");
+        if let Some(own) = shell_line.filter(|own| !reads_its_name(own)) {
             if !reads_its_arguments(&own.line) && own.is_one_command() {
                 let (field, at) = own.place;
                 container[field][at] = format!("{} \"$@\"", own.line.trim_end()).into();
@@ -124,6 +126,7 @@ mod tests {
             (json!(["bash", "-lc"]), json!(["t\n"]), r#"bash|-lc|t "$@"|bash|--lr=0.1"#),
             (json!(["sh", "-c", "a $*; b"]), json!(null), "sh|-c|a $*; b|sh|--lr=0.1"),
             (json!(["sh", "-c", "a ${1}", "me"]), json!(null), "sh|-c|a ${1}|me|--lr=0.1"),
+            (json!(["sh", "-c", "a $0 $@"]), json!(null), "sh|-c|a $0 $@|--lr=0.1"),
         ] {
             assert_eq!(words(command, args).unwrap(), expected);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_objects::json::text;
 use berth_objects::{FieldError, check_name, schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,14 @@ pub struct StoppedBy {
     pub name: String,
     pub uid: String,
     pub revivals: u32,
+}
+
+impl StoppedBy {
+    /// The present run of the stored Task of this name.
+    pub fn run_of(name: &str, object: &Value) -> Self {
+        let revivals = object["status"]["revivals"].as_u64().unwrap_or(0) as u32;
+        Self { name: name.into(), uid: text(&object["metadata"]["uid"]), revivals }
+    }
 }
 
 impl Parent {

@@ -156,7 +156,7 @@ pub struct Status {
     /// Of an array.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub elements: Vec<Element>,
-    /// A digest of the array's changeable fields, as its elements have been given them.
+    /// The array's changeable fields in JSON, as its elements have been given them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passed_on: Option<String>,
     /// Of the latest attempt.

@@ -34,7 +34,9 @@ impl TaskRecord {
         };
         let new = Vec::from_iter(seen.phases.iter().filter(is_new).cloned());
         // Why a job waits changes often, and is no part of its history.
-        let is_news = !new.is_empty() || seen.phase.is_final();
+        let is_news = !new.is_empty()
+            || seen.phase.is_final()
+            || seen.elements != self.status.course.elements;
         let course = if is_news { seen.clone() } else { self.status.course.clone() };
         self.status.course = Course { phases: known, ..course };
         for each in new {

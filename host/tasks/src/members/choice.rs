@@ -13,18 +13,17 @@ use super::dispatch::FINALIZER;
 use super::{Reach, Reached};
 use crate::BackendError;
 use crate::admission_checks::{Obstacle, RETRY_MS};
-use crate::backend::catalogue;
 use crate::reconcile::Reconciler;
 use crate::stock::{FREE_CARDS, Promised};
 
 /// A member whose catalogue can complete a Task.
-pub(super) struct Able {
+pub(super) struct Candidate {
     pub name: String,
     member: Reached,
     plans: Vec<ShapePlan>,
 }
 
-impl Able {
+impl Candidate {
     /// Its cheapest shape with room.
     fn offer(&self, promised: impl Fn(&ShapePlan) -> Promised) -> Option<(&ShapePlan, Offer)> {
         let overview = &self.member.overview;
@@ -66,9 +65,10 @@ impl Reconciler<'_> {
 
     fn choose_member(&mut self, wanted: &str) -> Result<(), Obstacle> {
         self.check_folder()?;
-        let able = self.able_members(wanted)?;
-        let name =
-            self.best_of(&able, |_| true).map_err(|why| Obstacle::Waits(why, Some(RETRY_MS)))?;
+        let candidates = self.candidate_members(wanted)?;
+        let name = self
+            .best_of(&candidates, |_| true)
+            .map_err(|why| Obstacle::Waits(why, Some(RETRY_MS)))?;
         if !items(&self.object["metadata"]["finalizers"]).any(|each| each == FINALIZER) {
             let mut all = self.object["metadata"]["finalizers"].clone();
             push(&mut all, FINALIZER.into());
@@ -83,15 +83,16 @@ impl Reconciler<'_> {
     }
 
     /// Never empty.
-    pub(super) fn able_members(&self, wanted: &str) -> Result<Vec<Able>, Obstacle> {
+    pub(super) fn candidate_members(&self, wanted: &str) -> Result<Vec<Candidate>, Obstacle> {
         let (task, members) = (self.machine.task, &self.controller.members);
-        let (mut able, mut refusals, mut is_certain) = (Vec::new(), Vec::new(), true);
+        let (mut candidates, mut refusals, mut is_certain) = (Vec::new(), Vec::new(), true);
         for name in members.names().into_iter().filter(|name| wanted == ANY || name == wanted) {
             let plans = match members.reach(&name) {
                 Reach::Up(member) if !member.spec.takes(&task.namespace) => {
                     Ok(Err(format!("it takes no Tasks of namespace {}", task.namespace)))
                 }
-                Reach::Up(member) => catalogue(&*member.link, &task.namespace)
+                Reach::Up(member) => member
+                    .catalogue(&task.namespace)
                     .map(|own| {
                         own.plans(task, &BackendKind::default())
                             .map(|plans| (member, plans))
@@ -108,12 +109,12 @@ impl Reconciler<'_> {
             };
             is_certain &= plans.is_ok();
             match plans.flatten() {
-                Ok((member, plans)) => able.push(Able { name, member, plans }),
+                Ok((member, plans)) => candidates.push(Candidate { name, member, plans }),
                 Err(why) => refusals.push(format!("{name}: {why:.300}")),
             }
         }
-        if !able.is_empty() {
-            return Ok(able);
+        if !candidates.is_empty() {
+            return Ok(candidates);
         }
         let message = match &refusals[..] {
             [] if wanted == ANY => "there is no MemberCluster".into(),
@@ -130,14 +131,14 @@ impl Reconciler<'_> {
     /// Has the policies choose among the offers that will do, and promises the cards.
     pub(super) fn best_of(
         &self,
-        able: &[Able],
+        candidates: &[Candidate],
         will_do: impl Fn(&Offer) -> bool,
     ) -> Result<String, String> {
         let (member, _) = self.controller.promises.choose(
             self.backend,
             (Question::Cluster, self.machine.task, &self.object),
             |promised| {
-                let offers = able.iter().filter_map(|each| {
+                let offers = candidates.iter().filter_map(|each| {
                     let (plan, offer) = each.offer(|plan| promised(Some(&each.name), plan))?;
                     will_do(&offer).then_some((Some(&each.name), plan, offer))
                 });

@@ -189,7 +189,7 @@ impl Reconciler<'_> {
         Ok(found.filter(|copy| self.is_own(copy)))
     }
 
-    /// Returns whether it is known to have none left.
+    /// Returns whether the member is known to have no copy of the Task left.
     pub(crate) fn delete_copy(&mut self) -> Result<bool, BackendError> {
         let Some(cluster) = &self.machine.status.cluster else { return Ok(true) };
         if matches!(self.controller.members.reach(cluster), Reach::Unlisted) {

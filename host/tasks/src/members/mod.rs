@@ -12,11 +12,13 @@ use std::time::{Duration, Instant};
 
 use berth_objects::json::text;
 use berth_objects::{Kind, decode};
+use berth_task_kinds::catalogue::Catalogue;
 use berth_task_kinds::member::{Member, Overview};
 use berth_task_kinds::task::Status;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::backend::catalogue;
 use crate::work_queue::Name;
 use crate::{BackendError, Link, TaskBackend};
 
@@ -48,6 +50,20 @@ pub(crate) struct Reached {
     uid: String,
     spec: Member,
     overview: Arc<Overview>,
+    /// By namespace, as they were read since the last poll.
+    catalogues: Arc<Mutex<BTreeMap<String, Arc<Catalogue>>>>,
+}
+
+impl Reached {
+    /// A thousand waiting Tasks may ask within one poll, and the member is asked only once.
+    fn catalogue(&self, namespace: &str) -> Result<Arc<Catalogue>, BackendError> {
+        if let Some(known) = self.catalogues.lock().get(namespace) {
+            return Ok(known.clone());
+        }
+        let read = Arc::new(catalogue(&*self.link, namespace)?);
+        self.catalogues.lock().insert(namespace.into(), read.clone());
+        Ok(read)
+    }
 }
 
 pub(crate) enum Reach {
@@ -196,5 +212,5 @@ fn ask(
         versions.insert(name, text(&metadata["resourceVersion"]));
     }
     let overview = Overview::read(|kind| link.list(kind.into(), "", None))?.into();
-    Ok((Reached { link, uid, spec, overview }, versions))
+    Ok((Reached { link, uid, spec, overview, catalogues: Arc::default() }, versions))
 }

@@ -47,10 +47,11 @@ impl Reconciler<'_> {
         {
             return;
         }
-        let mut able = self.able_members(ANY).unwrap_or_default();
-        able.retain(|each| is_another(&each.name));
+        let mut candidates = self.candidate_members(ANY).unwrap_or_default();
+        candidates.retain(|each| is_another(&each.name));
         let needed = Some(task.spec.min_places());
-        self.machine.status.moving_to = self.best_of(&able, |offer| offer.room_for >= needed).ok();
+        self.machine.status.moving_to =
+            self.best_of(&candidates, |offer| offer.room_for >= needed).ok();
     }
 
     /// Takes the next step of a move. Returns false if the Task stays where it is after all.

@@ -19,7 +19,7 @@ pub const REPORT_LEFT_OUT: &str = "only its own Task has its report";
 /// A Task, or an element of an array. It is a public interface.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Run {
+pub struct ResultRow {
     pub task: String,
     pub index: Option<u32>,
     pub phase: Phase,
@@ -49,12 +49,17 @@ impl SortKey {
     }
 }
 
-impl Run {
+impl ResultRow {
     /// One for each element of an array, or else the Task itself.
     pub fn all_of(name: &str, spec: &Value, course: Course) -> Vec<Self> {
         let shared: Parameters = decode(&spec["parameters"]).unwrap_or_default();
         if course.elements.is_empty() {
-            let message = if course.phase == Phase::Succeeded { "" } else { &course.message };
+            let message = match course.phase {
+                Phase::Succeeded => {
+                    course.ranks.first().and_then(|own| own.message.as_deref()).unwrap_or("")
+                }
+                _ => &course.message,
+            };
             return vec![Self {
                 task: name.into(),
                 index: None,
@@ -109,13 +114,13 @@ impl Run {
 }
 
 /// The names of all parameters, and of all results' fields.
-pub fn columns(runs: &[Run]) -> (BTreeSet<String>, BTreeSet<String>) {
+pub fn columns(runs: &[ResultRow]) -> (BTreeSet<String>, BTreeSet<String>) {
     let parameters = runs.iter().flat_map(|run| run.parameters.keys().cloned());
     (parameters.collect(), runs.iter().flat_map(|run| run.fields().into_keys()).collect())
 }
 
 /// Runs without a value come last either way. An error names the columns that there are.
-pub fn sort(runs: &mut Vec<Run>, column: &str, is_descending: bool) -> Result<(), String> {
+pub fn sort(runs: &mut Vec<ResultRow>, column: &str, is_descending: bool) -> Result<(), String> {
     let (parameters, fields) = columns(runs);
     let usual = ["TASK", "PHASE", "DURATION"].map(String::from);
     let known = Vec::from_iter(fields.into_iter().chain(parameters).chain(usual));
@@ -127,7 +132,8 @@ pub fn sort(runs: &mut Vec<Run>, column: &str, is_descending: bool) -> Result<()
     keyed.sort_by(|(one, _), (other, _)| match (one, other) {
         (Some(one), Some(other)) => {
             let order = one.partial_cmp(other).unwrap_or(Ordering::Equal);
-            if is_descending { order.reverse() } else { order }
+            let are_alike = std::mem::discriminant(one) == std::mem::discriminant(other);
+            if is_descending && are_alike { order.reverse() } else { order }
         }
         _ => other.is_some().cmp(&one.is_some()),
     });
@@ -143,7 +149,14 @@ mod tests {
 
     #[test]
     fn numbers_sort_as_numbers_and_a_run_that_diverged_or_failed_is_never_the_best() {
-        let losses = [json!("NaN"), json!(10), json!(null), json!(9.5), json!("-Infinity")];
+        let losses = [
+            json!("NaN"),
+            json!(10),
+            json!(null),
+            json!(9.5),
+            json!("-Infinity"),
+            json!("diverged"),
+        ];
         let element = |(index, loss): (u32, Value)| Element {
             index,
             parameters: [("rate".into(), format!("1e-{index}").into())].into(),
@@ -153,13 +166,13 @@ mod tests {
         let course =
             Course { elements: (0..).zip(losses).map(element).collect(), ..Course::default() };
         let sorted = |column, is_descending| {
-            let mut runs = Run::all_of("t", &Value::Null, course.clone());
+            let mut runs = ResultRow::all_of("t", &Value::Null, course.clone());
             sort(&mut runs, column, is_descending)
                 .map(|()| Vec::from_iter(runs.iter().flat_map(|run| run.index)))
         };
-        assert_eq!(sorted("test.loss", false).unwrap(), [3, 1, 0, 2, 4]);
-        assert_eq!(sorted("TEST.LOSS", true).unwrap(), [1, 3, 0, 2, 4]);
-        assert_eq!(sorted("rate", false).unwrap(), [4, 3, 2, 1, 0]);
+        assert_eq!(sorted("test.loss", false).unwrap(), [3, 1, 5, 0, 2, 4]);
+        assert_eq!(sorted("TEST.LOSS", true).unwrap(), [1, 3, 5, 0, 2, 4]);
+        assert_eq!(sorted("rate", false).unwrap(), [5, 4, 3, 2, 1, 0]);
         assert!(sorted("loss", false).unwrap_err().contains("the columns are test.loss, rate"));
     }
 }

@@ -21,7 +21,7 @@ use berth_tasks::history::Course;
 use serde_json::Value;
 
 use self::log::RankLog;
-pub use self::news::{News, ending};
+pub use self::news::{StatusPrinter, ending};
 use self::past::{Printed, catch_up};
 pub use self::past::{Wanted, print_logs};
 use self::relay::Relay;
@@ -59,7 +59,7 @@ struct Follower<'a> {
     printed: Printed,
     /// With when it was last read, and what went wrong then.
     relay: Option<(Relay, Instant, String)>,
-    news: News,
+    news: StatusPrinter,
 }
 
 pub fn follow(job: &Found, rank: Option<u32>, link: &Link) -> Result<ExitCode> {
@@ -74,7 +74,7 @@ pub fn follow(job: &Found, rank: Option<u32>, link: &Link) -> Result<ExitCode> {
         logs: HashMap::new(),
         printed: Printed::new(),
         relay: None,
-        news: News::default(),
+        news: StatusPrinter::default(),
     };
     follower.catch_up(job);
     let course =

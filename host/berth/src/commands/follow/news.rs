@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{output, render};
 
 #[derive(Default)]
-pub struct News {
+pub struct StatusPrinter {
     told_until: Time,
     told_message: String,
     told_estimate: Option<Estimate>,
@@ -33,7 +33,7 @@ pub fn ending(name: &ObjectName, course: &Course) -> String {
     }
 }
 
-impl News {
+impl StatusPrinter {
     pub fn tell(&mut self, name: &ObjectName, course: &Course, pods: &[(u32, Value)]) {
         self.tell_phases(name, course);
         let now = berth_policy::now();

@@ -17,6 +17,8 @@ use super::relay::Relay;
 use crate::commands::jobs::{Found, pods_of};
 use crate::output;
 
+const USUAL_LINE_BYTES: u64 = 256;
+
 pub(super) type Printed = BTreeSet<(JobKey, LogId)>;
 
 pub struct Wanted {
@@ -27,7 +29,7 @@ pub struct Wanted {
 }
 
 /// A job with ranks of its own, such as one element of an array.
-struct Run {
+struct LoggedJob {
     name: ObjectName,
     uid: String,
     key: JobKey,
@@ -42,7 +44,9 @@ enum Source {
     Pod(Box<RankLog>),
     /// From a member's pod.
     Text(String),
-    Kept,
+    Kept {
+        bytes: u64,
+    },
 }
 
 type Sources = BTreeMap<LogId, Source>;
@@ -99,7 +103,7 @@ pub(super) fn catch_up(
             run.relay().is_some() && run.index.is_none() && Some(id.attempt) == run.last_attempt()
         };
         sources.retain(|id, source| {
-            matches!(source, Source::Kept)
+            matches!(source, Source::Kept { .. })
                 && rank.is_none_or(|own| own == id.rank)
                 && !is_relayed(id)
                 && printed.insert((run.key.clone(), *id))
@@ -108,11 +112,11 @@ pub(super) fn catch_up(
     }
 }
 
-fn runs_of(job: &Found, client: &dyn Remote) -> Result<Vec<Run>> {
+fn runs_of(job: &Found, client: &dyn Remote) -> Result<Vec<LoggedJob>> {
     let (name, course) = (job.job_name(), job.course());
     if course.elements.is_empty() {
         let object = Some(job.object.clone()).filter(|_| job.name.kind != Kind::TaskRecord);
-        return Ok(vec![Run::new(name, job.uid(), object, course.ranks, None)?]);
+        return Ok(vec![LoggedJob::new(name, job.uid(), object, course.ranks, None)?]);
     }
     let mut runs = Vec::new();
     for element in course.elements {
@@ -120,12 +124,12 @@ fn runs_of(job: &Found, client: &dyn Remote) -> Result<Vec<Run>> {
         let name = ObjectName::new(Kind::Task, &name.namespace, &task);
         let object = client.get(&name).ok().filter(|own| own["metadata"]["uid"] == uid);
         let ranks = object.as_ref().map(|own| Status::of(own).ranks).unwrap_or_default();
-        runs.push(Run::new(name, uid, object, ranks, Some(element.index))?);
+        runs.push(LoggedJob::new(name, uid, object, ranks, Some(element.index))?);
     }
     Ok(runs)
 }
 
-impl Run {
+impl LoggedJob {
     fn new(
         name: ObjectName,
         uid: String,
@@ -201,7 +205,7 @@ impl Run {
         }
         let Some(kept) = client.kept_logs(&self.key, self.live_name())? else { return Ok(false) };
         for log in kept {
-            sources.entry(log.id).or_insert(Source::Kept);
+            sources.entry(log.id).or_insert(Source::Kept { bytes: log.bytes });
         }
         Ok(true)
     }
@@ -244,20 +248,40 @@ impl Run {
                 output::note(format_args!("Attempt {} of {}:", id.attempt, self.name));
             }
             let mut lines = Lines::new(id.rank, self.index);
-            let kept = || client.kept_log(&self.key, self.live_name(), id);
             let text = match source {
                 Source::Pod(mut log) => match log.print(client, tail, &mut lines) {
                     Ok(()) => continue,
                     // Its pod may have gone a moment ago.
-                    Err(error) => kept().map_err(|_| error),
+                    Err(error) => self.read_kept(id, 0, None, client).map_err(|_| error),
                 },
                 Source::Text(text) => Ok(text.into_bytes()),
-                Source::Kept => kept().map_err(Into::into),
+                Source::Kept { bytes } => self.read_kept(id, bytes, tail, client),
             };
             let text = text.with_context(|| format!("cannot read the log of rank {}", id.rank))?;
             print_text(last_lines(&text, tail), &mut lines)?;
         }
         Ok(())
+    }
+
+    /// On a cluster every byte passes through etcd, so for a `tail` it reads little more than that.
+    fn read_kept(
+        &self,
+        id: LogId,
+        bytes: u64,
+        tail: Option<usize>,
+        client: &dyn Remote,
+    ) -> Result<Vec<u8>> {
+        let mut window = tail.map_or(bytes, |lines| {
+            (lines as u64).saturating_add(1).saturating_mul(USUAL_LINE_BYTES)
+        });
+        loop {
+            let offset = bytes.saturating_sub(window);
+            let text = client.kept_log(&self.key, self.live_name(), id, offset)?;
+            if offset == 0 || last_lines(&text, tail).len() < text.len() {
+                return Ok(text);
+            }
+            window = window.saturating_mul(8);
+        }
     }
 }
 

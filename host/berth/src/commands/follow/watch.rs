@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Link;
+use crate::commands::jobs::{Stoppage, stoppage_of};
 use crate::output;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -27,11 +28,13 @@ pub struct Watch<'a> {
     uid: String,
     link: &'a Link<'a>,
     pub current: Current,
+    /// From then on, a lost connection is not waited for.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(name: &'a ObjectName, uid: String, link: &'a Link, client: Arc<dyn Remote>) -> Self {
-        Self { name, uid, link, current: Arc::new(Mutex::new(client)) }
+        Self { name, uid, link, current: Arc::new(Mutex::new(client)), deadline: None }
     }
 
     /// Until the job has ended, or `look` says that it has seen enough. That gets no object once the
@@ -52,7 +55,8 @@ impl<'a> Watch<'a> {
                 }
                 Ok(_) => failing_since = None,
                 Err(error)
-                    if failing_since.is_some_and(|since| since.elapsed() > GIVE_UP_AFTER) =>
+                    if failing_since.is_some_and(|since| since.elapsed() > GIVE_UP_AFTER)
+                        || self.deadline.is_some_and(|at| Instant::now() >= at) =>
                 {
                     bail!("{error}; {} may still be running", self.name)
                 }
@@ -73,7 +77,10 @@ impl<'a> Watch<'a> {
     fn read(&self, client: &dyn Remote) -> Result<(Option<Value>, Course), ClientError> {
         match client.get(self.name) {
             Ok(job) if job["metadata"]["uid"] == *self.uid => {
-                let course = Course::of(self.name.kind, &job);
+                let mut course = Course::of(self.name.kind, &job);
+                if matches!(stoppage_of(&job, client), Some(Stoppage::Over)) {
+                    (course.phase, course.message) = (Phase::Queued, String::new());
+                }
                 Ok((Some(job), course))
             }
             Ok(_) | Err(ClientError::NotFound(_)) => Ok((None, self.last_course(client))),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_objects::{Kind, Time};
-use berth_server::ObjectName;
+use berth_server::{ClientError, ObjectName};
 use berth_task_kinds::task::{ACTIVITY_ANNOTATION, owning_task};
 use serde_json::json;
 
@@ -35,12 +35,17 @@ impl Activity {
         let Some(idle) = stored["spec"]["idleSeconds"].as_u64() else { return activity };
         let (period, own) = (LONGEST_PERIOD.min(Duration::from_secs(idle) / 4), activity.clone());
         // A short command would be over before the first period is.
-        let mut has_warned = tell(&name, &current, false);
+        let mut outcome = note_activity(&name, &current);
+        warn_of(&outcome, &name);
         std::thread::spawn(move || {
             loop {
                 std::thread::sleep(period);
                 if own.0.swap(false, Ordering::Relaxed) {
-                    has_warned |= tell(&name, &current, has_warned);
+                    let had_worked = outcome.is_ok();
+                    outcome = note_activity(&name, &current);
+                    if had_worked {
+                        warn_of(&outcome, &name);
+                    }
                 }
             }
         });
@@ -59,16 +64,17 @@ impl Activity {
     }
 }
 
-/// Returns whether it failed.
-fn tell(task: &ObjectName, current: &Current, is_quiet: bool) -> bool {
+fn note_activity(task: &ObjectName, current: &Current) -> Result<(), ClientError> {
     let patch =
         json!({"metadata": {"annotations": {ACTIVITY_ANNOTATION: Time(berth_policy::now())}}});
     let client = current.lock().clone();
-    let Err(error) = client.merge(task, &patch) else { return false };
-    if !is_quiet {
+    client.merge(task, &patch).map(drop)
+}
+
+fn warn_of(outcome: &Result<(), ClientError>, task: &ObjectName) {
+    if let Err(error) = outcome {
         output::warn(format_args!(
             "{task} may be stopped as idle, since berth cannot be told otherwise: {error}"
         ));
     }
-    true
 }

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use self::activity::Activity;
 pub use self::forward::Ports;
-use super::follow::{Link, News, Watch, ending};
+use super::follow::{Link, StatusPrinter, Watch, ending};
 use super::jobs::{self, Found, pods_of};
 use crate::cli::{Exec, Namespace, Place, PortForward, Terminal};
 use crate::output;
@@ -158,7 +158,7 @@ pub fn work_in(
     link: &Link,
 ) -> Result<ExitCode> {
     let target = Target::new(job, 0)?;
-    let (name, uid, mut news) = (&target.found.name, target.found.uid(), News::default());
+    let (name, uid, mut news) = (&target.found.name, target.found.uid(), StatusPrinter::default());
     let mut watch = Watch::new(name, uid.clone(), link, link.connect()?);
     let course = watch.until(|_, course, client| {
         news.tell(name, course, &pods_of(name, &uid, false, client)?);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use berth_objects::Kind;
 use berth_objects::json::items;
 use berth_server::{ClientError, ObjectName, Remote};
+use berth_task_kinds::privacy::{Demand, Purpose};
 use berth_task_kinds::task::{BackendKind, Launch, Parent, Status, Task};
 use clap::CommandFactory;
 use clap::error::{ContextKind, ErrorKind};
@@ -45,6 +46,11 @@ pub(super) fn about_flags(Run { job, terminal, .. }: &Run, object: &Value, is_fo
         no_effect(&[&of_pods[..], &of_ranks].concat(), "on a Task without ranks");
     } else if !is_for_cluster {
         no_effect(&of_pods, "in local mode");
+        let sets_devices = job.env.iter().any(|(name, _)| name == "CUDA_VISIBLE_DEVICES");
+        no_effect(
+            &[("-e CUDA_VISIBLE_DEVICES", sets_devices)],
+            "in local mode; ask for GPUs with --gpus",
+        );
         for mount in job.host_path.iter().filter(|each| each.source != each.path) {
             warn(format_args!(
                 "local mode mounts nothing at {}; the job must read {}",
@@ -59,6 +65,14 @@ pub(super) fn about_flags(Run { job, terminal, .. }: &Run, object: &Value, is_fo
     );
     let uses_a_shell = job.command.is_some() || (terminal.is_interactive() && job.words.is_empty());
     no_effect(&[("--shell", job.shell.is_some() && !uses_a_shell)], "without --command");
+    let is_cut_short =
+        job.time_limit.zip(job.deadline).is_some_and(|(limit, deadline)| limit > deadline);
+    no_effect(&[("--time-limit", is_cut_short)], "beyond the shorter --deadline");
+    if job.send_folder.is_some() && job.algorithm.is_some() {
+        warn(
+            "an algorithm runs in the folder of its own files; the folder that is sent is at $BERTH_FOLDER",
+        );
+    }
     if let Ok(task) = Task::parse(object) {
         about_variables(job, &task);
         about_privacy(&task);
@@ -134,6 +148,14 @@ fn about_variables(job: &Job, task: &Task) {
 
 fn about_privacy(task: &Task) {
     let slices = task.spec.slices_from(0);
+    for (block, demands) in Demand::by_block(&task.spec.privacy) {
+        let for_training = |slice: u32| {
+            demands.iter().filter(move |each| each.is_for(slice) && each.purpose == Purpose::Train)
+        };
+        if for_training(slices.start).count() > 1 {
+            warn(format_args!("--privacy names {block} more than once, and each is charged"));
+        }
+    }
     for demand in &task.spec.privacy {
         let Some((step, each)) = demand.training() else { continue };
         let steps = u64::from(each) * demand.count_in(&slices);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -76,6 +76,9 @@ fn entries_of(root: &Path) -> Result<Vec<Entry>> {
         if let Some(error) = entry.error() {
             bail!("cannot read an ignore file: {error}");
         }
+        if entry.path().is_dir() {
+            check_ignore_files(entry.path())?;
+        }
         if entry.depth() == 0 {
             continue;
         }
@@ -89,6 +92,21 @@ fn entries_of(root: &Path) -> Result<Vec<Entry>> {
         }
     }
     Ok(all)
+}
+
+/// The walk silently ignores one that is not UTF-8, as PowerShell writes it, or that has no line feeds.
+fn check_ignore_files(folder: &Path) -> Result<()> {
+    for path in [".gitignore", IGNORE_FILE].map(|name| folder.join(name)) {
+        let (fault, remedy) = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => ("is not UTF-8", "as UTF-8"),
+            Ok(text) if text.lines().any(|line| line.contains('\r')) => {
+                ("has lines that end in a bare carriage return", "with line feeds")
+            }
+            _ => continue,
+        };
+        bail!("{} {fault}, so what it names would be sent; save it {remedy}", path.display());
+    }
+    Ok(())
 }
 
 fn append(

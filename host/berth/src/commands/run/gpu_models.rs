@@ -41,9 +41,12 @@ pub(super) fn resolve(said: &[String], link: &Link) -> Vec<String> {
         );
         if meant.is_empty() {
             let known = Vec::from_iter(known.iter().map(String::as_str)).join(", ");
-            output::warn(format_args!(
-                "no node has the GPU model {model} now; the nodes have [{known}]"
-            ));
+            let others = if known.is_empty() {
+                format!("none has the label {GPU_MODEL_LABEL}")
+            } else {
+                format!("the nodes have [{known}]")
+            };
+            output::warn(format_args!("no node has the GPU model {model} now; {others}"));
             all.insert(model.clone());
         }
         all.extend(meant.into_iter().cloned());

@@ -4,6 +4,7 @@ mod cautions;
 mod draft;
 mod folder;
 mod gpu_models;
+mod obstacles;
 mod pytorchjob;
 
 use std::process::ExitCode;
@@ -57,6 +58,12 @@ pub fn run(mut arguments: Run, namespace: &Namespace, link: &Link) -> Result<Exi
     if !is_interactive {
         output::note(format_args!(
             "{name} is submitted. Ctrl-C leaves it running, and `berth logs -f {name}` follows it again."
+        ));
+    }
+    if let Some(seconds) = stored["spec"]["idleSeconds"].as_u64().filter(|_| !is_interactive) {
+        output::note(format_args!(
+            "It is stopped if nobody uses its ports for {}, even while it computes; --idle-timeout 0 turns that off.",
+            berth_objects::rounded_duration(seconds)
         ));
     }
     if !arguments.forward.is_empty() {
@@ -138,6 +145,7 @@ fn submit(
     is_cluster: bool,
     client: &dyn Remote,
 ) -> Result<Value> {
+    obstacles::check(name, object, client)?;
     replace(name, object, client)?;
     // Both kinds give their pods the same names. The user need have no right to the other.
     let twin = if name.kind == Kind::Task {

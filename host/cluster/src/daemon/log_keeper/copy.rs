@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_logs::Spool;
+use berth_objects::Time;
 use futures_util::AsyncReadExt;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::stamps::Unstamped;
-use super::{LogKeeper, Progress, RankLog};
+use super::{CopyState, LogKeeper, RankLog};
 use crate::daemon::Shared;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -21,18 +22,29 @@ const FOLLOW_TIMEOUT: Duration = Duration::from_secs(3600);
 const READ_TRIES: u32 = 4;
 const WRITE_TRIES: u32 = 9;
 
-pub(super) async fn run(shared: Arc<Shared>, keeper: Arc<LogKeeper>, log: RankLog) {
-    if let Err(error) = copy(&shared, &keeper, &log).await {
+pub(super) async fn run(
+    shared: Arc<Shared>,
+    keeper: Arc<LogKeeper>,
+    log: RankLog,
+    leads_since: Time,
+) {
+    if let Err(error) = copy(&shared, &keeper, &log, leads_since).await {
         let RankLog { job, id, .. } = &log;
         tracing::warn!(%job, id.attempt, id.rank, "cannot keep a rank's log: {error}");
     }
-    keeper.advance(&log, Progress::Done);
+    keeper.advance(&log, CopyState::Done);
 }
 
-async fn copy(shared: &Shared, keeper: &LogKeeper, log: &RankLog) -> io::Result<()> {
+async fn copy(
+    shared: &Shared,
+    keeper: &LogKeeper,
+    log: &RankLog,
+    leads_since: Time,
+) -> io::Result<()> {
     let (store, job, id) = (keeper.store.clone(), log.job.clone(), log.id);
     // An earlier leader may have copied it. A pod that is going has no time for the question.
-    if !log.is_going && spawn_blocking(move || store.has(&job, id)).await?.unwrap_or(false) {
+    let may_be_kept = !log.is_going && log.ended_at.is_some_and(|at| at <= leads_since);
+    if may_be_kept && spawn_blocking(move || store.has(&job, id)).await?.unwrap_or(false) {
         return Ok(());
     }
     let mut tries = 0;
@@ -45,7 +57,7 @@ async fn copy(shared: &Shared, keeper: &LogKeeper, log: &RankLog) -> io::Result<
             write(keeper, log, text.into_inner()).await?;
         }
         tries += 1;
-        if read.is_ok() || tries == READ_TRIES || !keeper.advance(log, Progress::Opening) {
+        if read.is_ok() || tries == READ_TRIES || !keeper.advance(log, CopyState::Opening) {
             return read;
         }
         sleep(Duration::from_secs(1 << (tries - 1))).await;
@@ -62,13 +74,13 @@ async fn read(
     let mut stream = opened.map_err(io::Error::other)?;
     let patience = if log.ended_at.is_some() { READ_TIMEOUT } else { FOLLOW_TIMEOUT };
     if log.ended_at.is_none() {
-        keeper.advance(log, Progress::Secured);
+        keeper.advance(log, CopyState::Secured);
     }
     let mut chunk = vec![0; 16 << 10];
     while let length @ 1.. = timeout(patience, stream.read(&mut chunk)).await?? {
         text.write_all(&chunk[..length])?;
     }
-    keeper.advance(log, Progress::Secured);
+    keeper.advance(log, CopyState::Secured);
     if text.has_only_remarks() {
         return Err(io::Error::other("its kubelet has removed it"));
     }

@@ -43,7 +43,7 @@ pub(super) struct RankLog {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Progress {
+enum CopyState {
     Due,
     Opening,
     /// Deleting the pod can no longer lose it.
@@ -54,7 +54,7 @@ enum Progress {
 pub(super) struct LogKeeper {
     pub store: LogStore,
     /// By the pod's uid.
-    logs: Mutex<HashMap<String, (RankLog, Progress)>>,
+    logs: Mutex<HashMap<String, (RankLog, CopyState)>>,
     has_progressed: Condvar,
     has_work: Notify,
     writes: Semaphore,
@@ -95,7 +95,7 @@ impl LogKeeper {
 
     pub fn note(&self, log: RankLog) {
         let mut logs = self.logs.lock();
-        let (known, _) = logs.entry(log.pod_uid.clone()).or_insert((log.clone(), Progress::Due));
+        let (known, _) = logs.entry(log.pod_uid.clone()).or_insert((log.clone(), CopyState::Due));
         *known = RankLog { is_going: known.is_going || log.is_going, ..log };
         self.has_work.notify_one();
     }
@@ -109,15 +109,15 @@ impl LogKeeper {
     pub fn secure(&self, pods: &[&Value]) {
         let going = Vec::from_iter(pods.iter().filter_map(|pod| RankLog::of(pod, true)));
         going.iter().cloned().for_each(|log| self.note(log));
-        let is_at_risk = |logs: &mut HashMap<String, (RankLog, Progress)>| {
+        let is_at_risk = |logs: &mut HashMap<String, (RankLog, CopyState)>| {
             let mut known = going.iter().filter_map(|log| logs.get(&log.pod_uid));
-            known.any(|(_, progress)| *progress < Progress::Secured)
+            known.any(|(_, progress)| *progress < CopyState::Secured)
         };
         self.has_progressed.wait_while_for(&mut self.logs.lock(), is_at_risk, WAIT_BEFORE_DELETION);
     }
 
     /// Returns whether the pod is still there.
-    fn advance(&self, log: &RankLog, progress: Progress) -> bool {
+    fn advance(&self, log: &RankLog, progress: CopyState) -> bool {
         let mut logs = self.logs.lock();
         let known = logs.get_mut(&log.pod_uid).map(|(_, own)| *own = progress);
         self.has_progressed.notify_all();
@@ -128,13 +128,13 @@ impl LogKeeper {
     fn take_due(&self) -> Vec<RankLog> {
         let (mut logs, mut due) = (self.logs.lock(), Vec::new());
         let is_under_way =
-            |progress: &Progress| matches!(progress, Progress::Opening | Progress::Secured);
+            |progress: &CopyState| matches!(progress, CopyState::Opening | CopyState::Secured);
         let mut calm =
             logs.values().filter(|(log, own)| !log.is_going && is_under_way(own)).count();
         for (log, progress) in logs.values_mut() {
-            if *progress == Progress::Due && (log.is_going || calm < CALM_COPIES_AT_ONCE) {
+            if *progress == CopyState::Due && (log.is_going || calm < CALM_COPIES_AT_ONCE) {
                 calm += usize::from(!log.is_going);
-                *progress = Progress::Opening;
+                *progress = CopyState::Opening;
                 due.push(log.clone());
             }
         }
@@ -145,14 +145,16 @@ impl LogKeeper {
 /// Only the leader copies and prunes.
 pub(super) async fn run(shared: Arc<Shared>, keeper: Arc<LogKeeper>) {
     let mut pruned_at: Option<Instant> = None;
+    let mut leads_since = Time(berth_policy::now());
     let max_age = Duration::from_millis(keeper.store.retention().max_age_ms);
     loop {
         tokio::time::timeout(TICK, keeper.has_work.notified()).await.ok();
         if shared.state.lock().acting_term().is_none() {
+            leads_since = Time(berth_policy::now());
             continue;
         }
         for log in keeper.take_due() {
-            tokio::spawn(copy::run(shared.clone(), keeper.clone(), log));
+            tokio::spawn(copy::run(shared.clone(), keeper.clone(), log, leads_since));
         }
         if pruned_at.is_none_or(|at| at.elapsed() > BETWEEN_PRUNINGS.min(max_age)) {
             pruned_at = Some(Instant::now());

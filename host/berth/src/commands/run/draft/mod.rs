@@ -70,6 +70,9 @@ impl Draft {
         self.overwrites = false;
         self.take(defaults)?;
         self.set(SPEC, &["idleSeconds"], setting.is_attended.then_some(USUAL_IDLE_SECONDS))?;
+        if let Some(spec) = self.task["spec"].as_object_mut() {
+            spec.retain(|field, value| field != "idleSeconds" || *value != 0);
+        }
         self.complete_slices()?;
         ensure!(
             !setting.is_attended || self.task["spec"]["array"].is_null(),
@@ -106,7 +109,10 @@ impl Draft {
         {
             self.complete_container(setting.is_for_cluster)?;
         }
-        check_submission(&self.task, None)?;
+        let task = check_submission(&self.task, None)?;
+        if self.task["spec"]["parameters"].as_object().is_some_and(|all| !all.is_empty()) {
+            task.check_parameters_arrive()?;
+        }
         Ok(self.task)
     }
 
