@@ -99,7 +99,7 @@ fn one_order_reaches_all_elements_and_no_other_starts() {
     eventually("their pods to go", || daemon.pods().is_empty());
 
     daemon.run("-d --run-id b-0", "true").ok();
-    daemon.run("-d --run-id b --array 0", "true").ok();
+    daemon.apply(&[task("b", 1, shell("main", "true")).with("spec.array.indices", "0")]).ok();
     daemon.wait_for_task(
         "b",
         "message",

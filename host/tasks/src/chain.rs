@@ -1,5 +1,6 @@
 //! What the Tasks that one follows mean for it.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use berth_objects::Kind;
@@ -104,10 +105,10 @@ fn read_ancestors(
 ) -> Result<Ancestors, BackendError> {
     let (mut all, mut next) = (Ancestors::new(), VecDeque::from(parents.to_vec()));
     while let Some(Parent { name, .. }) = next.pop_front().filter(|_| all.len() < MAX_ANCESTORS) {
-        if !all.contains_key(&name) {
-            let object = backend.get(Kind::Task.into(), &task.namespace, &name)?;
+        if let Entry::Vacant(entry) = all.entry(name) {
+            let object = backend.get(Kind::Task.into(), &task.namespace, entry.key())?;
             next.extend(object.iter().flat_map(|own| Parent::all_of(&own["spec"])));
-            all.insert(name, object);
+            entry.insert(object);
         }
     }
     Ok(all)
