@@ -85,7 +85,9 @@ impl TeamChange<'_> {
             [self.before, self.after].map(|pod| injected(active, pod, admission, namespace));
         let is_lost = |line: &&String| !(inject::says_all(line) && self.lines.contains(line));
         match without.difference(&with).find(is_lost) {
-            Some(lost) => Err(format!("it forestalls policy {name}, which would have {lost}")),
+            Some(lost) => Err(format!(
+                "it forestalls policy {name}, which would have {lost}; a team's policy must not keep a ClusterPolicy from making its changes"
+            )),
             None => Ok(()),
         }
     }

@@ -287,7 +287,10 @@ impl Input {
                 return Ok(by_time);
             }
             (_, facts::Source::Prometheus(_)) => {
-                return Err(format!("the files have no Readings named {}", fact.name));
+                return Err(format!(
+                    "the files have no Readings named {}; Prometheus is not queried here, so add a Readings object with the fact's values",
+                    fact.name
+                ));
             }
             (_, facts::Source::NodeAnnotation(key)) => {
                 facts::of_annotations(key, &self.node_annotations)
@@ -425,7 +428,10 @@ impl Input {
             Kind::PrivacyBudget => {
                 let own = self.privacy_budgets.entry(metadata.namespace().into()).or_default();
                 if own.insert(metadata.name, Ok(Budget::parse(object)?)).is_some() {
-                    return Err(FieldError::new("metadata.name", "two budgets have this name"));
+                    return Err(FieldError::new(
+                        "metadata.name",
+                        "two budgets have this name; rename or remove one",
+                    ));
                 }
             }
             Kind::Node => {
@@ -446,7 +452,10 @@ impl Input {
             Kind::PolicyException => {
                 if self.exceptions.insert(metadata.name, PolicyException::parse(object)?).is_some()
                 {
-                    return Err(FieldError::new("metadata.name", "two exceptions have this name"));
+                    return Err(FieldError::new(
+                        "metadata.name",
+                        "two exceptions have this name; rename or remove one",
+                    ));
                 }
             }
             Kind::PriorityClass => {
@@ -459,14 +468,17 @@ impl Input {
                 let tenant =
                     if is_stored(object) { Tenant::read(object) } else { Tenant::parse(object) };
                 if self.read_tenants.insert(metadata.name, tenant?).is_some() {
-                    return Err(FieldError::new("metadata.name", "two tenants have this name"));
+                    return Err(FieldError::new(
+                        "metadata.name",
+                        "two tenants have this name; rename or remove one",
+                    ));
                 }
             }
             Kind::Reservation => {
                 if self.reservations.insert(metadata.name, Reservation::parse(object)?).is_some() {
                     return Err(FieldError::new(
                         "metadata.name",
-                        "two reservations have this name",
+                        "two reservations have this name; rename or remove one",
                     ));
                 }
             }
@@ -485,7 +497,10 @@ impl Input {
             Kind::ClusterPolicy | Kind::Policy => {
                 let policy = Policy::parse(kind, object)?;
                 if self.policies.iter().any(|earlier| earlier.id() == policy.id()) {
-                    return Err(FieldError::new("metadata.name", "two policies have this name"));
+                    return Err(FieldError::new(
+                        "metadata.name",
+                        "two policies have this name; rename or remove one",
+                    ));
                 }
                 self.policies.push(policy);
             }

@@ -18,7 +18,7 @@ fn connect(path: &Path) -> io::Result<Connection> {
         .map_err(io::Error::other)?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap_or(0) {
         FORMAT => Ok(connection),
-        0 => Err(io::Error::other("it is not a journal")),
+        0 => Err(io::Error::other("it is not a journal; `berth journal > journal.db` writes one")),
         format => Err(io::Error::other(format!(
             "its format {format} is from a newer berth; use that one"
         ))),

@@ -71,7 +71,7 @@ impl DataDir {
     pub(crate) fn claim(&self) -> io::Result<File> {
         create_private(&self.pods())?;
         let lock = take_lock(&self.lock())?;
-        let lock = lock.ok_or_else(|| io::Error::other("another berth is serving from it"))?;
+        let lock = lock.ok_or_else(|| io::Error::other("another berth is serving from it; stop that one, or name another folder with --data-dir"))?;
         remove_if_present(&self.0.join("address"))?;
         Ok(lock)
     }

@@ -106,7 +106,7 @@ impl Grant {
             Err("only the platform's policies may match DELETE".into())
         } else if self.is_surplus {
             Err(format!(
-                "tenant {tenant} allows {} policies, and has that many older ones",
+                "tenant {tenant} allows {} policies, and has that many older ones; delete one, or ask the platform to raise policies.maxCount",
                 rules.max_count
             ))
         } else {

@@ -83,7 +83,7 @@ impl<'a> Repository<'a> {
         }
         match (self.log_in(&answer)?, &self.web.client.credentials_file) {
             (None, Some(file)) => Err(Error::Failed(format!(
-                "{} answers 401, and {} has no credentials for it",
+                "{} answers 401, and {} has no credentials for it; add them there, or name another file with --registry-config",
                 self.origin,
                 file.display()
             ))),

@@ -12,7 +12,9 @@ const MAX_TEXT_BYTES: usize = 1024;
 pub enum LoadError {
     #[error("the file is over the limit of {} MiB", crate::Limits::PLUGIN_BYTES >> 20)]
     TooLarge,
-    #[error("the file is not a WebAssembly component")]
+    #[error(
+        "the file is not a WebAssembly component; `berth plugin build` makes one from a project"
+    )]
     NotWasm,
     #[error("the file is a core WebAssembly module, not a component; build it for wasm32-wasip2")]
     CoreModule,

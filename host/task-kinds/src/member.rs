@@ -29,7 +29,7 @@ impl Member {
         if object["metadata"]["name"] == ANY {
             return Err(FieldError::new(
                 "metadata.name",
-                format!("{ANY} stands for all members; give another"),
+                format!("{ANY} stands for all members; give another name"),
             ));
         }
         check_name("spec.kubeconfigSecret", &own.kubeconfig_secret).map(|()| own)

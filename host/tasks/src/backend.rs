@@ -173,7 +173,7 @@ pub trait TaskBackend: Store {
     fn secure_logs(&self, _pods: &[&Value]) {}
 
     fn connect(&self, _member: &Member) -> Result<Arc<dyn Link>, BackendError> {
-        Err(BackendError::Invalid("only a cluster has members".into()))
+        Err(BackendError::Invalid("local mode has no member clusters".into()))
     }
 
     fn emit(&self, event: &Event) -> Result<(), BackendError>;

@@ -92,7 +92,10 @@ impl WorkloadKinds {
         };
         let replaced = self.all.iter().position(is_same).map(|at| self.all.remove(at));
         if let Some(WorkloadKind { reader: Reader::Mapped(_), .. }) = replaced {
-            return Err(FieldError::new("kind", format!("{} is described twice", mapping.kind)));
+            return Err(FieldError::new(
+                "kind",
+                format!("{} is described twice; keep one description", mapping.kind),
+            ));
         }
         let is_taken = self.all.iter().any(|known| known.title == mapping.kind);
         let title = match replaced {

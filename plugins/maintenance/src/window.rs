@@ -81,8 +81,13 @@ impl TryFrom<String> for Window {
         };
         let zone =
             words.pop().filter(|word| word.starts_with(char::is_alphabetic)).ok_or_else(wrong)?;
-        parse(&words, TimeZone::get(zone).map_err(|_| format!("there is no time zone {zone:?}"))?)
-            .ok_or_else(wrong)
+        parse(
+            &words,
+            TimeZone::get(zone).map_err(|_| {
+                format!("there is no time zone {zone:?}; write one like Europe/Berlin or UTC")
+            })?,
+        )
+        .ok_or_else(wrong)
     }
 }
 

@@ -55,7 +55,10 @@ impl Plugin for Route {
         } else if !(0.0..=100.0).contains(&settings.percent) {
             Err("percent is from 0 to 100".into())
         } else if settings.from == settings.to {
-            Err(format!("from and to are both {}; set the other too", settings.to))
+            Err(format!(
+                "from and to are both {}; they must name different schedulers",
+                settings.to
+            ))
         } else {
             Ok(settings)
         }

@@ -80,7 +80,9 @@ impl Plugin for Sidecars {
                 .map_err(|problem| format!("sidecars[{index}].container: {problem}"))?;
             let name = &sidecar.container["name"];
             if settings.sidecars[..index].iter().any(|other| other.container["name"] == *name) {
-                return Err(format!("sidecars[{index}]: the name {name} is used twice"));
+                return Err(format!(
+                    "sidecars[{index}]: the name {name} is used twice; rename one"
+                ));
             }
         }
         Ok(settings)

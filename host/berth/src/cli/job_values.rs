@@ -86,7 +86,11 @@ pub(super) fn variable(text: &str) -> Result<(String, String), String> {
 
 /// An empty value comes from a shell's variable that is not set.
 pub(super) fn not_empty(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) }
+    if text.trim().is_empty() {
+        Err("it is empty; if it comes from a shell variable, check that the variable is set")
+    } else {
+        Ok(text.into())
+    }
 }
 
 pub(super) fn bytes(text: &str) -> Result<Quantity, String> {

@@ -25,7 +25,9 @@ pub fn run(
         let kind = match (kind, team) {
             (Kind::Algorithm | Kind::TeamAlgorithm, true) => Kind::TeamAlgorithm,
             (Kind::Dataset | Kind::TeamDataset, true) => Kind::TeamDataset,
-            (_, true) => bail!("a team can have only datasets and algorithms of its own"),
+            (_, true) => {
+                bail!("a team can have only datasets and algorithms of its own; leave out --team")
+            }
             (kind, false) => kind,
         };
         Ok(ObjectName::new(kind, namespace, name))
@@ -191,7 +193,7 @@ fn download(object: &Value, folder: &Path) -> Result<()> {
     ensure!(!files.is_empty(), "it has no code; `berth catalogue upload` gives it some");
     ensure!(
         fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none()),
-        "{} is not empty",
+        "{} is not empty; name a new or empty folder",
         folder.display()
     );
     for (name, text) in files {

@@ -36,7 +36,10 @@ pub fn read(files: &[PathBuf], namespace: &Namespace) -> Result<Vec<Document>> {
         };
         let Some(metadata) = metadata.as_object_mut() else { continue };
         let own = metadata.entry("namespace").or_insert_with(|| given.as_str().into());
-        ensure!(own == given, "{place}: its namespace is {own}, but -n says {given:?}");
+        ensure!(
+            own == given,
+            "{place}: its namespace is {own}, but -n says {given:?}; leave out -n, or make them agree"
+        );
     }
     Ok(all)
 }
@@ -122,8 +125,11 @@ pub fn wait_until_gone(name: &ObjectName, uid: &Value, client: &dyn Remote) -> R
 }
 
 pub fn name_of(object: &Value) -> Result<ObjectName> {
-    let (kind, metadata) =
-        (Kind::of(object)?.context("berth holds no such kind")?, Metadata::of(object)?);
+    let (kind, metadata) = (
+        Kind::of(object)?
+            .context("berth does not manage objects of this kind; use kubectl for them")?,
+        Metadata::of(object)?,
+    );
     Ok(ObjectName::new(kind, metadata.namespace(), &metadata.name))
 }
 

@@ -29,7 +29,7 @@ pub fn check_without(flags: &Comparing, ids: impl Iterator<Item = String>) -> Re
     let unknown = flags.without.iter().find(|id| !ids.contains(*id));
     ensure!(
         unknown.is_none(),
-        "--without {}: the policies are [{}]",
+        "--without {}: there is no such policy; the policies are [{}]",
         unknown.map_or("", |id| id),
         Vec::from_iter(ids).join(", ")
     );

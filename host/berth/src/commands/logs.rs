@@ -39,7 +39,7 @@ pub fn run(
     }
     ensure!(
         rank.is_none() && attempt.is_none(),
-        "--rank and --attempt are for a whole job, and {} is a pod",
+        "--rank and --attempt are for a whole job, and {} is a pod; leave them out, or name the job",
         found.name.name
     );
     let options = LogOptions { container, follow, previous, tail, stamped_since: None };

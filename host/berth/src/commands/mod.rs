@@ -157,7 +157,7 @@ pub fn run(
         Command::Crds => output::write(&serde_saphyr::to_string_multiple(&berth_cluster::crds())?)?,
         Command::Observations(output) => {
             access.is_some().then(|| {
-                output::warn("they are read from the data folder, and not from the cluster")
+                output::warn("observations are read from the data folder, and not from the cluster; --data-dir must be that of `berth serve --observe`")
             });
             inspect::observations(output.format, &required()?)?
         }

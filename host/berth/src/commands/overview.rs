@@ -64,7 +64,10 @@ pub fn credits(tenants: &[String], format: Format, client: &dyn Remote) -> Resul
     let clusters = read(client)?;
     let mut all = accounts(&clusters);
     for name in tenants {
-        ensure!(all.iter().any(|each| each.tenant == name), "no tenant {name} has a spec.credit");
+        ensure!(
+            all.iter().any(|each| each.tenant == name),
+            "no tenant {name} has a spec.credit; `berth get credits` lists those that have one"
+        );
     }
     all.retain(|each| tenants.is_empty() || tenants.contains(each.tenant));
     all.is_empty().then(|| output::note("No Tenant has a spec.credit, so all Tasks are free."));
@@ -76,7 +79,7 @@ pub fn clusters(names: &[String], format: Format, client: &dyn Remote) -> Result
     for name in names {
         ensure!(
             all.iter().any(|each| each.name.as_ref() == Some(name)),
-            "there is no MemberCluster {name}"
+            "there is no MemberCluster {name}; `berth get clusters` lists them"
         );
     }
     all.retain(|each| {

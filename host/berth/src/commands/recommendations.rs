@@ -24,7 +24,10 @@ pub fn get(
             || each.workload.rsplit(['/', '=']).next() == Some(name)
     };
     for name in names {
-        ensure!(all.iter().any(|each| is_named(each, name)), "no usage is recorded for {name:?}");
+        ensure!(
+            all.iter().any(|each| is_named(each, name)),
+            "no usage is recorded for {name:?}; `berth get recommendations -A` lists the workloads that have some"
+        );
     }
     all.retain(|each| names.is_empty() || names.iter().any(|name| is_named(each, name)));
     if all.is_empty() {

@@ -20,8 +20,10 @@ pub fn run(
     data_dir: Option<DataDir>,
 ) -> Result<ExitCode> {
     compare::check(comparing)?;
-    let path =
-        journal.clone().or(data_dir.as_ref().map(DataDir::journal)).context("name a journal")?;
+    let path = journal
+        .clone()
+        .or(data_dir.as_ref().map(DataDir::journal))
+        .context("name a journal: a file from `berth journal`")?;
     let (journal, mut loader) = (
         Reader::open(&path).with_context(|| path.display().to_string())?,
         offline::loader(loading, data_dir.as_ref())?,
@@ -30,7 +32,11 @@ pub fn run(
     let recording =
         Recording::reproduce(&journal, &loader, *since, &progress_display("segments")?)?;
     let exact = &recording.reproduction;
-    ensure!(exact.runs > 0, "{} has nothing in it yet", path.display());
+    ensure!(
+        exact.runs > 0,
+        "{} has nothing in it yet; replay it once the daemon has scheduled some pods",
+        path.display()
+    );
     if let Some(since) = since.filter(|since| *since > exact.from.0) {
         output::note(format_args!(
             "It begins {} before --since, where a segment of the journal does.",

@@ -167,7 +167,7 @@ impl Operator {
                 let release = written
                     .spec
                     .candidate_release()
-                    .with_context(|| format!("{name} has no candidate"))?;
+                    .with_context(|| format!("{name} has no candidate; put the plugin or settings to try in its spec.candidate"))?;
                 if let Err(unproven) =
                     check_promotion(written, generation_of(object), &PolicyStatus::of(object))
                     && !force

@@ -86,7 +86,7 @@ pub fn run(
     };
     ensure!(
         access.is_some() || listen.ip().is_loopback(),
-        "the API runs commands as you, so it listens only on loopback"
+        "the API runs commands as you, so it listens only on loopback; give --listen an address like 127.0.0.1:7070"
     );
     check_label("--scheduler-name", &cluster.scheduler_name)
         .and(check_label("--system-namespace", &system_namespace))?;

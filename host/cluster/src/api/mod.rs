@@ -120,7 +120,9 @@ async fn config_from(file: Kubeconfig) -> Result<kube::Config, String> {
     let mut config = read.map_err(|error| error.to_string())?;
     // The URL may hold a password, so no message quotes it.
     let proxy = proxy::choose(&file, &config.cluster_url).map(|url| url.parse());
-    config.proxy_url = proxy.transpose().map_err(|_| "the proxy's address is not a URL")?;
+    config.proxy_url = proxy.transpose().map_err(
+        |_| "the proxy's address is not a URL; check the kubeconfig's proxy-url, and HTTPS_PROXY",
+    )?;
     Ok(config)
 }
 

@@ -13,7 +13,7 @@ use super::Shared;
 
 /// Less than the API server waits for a webhook.
 const PATIENCE: Duration = Duration::from_secs(7);
-const STARTING: &str = "berth is starting";
+const STARTING: &str = "berth is starting; try again shortly";
 const POLL: Duration = Duration::from_millis(20);
 
 impl Daemon for Shared {
@@ -52,9 +52,12 @@ impl Shared {
         if !self.state.lock().ready {
             return Err(STARTING.into());
         }
-        let turn = tokio::time::timeout(PATIENCE, self.reviews.take(namespace))
-            .await
-            .map_err(|_| format!("too many requests are waiting for admission in {namespace}"))?;
+        let turn =
+            tokio::time::timeout(PATIENCE, self.reviews.take(namespace)).await.map_err(|_| {
+                format!(
+                    "too many requests are waiting for admission in {namespace}; try again shortly"
+                )
+            })?;
         let shared = self.clone();
         let running = tokio::task::spawn_blocking(move || {
             let (_turn, policies, config) =

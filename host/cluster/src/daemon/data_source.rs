@@ -70,9 +70,9 @@ pub(super) fn authenticator(shared: Arc<Shared>, anonymous: Api) -> Authenticato
             });
             known.entry(key).or_default().clone()
         };
-        let mut rights = rights
-            .try_lock_for(WAIT_FOR_RIGHTS)
-            .ok_or(Failure::Unavailable("berth is reading your rights".into()))?;
+        let mut rights = rights.try_lock_for(WAIT_FOR_RIGHTS).ok_or(Failure::Unavailable(
+            "berth is still checking what you may see; try again shortly".into(),
+        ))?;
         let viewer = match rights.as_ref().filter(|own| is_fresh(own)) {
             Some((viewer, _)) => viewer.clone(),
             None => rights

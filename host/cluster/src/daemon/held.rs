@@ -60,7 +60,10 @@ pub(super) async fn mark_nodes(shared: &Shared) {
                 .patch(&own, "merge", &json!({"metadata": {"annotations": annotations}}))
                 .await
             {
-                tracing::warn!(node = name, "cannot tell autoscalers whether it is held: {error}");
+                tracing::warn!(
+                    node = name,
+                    "cannot annotate the node to tell autoscalers whether it is held for a waiting workload: {error}"
+                );
             }
         }
     }

@@ -170,7 +170,7 @@ pub(super) fn start_all(shared: &Arc<Shared>) {
 
 fn start_for_admission(shared: &Arc<Shared>) {
     let parse = |object: &Value| {
-        let warn = |error: &FieldError| tracing::warn!(exception = %object["metadata"]["name"], "cannot read it: {error}");
+        let warn = |error: &FieldError| tracing::warn!(exception = %object["metadata"]["name"], "ignoring a PolicyException that is not valid: {error}");
         PolicyException::parse(object).inspect_err(warn).ok()
     };
     start_optional(
@@ -198,7 +198,7 @@ fn start_for_admission(shared: &Arc<Shared>) {
         });
     }
     let parse = |object: &Value| {
-        let warn = |error: &FieldError| tracing::warn!(profile = %object["metadata"]["name"], "cannot read it: {error}");
+        let warn = |error: &FieldError| tracing::warn!(profile = %object["metadata"]["name"], "ignoring a UsageProfile that is not valid: {error}");
         UsageProfile::parse(object).inspect_err(warn).ok().map(Arc::new)
     };
     start(shared, API_VERSION, Kind::UsageProfile.plural(), parse, |_, state, change| {

@@ -108,7 +108,7 @@ pub(super) fn apply(state: &mut State, change: Update<Box<(Node, KnownNode)>>) {
         if known.is_doubly_managed && earlier.as_ref().is_none_or(|own| !own.is_doubly_managed) {
             tracing::warn!(
                 node = name,
-                "it has both {MANAGED_GPUS_LABEL} and a device plugin, which can give out the same GPU"
+                "it has both {MANAGED_GPUS_LABEL} and a device plugin, which can give out the same GPU; remove the label, or keep the device plugin off this node"
             );
         }
         if let Some(earlier) = &earlier {

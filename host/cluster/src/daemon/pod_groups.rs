@@ -29,7 +29,7 @@ pub(super) struct Stored {
 
 impl Stored {
     pub fn parse(api: PodGroupApi, object: &Value) -> Option<Self> {
-        let warn = |error: &FieldError| tracing::warn!(group = %object["metadata"]["name"], "cannot read it: {error}");
+        let warn = |error: &FieldError| tracing::warn!(group = %object["metadata"]["name"], "ignoring a PodGroup that berth cannot read: {error}");
         let groups = api.parse(object).inspect_err(warn).ok()?;
         Some(Self { groups, object: api.needs_status().then(|| object.clone()) })
     }

@@ -32,7 +32,7 @@ pub(super) fn parse(object: &Value, shared: &Shared) -> Option<Parsed> {
     let (metadata, spec) = (&object["metadata"], &object["spec"]);
     let is_foreign = !kinds.answers_to(spec["schedulerName"].as_str().unwrap_or_default());
     let Some(mut sighting) = Sighting::parse(object, is_foreign) else {
-        tracing::error!(namespace = %metadata["namespace"], pod = %metadata["name"], "cannot read its requests");
+        tracing::error!(namespace = %metadata["namespace"], pod = %metadata["name"], "ignoring a pod whose requests berth cannot read");
         return None;
     };
     if !is_foreign && spec["nodeName"].is_null() {

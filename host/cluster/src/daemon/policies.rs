@@ -214,7 +214,9 @@ async fn fetch(shared: &Shared, plugin: &PluginRef) -> Result<(), NotReady> {
     ) {
         (Some(bytes), _) if sha256_hex(&bytes) != hash => Err(NotReady {
             reason: Reason::HashMismatch,
-            message: format!("the ConfigMap {name} holds other bytes"),
+            message: format!(
+                "the ConfigMap {name} holds other bytes than the policy's sha256 names; delete it and push the plugin again"
+            ),
         }),
         (Some(bytes), _) => store.put(&bytes).map(drop).map_err(|error| missing(&error)),
         (None, Some(own)) => {

@@ -155,7 +155,7 @@ async fn write(shared: Arc<Shared>, namespace: String, uid: String) {
             Err(error) => tracing::warn!(
                 namespace = pod.namespace,
                 pod = pod.name,
-                "cannot set its condition: {error}"
+                "cannot set the pod's condition: {error}"
             ),
         }
     }

@@ -88,7 +88,10 @@ pub(super) async fn keep(shared: &Shared) {
         for (name, patch) in taints {
             let place = format!("{}/{name}", path("v1", "", "nodes"));
             if let Err(error) = shared.api.patch(&place, "json", &patch).await {
-                tracing::warn!(node = name, "cannot change its taints: {error}");
+                tracing::warn!(
+                    node = name,
+                    "cannot change the node's taints for a Reservation: {error}"
+                );
             }
         }
     }

@@ -223,7 +223,7 @@ impl TaskBackend for ClusterSite {
         let content = secret.and_then(|secret| Some(secret.data?.remove(SECRET_KEY)?.0));
         let content = content.ok_or_else(|| {
             BackendError::Invalid(format!(
-                "there is no Secret {namespace}/{name} with the key {SECRET_KEY}"
+                "there is no Secret {namespace}/{name} with the key {SECRET_KEY}; create it from the member cluster's kubeconfig"
             ))
         })?;
         let api = self.call(Api::of_member(&String::from_utf8_lossy(&content)))?;

@@ -68,7 +68,7 @@ fn outdated(state: &State) -> Vec<(String, Value, Value)> {
         match Tenant::read(stored) {
             Err(error) => *ready = Condition::not_ready("InvalidSpec", error),
             Ok(own) if own.require_berth && state.tenants_in_force.is_none() => {
-                *ready = Condition::not_ready("NoWebhook", "requireBerth needs berth's webhooks");
+                *ready = Condition::not_ready("NoWebhook", "requireBerth needs berth's webhooks; start `berth serve` with --webhook-listen, and --webhook-service or --webhook-url");
             }
             Ok(_) => {}
         }

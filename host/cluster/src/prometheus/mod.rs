@@ -191,7 +191,7 @@ impl Prometheus {
             .map_err(|error| QueryError::Failed(format!("{:.300}", error.to_string())))?;
         if body["status"] != "success" {
             return Err(QueryError::Failed(
-                "its answer is not that of Prometheus' query API".into(),
+                "its answer is not that of Prometheus' query API; check --prometheus-url".into(),
             ));
         }
         // VictoriaMetrics has a field of its own for this.

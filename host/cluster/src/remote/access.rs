@@ -48,7 +48,9 @@ fn refusal(error: kube::Error, subresource: &str) -> io::Error {
         kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status))
             if status == 403 =>
         {
-            io::Error::other(format!("you may not use pods/{subresource} in this namespace"))
+            io::Error::other(format!(
+                "you may not use pods/{subresource} in this namespace; ask for a Role that allows it"
+            ))
         }
         other => io::Error::other(ApiError::from(other)),
     }

@@ -34,7 +34,7 @@ pub(super) fn run(shared: &Shared) {
 impl State {
     pub(super) fn read(&self, source: &Source) -> Result<Readings, String> {
         match source {
-            Source::Prometheus(_) => Err("only on a cluster does berth query Prometheus".into()),
+            Source::Prometheus(_) => Err("only on a cluster does berth query Prometheus; in local mode, read the fact from a ConfigMap".into()),
             Source::NodeAnnotation(_) => Ok(Vec::new()),
             Source::ConfigMap { namespace, name } => {
                 let name = ObjectName::new(Kind::ConfigMap, namespace, name);

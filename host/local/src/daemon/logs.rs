@@ -64,7 +64,7 @@ pub(super) fn open(
     let run = state
         .restarts
         .checked_sub(options.previous.into())
-        .ok_or_else(|| unavailable("has not restarted"))?;
+        .ok_or_else(|| unavailable("has not restarted, so it has no previous log"))?;
     let path = shared.folder(&record.uid).log(&container, run);
     let followed =
         options.follow.then(|| Followed { shared, pod: pod.clone(), uid: record.uid, index, run });

@@ -107,7 +107,9 @@ impl Tasks {
         let task = self.objects.get(name).ok_or_else(|| name.not_found())?;
         let Some(folder) = folder_of(task).filter(|own| own.bytes == archive.len()) else {
             let bytes = archive.len();
-            return Err(ApiError::Invalid(format!("{name} expects no folder of {bytes} bytes")));
+            return Err(ApiError::Invalid(format!(
+                "{name} expects no folder of {bytes} bytes; submit it again with `berth run --send-folder`"
+            )));
         };
         let path = folder.local_archive(&self.files, &name.namespace);
         path.parent().map_or(Ok(()), create_private)?;

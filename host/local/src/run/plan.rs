@@ -156,9 +156,10 @@ impl RunPlan {
             empty_dirs: Vec::new(),
             host_folders: Vec::new(),
             containers: Vec::new(),
-            warnings: Vec::from_iter(
-                sets_user.then(|| "local mode runs every process as you".into()),
-            ),
+            warnings: Vec::from_iter(sets_user.then(|| {
+                "local mode runs every process as you, and ignores runAsUser and runAsNonRoot"
+                    .into()
+            })),
         };
         let mut shared = environment::inherited();
         shared.insert("HOSTNAME".into(), view.metadata.name.clone());

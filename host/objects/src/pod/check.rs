@@ -155,7 +155,9 @@ impl PodView {
         check_within("resources.limits", limits, "the pod's limit", &self.spec.resources.limits)?;
         container.volume_mounts.iter().try_for_each(|mount| {
             let exists = self.spec.volumes.iter().any(|volume| volume.name == mount.name);
-            require(exists, "volumeMounts", || format!("there is no volume named {:?}", mount.name))
+            require(exists, "volumeMounts", || {
+                format!("there is no volume named {:?}; add it to the pod's volumes", mount.name)
+            })
         })
     }
 

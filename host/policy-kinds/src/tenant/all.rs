@@ -172,11 +172,16 @@ impl Tenants {
         match self.tree.branch(id).fault {
             Some(TreeFault::MissingParent) => Some((
                 "MissingParent",
-                format!("its parent {parent} does not exist, so it is at the top"),
+                format!(
+                    "its parent {parent} does not exist, so it is at the top of the tree; create that Tenant, or correct spec.parent"
+                ),
             )),
-            Some(TreeFault::Cycle) => {
-                Some(("Cycle", format!("it is above its own parent {parent}, so it is at the top")))
-            }
+            Some(TreeFault::Cycle) => Some((
+                "Cycle",
+                format!(
+                    "it is above its own parent {parent}, so it is at the top of the tree; change a spec.parent to break the cycle"
+                ),
+            )),
             None => {
                 let of_queue = || Some(("QueueTaken", self.unreachable_queue(id)?));
                 self.pool_conflict(id).map(|message| ("PoolConflict", message)).or_else(of_queue)

@@ -81,7 +81,10 @@ impl Accelerator {
         } else if counts.iter().any(|cards| (*cards > 0) != own.resource.is_some()) {
             wrong("shapes", "each needs at least one card, or none if there is no resource")
         } else if own.resource.iter().any(|name| !name.contains('/')) {
-            wrong("resource", &format!("write a device plugin's, such as {GPU_RESOURCE}"))
+            wrong(
+                "resource",
+                &format!("write the name of a device plugin's resource, such as {GPU_RESOURCE}"),
+            )
         } else {
             PodView::parse(&own.pod(own.shapes[0]))
                 .map(|_| own)

@@ -161,7 +161,9 @@ impl Demand {
             _ => {}
         }
         match (self.slices.iter().max(), slices) {
-            (Some(_), None) => wrong("slices", "the Task has no slices"),
+            (Some(_), None) => {
+                wrong("slices", "the Task has no slices; set spec.slices, or leave this out")
+            }
             (Some(last), Some(count)) if *last >= count => {
                 wrong("slices", &format!("the Task's slices are numbered from 0 to {}", count - 1))
             }

@@ -134,11 +134,17 @@ impl Task {
         array.elements()?;
         if let Some(name) = array.grid.keys().find(|name| self.spec.parameters.contains_key(*name))
         {
-            Err(FieldError::new("array.grid", format!("{name} is among the parameters too")))
+            Err(FieldError::new(
+                "array.grid",
+                format!("{name} is among the parameters too; keep it in only one of the two"),
+            ))
         } else if array.parallelism == Some(0) {
             Err(FieldError::new("array.parallelism", "must be at least 1"))
         } else if self.spec.replicas() == 0 {
-            Err(FieldError::new("array", "its elements need a template and a rank"))
+            Err(FieldError::new(
+                "array",
+                "its elements need a template and a rank; set replicas to 1 or more",
+            ))
         } else {
             Ok(())
         }

@@ -59,7 +59,9 @@ pub(crate) fn check_files(
         require(
             entrypoint.is_none() || path.split('/').next() != Some(ENTRYPOINT),
             "files",
-            format!("{ENTRYPOINT} is the name of the entrypoint"),
+            format!(
+                "{ENTRYPOINT} is the name of the entrypoint; give this file or folder another name"
+            ),
         )?;
         let folder = path
             .match_indices('/')
@@ -120,7 +122,7 @@ impl Task {
                     && self.spec.privacy.is_empty()
                     && !self.spec.uses_catalogue(),
                 "replicas",
-                "a Task with a manager, roles, slices, privacy or parts of the catalogue needs a template and a rank",
+                "a Task with a manager, roles, slices, privacy or parts of the catalogue needs a template and a rank; set replicas to 1 or more",
             );
         }
         require(!template.is_null(), "template", "is required, unless replicas is 0")?;
@@ -153,7 +155,7 @@ impl Task {
         require(
             self.spec.cluster.is_none(),
             "idleSeconds",
-            "nobody can work in a member's Task from here; submit it with that cluster's kubeconfig",
+            "a Task that is sent to a member cluster cannot be used interactively from here; submit it with that cluster's kubeconfig",
         )
     }
 

@@ -86,7 +86,9 @@ impl Task {
             first.strip_prefix("#!").is_none_or(|rest| rest.split_whitespace().any(is_a_shell))
         };
         let problem = match (&self.spec.entrypoint, self.shell_line()) {
-            _ if self.spec.replicas() == 0 => "it has no ranks to give them to",
+            _ if self.spec.replicas() == 0 => {
+                "it has no ranks to give them to; set replicas to 1 or more"
+            }
             (Some(script), _) if is_for_a_shell(script) && !reads_its_arguments(script) => {
                 r#"they become arguments, which its entrypoint never reads; put "$@" where they belong, as in `python train.py "$@"`"#
             }

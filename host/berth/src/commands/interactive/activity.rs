@@ -74,7 +74,7 @@ fn note_activity(task: &ObjectName, current: &Current) -> Result<(), ClientError
 fn warn_of(outcome: &Result<(), ClientError>, task: &ObjectName) {
     if let Err(error) = outcome {
         output::warn(format_args!(
-            "{task} may be stopped as idle, since berth cannot be told otherwise: {error}"
+            "{task} may be stopped as idle, since this command cannot record that it is in use: {error}"
         ));
     }
 }

@@ -41,7 +41,7 @@ impl Target {
         let name = &found.name;
         ensure!(
             name.kind != Kind::Pod || rank == 0,
-            "--rank is for a job, and {} is a pod",
+            "--rank is for a job, and {} is a pod; leave out --rank, or name the job",
             name.name
         );
         if let Some(member) = found.object["status"]["cluster"].as_str() {

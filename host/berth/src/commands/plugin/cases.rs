@@ -199,7 +199,10 @@ pub(super) fn run(trial: &Trial, mut paths: Vec<PathBuf>) -> Result<ExitCode> {
 
 fn check(trial: &Trial, case: &Case, nodes: &[Node], settings: Map<String, Value>) -> Result<()> {
     let expect = &case.expect;
-    ensure!(*expect != Expectation::default(), "it expects nothing");
+    ensure!(
+        *expect != Expectation::default(),
+        "it expects nothing; say under `expect` what should happen"
+    );
     ensure!(case.running.iter().all(|pod| pod.node.is_some()), "each running pod needs a `node`");
     let running =
         case.running.iter().enumerate().map(|(at, pod)| pod.object(&format!("running-{at}")));
@@ -233,7 +236,7 @@ fn check(trial: &Trial, case: &Case, nodes: &[Node], settings: Map<String, Value
     }
     ensure!(
         pod.is_some() || (&expect.node, &expect.waits, &expect.gpus) == (&None, &None, &None),
-        "only a `pod` is placed"
+        "only a `pod` is placed; give the case one, or take `node`, `waits` and `gpus` out of `expect`"
     );
     if (&expect.node, &expect.waits, &expect.gpus) == (&None, &None, &None) {
         return Ok(());

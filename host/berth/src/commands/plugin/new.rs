@@ -30,7 +30,7 @@ pub(super) fn make(folder: &Path, language: Language) -> Result<()> {
     ensure!(name.starts_with(char::is_alphabetic), "the folder's name must begin with a letter");
     ensure!(
         fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none()),
-        "{} is not empty",
+        "{} is not empty; name a new or empty folder",
         folder.display()
     );
     let starter = |path: &str| sdk::source(&format!("plugins/starter/{path}"));

@@ -14,7 +14,10 @@ use crate::output;
 pub(super) fn run(project: &Project) -> Result<()> {
     let (name, wanted) = (sdk::folder(project.language), sdk::files(project.language));
     let copy = project.folder.join(name);
-    ensure!(copy.is_dir(), "the project has no copy of the SDK in {name}");
+    ensure!(
+        copy.is_dir(),
+        "the project has no copy of the SDK in {name}; only the copy that `berth plugin new` makes can be upgraded"
+    );
     let is_current = |(path, text): (&String, &String)| {
         fs::read_to_string(copy.join(path)).is_ok_and(|found| found == *text)
     };

@@ -63,7 +63,7 @@ fn read<T>(
 ) -> Option<Arc<T>> {
     let (kind, plural) = kind.names();
     newer::warn_of_unknown_fields(plural, object);
-    let warn = |error: &FieldError| tracing::warn!(kind, name = %object["metadata"]["name"], "cannot read it: {error}");
+    let warn = |error: &FieldError| tracing::warn!(kind, name = %object["metadata"]["name"], "ignoring a {kind} that berth cannot read: {error}");
     parse(object).inspect_err(warn).ok().map(Arc::new)
 }
 

@@ -72,7 +72,7 @@ pub(super) async fn keep(shared: &Shared, config: &WebhookConfig, current: &Curr
                 });
                 match host(shared, config).filter(|host| !current.is_for(host)) {
                     Some(host) => tracing::error!(
-                        "the webhook's certificate is not for {host}, so the API server will not trust it"
+                        "the webhook's certificate is not for {host}, so the API server will not trust it; issue one that has this name"
                     ),
                     None => tracing::info!("serving a new certificate"),
                 }

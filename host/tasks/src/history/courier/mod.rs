@@ -163,7 +163,9 @@ impl<'a> Courier<'a> {
                     tries.next = webhook.paused_until;
                     return;
                 }
-                tracing::error!("cannot tell the administrator: {problem}");
+                tracing::error!(
+                    "cannot report an undelivered notice to --notify-admin-url: {problem}"
+                );
             }
         }
         tries.outcome = Delivery::Failed;

@@ -139,7 +139,7 @@ impl Draft {
 
     fn hold(&mut self, flags: &Job) -> Result<()> {
         let spec = &self.task["spec"];
-        ensure!(spec["replicas"] != 0, "-i needs a rank to work in");
+        ensure!(spec["replicas"] != 0, "-i needs a rank to work in; set --workers to 1 or more");
         ensure!(
             flags.entrypoint.is_none() && spec["parameters"].is_null() && spec["slices"].is_null(),
             "-i runs its command as it is typed, so leave out --entrypoint, -p and --slices"
@@ -175,7 +175,7 @@ impl Draft {
                 self.set(ARRAY, &["parallelism"], array.parallelism)?;
                 ensure!(
                     array.parallelism.zip(job.parallel).is_none(),
-                    "give either % or --parallel"
+                    "give either % or --parallel: both say how many runs of --array go at once"
                 );
             }
             for (name, _) in &job.grid {
@@ -276,7 +276,7 @@ impl Draft {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             ensure!(
                 job.files.iter().filter(|other| other.file_name() == path.file_name()).count() == 1,
-                "two files are named {name}"
+                "two files are named {name}; --attach puts all in one folder, so rename one, or use --send-folder"
             );
             self.set(SPEC, &["files", &name], read_text(path)?)?;
         }
@@ -286,7 +286,7 @@ impl Draft {
                 !job.words.is_empty() || job.command.is_some() || job.entrypoint.is_some();
             ensure!(
                 !(has_work && self.overwrites),
-                "nothing would run it, as --workers counts the master too"
+                "nothing would run it, as --workers counts the master too; set --workers to 1 or more"
             );
             return Ok(());
         }

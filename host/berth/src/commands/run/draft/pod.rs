@@ -101,7 +101,10 @@ impl Draft {
     fn is_mounted_at(&mut self, path: &str) -> Result<bool> {
         let is_taken =
             items(self.place(CONTAINER, &["volumeMounts"])?).any(|each| each["mountPath"] == path);
-        ensure!(!(is_taken && self.overwrites), "two volumes are mounted at {path}");
+        ensure!(
+            !(is_taken && self.overwrites),
+            "two volumes are mounted at {path}; give one of them another path"
+        );
         Ok(is_taken)
     }
 
