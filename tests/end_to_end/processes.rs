@@ -226,5 +226,12 @@ fn the_demo_shows_a_changed_decision() {
     let shown = run(demo.arg(BERTH).arg(spread), "").ok();
     let outputs: Vec<&str> = shown.lines().filter(|line| line.starts_with("on GPU")).collect();
     assert_eq!(outputs, [0, 0, 1].map(|gpu| format!("on GPU {gpu} with 100 millicores")));
-    assert_has(shown, "shipping the logs of second");
+    for words in [
+        "shipping the logs of second",
+        "Its likely wait was 7140 s",
+        "is placed on gpu-1, GPU 6,7",
+        "mean_wait      89m      56m",
+    ] {
+        assert_has(&shown, words);
+    }
 }

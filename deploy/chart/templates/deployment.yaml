@@ -135,6 +135,7 @@ spec:
             {{- end }}
           env:
             - {name: BERTH_DATA_DIR, value: /data}
+            - {name: BERTH_OWN_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- with $prometheus.basicAuthSecret }}
             - {name: PROMETHEUS_USERNAME, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: username}}}
             {{- end }}

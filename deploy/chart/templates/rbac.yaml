@@ -163,6 +163,8 @@ metadata:
   {{- include "berth.labels" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods, pods/log], verbs: [get, list]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list]}
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list]}
   - apiGroups: [berth.dev]
     resources: [clusterpolicies, creditledgers, policies, privacybudgets, taskrecords, tasks, tenants, usageledgers, usageprofiles]
     verbs: [get, list]

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_engine::Pod;
+use berth_accounting::Books;
+use berth_admission::Finding;
+use berth_engine::{Change, Engine, Inventory, Pod};
 use berth_logs::LogStore;
 use berth_objects::{Estimate, Kind};
-use berth_policy::Scheduler;
+use berth_policy::{Scheduler, now};
 use berth_server::{ApiError, ObjectName, PodExplanation};
+use berth_workloads::WorkloadKinds;
 use serde::Serialize;
 use serde_json::Value;
 
-pub const LOG_LINES: usize = 500;
-pub const LOG_BYTES: usize = 1 << 20;
+use crate::LogEnd;
 
 /// Takes a bearer token. It may block.
 pub type Authenticator = Arc<dyn Fn(&str) -> Result<Box<dyn DataSource>, ApiError> + Send + Sync>;
@@ -40,13 +42,23 @@ pub struct Sighting<'a> {
     pub waits_for: Option<&'a str>,
     pub estimate: Option<&'a Estimate>,
     pub has_ended: bool,
+    /// Its [`berth_objects::pod_status`], where the daemon keeps whole pods.
+    pub status: Option<String>,
 }
 
 /// Every method may block.
 pub trait DataSource {
     fn viewer(&self) -> &Viewer;
 
-    /// These two run under the daemon's lock, and show everything.
+    /// A sentence for each reason why what the daemon knows may be old or incomplete.
+    fn doubts(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn workload_kinds(&self) -> &WorkloadKinds;
+
+    /// These three take the daemon's lock, and show everything.
+    fn books(&self) -> Books;
     fn scheduler(&self, look: &mut dyn FnMut(&Scheduler));
     fn pods(&self, look: &mut dyn FnMut(Sighting));
 
@@ -54,16 +66,43 @@ pub trait DataSource {
     fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ApiError>;
     fn get(&self, name: &ObjectName) -> Result<Value, ApiError>;
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError>;
-    /// The last [`LOG_LINES`], cut to [`LOG_BYTES`].
-    fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, ApiError>;
+    /// Of its last [`crate::LOG_LINES`].
+    fn log(&self, pod: &ObjectName, container: &str) -> Result<LogEnd, ApiError>;
     /// For a viewer who may read the logs of this namespace's pods. `None` if berth keeps none.
     fn log_store(&self, namespace: &str) -> Result<Option<&LogStore>, ApiError>;
+
+    /// Every object of a kind that only a cluster has. There are none if the viewer may not list them.
+    fn list_plural(
+        &self,
+        _api_version: &str,
+        _plural: &str,
+        _namespace: Option<&str>,
+    ) -> Vec<Value> {
+        Vec::new()
+    }
+
+    /// What the last audit found in objects that the viewer may list. `None` if the daemon audits nothing.
+    fn findings(&self) -> Result<Option<Vec<Finding>>, ApiError> {
+        Ok(None)
+    }
 }
 
-impl dyn DataSource {
-    pub(crate) fn read<T: Default>(&self, mut read: impl FnMut(&Scheduler) -> T) -> T {
-        let mut result = T::default();
-        self.scheduler(&mut |scheduler| result = read(scheduler));
-        result
+impl dyn DataSource + '_ {
+    /// A copy as of now, which can be searched without the daemon's lock.
+    pub(crate) fn engine(&self) -> Engine {
+        let mut engine = self.read(|scheduler| scheduler.engine().fork());
+        engine.apply(Change::Time(now()));
+        engine
+    }
+
+    /// A copy, which costs next to nothing.
+    pub(crate) fn inventory(&self) -> Inventory {
+        self.read(|scheduler| scheduler.engine().inventory().clone())
+    }
+
+    pub(crate) fn read<T>(&self, mut read: impl FnMut(&Scheduler) -> T) -> T {
+        let mut result = None;
+        self.scheduler(&mut |scheduler| result = Some(read(scheduler)));
+        result.expect("a data source shows its scheduler")
     }
 }

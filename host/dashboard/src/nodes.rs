@@ -1,9 +1,12 @@
-//! Each node's load, with its zone and pool. It says nothing of single pods.
+//! Each node's load, with its zone and pool.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_engine::{Inventory, NodeState, WHOLE_GPU_MILLI};
+use berth_engine::{
+    Assignment, Effect, Engine, Inventory, Node, NodeId, NodeState, WHOLE_GPU_MILLI,
+};
 use berth_objects::GPU_MODEL_LABEL;
+use berth_policy::now;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -22,7 +25,10 @@ const POOL_LABELS: [&str; 7] = [
     "node.kubernetes.io/instance-type",
 ];
 
+const LOST_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Tile {
     name: String,
     zone: String,
@@ -35,61 +41,108 @@ pub(crate) struct Tile {
     gpus: Vec<Option<u16>>,
     /// For each DRA driver, how many devices are in use and how many there are.
     devices: BTreeMap<String, [usize; 2]>,
+    /// Why it takes no new pods, or keeps capacity from them. Empty if it is open.
     state: &'static str,
+    /// Those that keep pods away.
+    taints: Vec<String>,
+    /// Whether it is open and healthy, and nothing occupies it. It may have taints.
+    is_free: bool,
 }
 
-fn tile(
-    inventory: &Inventory,
-    NodeState { node, load, .. }: &NodeState,
-    ask: &Ask,
-    held: &BTreeSet<&str>,
-) -> Tile {
+/// What tiles are drawn from, without the daemon's lock.
+struct Cluster {
+    inventory: Inventory,
+    held: BTreeSet<String>,
+    booked: BTreeSet<String>,
+}
+
+impl Cluster {
+    fn of(engine: &Engine) -> Self {
+        let begun = engine.bookings().iter().filter(|own| (own.start..own.end).contains(&now()));
+        Self {
+            inventory: engine.inventory().clone(),
+            held: engine.reserved_nodes().into_iter().map(String::from).collect(),
+            booked: begun.flat_map(|own| own.nodes.iter().cloned()).collect(),
+        }
+    }
+
+    fn state_of(&self, node: &Node) -> &'static str {
+        let states = [
+            (node.taints.iter().any(|each| LOST_TAINTS.contains(&each.key.as_str())), "not ready"),
+            (node.cordoned, "cordoned"),
+            (node.backed_off, "backing off"),
+            (self.booked.contains(&node.name), "booked by a Reservation"),
+            (self.held.contains(&node.name), "held for a waiting workload"),
+        ];
+        states.into_iter().find(|(holds, _)| *holds).map_or("", |(_, name)| name)
+    }
+
+    fn tile(&self, on @ NodeState { node, load, .. }: &NodeState, ask: &Ask) -> Tile {
+        let taken = |(index, free): (usize, &u16)| {
+            (!node.unhealthy_gpus.contains(index)).then(|| WHOLE_GPU_MILLI.saturating_sub(*free))
+        };
+        let gpus = Vec::from_iter(load.gpu_free_milli.iter().enumerate().map(taken));
+        let devices = self.inventory.devices().use_by_driver(node);
+        let state = self.state_of(node);
+        let is_idle = on.occupants().next().is_none()
+            && gpus.iter().all(|each| *each == Some(0))
+            && devices.values().all(|[used, _]| *used == 0);
+        // A taint that is named after a resource is tolerated by every pod that asks for that.
+        let taints = node.taints.iter().filter(|each| {
+            each.effect != Effect::PreferNoSchedule && node.allocatable.get(&each.key) == 0
+        });
+        Tile {
+            name: node.name.clone(),
+            zone: node.labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
+            pool: pool_of(node, ask).into(),
+            cpu: [load.requested.cpu_milli, node.allocatable.cpu_milli],
+            memory: [load.requested.memory_bytes, node.allocatable.memory_bytes],
+            pods: [load.pods, node.max_pods],
+            gpus,
+            devices,
+            state,
+            taints: taints.map(|each| format!("{}:{:?}", each.key, each.effect)).collect(),
+            is_free: is_idle && state.is_empty(),
+        }
+    }
+}
+
+pub(crate) fn pool_of<'a>(node: &'a Node, ask: &Ask) -> &'a str {
     let pool = match &ask.pool {
         Some(key) => node.labels.get(key),
         None => POOL_LABELS.iter().find_map(|key| node.labels.get(*key)),
     };
-    let taken = |(index, free): (usize, &u16)| {
-        (!node.unhealthy_gpus.contains(index)).then(|| WHOLE_GPU_MILLI.saturating_sub(*free))
-    };
-    let is_lost = node.taints.iter().any(|each| {
-        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
-            .contains(&each.key.as_str())
-    });
-    let states = [
-        (is_lost, "not ready"),
-        (node.cordoned, "cordoned"),
-        (node.backed_off, "backing off"),
-        (held.contains(node.name.as_str()), "held for a waiting group"),
-    ];
-    Tile {
-        name: node.name.clone(),
-        zone: node.labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
-        pool: pool.cloned().unwrap_or_default(),
-        cpu: [load.requested.cpu_milli, node.allocatable.cpu_milli],
-        memory: [load.requested.memory_bytes, node.allocatable.memory_bytes],
-        pods: [load.pods, node.max_pods],
-        gpus: load.gpu_free_milli.iter().enumerate().map(taken).collect(),
-        devices: inventory.devices().use_by_driver(node),
-        state: states.into_iter().find(|(holds, _)| *holds).map_or("", |(_, name)| name),
+    pool.map_or("", String::as_str)
+}
+
+/// So that n2 comes before n10.
+pub(crate) fn in_order(inventory: &Inventory) -> Vec<(NodeId, &NodeState)> {
+    let mut all = Vec::from_iter(inventory.nodes());
+    all.sort_by_key(|(_, on)| (on.node.name.len(), &on.node.name));
+    all
+}
+
+pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
+    let viewer = source.viewer();
+    if !viewer.sees_nodes {
+        return Value::Null;
     }
+    let cluster = source.read(|scheduler| Cluster::of(scheduler.engine()));
+    let tiles = in_order(&cluster.inventory).into_iter().map(|(_, on)| cluster.tile(on, ask));
+    // The moves name pods of every namespace.
+    let shows_moves = ask.show.as_deref() == Some("free") && viewer.namespaces.is_none();
+    json!({"nodes": Vec::from_iter(tiles), "clearances": shows_moves.then(|| clearances(&source.engine()))})
 }
 
-pub(crate) fn all(source: &(dyn DataSource + 'static), ask: &Ask) -> Value {
-    json!(source.viewer().sees_nodes.then(|| {
-        let mut tiles = source.read(|scheduler| {
-            let (held, inventory) =
-                (scheduler.engine().reserved_nodes(), scheduler.engine().inventory());
-            Vec::from_iter(inventory.nodes().map(|(_, state)| tile(inventory, state, ask, &held)))
-        });
-        tiles.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
-        tiles
-    }))
+fn clearances(engine: &Engine) -> Vec<Value> {
+    let name_of = |id| engine.inventory().get(id).map(|on| &on.node.name);
+    let describe = |Assignment { pod, node, .. }: &Assignment| json!({"namespace": pod.namespace, "name": pod.name, "to": name_of(*node)});
+    let all = engine.clearances().into_iter();
+    all.map(|(node, moves)| json!({"node": name_of(node), "moves": Value::from_iter(moves.iter().map(describe))})).collect()
 }
 
-pub(crate) fn one(source: &(dyn DataSource + 'static), ask: &Ask) -> Option<Tile> {
+pub(crate) fn one(source: &dyn DataSource, ask: &Ask) -> Option<Tile> {
     let name = ask.node.as_ref().filter(|_| source.viewer().sees_nodes)?;
-    source.read(|scheduler| {
-        let (engine, inventory) = (scheduler.engine(), scheduler.engine().inventory());
-        Some(tile(inventory, inventory.get(inventory.id_of(name)?)?, ask, &engine.reserved_nodes()))
-    })
+    let cluster = source.read(|scheduler| Cluster::of(scheduler.engine()));
+    Some(cluster.tile(cluster.inventory.get(cluster.inventory.id_of(name)?)?, ask))
 }

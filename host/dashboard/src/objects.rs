@@ -1,20 +1,23 @@
 //! What a page asks for, and the objects that answer it.
 
+use berth_engine::Pod;
 use berth_objects::{DEFAULT_NAMESPACE, Kind, check_label, check_name};
 use berth_server::{ApiError, ObjectName};
+use berth_tasks::history::Searched;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::DataSource;
 
 const MAX_ROWS: usize = 200;
-/// It is matched under the daemon's lock.
 const MAX_SEARCH_WORDS: usize = 8;
 const MAX_SEARCH_BYTES: usize = 320;
 
 #[derive(Deserialize)]
 pub(crate) struct Ask {
     pub namespace: Option<String>,
+    /// Of a workload.
+    pub kind: Option<String>,
     pub name: Option<String>,
     pub node: Option<String>,
     pub container: Option<String>,
@@ -22,6 +25,11 @@ pub(crate) struct Ask {
     pub attempt: Option<u32>,
     /// The node label that names a pool.
     pub pool: Option<String>,
+    /// Which of a page's views.
+    pub show: Option<String>,
+    /// The column that results are sorted by, and whether the greatest is `first`.
+    pub sort: Option<String>,
+    pub first: Option<String>,
     search: Option<String>,
 }
 
@@ -37,12 +45,12 @@ impl Ask {
         }
         // These go into the paths of a cluster's API.
         self.namespace.iter().try_for_each(|own| check_label("namespace", own))?;
-        self.container.iter().try_for_each(|own| check_label("container", own))?;
-        Ok(self.name.iter().try_for_each(|own| check_name("name", own))?)
+        Ok(self.container.iter().try_for_each(|own| check_label("container", own))?)
     }
 
     pub fn object(&self, kind: Kind) -> Result<ObjectName, ApiError> {
         let name = self.name.as_ref().ok_or_else(|| ApiError::Invalid("give a name".into()))?;
+        check_name("name", name)?;
         Ok(ObjectName::new(kind, self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE), name))
     }
 
@@ -57,8 +65,38 @@ impl Ask {
                 .windows(word.len())
                 .any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
         };
-        let mut words = self.search.iter().flat_map(|own| own.split_whitespace());
-        words.all(|word| texts.iter().any(|text| holds(text, word)))
+        self.words().all(|word| texts.iter().any(|text| holds(text, word)))
+    }
+
+    /// By its names, its owners and its labels, and by some further texts.
+    pub fn finds_pod(&self, pod: &Pod, further: &[&str]) -> bool {
+        if !self.covers(&pod.namespace) {
+            return false;
+        } else if !self.is_a_search() {
+            return true;
+        }
+        let gang = pod.gang.as_ref().map(|own| &own.name);
+        let names = [&pod.name, &pod.workload].into_iter().chain(gang);
+        let mut texts = Vec::from_iter(names.map(|name| format!("{}/{name}", pod.namespace)));
+        texts.extend(pod.labels.iter().map(|(key, value)| format!("{key}={value}")));
+        let all = texts.iter().map(String::as_str).chain([pod.user.as_str()]);
+        self.finds(&Vec::from_iter(all.chain(further.iter().copied())))
+    }
+
+    /// As `berth history` would.
+    pub fn finds_job(&self, job: impl FnOnce() -> Searched) -> bool {
+        !self.is_a_search() || {
+            let searched = job();
+            self.words().all(|word| searched.has(word))
+        }
+    }
+
+    pub fn is_a_search(&self) -> bool {
+        self.words().next().is_some()
+    }
+
+    fn words(&self) -> impl Iterator<Item = &str> {
+        self.search.iter().flat_map(|own| own.split_whitespace())
     }
 
     /// All of a kind that the viewer may list. `None` if it may list none.

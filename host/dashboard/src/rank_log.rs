@@ -8,23 +8,37 @@ use berth_objects::Kind;
 use berth_server::{ApiError, ObjectName};
 use berth_task_kinds::task::{Rank, RankPhase};
 use berth_tasks::log_key;
-use serde_json::{Value, json};
+use serde::Serialize;
 
+use crate::log::{LOG_BYTES, Log};
 use crate::objects::Ask;
-use crate::{DataSource, LOG_BYTES, LOG_LINES, pods};
+use crate::{DataSource, LogEnd};
 
-/// That it cannot be read leaves the rest of the page whole. `None` if nothing has run.
-/// `last_attempt` is unknown for a job that is gone.
+#[derive(Default, Serialize)]
+pub(crate) struct RankLog {
+    #[serde(flatten)]
+    pub log: Log,
+    pub rank: u32,
+    pub attempt: u32,
+    /// Those of which the rank has a log.
+    pub attempts: BTreeSet<u32>,
+}
+
+/// `None` if nothing has run. `last_attempt` is unknown for a job that is gone.
 pub(crate) fn read(
     source: &dyn DataSource,
     ask: &Ask,
     job: &JobKey,
     ranks: &[Rank],
     last_attempt: Option<u32>,
-) -> Option<Value> {
+) -> Option<RankLog> {
     let failed = ranks.iter().filter(|each| each.phase == RankPhase::Failed);
     let first_failed = failed.min_by_key(|each| each.finished_at).map(|each| each.rank);
     let rank = ask.rank.or(first_failed).unwrap_or(0);
+    if let Some(last) = ranks.iter().map(|each| each.rank).max().filter(|last| rank > *last) {
+        let log = Log::missing(format!("It has no rank {rank}. Its ranks are 0 to {last}."));
+        return Some(RankLog { log, rank, ..RankLog::default() });
+    }
     let pod = ranks.iter().find(|each| each.rank == rank).and_then(|own| {
         let name = ObjectName::new(Kind::Pod, job.namespace(), &own.pod);
         let pod = source.get(&name).ok()?;
@@ -42,16 +56,11 @@ pub(crate) fn read(
         return None;
     }
     let attempt = ask.attempt.or(attempts.last().copied()).or(last_attempt).unwrap_or(1);
-    let mut log = match pod.filter(|_| live == Some(attempt)) {
-        Some((name, pod, _)) => pods::log(source, ask, &name, &pod),
-        None => {
-            let text = kept.and_then(|kept| read_kept(kept, job, LogId { attempt, rank }));
-            let problem = text.as_ref().err().map(ToString::to_string);
-            json!({"containers": [], "text": text.ok(), "problem": problem})
-        }
+    let log = match pod.filter(|_| live == Some(attempt)) {
+        Some((name, pod, _)) => Log::of_pod(source, ask, &name, &pod),
+        None => Log::of(kept.and_then(|kept| read_kept(kept, job, LogId { attempt, rank }))),
     };
-    (log["rank"], log["attempt"], log["attempts"]) = (json!(rank), json!(attempt), json!(attempts));
-    Some(log)
+    Some(RankLog { log, rank, attempt, attempts })
 }
 
 type Kept<'a> = Option<(&'a LogStore, Vec<KeptLog>)>;
@@ -62,7 +71,7 @@ fn list_kept<'a>(source: &'a dyn DataSource, job: &JobKey) -> Result<Kept<'a>, A
 }
 
 /// Its end.
-fn read_kept(kept: Kept, job: &JobKey, id: LogId) -> Result<String, ApiError> {
+fn read_kept(kept: Kept, job: &JobKey, id: LogId) -> Result<LogEnd, ApiError> {
     let missing =
         |why: &str| ApiError::NotFound(format!("Rank {} has no pod, and {why}.", id.rank));
     let (store, all) = kept.ok_or_else(|| missing("berth keeps no logs on this cluster"))?;
@@ -72,7 +81,7 @@ fn read_kept(kept: Kept, job: &JobKey, id: LogId) -> Result<String, ApiError> {
     let (offset, mut bytes) = (log.bytes.saturating_sub(LOG_BYTES as u64), Vec::new());
     let end = store.read_from(job, id, offset).map_err(ApiError::of_kept_log)?;
     end.take(LOG_BYTES as u64).read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
-    let lines = Vec::from_iter(text.split_inclusive('\n'));
-    Ok(lines[lines.len().saturating_sub(LOG_LINES)..].concat())
+    let mut kept = LogEnd::default();
+    kept.push(&bytes)?;
+    Ok(kept)
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -12,7 +13,13 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::objects::Ask;
-use crate::{Authenticator, DataSource, nodes, pods, policies, sizing, tasks, tenants};
+use crate::{
+    Authenticator, DataSource, audit, devices, jobs, nodes, pods, policies, queue, sizing, tenants,
+    timeline, workloads,
+};
+
+/// A page's name follows it.
+pub const DATA_PATH: &str = "/dashboard/data/";
 
 const MAX_CALLS_AT_ONCE: usize = 16;
 
@@ -20,7 +27,7 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../web/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 13] = files![
+const FILES: &[(&str, &str)] = &files![
     "index.html",
     "style.css",
     "icon.svg",
@@ -28,12 +35,20 @@ const FILES: [(&str, &str); 13] = files![
     "dom.js",
     "parts.js",
     "words.js",
+    "pages.js",
+    "shell.js",
+    "log.js",
+    "audit.js",
+    "devices.js",
+    "jobs.js",
     "nodes.js",
-    "queue.js",
     "pods.js",
-    "tasks.js",
+    "policies.js",
+    "queue.js",
     "sizing.js",
-    "policies.js"
+    "tenants.js",
+    "timeline.js",
+    "workloads.js"
 ];
 
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -50,7 +65,7 @@ pub fn router(authenticator: Authenticator) -> Router {
     Router::new()
         .route("/", get(async || file("index.html")))
         .route("/dashboard/{name}", get(async |Path(name): Path<String>| file(&name)))
-        .route("/dashboard/data/{page}", get(data))
+        .route(&format!("{DATA_PATH}{{page}}"), get(data))
         .with_state((authenticator, Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE))))
         .layer(middleware::map_response(async |response: Response| (HEADERS, response)))
 }
@@ -71,7 +86,7 @@ fn file(name: &str) -> Response {
 async fn data(
     State((authenticator, turns)): State<(Authenticator, Arc<Semaphore>)>,
     Path(page): Path<String>,
-    Query(ask): Query<Ask>,
+    ask: Result<Query<Ask>, QueryRejection>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let Ok(turn) = turns.try_acquire_owned() else {
@@ -80,25 +95,51 @@ async fn data(
     };
     let text = blocking(move || {
         let (_turn, source) = (turn, authenticator(bearer(&headers))?);
-        let (content, pause) = (show(&page, &*source, &ask)?, policies::pause(&*source));
-        Ok(json!({"viewer": source.viewer(), "pause": pause, "content": content}).to_string())
+        let Query(ask) = ask.map_err(|_| {
+            ApiError::Invalid("This address is not valid. A rank and an attempt are numbers, and each field stands once.".into())
+        })?;
+        let answer = json!({
+            "content": show(&page, &*source, &ask)?,
+            "viewer": source.viewer(),
+            "namespaces": namespaces(&*source),
+            "pause": policies::pause(&*source),
+            "doubts": source.doubts(),
+            "now": berth_policy::now(),
+        });
+        Ok(answer.to_string())
     });
     Ok(([(header::CONTENT_TYPE, "application/json")], text.await?).into_response())
 }
 
-fn show(page: &str, source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Value, ApiError> {
+/// Those that the viewer is offered.
+fn namespaces(source: &dyn DataSource) -> Vec<String> {
+    match &source.viewer().namespaces {
+        Some(own) => own.iter().cloned().collect(),
+        None => source.read(|scheduler| scheduler.namespaces().0.keys().cloned().collect()),
+    }
+}
+
+fn show(page: &str, source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
     ask.check()?;
     match page {
+        // The browser chooses where to land by who the viewer is.
+        "start" => Ok(Value::Null),
         "nodes" => Ok(nodes::all(source, ask)),
-        "queue" => tenants::queue(source, ask),
+        "timeline" => Ok(timeline::all(source, ask)),
+        "devices" => Ok(devices::all(source, ask)),
+        "queue" => Ok(queue::all(source, ask)),
+        "tenants" => tenants::all(source, ask),
+        "workloads" => workloads::all(source, ask),
+        "workload" => workloads::one(source, ask),
         "pods" => Ok(pods::all(source, ask)),
         "pod" => pods::one(source, ask),
-        "tasks" => tasks::all(source, ask),
-        "history" => tasks::history(source, ask),
-        "task" => tasks::one(source, ask),
-        "record" => tasks::record(source, ask),
+        "tasks" => jobs::tasks(source, ask),
+        "task" => jobs::task(source, ask),
+        "history" => jobs::history(source, ask),
+        "record" => jobs::record(source, ask),
         "sizing" => sizing::all(source, ask),
         "policies" => policies::all(source, ask),
+        "audit" => audit::all(source, ask),
         _ => Err(ApiError::NotFound("there is no such page".into())),
     }
 }

@@ -14,7 +14,9 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError>
     let Some(objects) = ask.objects(source, Kind::UsageProfile)? else { return Ok(Value::Null) };
     let profiles = objects.iter().filter_map(|each| UsageProfile::parse(each).ok());
     let mut advice = Vec::from_iter(profiles.flat_map(|each| each.recommendations()));
-    advice.retain(|each| ask.finds(&[&each.namespace, &each.workload, &each.container]));
+    advice.retain(|each| {
+        ask.finds(&[&format!("{}/{}", each.namespace, each.workload), &each.container])
+    });
     advice.sort_by_key(|each| Reverse(each.memory_bytes.saving));
     Ok(first_rows(advice, |each| each))
 }

@@ -1,43 +1,55 @@
-//! The queue, and each tenant's share, quota, credit and budgets.
+//! The tree of tenants, with each one's share, quota, use over time, credit and budgets.
 
-use berth_engine::{Amounts, Branch, DEFAULT_TENANT, TenantId, TenantReport};
+use std::collections::HashMap;
+
+use berth_accounting::Books;
+use berth_engine::{Amounts, Branch, DEFAULT_TENANT, GPU_RESOURCE, TenantId, TenantReport};
 use berth_objects::json::text;
 use berth_objects::{Decimal, Kind, decode};
-use berth_policy::now;
-use berth_policy_kinds::{Queued, Tenants, WaitingPod, tenant_status};
+use berth_policy_kinds::{Tenants, tenant_status};
 use berth_server::ApiError;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
+use crate::DataSource;
 use crate::objects::{Ask, first_rows};
-use crate::{DataSource, Sighting};
 
-pub(crate) fn queue(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Value, ApiError> {
-    let (mut waiting, tenants) = (Vec::new(), source.read(|scheduler| scheduler.tenants().clone()));
-    source.pods(&mut |Sighting { pod, is_queued, waits_for, estimate, .. }| {
-        waiting.extend(is_queued.then(|| WaitingPod {
-            pod: pod.clone(),
-            reason: waits_for.map(String::from),
-            delayed_by: None,
-            estimate: estimate.cloned(),
-        }));
-    });
-    source.read(|scheduler| {
-        for each in &mut waiting {
-            each.delayed_by = scheduler.engine().delay_of(&each.pod.uid);
+const DAYS_SHOWN: usize = 30;
+
+/// What each tenant, with all below it, was allocated on each of the last days.
+struct History {
+    /// GPUs where anybody has had any, and else CPUs.
+    resource: &'static str,
+    days: Vec<Date>,
+    hours: HashMap<String, Vec<f64>>,
+}
+
+impl History {
+    fn of(books: &Books) -> Self {
+        let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
+        let mut days = Vec::from_iter(today.series((-1).day()).take(DAYS_SHOWN));
+        days.reverse();
+        let ledgers =
+            || books.days().filter_map(|(day, own)| Some((days.binary_search(&day).ok()?, own)));
+        let has_gpus = ledgers().flat_map(|(_, own)| &own.rows).any(|row| row.gpu_hours() > 0.0);
+        let resource = if has_gpus { GPU_RESOURCE } else { "cpu" };
+        let mut hours: HashMap<String, Vec<f64>> = HashMap::new();
+        for (at, ledger) in ledgers() {
+            for row in &ledger.rows {
+                for tenant in ledger.path(row) {
+                    let own = hours.entry(tenant.clone()).or_insert(vec![0.0; DAYS_SHOWN]);
+                    own[at] += row.allocated.get(resource).copied().unwrap_or(0.0);
+                }
+            }
         }
-    });
-    // A place in the default tenant would tell of strangers' pods.
-    waiting.retain(|WaitingPod { pod, .. }| {
-        source.viewer().sees(&pod.namespace) || tenants.of_pod(pod).name != DEFAULT_TENANT
-    });
-    let mut queued = Queued::line_up(waiting, &tenants, now());
-    queued.retain(|each| {
-        source.viewer().sees(&each.namespace)
-            && ask.covers(&each.namespace)
-            && ask.finds(&[&each.name, &each.namespace, &each.tenant, &each.waits_for])
-    });
-    // Every tenant's head is on the page, however long another's line is.
-    queued.sort_by_key(|each| each.place);
+        Self { resource, days, hours }
+    }
+}
+
+pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
+    let history = History::of(&source.books());
     let budget = |object: Value| {
         let (metadata, status) = (&object["metadata"], &object["status"]);
         json!({
@@ -46,13 +58,14 @@ pub(crate) fn queue(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Va
         })
     };
     Ok(json!({
-        "queued": first_rows(queued, |each| each),
-        "tenants": shares(source, ask)?,
+        "tenants": first_rows(shares(source, ask, &history)?, |each| each),
+        "days": Vec::from_iter(history.days.iter().map(Date::to_string)),
+        "unit": if history.resource == GPU_RESOURCE { "GPU-hours" } else { "CPU-hours" },
         "budgets": ask.objects(source, Kind::PrivacyBudget)?.map(|all| first_rows(all, budget)),
     }))
 }
 
-fn shares(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Vec<Value>, ApiError> {
+fn shares(source: &dyn DataSource, ask: &Ask, history: &History) -> Result<Vec<Value>, ApiError> {
     let (viewer, ledgers) = (source.viewer(), ask.objects(source, Kind::CreditLedger)?);
     let spent = |tenant: &str| {
         let own = ledgers.as_ref()?.iter().find(|each| text(&each["metadata"]["name"]) == tenant);
@@ -76,11 +89,12 @@ fn shares(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Vec<Value>, 
                 viewer.sees(wanted) && (is_above || namespaces_of(tenants, id).any(|own| own == wanted))
             });
             let (credit, status) = (tenants.get(id).credit, statuses.remove(&tenant.name)?);
-            (is_visible && is_wanted).then(|| json!({
+            (is_visible && is_wanted && ask.finds(&[&tenant.name])).then(|| json!({
                 "name": tenant.name, "parent": report.branch.parent.map(|own| &tenants.get(own).name), "depth": report.depth,
                 "namespaces": namespaces, "share": report.share, "weight": tenant.weight,
                 "used": amounts(&total.used), "guaranteed": amounts(&total.guaranteed), "limit": amounts(&total.limit),
                 "waiting": total.waiting.get("pods") as u64, "status": status, "credit": credit,
+                "history": history.hours.get(&tenant.name),
                 "balance": credit.zip(spent(&tenant.name)).map(|(credit, spent)| credit - spent),
             }))
         };
@@ -88,7 +102,7 @@ fn shares(source: &(dyn DataSource + 'static), ask: &Ask) -> Result<Vec<Value>, 
     }))
 }
 
-fn amounts(all: &Amounts) -> Value {
+pub(crate) fn amounts(all: &Amounts) -> Value {
     Value::from_iter(all.iter().map(|(name, amount)| (name, amount as f64)))
 }
 

@@ -5,6 +5,8 @@
 /** @typedef {{tag: string, attributes: Attributes, children: Part[]}} Tag */
 /** @typedef {Tag | string | number | false | null | undefined} Part */
 
+const END_MARGIN_PX = 20;
+
 /** @type {WeakMap<Node, Attributes>} */
 const written = new WeakMap();
 
@@ -16,14 +18,31 @@ function setAttributes(element, attributes) {
   const before = written.get(element) ?? {};
   for (const name of Object.keys({ ...before, ...attributes })) {
     const value = attributes[name];
+    if (name === "value" && element instanceof HTMLInputElement) {
+      // The address has what was typed without its outer spaces, which the typist may still need.
+      if (element.value.trim() !== value) element.value = String(value ?? "");
+      continue;
+    }
     if (value === before[name]) continue;
     if (name === "style") element.style.cssText = String(value ?? "");
-    else if (name === "value" && element instanceof HTMLInputElement) {
-      if (element !== document.activeElement) element.value = String(value ?? "");
-    } else if (value === false || value == null) element.removeAttribute(name);
+    else if (value === false || value == null) element.removeAttribute(name);
     else element.setAttribute(name, String(value));
   }
   written.set(element, attributes);
+}
+
+/** Keeps the end in view. While the reader has scrolled up or selected something, the text stays as it is.
+ * @type {(element: HTMLElement, tag: Tag) => void} */
+function follow(element, tag) {
+  const isTheSameLog = written.get(element)?.["data-follows"] === tag.attributes["data-follows"];
+  const hasScrolledUp = element.scrollHeight - element.scrollTop - element.clientHeight > END_MARGIN_PX;
+  const selection = getSelection();
+  const hasSelection = selection !== null && !selection.isCollapsed && selection.containsNode(element, true);
+  const isPaused = isTheSameLog && (hasScrolledUp || hasSelection);
+  setAttributes(element, { ...tag.attributes, "data-paused": isPaused });
+  if (isPaused) return;
+  patch(element, tag.children);
+  element.scrollTop = element.scrollHeight;
 }
 
 /** @type {(parent: Element, parts: Part[]) => void} */
@@ -38,7 +57,8 @@ export function patch(parent, parts) {
       else parent.append(fresh);
       node = fresh;
     }
-    if (tag && node instanceof HTMLElement) {
+    if (tag?.attributes["data-follows"] && node instanceof HTMLElement) follow(node, tag);
+    else if (tag && node instanceof HTMLElement) {
       setAttributes(node, tag.attributes);
       patch(node, tag.children);
     } else {

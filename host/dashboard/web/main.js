@@ -1,134 +1,89 @@
 // Signs in, follows the address, and asks for the page's data again and again.
 
-import { h, patch } from "./dom.js";
-import { moveBetweenTiles, nameFocusedTile, nodesPage } from "./nodes.js";
-import { address, card, empty } from "./parts.js";
-import { podPage, podsPage } from "./pods.js";
-import { policiesPage } from "./policies.js";
-import { queuePage } from "./queue.js";
-import { sizingPage } from "./sizing.js";
-import { historyPage, jobPage, tasksPage } from "./tasks.js";
+import { moveBetweenTiles, nameFocusedTile } from "./nodes.js";
+import { landing, PAGES, route, START } from "./pages.js";
+import { address } from "./parts.js";
+import { draw } from "./shell.js";
+import { duration, setClock } from "./words.js";
 
-/** @import {Part} from "./dom.js" */
-/** @import {Query, Viewer} from "./parts.js" */
-/** @typedef {{viewer: Viewer, pause: string | null, content: never}} Answer */
-/** @typedef {{title: string, draw: (content: never, query: Query) => Part[], fields?: Record<string, string>, under?: string}} Page */
+/** @import {Answer, View} from "./shell.js" */
 
 const REFRESH_MS = 2000;
+const LONGEST_REFRESH_MS = 10000;
+/** A page says how old it is once it has waited this long for a newer one. */
+const PATIENCE_MS = 4000;
 const TIMEOUT_MS = 30000;
 const TYPING_MS = 200;
-const FILTERS = { namespace: "Namespace", search: "Search" };
 const THEMES = ["auto", "light", "dark"];
+/** If one of these changes, what is on the page no longer belongs to the address. */
+const SUBJECT_FIELDS = ["namespace", "kind", "name", "node", "search"];
 
-/** @type {Record<string, Page>} */
-const PAGES = {
-  nodes: { title: "Nodes", draw: nodesPage, fields: { pool: "Pool label" } },
-  queue: { title: "Queue", draw: queuePage, fields: FILTERS },
-  pods: { title: "Pods", draw: podsPage, fields: FILTERS },
-  tasks: { title: "Tasks", draw: tasksPage, fields: FILTERS },
-  history: { title: "History", draw: historyPage, fields: FILTERS },
-  sizing: { title: "Sizing", draw: sizingPage, fields: FILTERS },
-  policies: { title: "Policies", draw: policiesPage, fields: FILTERS },
-  pod: { title: "Pod", draw: podPage, under: "pods" },
-  task: { title: "Task", draw: jobPage, under: "tasks" },
-  record: { title: "Record", draw: jobPage, under: "history" },
-};
-
-/** @type {{page?: string, answer?: Answer, content?: Part[], problem?: string, isSignedOut?: boolean}} */
-let shown = {};
+/** @type {View} */
+let view = {};
+let subject = "";
 let asking = new AbortController();
 let timer = 0;
+/** When the content came, and since when newer content has been asked for. */
+let answeredAt = 0;
+let waitingSince = 0;
+let lastAnswerTook = 0;
 
-/** @type {() => {name: string, query: Query}} */
-function route() {
-  const [name, search] = location.hash.slice(1).split("?");
-  return { name: Object.hasOwn(PAGES, name) ? name : "nodes", query: Object.fromEntries(new URLSearchParams(search)) };
+/** How far each entry of the browser's history was scrolled. @type {Map<number, number>} */
+const scrolls = new Map();
+let entry = 0;
+/** Where to scroll once the page has its content. @type {number | undefined} */
+let pendingScroll;
+
+/** @type {() => string} */
+function staleness() {
+  const isLate = waitingSince > 0 && (Boolean(view.problem) || Date.now() - waitingSince > PATIENCE_MS);
+  if (!isLate || view.isSignedOut) return "";
+  const cause = view.problem ? "" : "berth does not answer. ";
+  const age = duration(Math.floor((Date.now() - answeredAt) / 1000));
+  return `${cause}${view.content?.length ? `This page is ${age} old. ` : ""}Trying again.`;
 }
 
-/** @type {() => Part[]} */
-const signIn = () => [
-  h("h1", { tabindex: -1 }, "Sign in"),
-  card(
-    "",
-    h(
-      "form",
-      { class: "row" },
-      h("label", {}, "Token", h("input", { type: "password", id: "token", autocomplete: "off", required: true })),
-      h("button", {}, "Sign in"),
-    ),
-    empty("On your own machine, open the link from", "berth dashboard"),
-    empty(
-      "On a cluster you see what your token may read. For a service account's:",
-      "kubectl create token NAME -n NAMESPACE",
-    ),
-  ),
-];
-
 /** @type {() => void} */
-function draw() {
+const redraw = () => draw(view, staleness());
+
+/** @type {() => string} */
+function subjectOfAddress() {
   const { name, query } = route();
-  const { title, fields = {}, under = name } = PAGES[name];
-  const { answer, content, problem, isSignedOut } = shown;
-  const [viewer, theme] = [answer?.viewer, localStorage.getItem("theme") ?? "auto"];
-  const heading = PAGES[name].under ? `${title} ${query.namespace ?? "default"}/${query.name}` : title;
-  const tabs = Object.entries(PAGES)
-    .filter(([, page]) => !page.under)
-    .map(([key, page]) =>
-      h(
-        "a",
-        {
-          href: address(key, { namespace: under === name ? query.namespace : "" }),
-          "aria-current": key === under && "page",
-        },
-        page.title,
-      ),
-    );
-  const inputs = Object.entries(fields).map(([field, label]) =>
-    h(
-      "label",
-      {},
-      label,
-      h("input", {
-        type: "search",
-        name: field,
-        value: query[field] ?? "",
-        list: field === "namespace" && "namespaces",
-      }),
-    ),
-  );
-  const page = [
-    h("div", { class: "row" }, h("h1", { tabindex: -1 }, heading), inputs),
-    viewer?.namespaces?.length === 0 &&
-      card("", empty("Your account may list pods in no namespace, so there is little to see.")),
-    ...(content ?? [!problem && empty("Loading…")]),
-  ];
-  document.title = `${heading} · berth`;
-  document.documentElement.dataset.theme = theme;
-  const focused = document.activeElement?.closest("main a")?.getAttribute("href");
-  patch(document.body, [
-    h(
-      "header",
-      {},
-      h("strong", {}, "berth"),
-      h("nav", { "aria-label": "Pages" }, !isSignedOut && tabs),
-      h("span", { class: "faint" }, viewer?.user),
-      h("button", { id: "theme" }, `Theme: ${theme}`),
-      !isSignedOut && h("button", { id: "sign-out" }, "Sign out"),
-    ),
-    h("p", { class: "notice bad", role: "alert" }, problem),
-    h("p", { class: "notice busy", role: "status" }, answer?.pause),
-    h("main", {}, isSignedOut ? signIn() : page),
-    h(
-      "datalist",
-      { id: "namespaces" },
-      viewer?.namespaces?.map((value) => h("option", { value })),
-    ),
-  ]);
-  // A new row moves the others, and the focus must stay with its link.
-  if (focused && document.activeElement?.getAttribute("href") !== focused) {
-    [...(document.querySelector("main")?.querySelectorAll("a") ?? [])]
-      .find((each) => each.getAttribute("href") === focused)
-      ?.focus();
+  return address(name, Object.fromEntries(SUBJECT_FIELDS.map((field) => [field, query[field]])));
+}
+
+/** @type {(answer: Answer) => void} */
+function show(answer) {
+  const { name, query } = route();
+  const page = PAGES[name];
+  setClock(answer.now);
+  view = { answer, content: page.draw(answer.content, query, answer.viewer), heading: page.heading?.(answer.content) };
+  [answeredAt, waitingSince] = [Date.now(), 0];
+}
+
+/** @type {(status: number, message: string | undefined, hasToken: boolean) => void} */
+function showFailure(status, message, hasToken) {
+  if (status === 401) view = { isSignedOut: true, problem: hasToken ? "That token is not accepted." : "" };
+  else if (status >= 429 || !message)
+    view = { ...view, problem: (message ?? "berth does not answer").replace(/\.?$/, ".") };
+  else {
+    // This is an answer too, such as that there is no such pod.
+    view = { answer: view.answer, content: [], problem: message };
+    waitingSince = 0;
+  }
+}
+
+/** The status is 0 if no answer came, or none of berth's.
+ * @type {(page: string, token: string, signal: AbortSignal) => Promise<{status: number, body: Answer & {message?: string} | undefined}>} */
+async function ask(page, token, signal) {
+  try {
+    const response = await fetch(`dashboard/data/${page}`, {
+      headers: { Authorization: `Bearer ${token}` },
+      signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
+    });
+    return { status: response.status, body: await response.json() };
+  } catch {
+    return { status: 0, body: undefined };
   }
 }
 
@@ -137,35 +92,33 @@ async function refresh() {
   clearTimeout(timer);
   asking.abort();
   asking = new AbortController();
-  const [{ name, query }, { signal }, began, token] = [
-    route(),
-    asking,
-    performance.now(),
-    sessionStorage.getItem("token"),
-  ];
-  try {
-    const response = await fetch(`dashboard/data/${address(name, query).slice(1)}`, {
-      headers: { Authorization: `Bearer ${token ?? ""}` },
-      signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
-    });
-    const body = await response.json();
-    if (response.ok)
-      shown = {
-        page: shown.page,
-        answer: body,
-        content: PAGES[name].draw(/** @type {Answer} */ (body).content, query),
-      };
-    else if (response.status === 401)
-      shown = { isSignedOut: true, problem: token ? "That token is not accepted." : "" };
-    else shown = { ...shown, content: response.status < 429 ? [] : shown.content, problem: body.message };
-  } catch {
-    if (signal.aborted) return;
-    shown = { ...shown, problem: "berth does not answer, so this may be out of date. Trying again." };
+  const { signal } = asking;
+  const { name, query } = route();
+  const token = sessionStorage.getItem("token") ?? "";
+  const began = Date.now();
+  waitingSince ||= began;
+  const { status, body } = await ask(address(name, query).slice(1), token, signal);
+  if (signal.aborted) return;
+  let rest = REFRESH_MS;
+  if (status !== 200 || !body) showFailure(status, body?.message, token !== "");
+  else if (name === START) {
+    history.replaceState(history.state, "", landing(body.viewer));
+    view = { answer: body };
+    navigate();
+    return;
+  } else {
+    show(body);
+    // A page that is slow twice in a row is asked for less often.
+    const took = Date.now() - began;
+    rest = Math.min(LONGEST_REFRESH_MS, Math.max(REFRESH_MS, 4 * Math.min(took, lastAnswerTook)));
+    lastAnswerTook = took;
   }
-  draw();
-  // A slow page is asked for less often, and a hidden one not at all.
-  if (!shown.isSignedOut && !document.hidden)
-    timer = setTimeout(refresh, Math.max(REFRESH_MS, 4 * (performance.now() - began)));
+  redraw();
+  if (view.content && pendingScroll !== undefined) {
+    scrollTo(0, pendingScroll);
+    pendingScroll = undefined;
+  }
+  if (!view.isSignedOut && !document.hidden) timer = setTimeout(refresh, rest);
 }
 
 /** @type {() => void} */
@@ -173,26 +126,41 @@ function navigate() {
   const token = /^#token=(.*)/.exec(location.hash)?.[1];
   if (token) {
     sessionStorage.setItem("token", token);
-    history.replaceState(null, "", "#nodes");
+    history.replaceState(history.state, "", address(START));
+    view = {};
   }
-  const { name, query } = route();
-  const page = address(name, { name: query.name, node: query.node });
-  const hasMoved = page !== shown.page;
-  if (hasMoved) shown = { page, answer: shown.answer };
-  draw();
-  if (hasMoved && !document.activeElement?.closest("header")) document.querySelector("h1")?.focus();
+  if (!history.state) history.replaceState({ entry: Math.random() }, "");
+  entry = history.state.entry;
+  const hasMoved = subject !== subjectOfAddress();
+  if (hasMoved) {
+    subject = subjectOfAddress();
+    view = { answer: view.answer, isSignedOut: view.isSignedOut };
+    waitingSince = 0;
+  }
+  pendingScroll = scrolls.get(entry) ?? (hasMoved ? 0 : undefined);
+  redraw();
+  if (hasMoved && !document.activeElement?.closest("header"))
+    document.querySelector("h1")?.focus({ preventScroll: true });
   refresh();
 }
 
+history.scrollRestoration = "manual";
 addEventListener("hashchange", navigate);
 addEventListener("focusin", nameFocusedTile);
 addEventListener("keydown", moveBetweenTiles);
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
+document.addEventListener("visibilitychange", () => document.hidden || view.isSignedOut || refresh());
+setInterval(() => staleness() && redraw(), 1000);
+
+addEventListener("scroll", () => {
+  if (pendingScroll === undefined) scrolls.set(entry, scrollY);
+});
 
 addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement && target.name)) return;
   const { name, query } = route();
-  history.replaceState(null, "", address(name, { ...query, [target.name]: target.value.trim() }));
+  history.replaceState(history.state, "", address(name, { ...query, [target.name]: target.value.trim() }));
+  subject = subjectOfAddress();
+  asking.abort();
   clearTimeout(timer);
   timer = setTimeout(refresh, TYPING_MS);
 });
@@ -203,6 +171,8 @@ addEventListener("submit", (event) => {
   if (!(input instanceof HTMLInputElement)) return;
   sessionStorage.setItem("token", input.value.replace(/^\s*Bearer\s|[^!-~]/g, ""));
   input.value = "";
+  [view, waitingSince] = [{}, 0];
+  redraw();
   refresh();
 });
 
@@ -213,13 +183,15 @@ addEventListener("click", ({ target }) => {
       "theme",
       THEMES[(THEMES.indexOf(localStorage.getItem("theme") ?? "auto") + 1) % THEMES.length],
     );
-    draw();
+    redraw();
   } else if (id === "sign-out") {
     sessionStorage.removeItem("token");
     asking.abort();
     clearTimeout(timer);
-    shown = { isSignedOut: true };
-    draw();
+    // The next viewer may have other rights, and so lands anew.
+    history.replaceState(history.state, "", address(START));
+    view = { isSignedOut: true };
+    redraw();
   }
 });
 

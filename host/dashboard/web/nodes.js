@@ -1,13 +1,14 @@
 // The heat map: a tile for each node, with pools as rows and zones as columns.
 
 import { h } from "./dom.js";
-import { card, choices, empty, figure, forbidden } from "./parts.js";
-import { bytes, number, units } from "./words.js";
+import { card, choices, empty, figure, forbidden, key, link, nodeLink, table } from "./parts.js";
+import { bytes, counted, number, units } from "./words.js";
 
 /** @import {Part, Tag} from "./dom.js" */
 /** @import {Query} from "./parts.js" */
 /** @typedef {[number, number]} Use */
-/** @typedef {{name: string, zone: string, pool: string, cpu: Use, memory: Use, pods: Use, gpus: (number | null)[], devices: Record<string, Use>, state: string}} Node */
+/** @typedef {{name: string, zone: string, pool: string, cpu: Use, memory: Use, pods: Use, gpus: (number | null)[], devices: Record<string, Use>, state: string, taints: string[], isFree: boolean}} Node */
+/** @typedef {{node: string, moves: {namespace: string, name: string, to: string}[]}} Clearance */
 
 /** @type {(uses: Use[]) => Use} */
 const total = (uses) => uses.reduce(([a, b], [c, d]) => [a + c, b + d], [0, 0]);
@@ -15,7 +16,7 @@ const total = (uses) => uses.reduce(([a, b], [c, d]) => [a + c, b + d], [0, 0]);
 /** @type {Record<string, {of: (node: Node) => Use, words: (value: number) => string}>} */
 const MEASURES = {
   GPUs: {
-    of: ({ gpus }) => [gpus.reduce((/** @type {number} */ sum, each) => sum + (each ?? 0), 0), 1000 * gpus.length],
+    of: ({ gpus }) => total(gpus.map((each) => (each === null ? [0, 0] : [each, 1000]))),
     words: units,
   },
   Devices: { of: (node) => total(Object.values(node.devices)), words: number },
@@ -37,7 +38,7 @@ function use(nodes, measure) {
 
 /** A stripe for each device.
  * @type {(gpus: Node["gpus"]) => string} */
-export function stripes(gpus) {
+function stripes(gpus) {
   const stops = gpus.map(
     (each, at) => `${each === null ? "var(--bad)" : heat(each / 1000)} 0 ${(100 * (at + 1)) / gpus.length}%`,
   );
@@ -55,16 +56,34 @@ export const totals = (nodes) =>
     figure(measure === "Pods" ? measure : `${measure} requested`, use(nodes, measure)),
   );
 
+/** @type {(node: Node) => number} */
+const unhealthy = (node) => node.gpus.filter((each) => each === null).length;
+
+/** All that keeps pods from the node, in words.
+ * @type {(node: Node) => string[]} */
+export const obstacles = (node) =>
+  [
+    node.state,
+    node.taints.length > 0 ? `tainted ${node.taints.join(", ")}` : "",
+    unhealthy(node) > 0 ? counted(unhealthy(node), "unhealthy GPU") : "",
+  ].filter(Boolean);
+
 /** @type {(node: Node, measure: string, isFirst: boolean) => Tag} */
 function tile(node, measure, isFirst) {
   const [used, all] = MEASURES[measure].of(node);
-  const words = `${node.name}: ${measure} ${use([node], measure)}${node.state && ", "}${node.state}`;
+  const hasStripes = measure === "GPUs" && node.gpus.length > 0;
+  const marks = {
+    closed: node.state !== "",
+    tainted: node.taints.length > 0,
+    unhealthy: unhealthy(node) > 0 && !hasStripes,
+    without: all === 0 && !hasStripes,
+  };
   return h("a", {
-    class: `tile${node.state && " marked"}${all || node.state ? "" : " without"}`,
+    class: ["tile", ...Object.entries(marks).flatMap(([mark, has]) => (has ? [mark] : []))].join(" "),
     href: `#pods?node=${encodeURIComponent(node.name)}`,
-    title: words,
+    title: [`${node.name}: ${measure} ${use([node], measure)}`, ...obstacles(node)].join(", "),
     tabindex: isFirst ? 0 : -1,
-    style: all ? `background: ${measure === "GPUs" ? stripes(node.gpus) : heat(used / all)}` : "",
+    style: marks.without ? "" : `background: ${hasStripes ? stripes(node.gpus) : heat(used / all)}`,
   });
 }
 
@@ -77,7 +96,7 @@ function map(nodes, measure) {
     const cells = zones.map((zone) =>
       h(
         "td",
-        {},
+        { "data-title": zone || "No zone", class: !byZone.has(zone) && "blank" },
         h(
           "div",
           { class: "tiles" },
@@ -107,29 +126,77 @@ function map(nodes, measure) {
   return h("table", { class: `map ${size}` }, h("thead", {}, head), h("tbody", {}, rows));
 }
 
-/** @type {(nodes: Node[] | null, query: Query) => Part[]} */
-export function nodesPage(nodes, query) {
-  if (!nodes) return [card("", forbidden("nodes"), empty("The other pages show your namespaces."))];
+/** @type {(free: Node[]) => Tag} */
+function freeFigure(free) {
+  const tainted = free.filter((node) => node.taints.length > 0).length;
+  return figure("Wholly free nodes", `${number(free.length)}${tainted > 0 ? ` (${number(tainted)} tainted)` : ""}`);
+}
+
+/** @type {(clearances: Clearance[] | null) => Tag} */
+const clearancesCard = (clearances) =>
+  card(
+    "Moves that would free more nodes",
+    clearances
+      ? table(
+          clearances,
+          {
+            Frees: (each) => nodeLink(each.node),
+            Moves: (each) =>
+              each.moves.map((move) =>
+                h("div", {}, link("pod", move, `${move.namespace}/${move.name}`), " to ", nodeLink(move.to)),
+              ),
+          },
+          empty("berth finds none. Only pods that are movable count, such as a Deployment's."),
+        )
+      : forbidden("the pods of all namespaces"),
+    Boolean(clearances?.length) &&
+      empty(
+        "These pass the hard rules, and no policy was asked. berth itself moves pods only for a workload that waits.",
+      ),
+  );
+
+/** @type {(content: {nodes: Node[], clearances: Clearance[] | null} | null, query: Query) => Part[]} */
+export function nodesPage(content, query) {
+  if (!content) return [card("", forbidden("nodes"), empty("The other pages show your namespaces."))];
+  const { nodes, clearances } = content;
   if (nodes.length === 0) return [card("", empty("The cluster has no nodes. They appear here as they join."))];
   const usual = ["GPUs", "Devices"].find((each) => use(nodes, each) !== "none") ?? "CPU";
   const measure = Object.hasOwn(MEASURES, query.by) ? query.by : usual;
-  const keys = LEVELS.map((words, at) =>
-    h("span", {}, h("span", { class: "key", style: `background: var(--heat-${at})` }), words),
-  );
+  const free = nodes.filter((node) => node.isFree);
+  const showsFree = query.show === "free";
+  const shown = showsFree ? free : nodes;
   return [
-    h("section", { class: "figures" }, figure("Nodes", number(nodes.length)), totals(nodes)),
+    h("section", { class: "figures" }, figure("Nodes", number(nodes.length)), freeFigure(free), totals(nodes)),
     card(
       "",
       h(
         "div",
         { class: "row" },
         choices("Colour by", "nodes", query, "by", measuresOf(nodes), measure),
-        keys,
-        h("span", {}, h("span", { class: "key marked" }), "closed or held"),
+        choices(
+          "Show",
+          "nodes",
+          query,
+          "show",
+          [
+            ["", "All"],
+            ["free", "Wholly free"],
+          ],
+          showsFree ? "free" : "",
+        ),
       ),
-      map(nodes, measure),
+      h(
+        "div",
+        { class: "row legend" },
+        LEVELS.map((words, at) => key(words, `heat-${at}`)),
+        key("closed or held", "closed"),
+        key("tainted", "tainted"),
+        key("unhealthy GPU", "unhealthy"),
+      ),
+      shown.length > 0 ? map(shown, measure) : empty("No node is wholly free."),
       h("p", { class: "faint", id: "tile-words" }, "Arrow keys move between nodes, and Enter lists a node's pods."),
     ),
+    showsFree && clearancesCard(clearances),
   ];
 }
 

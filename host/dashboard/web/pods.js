@@ -1,24 +1,26 @@
 // Finding a pod, and why it is where it is.
 
 import { h } from "./dom.js";
-import { totals } from "./nodes.js";
-import { card, empty, link, logCard, nodeLink, none, shortHash, state, table } from "./parts.js";
+import { logCard } from "./log.js";
+import { obstacles, totals } from "./nodes.js";
+import { card, empty, lines, link, nodeLink, none, shortHash, state, table, workloadLink } from "./parts.js";
 import { age, bytes, counted, number, start, units } from "./words.js";
 
 /** @import {Part, Tag} from "./dom.js" */
 /** @import {Node} from "./nodes.js" */
-/** @import {Log, Query, Rows} from "./parts.js" */
+/** @import {Log} from "./log.js" */
+/** @import {Query, Rows, Viewer} from "./parts.js" */
 /** @typedef {{namespace: string, name: string, node: string | null, state: string, createdAt: number, cpu: number, memory: number, gpus: number}} Pod */
 /** @typedef {{policy: string, sha256: string, failure?: string}} Consulted */
 /** @typedef {Consulted & {hook: string, changes?: string[], advice?: string[], warning?: string, refusal?: string, recorded?: string, exception?: string}} Step */
 /** @typedef {{node: string, total: number, scores: {by: string, score: number, weight: number}[]}} Scored */
-/** @typedef {{reason?: string, moves?: string[], devices?: string[], nodes: number, removed: {reason: string, policy?: string, nodes: number}[], best: Scored[], policies: Consulted[]}} Decision */
-/** @typedef {{namespace: string, node: string | null, gpus: number[], admission: Step[], decision: Decision | null, estimate: import("./words.js").Estimate | null}} Explanation */
+/** @typedef {{reason?: string, blocked_by?: string, moves?: string[], devices?: string[], nodes: number, removed: {reason: string, policy?: string, nodes: number}[], best: Scored[], policies: Consulted[]}} Decision */
+/** @typedef {{namespace: string, name: string, node: string | null, gpus: number[], admission: Step[], decision: Decision | null, estimate: import("./words.js").Estimate | null}} Explanation */
 
 /** @type {(node: Node) => Tag} */
 const nodeCard = (node) =>
   card(
-    [node.name, node.pool, node.zone, node.state].filter(Boolean).join(" · "),
+    [node.name, node.pool, node.zone, ...obstacles(node)].filter(Boolean).join(" · "),
     h("div", { class: "figures" }, totals([node])),
     h(
       "p",
@@ -30,9 +32,13 @@ const nodeCard = (node) =>
     ),
   );
 
-/** @type {(content: {pods: Rows<Pod>, node: Node | null}, query: Query) => Part[]} */
-export const podsPage = ({ pods, node }, query) => [
-  node && nodeCard(node),
+/** @type {(content: {pods: Rows<Pod>, node: Node | null}, query: Query, viewer: Viewer) => Part[]} */
+export const podsPage = ({ pods, node }, query, viewer) => [
+  node
+    ? nodeCard(node)
+    : query.node &&
+      viewer.seesNodes &&
+      card("", empty(`There is no node ${query.node}. It may have left the cluster.`)),
   card(
     query.node ? `Pods on ${query.node}` : "",
     table(
@@ -55,7 +61,7 @@ export const podsPage = ({ pods, node }, query) => [
 ];
 
 /** @type {(decision: Decision) => Part[]} */
-const placement = ({ nodes, removed, best, policies }) => [
+const placement = ({ nodes, removed, best, policies, blocked_by }) => [
   best.length > 0 &&
     card(
       "Best nodes",
@@ -72,7 +78,7 @@ const placement = ({ nodes, removed, best, policies }) => [
     ),
   removed.length > 0 &&
     card(
-      `Ruled out, of ${counted(nodes, "node")}`,
+      `Ruled out${blocked_by ? ` for ${blocked_by}` : ""}, of ${counted(nodes, "node")}`,
       table(removed, {
         Nodes: (each) => number(each.nodes),
         By: (each) => each.policy ?? "a hard rule",
@@ -99,22 +105,38 @@ function outcome({ changes = [], advice = [], warning, refusal, failure, recorde
     : [hook === "validate" ? "allowed" : "changed nothing"];
 }
 
-/** @type {(content: {phase: string, task: string | null, explanation: Explanation, log: Log}, query: Query) => Part[]} */
-export function podPage({ phase, task, explanation, log }, query) {
-  const { namespace, node, gpus, admission, decision, estimate } = explanation;
-  const where = node
-    ? ["It is placed on ", nodeLink(node), gpus.length > 0 && `, GPU ${gpus.join(", ")}`, "."]
-    : `It waits: ${decision?.reason ?? "it has not been tried yet"}`;
+/** @typedef {{state: string, trouble: string | null, restarts: number, task: string | null, workload: {kind: string, name: string} | null, explanation: Explanation, log: Log}} PodContent */
+
+/** @type {(explanation: Explanation) => Part[]} */
+function whereabouts({ namespace, name, node, gpus, decision }) {
+  if (node) return ["It is placed on ", nodeLink(node), gpus.length > 0 && `, GPU ${gpus.join(", ")}`, "."];
+  const reason = decision?.reason ?? "it has not been tried yet";
+  const member = decision?.blocked_by;
+  if (!member || member === name) return [`It waits: ${reason}`];
+  return [
+    "It waits for ",
+    link("pod", { namespace, name: member }),
+    `, a member of its gang that finds no node: ${reason}`,
+  ];
+}
+
+/** @type {(content: PodContent, query: Query) => Part[]} */
+export function podPage({ state: word, trouble, restarts, task, workload, explanation, log }, query) {
+  const { namespace, node, admission, decision, estimate } = explanation;
   return [
     card(
       "",
-      h("p", {}, state(phase), " ", where),
+      h("p", {}, state(word), " ", lines(trouble)),
+      restarts > 0 && h("p", {}, `Its containers have restarted ${counted(restarts, "time")}.`),
+      h("p", {}, whereabouts(explanation)),
       !node && h("p", {}, `Likely start: ${start(estimate?.likely_start)}. Latest: ${start(estimate?.latest_start)}.`),
       estimate?.waits_behind && h("p", {}, `It waits behind ${estimate.waits_behind}.`),
       decision?.moves && h("p", {}, `Moves that would make room: ${decision.moves.join("; ")}.`),
       decision?.devices && h("p", {}, `Its devices: ${decision.devices.join(", ")}.`),
       node && !decision && empty("berth did not choose this node: another scheduler did, or the pod named it."),
-      task && h("p", {}, "It belongs to the Task ", link("task", { namespace, name: task }), "."),
+      task
+        ? h("p", {}, "It belongs to the Task ", link("task", { namespace, name: task }), ".")
+        : workload && h("p", {}, "It belongs to ", workloadLink({ namespace, ...workload }), "."),
     ),
     ...placement(decision ?? { nodes: 0, removed: [], best: [], policies: [] }),
     admission.length > 0 &&

@@ -73,8 +73,7 @@ export const policiesPage = ({ policies, seesPlatform }, query) => [
         ),
     ),
     !seesPlatform && forbidden("ClusterPolicies"),
-    policies.total > 0 &&
-      empty("Calls and times are of the daemon that serves this page. On a cluster only the leader places pods."),
+    policies.total > 0 && empty("On a cluster, calls and times are the leader's. Standbys answer some admissions too."),
   ),
   ...policies.rows.map(candidateCard),
 ];

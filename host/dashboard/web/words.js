@@ -32,11 +32,29 @@ export function duration(seconds) {
   return seconds < 172800 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86400)} d`;
 }
 
-/** @type {(ms: number) => string} */
-export const age = (ms) => duration(Math.max(0, Math.floor((Date.now() - ms) / 1000)));
+let clockOffset = 0;
 
-/** @type {(time: string | undefined) => string} */
+/** Ages go by berth's clock, since the viewer's may be wrong.
+ * @type {(ms: number) => void} */
+export function setClock(ms) {
+  clockOffset = ms - Date.now();
+}
+
+/** @type {() => number} */
+export const now = () => Date.now() + clockOffset;
+
+/** @type {(ms: number) => string} */
+export const age = (ms) => duration(Math.max(0, Math.floor((now() - ms) / 1000)));
+
+/** @type {(time: string | number | null | undefined) => string} */
 export const moment = (time) => (time ? new Date(time).toLocaleString() : "");
+
+/** @type {(all: Record<string, number> | null | undefined) => string} */
+export const requests = (all) =>
+  Object.entries(all ?? {})
+    .filter(([resource, value]) => resource !== "pods" && value > 0)
+    .map(([resource, value]) => `${resource} ${amount(resource, value)}`)
+    .join(", ");
 
 /** @typedef {{likely_start: string, latest_start: string | null, waits_behind: string | null}} Estimate */
 

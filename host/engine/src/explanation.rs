@@ -43,6 +43,10 @@ pub struct Explanation {
     /// The moves of running pods that would make room for it, in words.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<String>,
+    /// The name of the member of its gang that found no node, if the members differ. The nodes that
+    /// are `removed` are those of that member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -50,7 +50,7 @@ pub use constraints::tolerates_and_matches;
 pub use devices::{
     Allocation, Allocations, Ask, AttributeRule, BindingConditions, CLASS_RESOURCE_PREFIX,
     ClaimSpec, CounterUse, Device, DeviceCapacity, DeviceChange, DeviceClaim, DeviceClass,
-    DeviceNeeds, DeviceOffer, DeviceRequest, DeviceState, Grant, Need, OfferedDevice,
+    DeviceNeeds, DeviceOffer, DeviceRequest, DeviceState, Grant, ListedDevice, Need, OfferedDevice,
     OfferedRequest, PoolId, Reach, ResourceClaimRef, Slice, TaintRule, ValidAmounts,
     class_resource,
 };

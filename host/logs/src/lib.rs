@@ -6,6 +6,7 @@
 mod folder;
 mod s3;
 mod spool;
+pub mod terminal;
 
 use std::cmp::Reverse;
 use std::fmt;

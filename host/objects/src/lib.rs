@@ -58,7 +58,8 @@ pub use pod::{
     STAMP_ANNOTATION, Sighting, TERMINATION_LOG_VARIABLE, TIME_LIMIT_ANNOTATION, VOLCANO_TASK_KEY,
     WORK_FOLDER_VARIABLE, ZONES_ANNOTATION, add_volumes, amount_of, amounts_of,
     deadline_of_workload, gang_start, has_ended, is_a_gpu_uuid, is_in_thousandths, literal,
-    membership, movable_mark, parse_gpus, why_it_waits, written_amount, written_amounts,
+    membership, movable_mark, parse_gpus, pod_status, pod_trouble, why_it_waits, written_amount,
+    written_amounts,
 };
 pub use pod_group::{PodGroup, PodGroupApi, add_subgroups};
 pub use priority::{PriorityClass, PriorityClasses};

@@ -17,18 +17,20 @@ pub type Exceptions = BTreeMap<String, PolicyException>;
     "message": "give a namespace, or objects of a kind that has none"
 }]))]
 pub struct PolicyException {
-    /// Each is the NAME of a ClusterPolicy, or the NAMESPACE/NAME of a Policy.
+    /// The policies whose admission hooks skip the objects. Each is the NAME of a ClusterPolicy, or
+    /// the NAMESPACE/NAME of a Policy.
     #[schemars(length(min = 1, max = 100))]
     pub policies: Vec<String>,
-    /// Left out for objects of a kind that has no namespace.
+    /// The namespace of the excepted objects. Leave it out for a kind that has no namespace.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub namespace: String,
-    /// Each with the pods that it makes; all in the namespace by default.
+    /// The excepted objects, each with the pods that it makes; all in the namespace by default.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub objects: Vec<ExceptedObject>,
-    /// From this time on it has no effect.
+    /// The time from which the exception has no effect, such as 2030-06-30T00:00:00Z.
     pub expires: Time,
+    /// Why the exception was granted, for people to read.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub reason: String,
@@ -37,10 +39,10 @@ pub struct PolicyException {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExceptedObject {
-    /// As in a manifest, such as Deployment.
+    /// The object's kind as in a manifest, such as Deployment.
     #[schemars(pattern(r"^[A-Z][A-Za-z0-9]*$"))]
     pub kind: String,
-    /// In full, with no wildcard.
+    /// The object's full name, with no wildcard.
     #[schemars(pattern(r"^[^*]+$"))]
     pub name: String,
 }

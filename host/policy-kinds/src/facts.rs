@@ -21,14 +21,19 @@ const DEFAULT_INTERVAL_MS: u64 = 15_000;
     "message": "give one of prometheus, configMap and nodeAnnotation"
 }]))]
 pub struct Declared {
+    /// The name by which the plugin finds the fact. It must be unique within the policy.
     pub name: String,
+    /// Reads a number for each node or GPU from the daemon's --prometheus-url. Give exactly one of
+    /// prometheus, configMap and nodeAnnotation.
     #[serde(skip_serializing_if = "Option::is_none")]
     prometheus: Option<Query>,
+    /// Reads a text for each key of a ConfigMap.
     #[serde(skip_serializing_if = "Option::is_none")]
     config_map: Option<ConfigMapName>,
+    /// The key of an annotation to read, which gives a text for each node that has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     node_annotation: Option<String>,
-    /// How often it is read; 15s by default.
+    /// How often berth reads the fact; 15s by default, and at least 1s.
     #[serde(skip_serializing_if = "Option::is_none")]
     interval: Option<String>,
 }
@@ -36,9 +41,14 @@ pub struct Declared {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Query {
+    /// An instant query in PromQL.
     pub query: String,
+    /// The label of each series that holds the node's name; `node` by default. Make it empty for a
+    /// query that is not about nodes.
     #[serde(default = "node_label")]
     node_label: String,
+    /// The label of each series that holds the GPU's index, for a query with a reading for each
+    /// GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     gpu_label: Option<String>,
 }
@@ -50,8 +60,11 @@ fn node_label() -> String {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ConfigMapName {
+    /// The ConfigMap's namespace. A ClusterPolicy must give it, and a Policy can read only its own
+    /// namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<String>,
+    /// The ConfigMap's name.
     name: String,
 }
 

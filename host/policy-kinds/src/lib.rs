@@ -22,7 +22,7 @@ pub use queue::{Queued, WaitingPod};
 pub use reservation::{
     BookingPlan, Reservation, ReservationSpec, ReservationStatus, plan_bookings,
 };
-pub use rollout::{CandidateSpec, Mode, Release, Revision, digest};
+pub use rollout::{CandidateSpec, Mode, Release, Revision, digest, serving_plugin};
 pub use selectors::{KindRule, MatchCondition, Operation, Selectors};
 pub use tenant::{
     Budget, Period, PluginRules, Tenant, TenantStatus, Tenants, WhenSpent, tenant_status,

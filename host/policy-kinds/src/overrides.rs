@@ -22,16 +22,22 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Override {
+    /// What the Override does: disable a policy, promote its candidate, undo its rollout, pause all
+    /// placement, or pause only preemption.
     pub action: Action,
-    /// clusterpolicy/NAME or policy/NAME.
+    /// The policy to act on, as clusterpolicy/NAME or policy/NAME. A pause has no target.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub target: String,
+    /// The user who created the Override.
     pub by: String,
+    /// When the Override was created.
     pub at: Time,
+    /// Why the Override was created, for people to read.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub reason: String,
-    /// What serves, for as long as the policy's own plugin and candidate stay the same.
+    /// The plugin and settings that serve after a promotion or an undo. They hold until the
+    /// policy's own plugin, settings, facts, weight or candidate change.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub serve: Option<Substitute>,

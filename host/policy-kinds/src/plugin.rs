@@ -19,14 +19,16 @@ pub enum PluginRef {
     "message": "give bundled, or sha256 with or without from"
 }]))]
 struct Written {
-    /// A plugin inside berth, by name.
+    /// The name of a plugin that comes inside berth. `berth plugin bundled` lists them.
     #[serde(skip_serializing_if = "Option::is_none")]
     bundled: Option<String>,
-    /// The plugin's hash. Beside `bundled`, it pins that plugin across upgrades.
+    /// The plugin's SHA-256 hash, in hex. Beside `bundled`, it pins that version of the plugin
+    /// across upgrades.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^(sha256:)?[0-9a-fA-F]{64}$"))]
     sha256: Option<String>,
-    /// Where to fetch it, unless it was pushed.
+    /// The oci:// or https:// URL from which berth fetches the plugin. Leave it out for a plugin
+    /// that was pushed to the daemon or cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^(oci|https)://"))]
     from: Option<String>,

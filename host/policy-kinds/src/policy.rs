@@ -32,30 +32,34 @@ pub struct PolicySpec {
     /// The plugin to run. A policy that has only a candidate leaves it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<PluginRef>,
-    /// The plugin's own settings, which it checks at load.
+    /// The plugin's own settings, which the plugin checks when it loads.
     #[serde(default)]
     pub settings: Map<String, Value>,
-    /// What the policy acts on; all pods by default.
+    /// The pods or other objects that the policy acts on; all pods by default.
     #[serde(default, rename = "match")]
     pub selectors: Selectors,
-    /// Multiplies its scores; 1 by default.
+    /// The number by which the plugin's scores for nodes are multiplied; 1 by default.
     #[serde(default = "default_weight", serialize_with = "plain_number")]
     #[schemars(range(min = 0, max = MAX_WEIGHT as u64))]
     pub weight: f64,
-    /// What a failure does to an object; Fail by default.
+    /// What happens when the plugin fails. With Fail, the default, the request is refused or the
+    /// pod waits; with Ignore, berth goes on without this policy.
     #[serde(default)]
     pub failure_policy: FailurePolicy,
-    /// Warn and Record admit what the policy would refuse; Refuse by default.
+    /// What happens to a request that the plugin would refuse or patch. Refuse, the default,
+    /// enforces the answer, Warn only warns the requester, and Record only logs it.
     #[serde(default)]
     pub validation_action: ValidationAction,
-    /// InPlace has running pods follow the size hook too; AtCreation by default.
+    /// When the plugin's size hook acts on a pod. AtCreation, the default, sizes only new pods, and
+    /// InPlace resizes running pods too.
     #[serde(default, skip_serializing_if = "Resize::is_at_creation")]
     pub resize: Resize,
-    /// Outside knowledge for the plugin.
+    /// Outside data that berth reads for the plugin, such as each node's load.
     #[serde(default)]
     #[schemars(length(max = crate::facts::MAX_FACTS))]
     pub facts: Vec<Declared>,
-    /// What may serve next. What it leaves out is as in the policy.
+    /// A new plugin or new settings that run on trial until they are promoted. The candidate takes
+    /// whatever it leaves out from the policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub candidate: Option<CandidateSpec>,
 }

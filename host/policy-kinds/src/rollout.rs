@@ -18,22 +18,29 @@ use crate::{PluginRef, PolicySpec};
     "message": "a Canary needs a percent"
 }]))]
 pub struct CandidateSpec {
+    /// The plugin to try; the policy's own by default.
     pub plugin: Option<PluginRef>,
+    /// The settings to try; the policy's own by default.
     settings: Option<Map<String, Value>>,
+    /// The outside data that berth reads for the candidate; the policy's own facts by default.
     #[schemars(length(max = crate::facts::MAX_FACTS))]
     facts: Option<Vec<Declared>>,
+    /// The number by which the candidate's scores are multiplied; the policy's weight by default.
     #[schemars(range(min = 0, max = MAX_WEIGHT as u64))]
     weight: Option<f64>,
-    /// Shadow by default.
+    /// How the candidate runs. A Shadow, the default, only has its answers compared with the
+    /// policy's, and a Canary decides for `percent` of the workloads.
     mode: Option<Mode>,
-    /// The workloads that a canary serves.
+    /// The percentage of workloads for which a canary decides. A canary must have one.
     #[schemars(range(max = 100))]
     pub percent: Option<u8>,
-    /// Of its last 100 calls, above which a canary is withdrawn; 1 by default.
+    /// berth withdraws a canary if more than this percentage of its last 100 calls failed; 1 by
+    /// default.
     #[serde(default = "default_failures")]
     #[schemars(range(max = 100))]
     pub max_failure_percent: u8,
-    /// The same, for refusals that the policy itself would not give; 10 by default.
+    /// berth withdraws a canary if more than this percentage of its last 100 calls refused
+    /// something that the policy would have accepted; 10 by default.
     #[serde(default = "default_refusals")]
     #[schemars(range(max = 100))]
     pub max_refusal_percent: u8,
@@ -160,4 +167,12 @@ impl PolicySpec {
     pub fn basis(&self) -> String {
         digest(&(self.release(), self.candidate_release()))
     }
+}
+
+/// The `plugin` of a stored policy. After a promotion or an undo, that is not the one in its spec.
+pub fn serving_plugin(policy: &serde_json::Value) -> &serde_json::Value {
+    let status = &policy["status"];
+    let last = status["history"].as_array().and_then(|all| all.last());
+    let overriding = last.filter(|_| status["override"].is_string());
+    &overriding.map_or(&policy["spec"], |own| &own["release"])["plugin"]
 }

@@ -38,17 +38,19 @@ const CLOSED: [(&str, &[&str]); 7] = [
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Selectors {
-    /// Only pods by default.
+    /// The kinds of object that the policy acts on; only pods by default.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_KINDS))]
     pub kinds: Vec<KindRule>,
+    /// Selects objects by the labels of their namespace; all namespaces by default.
     pub namespace_selector: LabelSelector,
-    /// For the labels of pods and of pod templates.
+    /// Selects pods and pod templates by their labels; all by default.
     pub pod_selector: LabelSelector,
-    /// For an object's own labels, before or after an update.
+    /// Selects objects by their own labels, before or after an update; all by default.
     #[serde(skip_serializing_if = "LabelSelector::is_empty")]
     pub object_selector: LabelSelector,
-    /// All must hold for the admission hooks to run.
+    /// Expressions that must all hold for the policy's admission hooks to run. They have no effect
+    /// on placement.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_CONDITIONS))]
     pub conditions: Vec<MatchCondition>,
@@ -57,14 +59,16 @@ pub struct Selectors {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KindRule {
-    /// Empty for the core group.
+    /// The kind's API group, such as apps. The default is empty, which is the core group.
     #[serde(default)]
     pub group: String,
+    /// The kind's name as in a manifest, such as Deployment.
     pub kind: String,
-    /// The version in which the plugin sees the objects; the cluster's preferred one by default.
+    /// The API version in which the plugin sees the objects; the cluster's preferred one by
+    /// default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// CREATE and UPDATE by default.
+    /// The operations that the policy acts on; CREATE and UPDATE by default.
     #[serde(default = "usual_operations")]
     #[schemars(length(min = 1, max = 3))]
     pub operations: Vec<Operation>,
@@ -84,10 +88,10 @@ pub enum Operation {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MatchCondition {
-    /// For messages.
+    /// A name for the condition, which appears in messages.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
-    /// In CEL, over object, oldObject and request.
+    /// A CEL expression that must be true. It can read `object`, `oldObject` and `request`.
     pub expression: String,
 }
 

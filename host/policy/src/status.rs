@@ -20,14 +20,15 @@ const MAX_HISTORY_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Kept {
-    /// Oldest first.
+    /// The last ten revisions of the policy that have served, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<schema::AnyObject>")]
     pub history: Vec<Revision>,
+    /// When and why berth withdrew the canary. It stays withdrawn until the candidate changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub withdrawn: Option<Withdrawal>,
-    /// What the plugin has saved.
+    /// The state that the plugin has saved, which berth gives back to it when it loads again.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub learned: Option<Arc<Learned>>,
@@ -90,26 +91,34 @@ impl Kept {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PolicyStatus {
+    /// The generation of the policy that this status describes.
     pub observed_generation: u64,
+    /// The Ready condition says whether the policy's spec has loaded and serves, and if not, why.
     pub conditions: Vec<Condition>,
+    /// How many calls of the plugin have failed since the policy last loaded. On a cluster, only
+    /// the leader's calls count.
     pub failures: u64,
+    /// The message of the plugin's latest failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<String>,
-    /// The plugin that serves.
+    /// The SHA-256 hash of the plugin that serves now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_sha256: Option<String>,
     /// The last spec that loaded, which serves until another does.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub active_spec: Option<Value>,
+    /// The hooks that the policy's plugin has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hooks: Option<Vec<String>>,
+    /// The state of each of the policy's facts, with any problem in reading it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<schema::AnyObject>")]
     pub facts: Vec<Value>,
-    /// The promotion or undo that holds.
+    /// The promotion or undo that is in force in place of the spec, if any.
     #[serde(rename = "override", skip_serializing_if = "Option::is_none")]
     pub order: Option<String>,
+    /// How the candidate is doing: its phase, and counts of its calls, disagreements and failures.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub candidate: Option<CandidateStatus>,
@@ -124,14 +133,21 @@ pub struct PolicyStatus {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct AuditSummary {
+    /// When the audit ran.
     pub at: Time,
+    /// How many objects the policy would admit as they are.
     pub passed: u64,
+    /// How many objects the policy would refuse.
     pub refused: u64,
+    /// How many objects the policy would change.
     pub changed: u64,
+    /// How many objects would get a warning from the plugin.
     pub warned: u64,
+    /// How many objects the plugin failed on.
     pub failed: u64,
+    /// How many objects a PolicyException covers.
     pub excepted: u64,
-    /// Why some objects were left out.
+    /// Why the audit left some objects out, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
 }

@@ -17,9 +17,10 @@ pub const ANY: &str = "any";
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Member {
-    /// A Secret in berth's namespace, with the key kubeconfig.
+    /// The name of a Secret in berth's namespace, whose key `kubeconfig` gives access to the member
+    /// cluster.
     pub kubeconfig_secret: String,
-    /// Whose Tasks it takes; all by default.
+    /// The namespaces whose Tasks may be sent to the member cluster; all by default.
     namespaces: Option<Vec<String>>,
 }
 
@@ -44,13 +45,16 @@ impl Member {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Overview {
+    /// Whether the member cluster answers.
     pub reachable: bool,
-    /// Why it is not reachable. The other fields are then as they were last seen.
+    /// Why the member cluster is not reachable. The other fields are then as they were last seen.
     pub message: String,
+    /// The price, cards and free cards of each of the member cluster's Accelerators, by name.
     #[schemars(with = "schema::AnyObject")]
     pub accelerators: BTreeMap<String, Supply>,
+    /// The names of the member cluster's Datasets.
     pub datasets: Vec<String>,
-    /// By tenant.
+    /// Each tenant's credit, spending and balance in the member cluster, by the tenant's name.
     #[schemars(with = "schema::AnyObject")]
     pub credits: BTreeMap<String, Credit>,
 }
@@ -102,11 +106,12 @@ impl Overview {
 #[serde(default)]
 #[schemars(extend("required" = ["task"]))]
 pub struct LogQuestion {
+    /// The name of the Task whose logs are asked for.
     pub task: String,
-    /// The time of the last line that has been read, by the pod's uid.
+    /// The time of the last line that has already been read, by the pod's uid.
     #[schemars(with = "BTreeMap<String, String>")]
     pub after: BTreeMap<String, jiff::Timestamp>,
-    /// Asks for the logs that berth has kept, in place of those of a member's pods.
+    /// Asks for the logs that berth has kept, in place of those of pods in a member cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept: Option<KeptQuestion>,
 }
@@ -121,9 +126,9 @@ impl LogQuestion {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct KeptQuestion {
-    /// The name of the Task's record.
+    /// The name of the Task's TaskRecord.
     pub job: String,
-    /// Without it, the answer lists the logs.
+    /// The log to read, and from where. Without it, the answer lists the logs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub part: Option<LogPart>,
 }
@@ -131,9 +136,11 @@ pub struct KeptQuestion {
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct LogPart {
+    /// The attempt whose log to read, counted from 1.
     pub attempt: u32,
+    /// The rank whose log to read, counted from 0.
     pub rank: u32,
-    /// In bytes.
+    /// Where in the log to begin, in bytes.
     pub offset: u64,
 }
 

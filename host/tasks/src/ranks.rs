@@ -45,8 +45,10 @@ fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
     parts.into_iter().flatten().reduce(|all, next| format!("{all}: {next}"))
 }
 
+/// It may be the end of a log, with progress bars and colours.
 fn tail(text: &str) -> String {
-    let text = text.trim();
+    let shown = berth_logs::terminal::plain(text);
+    let text = shown.trim();
     text[text.ceil_char_boundary(text.len().saturating_sub(MAX_MESSAGE_BYTES))..].into()
 }
 

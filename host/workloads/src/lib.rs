@@ -12,6 +12,7 @@
 mod blueprint;
 mod declarations;
 mod kinds;
+mod listing;
 mod mapping;
 mod operators;
 mod outline;
@@ -23,6 +24,7 @@ mod template;
 pub use blueprint::{Blueprint, Role, Stage};
 pub use declarations::{Declarations, Effects};
 pub use kinds::{WorkloadKind, WorkloadKinds};
+pub use listing::Declared;
 pub use mapping::Mapping;
 pub use operators::trainer::Runtimes;
 pub use outline::Outline;

@@ -13,6 +13,9 @@ use crate::{Blueprint, Declarations, Stage, WorkloadKind, WorkloadKinds};
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// What [`WorkloadKinds::key_and_role`] gives for its pods.
+    #[serde(skip)]
+    pub key: String,
     pub kind: String,
     pub namespace: String,
     pub name: String,
@@ -20,6 +23,9 @@ pub struct Summary {
     pub state: String,
     /// Why pods of it wait, if any do.
     pub reason: Option<String>,
+    /// The member that finds no node, if its members differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<String>,
     /// When the first of those is expected to start.
     pub estimate: Option<Estimate>,
     /// The moves of running pods that would make room for it.
@@ -202,7 +208,7 @@ fn entry<'a>(all: &'a mut BTreeMap<String, Summary>, key: &str) -> &'a mut Summa
     all.entry(key.to_owned()).or_insert_with(|| {
         let mut parts = key.splitn(3, '/').map(String::from);
         let [namespace, kind, name] = [(); 3].map(|()| parts.next().unwrap_or_default());
-        Summary { namespace, kind, name, groups: 1, ..Summary::default() }
+        Summary { key: key.into(), namespace, kind, name, groups: 1, ..Summary::default() }
     })
 }
 
@@ -245,8 +251,11 @@ fn count_pods(
         }
         let estimates = summary.estimate.take().into_iter().chain(Estimate::on(pod));
         summary.estimate = estimates.min_by_key(|own| own.likely_start);
-        if summary.moves.is_empty() {
-            summary.moves = why_it_waits(pod).map(|own| own.moves).unwrap_or_default();
+        if let Some(explanation) = why_it_waits(pod) {
+            summary.blocked_by = summary.blocked_by.take().or(explanation.blocked_by);
+            if summary.moves.is_empty() {
+                summary.moves = explanation.moves;
+            }
         }
         let mut conditions = items(&pod["status"]["conditions"]);
         let unscheduled =
@@ -262,6 +271,14 @@ fn count_pods(
             .push(format!("Pods of it name the scheduler {names}, so berth does not place them."));
     }
     reasons
+}
+
+impl WorkloadKinds {
+    /// The `namespace/Kind/name` of the summary that counts a pod, and the pod's role there.
+    pub fn key_and_role(&self, pod: &Value) -> Option<(String, String)> {
+        let (view, _) = PodView::read(pod).ok()?;
+        workload_and_role(self, &view.metadata, view.membership().unwrap_or_default().as_ref())
+    }
 }
 
 /// The key of what a pod counts under: its workload, its Task, or else its gang.

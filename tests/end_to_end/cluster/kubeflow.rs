@@ -1,6 +1,7 @@
 //! Kubeflow's real CRDs. The test writes the status that its operator would.
 
 use super::hooked::*;
+use crate::dashboard::content_of;
 
 const JOBS: &str = "/apis/kubeflow.org/v1/namespaces/default";
 
@@ -104,7 +105,7 @@ fn a_tfjobs_changes_show_in_the_history_and_its_owners_hear_each_once() {
 
     drop(berth);
     report(&cluster, "tfjobs/tf", &[("Created", "True"), ("Running", "False"), ("Failed", "True")]);
-    let _berth = cluster.berth(&flags);
+    let berth = cluster.berth(&flags);
     receiver.wait_for(2);
     cluster.delete(&format!("{JOBS}/tfjobs/tf"));
     eventually("the deletion", || record()["status"]["deletedAt"].is_string());
@@ -118,6 +119,24 @@ fn a_tfjobs_changes_show_in_the_history_and_its_owners_hear_each_once() {
         )
     );
     assert_eq!(cluster.items("/api/v1/events?fieldSelector=involvedObject.kind%3DTFJob").len(), 2);
+    let name = record()["metadata"]["name"].take();
+    let page = content_of(&berth, &format!("record?name={}", name.as_str().unwrap()), ADMIN);
+    assert_eq!(
+        ["kind", "name", "phase"].map(|field| &page["job"][field]),
+        ["TFJob", "tf", "Failed"]
+    );
+
+    let master = json!({"template": {"spec": {"containers": [{"name": "pytorch", "image": "x"}]}}});
+    let torch = job
+        .clone()
+        .with("kind", "PyTorchJob")
+        .with("spec", json!({"pytorchReplicaSpecs": {"Master": master}}));
+    cluster.post(&format!("{JOBS}/pytorchjobs"), torch);
+    report(&cluster, "pytorchjobs/tf", &[("Created", "True"), ("Running", "True")]);
+    eventually("its run time", || {
+        content_of(&berth, "history?search=PyTorchJob", ADMIN)["rows"][0]["timeRunMs"].as_u64()
+            > Some(0)
+    });
 
     let labels = json!({"ml.example/people": "three", "ml.example/author": "vision-ci", "ml.example/flow": "weekly"});
     let other = job.with("metadata", json!({"name": "other", "labels": labels}));

@@ -2,6 +2,7 @@
 
 use super::hooked::*;
 use super::node::*;
+use crate::dashboard::content_of;
 
 fn workload(kind: &str, name: &str, script: &str) -> Value {
     let container = json!({"name": "app", "image": IMAGE, "command": ["sh", "-c", script]});
@@ -18,6 +19,28 @@ fn workload(kind: &str, name: &str, script: &str) -> Value {
             .with("spec.replicas", 2)
             .with("spec.selector.matchLabels.app", name),
     }
+}
+
+/// The node has no pod network, so the second replica runs beside it, under the chart's account.
+fn the_charts_replica_answers_through_a_standby(cluster: &Cluster, used: u64) {
+    let lease = cluster.get("/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth");
+    assert_has(&lease["metadata"]["annotations"], &format!(" https://{ADDRESS}:8443"));
+    let flags = format!(
+        "--lease-duration=60s --webhook-listen=127.0.0.1:{} --webhook-service=berth",
+        free_port()
+    );
+    let standby = cluster.berth(&flags);
+    // Only the leader has called the policy that places pods.
+    eventually("the leader's answer", || {
+        content_of(&standby, "policies?search=place", ADMIN)["policies"]["rows"][0]["calls"]
+            .as_u64()
+            > Some(0)
+    });
+    let advice = content_of(&standby, "sizing?search=hungry+app", ADMIN);
+    assert_eq!(advice["rows"][0]["memory_bytes"]["used"], used);
+    let pod = &cluster.items(&format!("{PODS}?labelSelector=app=spread"))[0]["metadata"]["name"];
+    let page = content_of(&standby, &format!("pod?name={}", pod.as_str().unwrap()), ADMIN);
+    assert_eq!([&page["state"], &page["log"]["spans"][0][0]], ["Completed", "GPU 1\n"]);
 }
 
 fn a_real_run_sizes_the_next(cluster: &Cluster) {
@@ -43,6 +66,8 @@ fn a_real_run_sizes_the_next(cluster: &Cluster) {
     };
     eventually("its usage", || used().is_some());
     assert!((30_000_000..150_000_000).contains(&used().unwrap()), "{:?}", used());
+
+    the_charts_replica_answers_through_a_standby(cluster, used().unwrap());
 
     cluster.shell("kubectl delete job/hungry --cascade=foreground").ok();
     cluster.shell("kubectl delete pods --all -n berth-system").ok();

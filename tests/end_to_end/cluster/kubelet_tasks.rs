@@ -57,7 +57,11 @@ fn a_task_with_a_manager_runs_streams_its_logs_and_leaves_nothing() {
     assert_has(&ran.stderr, r#"rank 0 reports {"loss":0.5}"#);
     let log = ran.ok();
     assert_has(&log, "[rank 0] master of real,real has GPU 0 and rate=1\n");
-    assert_eq!((log.lines().count(), log.lines().rfind(|line| line.starts_with("[rank 1]"))), (3, Some("[rank 1] welcome")), "{log}");
+    assert_eq!(
+        (log.lines().count(), log.lines().rfind(|line| line.starts_with("[rank 1]"))),
+        (3, Some("[rank 1] welcome")),
+        "{log}"
+    );
     assert_eq!(
         cluster.read("managers/default/train/log"),
         "train {\"kubernetes.io/os\":[\"linux\",\"linux\"]} own prepared rate=1\n"

@@ -131,6 +131,9 @@ fn a_task_goes_to_the_cheaper_member_with_its_dataset_and_runs_once_though_that_
     cheap.node_of("t-master-0");
     report("Running", json!({"running": {}}));
     hub.wait_for_task("t", "phase", "Running");
+    let page = crate::dashboard::content_of(&berth, "task?name=t", ADMIN);
+    assert_eq!([&page["member"], &page["job"]["size"]], [&json!("cheap"), &json!([1, 1])]);
+    assert_has(&page["log"]["problem"], "`berth logs t` fetches its logs");
     eventually("the other's copy", || {
         hub.get(&format!("{TASKS}/doomed"))["status"]["memberUid"].is_string()
     });

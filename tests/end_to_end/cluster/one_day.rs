@@ -65,7 +65,7 @@ fn an_evicted_ranks_last_words_are_kept_and_read_under_the_viewers_rights(
     });
     cluster.shell("kubectl create rolebinding view --clusterrole=view --user=nobody").ok();
     eventually("the page", || {
-        page()["text"].as_str().is_some_and(|text| text.ends_with("150000\nsaved 1\n"))
+        page()["spans"][0][0].as_str().is_some_and(|text| text.ends_with("150000\nsaved 1\n"))
     });
     let log = as_viewer("logs saves --attempt 1").ok();
     assert!(log.lines().count() == 150_001 && log.ends_with("[rank 0] 150000\n[rank 0] saved 1\n"));

@@ -111,6 +111,32 @@ impl Browser {
         );
     }
 
+    fn set_width(&self, width: u32) {
+        let params =
+            json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+        self.call(
+            "goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
+    }
+
+    /// In both themes and at a phone's width, the page shows these words and nothing leaves its card.
+    #[track_caller]
+    pub fn looks_right(&self, name: &str, words: &str) {
+        self.shows(words);
+        let too_wide = "[document.documentElement, ...document.querySelectorAll('section')]
+            .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.innerText)";
+        for (look, scheme, width) in
+            [("-phone", "light", 390), ("-dark", "dark", 1400), ("", "light", 1400)]
+        {
+            self.prefer(scheme);
+            self.set_width(width);
+            self.shows(words);
+            assert_eq!(self.evaluate(too_wide), json!([]), "{name}{look}");
+            self.screenshot(&format!("{name}{look}"));
+        }
+    }
+
     /// Into `target/tmp/screenshots`.
     pub fn screenshot(&self, name: &str) {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");

@@ -33,12 +33,13 @@ pub struct Bill {
     /// The first day in UTC, such as 2027-01-01, or 7d for that long ago [default: the first that is kept]
     #[arg(long, value_name = "DAY", value_parser = day)]
     pub since: Option<Date>,
-    /// The last day, which counts too [default: today]
+    /// The last day in UTC, which counts too [default: today]
     #[arg(long, value_name = "DAY", value_parser = day)]
     pub until: Option<Date>,
     /// Only this tenant and those below it
     #[arg(long, value_name = "NAME")]
     pub tenant: Option<String>,
+    /// The format of the output
     #[arg(short = 'o', long = "output", value_enum, ignore_case = true, default_value = "text")]
     pub format: BillFormat,
 }

@@ -19,10 +19,12 @@ pub struct Catalogue {
 pub enum Edit {
     /// Add an entry, or change some of its fields
     Set {
-        /// accelerator, image, dataset or algorithm
+        /// The entry's kind: accelerator, image, dataset or algorithm
         kind: String,
+        /// The entry's name
         name: String,
-        /// Each value is YAML, and an empty one removes the field. Dots go into a field, as in parameters.lr=0.1
+        /// The fields to set. Each value is YAML, and an empty one removes the field. Dots reach a
+        /// nested field, as in parameters.lr=0.1
         #[arg(required = true, value_name = "FIELD=VALUE")]
         fields: Vec<String>,
         #[command(flatten)]
@@ -30,14 +32,18 @@ pub enum Edit {
     },
     /// Replace an algorithm's code with a file, or with a folder of text files
     Upload {
+        /// The algorithm's name
         algorithm: String,
+        /// The file or folder that holds the code
         path: PathBuf,
         #[command(flatten)]
         owner: Owner,
     },
     /// Write an algorithm's code into a new folder
     Download {
+        /// The algorithm's name
         algorithm: String,
+        /// The new folder to write the code into
         folder: PathBuf,
         #[command(flatten)]
         owner: Owner,
@@ -46,7 +52,7 @@ pub enum Edit {
 
 #[derive(Args)]
 pub struct Owner {
-    /// The namespace's own dataset or algorithm, in place of the platform's
+    /// Use the namespace's own dataset or algorithm, in place of the platform's
     #[arg(long)]
     pub team: bool,
 }

@@ -23,7 +23,7 @@ pub struct Place {
     /// A Task, a PyTorchJob or a pod, as NAME or KIND/NAME
     #[arg(value_name = "NAME")]
     pub name: String,
-    /// Which of a job's ranks
+    /// The rank of the job to connect to
     #[arg(long, default_value_t = 0)]
     pub rank: u32,
 }
@@ -34,7 +34,7 @@ pub struct Exec {
     pub place: Place,
     #[command(flatten)]
     pub terminal: Terminal,
-    /// Which container [default: the first app container]
+    /// The container to run the command in [default: the first app container]
     #[arg(short, long)]
     pub container: Option<String>,
     /// The command and its arguments [default: a shell, with -i]
@@ -46,7 +46,7 @@ pub struct Exec {
 pub struct PortForward {
     #[command(flatten)]
     pub place: Place,
-    /// With 0 or nothing before the colon, a free port here is taken
+    /// The ports to forward. With 0 or nothing before the colon, berth takes a free local port
     #[arg(required = true, value_name = "[LOCAL:]PORT", value_parser = forward)]
     pub ports: Vec<Forward>,
 }

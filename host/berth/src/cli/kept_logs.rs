@@ -12,13 +12,14 @@ use super::values::at_least_a_second;
 #[derive(Args)]
 #[command(next_help_heading = "The logs of Tasks")]
 pub struct KeptLogs {
-    /// On a cluster, a folder that all replicas share, or s3://BUCKET/PREFIX [default: none, and the last attempt's pods stay]
+    /// Where to keep Tasks' logs on a cluster: a folder that all replicas share, or
+    /// s3://BUCKET/PREFIX [default: none, and the last attempt's pods stay]
     #[arg(long, value_name = "DIR|URL")]
     pub logs_store: Option<String>,
-    /// Of a store that is not Amazon's, such as https://s3.example
+    /// The endpoint of an S3 store that is not Amazon's, such as https://s3.example
     #[arg(long, value_name = "URL", requires = "logs_store")]
     logs_s3_endpoint: Option<String>,
-    /// The bucket's region
+    /// The region of the S3 bucket for logs
     #[arg(long, value_name = "REGION", default_value = "us-east-1")]
     logs_s3_region: String,
     /// How long a log is kept
@@ -27,7 +28,7 @@ pub struct KeptLogs {
     /// How much is kept of the end of one rank's log, for each attempt
     #[arg(long, value_name = "BYTES", default_value = "10Mi", value_parser = size)]
     logs_rank_size: u64,
-    /// How much is kept for one namespace. Past this its oldest logs go
+    /// How much log is kept for one namespace. Past this its oldest logs are deleted
     #[arg(long, value_name = "BYTES", default_value = "10Gi", value_parser = size)]
     logs_namespace_size: u64,
 }

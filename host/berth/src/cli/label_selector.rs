@@ -7,7 +7,8 @@ use serde_json::Value;
 
 #[derive(Args, Default)]
 pub struct LabelSelector {
-    /// Only those with these labels, such as team=vision, team!=vision, 'team in (a,b)' or '!team'
+    /// Only objects with these labels, such as team=vision, team!=vision, 'team in (a,b)' or
+    /// '!team'
     #[arg(short = 'l', long = "selector", alias = "label", value_name = "SELECTOR", value_parser = selector)]
     selector: Vec<Selector>,
 }

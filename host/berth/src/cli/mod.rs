@@ -80,7 +80,7 @@ pub enum Command {
     Journal,
     /// Write the cluster as files that `simulate` reads
     Snapshot {
-        /// The folder to write them to [default: standard output]
+        /// The folder to write the files to [default: standard output]
         folder: Option<PathBuf>,
         #[command(flatten)]
         inference: Inference,
@@ -95,7 +95,7 @@ pub enum Command {
     Pause(Pause),
     /// End a pause
     Unpause {
-        /// Only the pause of preemption
+        /// End only the pause of preemption
         #[arg(long)]
         preemption: bool,
     },
@@ -109,6 +109,7 @@ pub enum Command {
     Uninstall(Installation),
     /// Print completions for a shell
     Completions {
+        /// The shell to print completions for
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
@@ -183,13 +184,14 @@ pub enum Format {
 
 #[derive(Args)]
 pub struct Output {
+    /// The format of the output
     #[arg(short = 'o', long = "output", value_enum, ignore_case = true, default_value = "text")]
     pub format: Format,
 }
 
 #[derive(Args)]
 pub struct Installation {
-    /// As `berth serve` has it
+    /// The --scheduler-name that `berth serve` was given
     #[arg(long, value_name = "NAME", default_value = SCHEDULER_NAME)]
     pub scheduler_name: String,
     #[command(flatten)]
@@ -218,7 +220,7 @@ pub struct Offline {
     /// Run a bundled plugin or a component too, or supply one that a policy names by hash
     #[arg(long = "plugin", value_name = "NAME|FILE.wasm")]
     pub plugins: Vec<String>,
-    /// Settles equal scores and all randomness
+    /// The seed for breaking ties between equal scores, and for all other randomness
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     #[command(flatten)]
@@ -231,10 +233,10 @@ pub struct Offline {
 
 #[derive(Args)]
 pub struct Simulate {
-    /// The moment that plugins take the input's times to count from [default: a snapshot's time, or 1970]
+    /// The date and time at which the simulated clock starts [default: a snapshot's time, or 1970]
     #[arg(long, value_name = "TIME", value_parser = proof::moment)]
     pub start: Option<u64>,
-    /// Which of a snapshot's pods are berth's
+    /// The schedulerName that marks a snapshot's pods as berth's
     #[arg(long, value_name = "NAME", default_value = SCHEDULER_NAME)]
     pub scheduler_name: String,
     /// Ignore times; shuffle the pods and add random copies up to this share of the GPUs
@@ -289,13 +291,13 @@ pub struct Audit {
 #[derive(Args)]
 #[command(next_help_heading = "Plugin limits")]
 pub struct PluginLimits {
-    /// Fuel for one call, about one unit an instruction
+    /// The most fuel that one call of a plugin may use, at about one unit an instruction
     #[arg(long, value_name = "UNITS", default_value_t = Limits::default().fuel)]
     plugin_fuel: u64,
-    /// Memory for one instance, such as 256Mi [default: 128Mi]
+    /// The most memory that one instance of a plugin may use, such as 256Mi [default: 128Mi]
     #[arg(long, value_name = "BYTES")]
     plugin_memory: Option<Quantity>,
-    /// Real time for one call [default: 5s]
+    /// The most real time that one call of a plugin may take [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = berth_objects::duration)]
     plugin_timeout: Option<u64>,
 }
@@ -341,7 +343,8 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Get {
-    /// pods, workloads, tasks, queue, tenants, budgets, credits, clusters, policies, overrides, recommendations, nodes or another kind; then any names
+    /// The kind to list, and then any names. The kind is pods, workloads, tasks, queue, tenants,
+    /// budgets, credits, clusters, policies, overrides, recommendations, nodes or another
     #[arg(required = true, value_name = "KIND [NAME]|KIND/NAME")]
     pub targets: Vec<String>,
     /// List across all namespaces
@@ -357,6 +360,7 @@ pub struct Get {
 
 #[derive(Args)]
 pub struct Delete {
+    /// The objects to delete, as a kind followed by names, or as KIND/NAME
     #[arg(required_unless_present = "files", value_name = "KIND NAME|KIND/NAME")]
     pub targets: Vec<String>,
     /// Delete the objects that a file or folder names
@@ -389,7 +393,7 @@ pub struct PodName {
 pub struct Logs {
     #[command(flatten)]
     pub pod: PodName,
-    /// Which container [default: the first app container]
+    /// The container whose output to print [default: the first app container]
     #[arg(short, long)]
     pub container: Option<String>,
     /// Wait for the container to start, and keep printing until it ends

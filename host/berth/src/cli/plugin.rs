@@ -11,17 +11,21 @@ use super::{Loading, Output, Registry};
 pub enum Plugin {
     /// Make a project in a new folder
     New {
+        /// The folder to create for the project
         folder: PathBuf,
+        /// The language to write the plugin in
         #[arg(short, long, value_enum, ignore_case = true, default_value = "rust")]
         language: Language,
     },
     /// Build a project into plugin.wasm, and write its hash into policy.yaml
     Build {
+        /// The project's folder
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
     /// Replace a project's copy of the SDK with this berth's
     Upgrade {
+        /// The project's folder
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
@@ -36,7 +40,7 @@ pub enum Plugin {
     Test {
         #[command(flatten)]
         subject: Subject,
-        /// Files of cases [default: the project's cases.yaml]
+        /// The YAML files of test cases [default: the project's cases.yaml]
         #[arg(short = 'f', long = "filename", num_args = 1.., value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Build a Python project and run it in the sandbox, as any other plugin is
@@ -47,6 +51,7 @@ pub enum Plugin {
     Bench(Bench),
     /// Build a project and load it into the local daemon, again on each save
     Dev {
+        /// The project's folder
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
@@ -54,18 +59,18 @@ pub enum Plugin {
     Push {
         #[command(flatten)]
         subject: Subject,
-        /// A registry's repository and tag
+        /// Push to this repository and tag of a registry, in place of the daemon or cluster
         #[arg(long, value_name = "oci://HOST/NAME:TAG", help_heading = None)]
         to: Option<Location>,
     },
     /// Fetch a component, and print its hash
     Pull {
-        /// oci://HOST/NAME:TAG, or an https:// URL
+        /// Where to fetch the plugin: oci://HOST/NAME:TAG, or an https:// URL
         from: Location,
-        /// Where to write it
+        /// The file to write the plugin to
         #[arg(short, long, value_name = "FILE", default_value = "plugin.wasm")]
         output: PathBuf,
-        /// Refuse any other bytes
+        /// Refuse the plugin unless it has this SHA-256 hash
         #[arg(long, value_name = "HEX", value_parser = berth_policy_kinds::parse_sha256)]
         sha256: Option<String>,
         #[command(flatten)]
@@ -84,7 +89,8 @@ pub enum Language {
 
 #[derive(Args)]
 pub struct Subject {
-    /// A project, which is built if it has changed; a component; or a bundled plugin
+    /// The plugin: a project's folder, which is built if it has changed; a .wasm file; or a bundled
+    /// plugin's name
     #[arg(default_value = ".", value_name = "DIR|FILE|NAME")]
     pub plugin: String,
     #[command(flatten)]
@@ -102,7 +108,7 @@ pub struct Bench {
     /// How many pods to make up
     #[arg(long, value_name = "COUNT", default_value_t = 200, value_parser = value_parser!(u32).range(1..=100_000), conflicts_with = "files")]
     pub pods: u32,
-    /// As YAML or JSON [default: those of the project's policy.yaml]
+    /// The plugin's settings, as YAML or JSON [default: those of the project's policy.yaml]
     #[arg(long, value_name = "TEXT")]
     pub settings: Option<String>,
     #[command(flatten)]

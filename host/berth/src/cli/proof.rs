@@ -17,10 +17,10 @@ pub struct Comparing {
     /// Compare with leaving this policy out
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     pub without: Vec<String>,
-    /// Exit with 1 if this is so, such as 'changed>0', 'pending>+5' or 'gpu<-2%'
+    /// Exit with 1 if this condition holds, such as 'changed>0', 'pending>+5' or 'gpu<-2%'
     #[arg(long, value_name = "CONDITION")]
     pub fail_if: Vec<Threshold>,
-    /// Write a report with plots too
+    /// Also write a report with plots to this HTML file
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
 }
@@ -35,7 +35,7 @@ impl Comparing {
 pub struct Replay {
     /// A file from `berth journal` [default: the journal in the data folder]
     pub journal: Option<PathBuf>,
-    /// Leave out the segments that ended before this time, or this long ago
+    /// Leave out the parts of the journal that ended before this time, or this long ago
     #[arg(long, value_name = "TIME", value_parser = moment)]
     pub since: Option<u64>,
     #[command(flatten)]

@@ -11,16 +11,18 @@ use clap::Args;
 #[derive(Args)]
 #[command(next_help_heading = "Registries")]
 pub struct Registry {
-    /// Credentials, as in Docker's config.json or a pull secret [default: Docker's own]
+    /// A file of credentials for registries, as in Docker's config.json or a pull secret
+    /// [default: Docker's own]
     #[arg(long, value_name = "FILE")]
     registry_config: Option<PathBuf>,
-    /// Certificates to trust besides the system's
+    /// A file of CA certificates to trust for registries, besides the system's
     #[arg(long, value_name = "FILE")]
     registry_ca_file: Option<PathBuf>,
     /// Reach registries without TLS
     #[arg(long)]
     registry_plain_http: bool,
-    /// Require a cosign signature by this public key, or by another that is given
+    /// Require plugins to have a cosign signature by this public key. With several keys, any one is
+    /// enough
     #[arg(long = "plugin-key", value_name = "FILE", value_parser = key)]
     plugin_keys: Vec<Key>,
 }
@@ -28,7 +30,8 @@ pub struct Registry {
 #[derive(Args)]
 #[command(next_help_heading = "Registries")]
 pub struct Fetching {
-    /// Let policies fetch from this oci:// or https:// place and below [default: from nowhere]
+    /// Let policies fetch plugins from this oci:// or https:// URL and below
+    /// [default: from nowhere]
     #[arg(long = "plugin-source", value_name = "URL", value_delimiter = ',')]
     plugin_sources: Vec<Prefix>,
     /// How long the daemon keeps its copy of a plugin that no policy names

@@ -14,7 +14,7 @@ pub enum Rollout {
     Promote {
         #[command(flatten)]
         order: Order,
-        /// Even if it was withdrawn or is not running
+        /// Promote the candidate even if it was withdrawn or is not running
         #[arg(long)]
         force: bool,
     },
@@ -22,6 +22,7 @@ pub enum Rollout {
     Undo {
         #[command(flatten)]
         order: Order,
+        /// Go back to this revision, as `berth rollout history` numbers them
         #[arg(long, value_name = "NUMBER")]
         to_revision: Option<u64>,
     },
@@ -37,7 +38,7 @@ pub enum Switch {
 
 #[derive(Args)]
 pub struct PolicyName {
-    /// A ClusterPolicy, or with -n a Policy; or KIND/NAME
+    /// The name of a ClusterPolicy, or with -n of a Policy; or KIND/NAME
     #[arg(required = true, num_args = 1..=2, value_name = "POLICY")]
     pub words: Vec<String>,
 }
@@ -54,17 +55,17 @@ pub struct Shown {
 pub struct Order {
     #[command(flatten)]
     pub policy: PolicyName,
-    /// Goes on record with who you are
+    /// Why you do this, which is recorded with your user name
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub reason: String,
 }
 
 #[derive(Args)]
 pub struct Pause {
-    /// Only preemption
+    /// Pause only preemption, and go on placing pods
     #[arg(long)]
     pub preemption: bool,
-    /// Goes on record with who you are
+    /// Why you do this, which is recorded with your user name
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub reason: String,
 }

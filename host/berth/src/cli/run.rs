@@ -24,10 +24,10 @@ const DEFAULTS_PREFIX: &str = "BERTH_RUN_";
     after_help = "BERTH_RUN_IMAGE is the default of --image, and so on for each flag of the job."
 )]
 pub struct Run {
-    /// A Task to begin with, which flags then change
+    /// A file with a Task to begin with, which flags then change
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     pub file: Option<PathBuf>,
-    /// Submit it as Kubeflow's PyTorchJob
+    /// Submit the job as a Kubeflow PyTorchJob, in place of a Task
     #[arg(long)]
     pub pytorchjob: bool,
     /// How Kubeflow restarts a rank that fails: Never or OnFailure [default: OnFailure with a back-off limit]
@@ -38,7 +38,7 @@ pub struct Run {
     /// Reach a port of rank 0 on this machine, as for a notebook
     #[arg(long, value_name = "[LOCAL:]PORT", value_parser = forward, conflicts_with = "detach")]
     pub forward: Vec<Forward>,
-    /// Return once it is submitted
+    /// Return as soon as the job is submitted
     #[arg(short, long)]
     pub detach: bool,
     /// Print what would be submitted, and when it would start
@@ -72,80 +72,88 @@ pub struct Job {
     /// Send this folder along and run in it, without what its .gitignore and .berthignore name
     #[arg(long, value_name = "DIR")]
     pub send_folder: Option<PathBuf>,
-    /// Runs of one name share their usage history
+    /// A name for the job. Runs with the same name share their usage history
     #[arg(long)]
     pub name: Option<String>,
-    /// Names this run, and replaces an earlier one with the same [default: the name and a random suffix]
+    /// The name of this run, which replaces an earlier run with the same id
+    /// [default: the name and a random suffix]
     #[arg(long, value_name = "ID", value_parser = not_empty)]
     pub run_id: Option<String>,
-    /// [default: $USER]
+    /// The user whom the job runs for [default: $USER]
     #[arg(long)]
     pub user: Option<String>,
+    /// The container image that the ranks run
     #[arg(long)]
     pub image: Option<String>,
+    /// When the image is pulled: Always, IfNotPresent or Never
     #[arg(long, value_name = "POLICY", value_parser = one_of(&["Always", "IfNotPresent", "Never"]))]
     pub pull_policy: Option<String>,
-    /// [default: berth]
+    /// The scheduler that places the job's pods [default: berth]
     #[arg(long, value_name = "NAME")]
     pub scheduler_name: Option<String>,
-    /// [default: the image's, or this folder in local mode]
+    /// The folder in which the command runs [default: the image's, or this folder in local mode]
     #[arg(short = 'w', long, value_name = "DIR")]
     pub workdir: Option<String>,
-    /// How many ranks, the master among them [default: 1]
+    /// How many ranks the job has, including the master [default: 1]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(0..=i64::from(MAX_RANKS)))]
     pub workers: Option<u32>,
-    /// The fewest ranks that it can work with, as under torchrun [default: all]
+    /// The fewest ranks that the job can work with, as under torchrun [default: all]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RANKS)))]
     pub min_workers: Option<u32>,
-    /// Whose variables the ranks get: PyTorch, TensorFlow or None [default: PyTorch, without a file]
+    /// The framework whose environment variables the ranks get: PyTorch, TensorFlow or None
+    /// [default: PyTorch, without a file]
     #[arg(long, value_name = "NAME", value_parser = one_of(&["PyTorch", "TensorFlow", "None"]))]
     pub framework: Option<String>,
-    /// For each rank
+    /// The CPU cores for each rank, such as 4 or 500m
     #[arg(long, alias = "cpus", value_name = "CORES", value_parser = cores)]
     pub cpu: Option<Quantity>,
-    /// For each rank, such as 16Gi
+    /// The memory for each rank, such as 16Gi
     #[arg(long, alias = "mem", value_name = "BYTES", value_parser = bytes)]
     pub memory: Option<Quantity>,
     /// The size of each rank's /dev/shm, which counts towards its memory
     #[arg(long, alias = "shm-size", value_name = "BYTES", value_parser = bytes)]
     pub shm: Option<Quantity>,
-    /// For each rank: whole ones, or a share such as 0.5, 20Gi or 2x0.5
+    /// The GPUs for each rank: a whole number, or a share such as 0.5, 20Gi or 2x0.5
     #[arg(long, value_name = "AMOUNT", value_parser = gpus)]
     pub gpus: Option<Gpus>,
-    /// Only nodes with one of these models, such as A100 or H100
+    /// Run only on nodes with one of these models of GPU, such as A100 or H100
     #[arg(long, value_name = "MODEL", value_delimiter = ',', value_parser = not_empty)]
     pub gpu_model: Vec<String>,
     /// The name of a PriorityClass
     #[arg(long, value_name = "CLASS", value_parser = priority_class)]
     pub priority: Option<String>,
-    /// For each rank. The catalogue then gives it a shape, and an image if it has none
+    /// The least compute for each rank, in trillions of operations a second. The catalogue then
+    /// gives the job its cards, and an image if it has none
     #[arg(long)]
     pub tops: Option<Decimal>,
-    /// The only kind of card to consider
+    /// The only Accelerator in the catalogue to consider
     #[arg(long, value_name = "NAME")]
     pub accelerator: Option<String>,
     /// The short name of an image in the catalogue
     #[arg(long, value_name = "NAME", conflicts_with = "image")]
     pub image_name: Option<String>,
-    /// From the catalogue
+    /// A dataset from the catalogue, which is mounted at $BERTH_DATASET_PATH
     #[arg(long, value_name = "NAME")]
     pub dataset: Option<String>,
-    /// From the catalogue
+    /// An algorithm from the catalogue, which gives the job its code, command and parameters
     #[arg(long, value_name = "NAME")]
     pub algorithm: Option<String>,
-    /// Becomes the argument --NAME=VALUE, in place of the algorithm's own
+    /// A parameter, which the command gets as the argument --NAME=VALUE. It overrides the
+    /// algorithm's own
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = parameter)]
     pub parameter: Vec<(String, String)>,
-    /// Run it once for each index, which is $BERTH_INDEX, as in 0-19, or 0-19%4 for four at a time
+    /// Run the job once for each index, which it gets as $BERTH_INDEX: 0-19, or 0-19%4 for four at
+    /// a time
     #[arg(long, value_name = "INDICES", value_parser = indices, conflicts_with = "grid")]
     pub array: Option<Indices>,
-    /// Run it once for each of a parameter's values, and with several for each combination
+    /// Run the job once for each of a parameter's values. With several --grid flags, run it for
+    /// each combination
     #[arg(long, value_name = "NAME=VALUE,VALUE", value_parser = grid_line)]
     pub grid: Vec<(String, Vec<String>)>,
-    /// How many of those runs may wait or run at one time [default: all]
+    /// How many runs of --array or --grid may wait or run at one time [default: all]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
     pub parallel: Option<u32>,
-    /// Train in slices that each queue anew: all epochs over those of one slice, as in 100/10
+    /// Train in slices that each queue anew. For example, 100/10 runs 100 epochs in slices of 10
     #[arg(long, value_name = "EPOCHS/EACH", value_parser = slicing)]
     pub slices: Option<Slicing>,
     /// Where a slice leaves its checkpoint for the next
@@ -154,25 +162,26 @@ pub struct Job {
     /// Where slices write their summaries [default: the checkpoint path]
     #[arg(long, value_name = "PATH", value_parser = not_empty)]
     pub summary_path: Option<String>,
-    /// What it spends of a block that it trains on: EPSILON[:DELTA], or noise=1.1,rate=256/60000,steps=234; then @0-4 if it is for some slices only
+    /// The privacy budget that the job spends of a block that it trains on: EPSILON[:DELTA], or
+    /// noise=1.1,rate=256/60000,steps=234; then @0-4 if it is for some slices only
     #[arg(long, value_name = "BUDGET/BLOCK=AMOUNTS", value_parser = demand)]
     pub privacy: Vec<Value>,
-    /// Likewise, of one that it tests on
+    /// The privacy budget that the job spends of a block that it tests on, written as for --privacy
     #[arg(long, value_name = "BUDGET/BLOCK=AMOUNTS", value_parser = demand)]
     pub test_privacy: Vec<Value>,
-    /// How much it matters, for the plugins that order those demands
+    /// How much the job matters, for the plugins that order the jobs that wait for privacy budget
     #[arg(long, value_name = "NUMBER", value_parser = significance)]
     pub significance: Option<f64>,
-    /// Send it to this member cluster, or with `any` to the best
+    /// Send the job to this member cluster, or with `any` to the best one
     #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,
-    /// A variable. NAME alone passes on its value here
+    /// An environment variable for the ranks. NAME alone passes on the value that it has here
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
     pub env: Vec<(String, String)>,
-    /// For the job and its pods
+    /// Labels for the job and its pods
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = pairs)]
     pub label: Vec<Pairs>,
-    /// Such as cpu=true,train=true
+    /// Run only on nodes with these labels, such as cpu=true,train=true
     #[arg(long, value_name = "KEY=VALUE", value_parser = pairs)]
     pub node_selector: Vec<Pairs>,
     /// Mount a PersistentVolumeClaim
@@ -181,43 +190,46 @@ pub struct Job {
     /// Mount a path of the node
     #[arg(long, value_name = "HOST[:PATH][:ro]", value_parser = host_mount)]
     pub host_path: Vec<Mount>,
-    /// From the platform's list
+    /// Add this sidecar, from those that a sidecar policy offers
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub sidecar: Vec<String>,
     /// Run a manager from this ManagerTemplate
     #[arg(long, value_name = "NAME")]
     pub manager: Option<String>,
-    /// Begin once this run has succeeded. Give it again for each further one
+    /// Begin once the run with this id has succeeded. Repeat the flag to wait for several
     #[arg(long, value_name = "ID", value_parser = parent)]
     pub after: Vec<String>,
-    /// Likewise, once this run has ended in any way
+    /// Begin once the run with this id has ended in any way. Repeat the flag to wait for several
     #[arg(long, value_name = "ID", value_parser = parent)]
     pub after_any: Vec<String>,
-    /// How often all ranks start again after a failure [default: 0]
+    /// How many times all ranks start again after a failure [default: 0]
     #[arg(long, value_name = "COUNT")]
     pub backoff_limit: Option<u32>,
-    /// How long it may run in all before it fails, such as 12h
+    /// How long the job may run over all its attempts before it fails, such as 12h
     #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
     pub deadline: Option<u64>,
-    /// How long one attempt needs at most. A short one may start sooner, and be preempted past it
+    /// The longest that one attempt needs. With a short limit the job may start sooner, and past it
+    /// the job may be preempted
     #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
     pub time_limit: Option<u64>,
-    /// Stop it once nothing has passed through its terminals and ports for so long, or with 0 never [default: 1h with -i or --forward]
+    /// Stop the job once nothing has passed through its terminals and ports for so long; 0 for
+    /// never [default: 1h with -i or --forward]
     #[arg(long, value_name = "TIME", value_parser = seconds_or_zero)]
     pub idle_timeout: Option<u64>,
     /// Which pods are deleted at the end: None, Running or All [default: Running]
     #[arg(long, value_name = "PODS", value_parser = one_of(&["None", "Running", "All"]))]
     pub clean_pod_policy: Option<String>,
-    /// On which the master listens, on a cluster
+    /// The port on which the master listens, on a cluster
     #[arg(long)]
     pub port: Option<u16>,
-    /// Delete it this long after its end
+    /// Delete the job this long after its end
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub ttl: Option<u64>,
-    /// Who hears about it, separated by commas [default: the user]
+    /// Who gets notices about the job, separated by commas [default: the user]
     #[arg(long, value_name = "NAMES")]
     pub owners: Vec<String>,
-    /// What they hear: phases, PendingTooLong, SizingAdvice, All or None [default: Failed]
+    /// What the owners get notices about: names of phases, PendingTooLong, SizingAdvice, All or
+    /// None [default: Failed]
     #[arg(long, value_name = "TOPICS")]
     pub notify: Vec<String>,
 }

@@ -20,7 +20,7 @@ pub struct Serve {
     /// Write the log as JSON, one object a line
     #[arg(long)]
     pub log_json: bool,
-    /// How much of its past the daemon keeps for `berth replay`; 0 for none
+    /// How much journal of its past decisions the daemon keeps for `berth replay`; 0 for none
     #[arg(long, value_name = "BYTES", default_value = "256Mi")]
     pub journal_size: Quantity,
     #[command(flatten)]
@@ -58,16 +58,20 @@ pub struct Cluster {
     /// The schedulerName of the pods to place, and the name of the Lease
     #[arg(long, value_name = "NAME", default_value = super::SCHEDULER_NAME)]
     pub scheduler_name: String,
-    /// How long a standby waits for a silent leader
+    /// How long a standby waits for a silent leader before it takes over
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = lease_duration)]
     pub lease_duration: u64,
+    /// The address at which other replicas reach this one, if it listens on 0.0.0.0
+    #[arg(long, value_name = "IP", env = "BERTH_OWN_IP")]
+    pub own_ip: Option<std::net::IpAddr>,
     /// Write nothing, and journal what berth would do with other schedulers' pods
     #[arg(long)]
     pub observe: bool,
     /// Take every PodGroup that has no pods yet as berth's, where no other gang scheduler runs
     #[arg(long)]
     pub own_pod_groups: bool,
-    /// Of the ProvisioningRequests for waiting gangs, where that kind exists; empty for none
+    /// The class of the ProvisioningRequests that berth makes for waiting gangs, if the cluster has
+    /// that kind; empty for none
     #[arg(
         long,
         value_name = "CLASS",
@@ -85,10 +89,12 @@ pub struct Webhook {
     /// Register the webhooks at this URL, which must lead to --webhook-listen
     #[arg(long, value_name = "URL", value_parser = https_url, requires = "webhook_listen")]
     pub webhook_url: Option<Uri>,
-    /// Register them at port 443 of this Service in berth's namespace instead
+    /// Register the webhooks at port 443 of this Service in berth's namespace, in place of
+    /// --webhook-url
     #[arg(long, value_name = "NAME", requires = "webhook_listen", conflicts_with = "webhook_url")]
     pub webhook_service: Option<String>,
-    /// Serve tls.crt and tls.key from here, trusted by ca.crt, and reload them [default: make and renew one]
+    /// A folder with the webhooks' tls.crt and tls.key, and the ca.crt that trusts them. berth
+    /// reloads them [default: make and renew one]
     #[arg(long, value_name = "DIR", requires = "webhook_listen")]
     pub webhook_cert_dir: Option<PathBuf>,
     /// Leave the objects of this namespace alone, like those of kube-system and berth's own
@@ -119,16 +125,19 @@ pub struct GpuShares {
     /// Whether pods may share the GPUs of a device plugin or a DRA driver
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub share_gpus: bool,
-    /// The variable that tells a container its GPUs
+    /// The environment variable that tells a container its GPUs
     #[arg(long, value_name = "NAME", default_value = super::GPU_VARIABLE, value_parser = identifier)]
     pub gpu_variable: String,
-    /// The RuntimeClass for shares that name none, if the cluster has it; empty for none
+    /// The RuntimeClass for pods with a share of a GPU that name none, if the cluster has it; empty
+    /// for none
     #[arg(long, value_name = "NAME", default_value = "nvidia")]
     pub gpu_runtime_class: String,
-    /// Name a held GPU as a CDI device of this kind, such as k8s.device-plugin.nvidia.com/gpu
+    /// Name a shared GPU to its containers as a CDI device of this kind, such as
+    /// k8s.device-plugin.nvidia.com/gpu
     #[arg(long, value_name = "KIND", value_parser = cdi_kind)]
     pub gpu_cdi_kind: Option<String>,
-    /// The most pods that show autoscalers what waiting shares need; 0 for none
+    /// The most pods that berth creates to show autoscalers the GPUs that waiting shares need; 0
+    /// for none
     #[arg(long, value_name = "COUNT", default_value_t = 100)]
     pub gpu_demand_pods: usize,
 }
@@ -149,13 +158,13 @@ pub struct Usage {
     /// On a cluster, read facts and what pods used from this Prometheus
     #[arg(long, value_name = "URL", value_parser = url, conflicts_with = "observe")]
     pub prometheus_url: Option<Uri>,
-    /// A bearer token for it
+    /// A file with a bearer token for Prometheus
     #[arg(long, value_name = "FILE", requires = "prometheus_url")]
     pub prometheus_token_file: Option<PathBuf>,
-    /// The user to be by basic authentication
+    /// The user name for basic authentication to Prometheus
     #[arg(long, value_name = "NAME", value_parser = username, requires_all = ["prometheus_url", "prometheus_password_file"])]
     pub prometheus_username: Option<String>,
-    /// That user's password
+    /// A file with the password for basic authentication to Prometheus
     #[arg(
         long,
         value_name = "FILE",
@@ -163,25 +172,26 @@ pub struct Usage {
         conflicts_with = "prometheus_token_file"
     )]
     pub prometheus_password_file: Option<PathBuf>,
-    /// A header for each query that is no secret, such as 'X-Scope-OrgID: team'
+    /// A header that is not secret, to send with each query, such as 'X-Scope-OrgID: team'
     #[arg(long = "prometheus-header", value_name = "NAME: VALUE", value_parser = public_header, requires = "prometheus_url")]
     pub prometheus_headers: Vec<Header>,
-    /// Secret headers, one on each line
+    /// A file of secret headers to send with each query, one NAME: VALUE on each line
     #[arg(long, value_name = "FILE", requires = "prometheus_url")]
     pub prometheus_headers_file: Option<PathBuf>,
-    /// The certificates to trust it by [default: the system's]
+    /// A file of CA certificates to trust for Prometheus [default: the system's]
     #[arg(long, value_name = "FILE", requires = "prometheus_url")]
     pub prometheus_ca_file: Option<PathBuf>,
-    /// A label that picks this cluster's series
+    /// A label that picks this cluster's series, if Prometheus has those of several clusters
     #[arg(long = "prometheus-label", value_name = "KEY=VALUE", value_parser = series_label, requires = "prometheus_url")]
     pub prometheus_labels: Vec<(String, String)>,
-    /// How long after a run ends its last samples are there
+    /// How long after a container's run ends berth reads its usage from Prometheus
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     pub prometheus_delay: u64,
-    /// Pods with one value of this label share a history, as they do with berth.dev/workload
+    /// Pods with the same value of this label share a usage history, as they do with
+    /// berth.dev/workload
     #[arg(long = "usage-label", value_name = "KEY", value_delimiter = ',')]
     pub usage_labels: Vec<String>,
-    /// How long a run is kept
+    /// How long a run is kept in the usage history
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = at_least_a_second)]
     pub usage_max_age: u64,
     /// How much of a service's life counts as one run

@@ -9,7 +9,7 @@ use super::values::at_least_a_second;
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
     On,
-    /// Say whom it would evict
+    /// Only say which pods would be evicted, and evict none
     Report,
     Off,
 }
@@ -17,19 +17,22 @@ enum Mode {
 #[derive(Args)]
 #[command(next_help_heading = "Gangs and preemption")]
 pub struct Sharing {
-    /// How long a pod or gang waits before nodes are held for it, where no time limits give it a start; also the most that a policy can put it back [default: 48h]
+    /// How long a pod or gang waits before nodes are held for it, if time limits give it no start
+    /// time; also the longest that a policy can put it back in the queue [default: 48h]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     hold_after: Option<u64>,
     /// Do not use time limits to hold nodes from a known time, or evict a pod that overruns
     #[arg(long)]
     no_backfill: bool,
-    /// How long a gang may be partly bound before those members are deleted [default: 60s]
+    /// How long a gang may be partly bound before its bound members are deleted [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = at_least_a_second)]
     gang_timeout: Option<u64>,
-    /// How long room is kept for the replacement of a gang's lost member, or of a moved pod [default: 5m]
+    /// How long capacity is kept for the replacement of a gang's lost member, or of a moved pod
+    /// [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     replacement_timeout: Option<u64>,
-    /// How long after a gang's last start room is kept for its later stages [default: 30m]
+    /// How long capacity is kept for a gang's later stages, counted from its last start
+    /// [default: 30m]
     #[arg(long, value_name = "TIME", value_parser = at_least_a_second)]
     stage_timeout: Option<u64>,
     /// Whether to evict pods for a higher priority or a guarantee

@@ -24,27 +24,28 @@ pub struct Tasks {
     /// How long a job stays in the history once it is deleted
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = at_least_a_second)]
     history_max_age: u64,
-    /// How long a job waits before its owners may hear of it, unless it says otherwise
+    /// How long a job waits before a PendingTooLong notice, unless the job sets its own time
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
     pending_too_long: u64,
     /// Post owners' notices to this webhook
     #[arg(long, value_name = "URL", env = "BERTH_NOTIFY_URL", hide_env_values = true, value_parser = webhook)]
     notify_url: Option<String>,
-    /// Post here when a notice cannot be delivered
+    /// Post to this webhook when a notice cannot be delivered
     #[arg(long, value_name = "URL", env = "BERTH_NOTIFY_ADMIN_URL", hide_env_values = true, value_parser = webhook)]
     notify_admin_url: Option<String>,
+    /// The format in which notices are posted
     #[arg(long, value_enum, ignore_case = true, default_value = "json")]
     notify_format: NotifyFormat,
-    /// How long a delivery is tried
+    /// How long berth keeps trying to deliver a notice
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
     notify_patience: u64,
     /// A further label or annotation that names a job's user
     #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key)]
     user_label: Vec<String>,
-    /// Likewise, its owners
+    /// A further label or annotation that names a job's owners
     #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key)]
     owners_label: Vec<String>,
-    /// Likewise, its workflow
+    /// A further label or annotation that names a job's workflow
     #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = key)]
     workflow_label: Vec<String>,
 }
@@ -87,7 +88,7 @@ fn webhook(text: &str) -> Result<String, String> {
 
 #[derive(Args, Default)]
 pub struct TaskNames {
-    /// Each a job's name or a run id
+    /// The jobs, each by its name or run id
     #[arg(required_unless_present_any = ["user", "selector"], conflicts_with_all = ["user", "selector"], value_name = "TASK")]
     pub names: Vec<String>,
     /// Take every Task of this user in the namespace
@@ -101,7 +102,7 @@ pub struct TaskNames {
 pub struct Wait {
     #[command(flatten)]
     pub jobs: TaskNames,
-    /// Give up after so long, with exit code 3, and leave them running
+    /// Give up after so long, with exit code 3, and leave the jobs running
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<u64>,
 }
@@ -110,13 +111,14 @@ pub struct Wait {
 pub struct Results {
     #[command(flatten)]
     pub jobs: TaskNames,
-    /// A result's field, a parameter or another column. The least comes first, and a run without a number last
+    /// Sort by this field of the results, parameter or other column. The least comes first, and a
+    /// run without a number last
     #[arg(long, alias = "sort", value_name = "COLUMN")]
     pub sort_by: Option<String>,
-    /// Put the greatest first
+    /// Sort with the greatest value first
     #[arg(long, alias = "reverse", requires = "sort_by")]
     pub descending: bool,
-    /// Show only the first rows
+    /// Show only this many rows
     #[arg(long, value_name = "COUNT")]
     pub limit: Option<usize>,
     #[command(flatten)]
@@ -125,20 +127,23 @@ pub struct Results {
 
 #[derive(Args)]
 pub struct History {
-    /// Each must be somewhere in a job's name, labels, spec or messages, in any letter case
+    /// Words to search for. Each must be somewhere in a job's name, labels, spec or messages, in
+    /// any letter case
     #[arg(value_name = "WORD")]
     pub words: Vec<String>,
-    /// Only those of this kind, such as Task, Job, JobSet or PyTorchJob
+    /// Only jobs of this kind, such as Task, Job, JobSet or PyTorchJob
     #[arg(long)]
     pub kind: Option<String>,
-    /// Only those that are now in one of these phases
+    /// Only jobs that are now in one of these phases
     #[arg(long = "phase", value_name = "PHASE", value_delimiter = ',', value_parser = phase)]
     pub phases: Vec<Phase>,
+    /// Only jobs of this user
     #[arg(long)]
     pub user: Option<String>,
+    /// Only jobs with these labels
     #[arg(short = 'l', long = "label", value_name = "KEY=VALUE", value_parser = pairs)]
     pub labels: Vec<Pairs>,
-    /// Only those submitted within this time, such as 7d
+    /// Only jobs submitted within this time, such as 7d
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub since: Option<u64>,
     /// Search all namespaces

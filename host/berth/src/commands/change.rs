@@ -12,8 +12,8 @@ use berth_server::{Applied, ClientError, ObjectName, Remote};
 use berth_workloads::WorkloadKinds;
 use serde_json::Value;
 
+use super::for_each_reporting;
 use super::targets::{self, Targets};
-use super::{for_each_reporting, jobs};
 use crate::cli::{Apply, Delete, Namespace};
 use crate::output;
 
@@ -154,7 +154,7 @@ fn doomed(
         (Targets::Every(kind), true) => {
             let mut all = client.list(kind, Some(namespace))?;
             all.retain(|object| arguments.labels.matches(object));
-            jobs::without_elements(all).iter().map(name_of).collect()
+            berth_tasks::history::without_elements(all).iter().map(name_of).collect()
         }
         _ => bail!("give either names, -l or --all"),
     }

@@ -3,9 +3,7 @@
 use anyhow::Result;
 use berth_objects::{Kind, Time};
 use berth_server::Remote;
-use berth_task_kinds::task::task_name;
-use berth_tasks::history::TaskRecord;
-use serde_json::{Value, json};
+use berth_tasks::history::{Searched, TaskRecord};
 
 use crate::cli::{Format, History, Namespace};
 use crate::{output, render};
@@ -27,35 +25,12 @@ pub fn run(query: &History, namespace: &Namespace, client: &dyn Remote) -> Resul
     })
 }
 
-fn matches(query: &History, TaskRecord { job, status, .. }: &TaskRecord) -> bool {
-    let is_somewhere = |word: &String| {
-        let places = json!([
-            job.kind,
-            job.name,
-            job.aliases,
-            job.user,
-            job.workflow,
-            job.spec,
-            status.course
-        ]);
-        let labels = status.labels.iter().map(|(key, value)| format!("{key}={value}").into());
-        job.name == task_name(word)
-            || labels.chain([places]).any(|place| holds(&place, &word.to_lowercase()))
-    };
+fn matches(query: &History, record @ TaskRecord { job, status, .. }: &TaskRecord) -> bool {
+    let searched = Searched::record(record);
     query.kind.iter().all(|kind| kind.eq_ignore_ascii_case(&job.kind))
         && (query.phases.is_empty() || query.phases.contains(&status.course.phase))
         && query.user.iter().all(|user| *user == job.user)
         && query.labels.iter().flatten().all(|(key, value)| status.labels.get(key) == Some(value))
         && query.since.is_none_or(|ms| Time(berth_policy::now()).ms_since(job.created_at) <= ms)
-        && query.words.iter().all(is_somewhere)
-}
-
-/// In a value, since every job has much the same fields.
-fn holds(json: &Value, word: &str) -> bool {
-    match json {
-        Value::String(text) => text.to_lowercase().contains(word),
-        Value::Array(items) => items.iter().any(|each| holds(each, word)),
-        Value::Object(fields) => fields.values().any(|each| holds(each, word)),
-        _ => false,
-    }
+        && query.words.iter().all(|word| searched.has(word))
 }

@@ -5,6 +5,7 @@ use berth_cluster::Observations;
 use berth_local::DataDir;
 use berth_objects::Kind;
 use berth_server::{ClientError, ObjectName, Remote};
+use berth_tasks::history::without_elements;
 use serde_json::Value;
 
 use super::jobs;
@@ -59,11 +60,8 @@ pub fn get(arguments: &Get, namespace: &Namespace, client: &dyn Remote) -> Resul
     if objects.is_empty() && matches!(format, Format::Text | Format::Wide) {
         output::note("No resources found.");
     }
-    let rows = if format == Format::Wide {
-        objects.clone()
-    } else {
-        jobs::without_elements(objects.clone())
-    };
+    let rows =
+        if format == Format::Wide { objects.clone() } else { without_elements(objects.clone()) };
     let table = render::objects(&rows, arguments.all_namespaces, format == Format::Wide);
     let shown = if is_one { objects[0].clone() } else { berth_server::list(objects) };
     output::show(format, &shown, || table)

@@ -1,16 +1,14 @@
 //! Finds the jobs and pods that a command names, whether or not it gives their kinds.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result, bail};
 use berth_objects::json::{items, text};
 use berth_objects::{Kind, Time};
 use berth_server::{ClientError, ObjectName, Remote};
 use berth_task_kinds::task::{
-    ARRAY_UID_LABEL, RANK_LABEL, Status, StoppedBy, TASK_LABEL, TASK_UID_LABEL, owning_task,
-    plain_name, task_name,
+    ARRAY_UID_LABEL, RANK_LABEL, Status, StoppedBy, TASK_LABEL, TASK_UID_LABEL, plain_name,
+    task_name,
 };
-use berth_tasks::history::{Course, TaskRecord};
+use berth_tasks::history::{Course, TaskRecord, without_elements};
 use serde_json::Value;
 
 use crate::cli::TaskNames;
@@ -146,16 +144,6 @@ pub fn all(wanted: &TaskNames, namespace: &str, client: &dyn Remote) -> Result<V
     let problem =
         || format!("no Task in namespace {namespace} matches; `berth get tasks` lists them");
     Some(all).filter(|all| !all.is_empty()).with_context(problem)
-}
-
-/// An array stands for its elements.
-pub fn without_elements(mut objects: Vec<Value>) -> Vec<Value> {
-    let uids = BTreeSet::from_iter(objects.iter().map(|each| text(&each["metadata"]["uid"])));
-    objects.retain(|each| {
-        each["kind"] != Kind::Task.name()
-            || owning_task(each).is_none_or(|(_, uid)| !uids.contains(uid))
-    });
-    objects
 }
 
 /// With their ranks, and in the order of those. An array's are those of all its elements.

@@ -140,6 +140,7 @@ pub fn run(
             scheduler_name: cluster.scheduler_name,
             system_namespace,
             lease_duration: Duration::from_millis(cluster.lease_duration),
+            own_ip: cluster.own_ip,
             observe: cluster.observe,
             journal_bytes: if cluster.observe { 0 } else { journal_size.units() as usize },
             data_dir: data_dir.path().to_owned(),

@@ -36,6 +36,9 @@ pub fn explanation(
         ));
     }
     if let Some(decision) = pod.decision.as_ref().filter(|_| pod.node.is_none()) {
+        if let Some(member) = decision.blocked_by.as_ref().filter(|own| **own != pod.name) {
+            lines.push(format!("The member that finds no node is {member}, and the nodes below are ruled out for it."));
+        }
         let delay = decision.delayed_by.map(|ms| duration(ms / 1000));
         lines.extend(delay.map(|own| format!("A policy has put it back in its line by {own}.")));
         lines.extend(now.map(|now| Estimate::describe(pod.estimate.as_ref(), now)));

@@ -1,35 +1,18 @@
 //! Tasks and their history as tables.
 
 use berth_objects::{Kind, Time};
-use berth_task_kinds::task::{Phase, RankPhase, Status, Task, Transition};
-use berth_tasks::history::{Course, Notice, TaskRecord};
+use berth_task_kinds::task::{Status, Transition};
+use berth_tasks::history::{Course, Notice, TaskRecord, brief};
 use serde_json::Value;
 
 use super::duration;
-
-/// The last line of a traceback says most.
-fn brief(message: &str) -> String {
-    let (first, last) =
-        (message.lines().next().unwrap_or("-"), message.lines().last().unwrap_or("-"));
-    let text = if message.trim_end().contains('\n') {
-        format!("{first:.40} … {last:.100}")
-    } else {
-        format!("{first:.200}")
-    };
-    text.replace('\t', " ")
-}
 
 fn ago(time: Time) -> String {
     duration(Time(berth_policy::now()).ms_since(time) / 1000)
 }
 
-/// With the attempt that is under way.
 fn time_run(course: &Course) -> String {
-    let started = course.ranks.iter().filter_map(|each| each.started_at).min();
-    let so_far = started
-        .filter(|_| course.ranks.iter().any(|each| !each.has_ended()))
-        .map_or(0, |at| Time(berth_policy::now()).ms_since(at));
-    duration((course.duration_ms + so_far) / 1000)
+    duration(course.time_run_ms(Time(berth_policy::now())) / 1000)
 }
 
 pub(super) fn or_dash(text: &str) -> String {
@@ -38,13 +21,9 @@ pub(super) fn or_dash(text: &str) -> String {
 
 pub(super) fn job(kind: Kind, object: &Value, wide: bool) -> Vec<(&'static str, String)> {
     let course = Course::of(kind, object);
-    let running = course.ranks.iter().filter(|each| each.phase == RankPhase::Running).count();
     let mut row = vec![("PHASE", course.phase.to_string()), ("REASON", or_dash(&course.reason))];
     if kind == Kind::Task {
-        let (running, replicas) = match &course.elements[..] {
-            [] => (running, Task::parse(object).map_or(0, |task| task.spec.pods() as usize)),
-            all => (all.iter().filter(|each| each.phase == Phase::Running).count(), all.len()),
-        };
+        let (running, replicas) = course.running_and_all(&object["spec"]);
         row.extend([
             ("RUNNING", format!("{running}/{replicas}")),
             ("ATTEMPT", object["status"]["attempt"].as_u64().unwrap_or(0).to_string()),

@@ -2,9 +2,10 @@
 
 use berth_objects::json::items;
 use berth_objects::{
-    GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LABEL, Time, rounded_duration,
+    GPU_INDICES_ANNOTATION, GPU_RESOURCE, Kind, MANAGED_GPUS_LABEL, Time, pod_status,
+    rounded_duration,
 };
-use berth_policy_kinds::Queued;
+use berth_policy_kinds::{Queued, serving_plugin};
 use serde_json::Value;
 
 use super::cells::{Row, joined, text};
@@ -167,35 +168,9 @@ fn pod(pod: &Value, wide: bool) -> Row {
     row
 }
 
-/// The one word that kubectl would show.
-fn pod_status(pod: &Value) -> String {
-    let status = &pod["status"];
-    let trouble = |list: &str| {
-        items(&status[list]).map(|each| &each["state"]).find_map(|state| {
-            let failed = state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0);
-            let backs_off = state["waiting"]["reason"] == "CrashLoopBackOff";
-            (failed || backs_off)
-                .then(|| text(&state[if failed { "terminated" } else { "waiting" }]["reason"]))
-        })
-    };
-    match text(&status["phase"]).as_str() {
-        _ if !pod["metadata"]["deletionTimestamp"].is_null() => "Terminating".into(),
-        _ if !status["reason"].is_null() => text(&status["reason"]),
-        "Succeeded" => "Completed".into(),
-        "Pending" if status["initContainerStatuses"].is_null() => "Pending".into(),
-        phase => {
-            trouble("containerStatuses").unwrap_or_else(|| match trouble("initContainerStatuses") {
-                Some(reason) => format!("Init:{reason}"),
-                None => phase.replace("Pending", "Init"),
-            })
-        }
-    }
-}
-
 fn policy(policy: &Value, wide: bool) -> Row {
     let status = &policy["status"];
-    let overriding = items(&status["history"]).last().filter(|_| status["override"].is_string());
-    let plugin = &overriding.map_or(&policy["spec"], |own| &own["release"])["plugin"];
+    let plugin = serving_plugin(policy);
     let wanted = plugin["sha256"].as_str().map(|hash| short(hash.trim_start_matches("sha256:")));
     let ready = &status["conditions"][0];
     let mut row = vec![

@@ -38,6 +38,9 @@ pub fn workload(summary: &Summary) -> Vec<String> {
     let Summary { kind, namespace, name, state, reason, groups, roles, .. } = summary;
     let reason = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
     let mut lines = vec![format!("{kind} {namespace}/{name} is {state}{reason}")];
+    lines.extend(
+        summary.blocked_by.as_ref().map(|pod| format!("The member that finds no node is {pod}.")),
+    );
     if summary.count(|role| role.waiting) > 0 {
         lines.push(berth_objects::Estimate::describe(
             summary.estimate.as_ref(),

@@ -30,7 +30,7 @@ pub struct BillingConfig {
 
 #[derive(Clone)]
 pub(super) struct Billing {
-    books: Books,
+    pub books: Books,
     /// Each ledger's `resourceVersion`, also if it cannot be read.
     versions: BTreeMap<String, String>,
     meter: Meter,

@@ -4,13 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_dashboard::{Authenticator, DataSource, LOG_BYTES, LOG_LINES, Sighting, Viewer};
+use berth_accounting::Books;
+use berth_admission::Finding;
+use berth_dashboard::{Authenticator, DataSource, LOG_LINES, LogEnd, Sighting, Viewer};
 use berth_logs::LogStore;
-use berth_objects::Kind;
-use berth_objects::json::items;
+use berth_objects::{Kind, rounded_duration};
 use berth_policy::Scheduler;
 use berth_sandbox::sha256_hex;
 use berth_server::{ApiError as Failure, ObjectName, PodExplanation};
+use berth_workloads::WorkloadKinds;
 use futures_util::{AsyncReadExt, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use parking_lot::Mutex;
@@ -35,7 +37,7 @@ fn is_fresh((_, since): &(Arc<Viewer>, Instant)) -> bool {
     since.elapsed() < RIGHTS_LAST
 }
 
-struct ClusterWindow {
+struct ClusterSource {
     shared: Arc<Shared>,
     runtime: Handle,
     api: Api,
@@ -80,7 +82,7 @@ pub(super) fn authenticator(shared: Arc<Shared>, anonymous: Api) -> Authenticato
                 .0
                 .clone(),
         };
-        Ok(Box::new(ClusterWindow {
+        Ok(Box::new(ClusterSource {
             shared: shared.clone(),
             runtime: runtime.clone(),
             api,
@@ -111,9 +113,43 @@ async fn identify(shared: &Shared, api: &Api) -> Result<Viewer, ApiError> {
     })
 }
 
-impl DataSource for ClusterWindow {
+impl ClusterSource {
+    /// From the API server's cache, since a page asks every few seconds.
+    fn list_cached(
+        &self,
+        api_version: &str,
+        plural: &str,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Value>, ApiError> {
+        let collection = path(api_version, namespace.unwrap_or_default(), plural);
+        let mut list =
+            self.runtime.block_on(self.api.get(&format!("{collection}?resourceVersion=0")))?;
+        Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
+    }
+}
+
+impl DataSource for ClusterSource {
     fn viewer(&self) -> &Viewer {
         &self.viewer
+    }
+
+    fn doubts(&self) -> Vec<String> {
+        let state = self.shared.state.lock();
+        let age = state.watch_health.staleness().map(|age| {
+            let age = rounded_duration(age.as_secs());
+            format!("berth cannot watch the cluster, so its nodes, pods and queue are up to {age} old. Its log says why.")
+        });
+        let stands_by = state.acting_term().is_none() && !self.shared.config.observe;
+        let no_leader = "No leader answers, so this page comes from a standby. It lacks held nodes, tenants' waiting pods and audits.";
+        age.into_iter().chain(stands_by.then(|| no_leader.into())).collect()
+    }
+
+    fn workload_kinds(&self) -> &WorkloadKinds {
+        &self.shared.config.workload_kinds
+    }
+
+    fn books(&self) -> Books {
+        self.shared.state.lock().billing.books.clone()
     }
 
     fn scheduler(&self, look: &mut dyn FnMut(&Scheduler)) {
@@ -132,16 +168,40 @@ impl DataSource for ClusterWindow {
                 waits_for: tracked.report().map(|own| own.message.as_str()),
                 estimate: tracked.report().and_then(|own| own.estimate.as_deref()),
                 has_ended: false,
+                status: None,
             });
         }
     }
 
     fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, Failure> {
-        let collection = path(kind.api_version(), namespace.unwrap_or_default(), kind.plural());
-        // From the API server's cache, since a page asks every few seconds.
-        let list =
-            self.runtime.block_on(self.api.get(&format!("{collection}?resourceVersion=0")))?;
-        Ok(items(&list["items"]).cloned().collect())
+        Ok(self.list_cached(kind.api_version(), kind.plural(), namespace)?)
+    }
+
+    fn list_plural(&self, api_version: &str, plural: &str, namespace: Option<&str>) -> Vec<Value> {
+        self.list_cached(api_version, plural, namespace).unwrap_or_default()
+    }
+
+    fn findings(&self) -> Result<Option<Vec<Finding>>, Failure> {
+        if self.shared.config.audit_interval.is_none() || self.shared.config.observe {
+            return Ok(None);
+        }
+        let (all, mut visible) = (self.shared.state.lock().findings.clone(), Vec::new());
+        for ((group, plural), by_namespace) in &all.0 {
+            let may_list = |namespace: &str| {
+                self.runtime.block_on(self.api.may(None, &action("list", group, plural, namespace)))
+            };
+            let sees_all = may_list("")?;
+            // Each namespace costs a call, so only the viewer's own are asked about.
+            let is_own = |namespace: &str| {
+                self.viewer.namespaces.as_ref().is_some_and(|own| own.contains(namespace))
+            };
+            for (namespace, findings) in by_namespace {
+                if sees_all || (is_own(namespace) && may_list(namespace)?) {
+                    visible.extend(findings.iter().cloned());
+                }
+            }
+        }
+        Ok(Some(visible))
     }
 
     fn get(&self, ObjectName { kind, namespace, name }: &ObjectName) -> Result<Value, Failure> {
@@ -166,15 +226,18 @@ impl DataSource for ClusterWindow {
         Ok(self.shared.config.log_store.as_ref())
     }
 
-    fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, Failure> {
+    fn log(&self, pod: &ObjectName, container: &str) -> Result<LogEnd, Failure> {
         let place = format!(
-            "{}/log?container={container}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}",
+            "{}/log?container={container}&tailLines={LOG_LINES}",
             pod_path(&pod.namespace, &pod.name)
         );
         let read = async {
-            let mut all = Vec::new();
-            self.api.stream(&place).await?.take(LOG_BYTES as u64).read_to_end(&mut all).await?;
-            Ok(all)
+            let (mut stream, mut end) = (self.api.stream(&place).await?, LogEnd::default());
+            let mut chunk = vec![0; 32 << 10];
+            while let length @ 1.. = stream.read(&mut chunk).await? {
+                end.push(&chunk[..length])?;
+            }
+            Ok(end)
         };
         let late = |_| Failure::Unavailable("its kubelet does not answer".into());
         self.runtime

@@ -80,13 +80,15 @@ async fn take_or_renew(
     }
     let (known, since) = &*last_change;
     let holder = known.holder_identity.as_deref().unwrap_or_default();
+    let duration = Duration::from_secs(known.lease_duration_seconds.unwrap_or(0).max(0) as u64);
+    if holder != shared.identity && !holder.is_empty() && since.elapsed() < duration {
+        shared.relay.follow(holder, &lease, *since + duration / 2);
+        return Ok(false);
+    }
+    shared.relay.advertise(&shared.identity, &mut lease);
     let spec = lease.spec.get_or_insert_default();
     let now = MicroTime(jiff::Timestamp::now());
     if holder != shared.identity {
-        let duration = Duration::from_secs(known.lease_duration_seconds.unwrap_or(0).max(0) as u64);
-        if !holder.is_empty() && since.elapsed() < duration {
-            return Ok(false);
-        }
         spec.acquire_time = Some(now.clone());
         spec.lease_transitions =
             Some(known.lease_transitions.map_or(0, |count| count.saturating_add(1)));

@@ -33,6 +33,7 @@ mod policies;
 mod policy_record;
 mod policy_status;
 mod provisioning;
+mod relay;
 mod reporter;
 mod requesters;
 mod reservations;
@@ -101,6 +102,8 @@ pub struct Config {
     pub workload_kinds: WorkloadKinds,
     pub system_namespace: String,
     pub lease_duration: Duration,
+    /// By which other replicas reach this one, if it listens on every address.
+    pub own_ip: Option<std::net::IpAddr>,
     /// Compare with other schedulers, and write nothing.
     pub observe: bool,
     /// For the journal. It may be lost.
@@ -132,6 +135,7 @@ struct Shared {
     config: Config,
     api: Api,
     identity: String,
+    relay: relay::Relay,
     loader: Loader,
     metrics: Metrics,
     state: Mutex<State>,
@@ -178,6 +182,7 @@ struct State {
     policies: BTreeMap<String, policy_record::PolicyRecord>,
     overrides: Overrides,
     exceptions: Exceptions,
+    findings: Arc<audit::Findings>,
     /// By namespace.
     namespace_annotations: BTreeMap<String, Labels>,
     /// By name, as they are stored.
@@ -293,6 +298,7 @@ pub async fn run(
         policies: BTreeMap::new(),
         overrides: Overrides::new(&config.system_namespace),
         exceptions: Exceptions::new(),
+        findings: Arc::default(),
         namespace_annotations: BTreeMap::new(),
         tenants: BTreeMap::new(),
         tenants_in_force: config
@@ -324,9 +330,11 @@ pub async fn run(
     };
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
+    let tls_address = webhook_listener.as_ref().map(TcpListener::local_addr).transpose()?;
     let shared = Arc::new(Shared {
         api: Api::connect(&config.access).await.map_err(io::Error::other)?,
         identity: format!("{host}_{}", uuid::Uuid::new_v4()),
+        relay: relay::Relay::new(config.own_ip, listener.local_addr()?, tls_address),
         loader: loader.pacing_teams(),
         metrics: Metrics::new(),
         state: Mutex::new(state),
@@ -364,8 +372,9 @@ pub async fn run(
     });
     let launching = tasks::start(&shared);
     let anonymous = Api::anonymous(&shared.config.access).await.map_err(io::Error::other)?;
-    let router = http::api(&shared)
-        .merge(berth_dashboard::router(data_source::authenticator(shared.clone(), anonymous)));
+    let dashboard = berth_dashboard::router(data_source::authenticator(shared.clone(), anonymous))
+        .layer(axum::middleware::from_fn_with_state(shared.clone(), relay::hand_on));
+    let router = http::api(&shared).merge(dashboard);
     let work = async {
         stop.await;
         tracing::info!("stopping");

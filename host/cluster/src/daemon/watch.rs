@@ -202,6 +202,7 @@ impl Source {
 
     async fn back_off(&self, error: &ApiError, delay: &mut Duration) {
         tracing::warn!("cannot watch {}: {error}", self.plural);
+        self.shared.state.lock().watch_health.record_failure(self.label);
         sleep(*delay).await;
         *delay = MAX_DELAY.min(*delay * 2);
     }

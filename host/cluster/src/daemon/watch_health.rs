@@ -14,17 +14,40 @@ const BLIND_AFTER: Duration = Duration::from_secs(35);
 const ESSENTIAL: [&str; 2] = ["pods", "nodes"];
 const POLL: Duration = Duration::from_millis(500);
 
-/// When the API server last answered each watch.
+/// A working watch is heard from sooner than this, and a passing failure is over sooner than that.
+const STALE_AFTER_SILENCE: Duration = Duration::from_secs(23);
+const STALE_AFTER_FAILURE: Duration = Duration::from_secs(4);
+
 #[derive(Default)]
-pub(super) struct WatchHealth(BTreeMap<&'static str, Instant>);
+pub(super) struct WatchHealth {
+    /// When the API server last answered each watch.
+    heard_at: BTreeMap<&'static str, Instant>,
+    /// For those that have failed since then.
+    failing_since: BTreeMap<&'static str, Instant>,
+}
 
 impl WatchHealth {
     pub fn record_response(&mut self, resource: &'static str) {
-        self.0.insert(resource, Instant::now());
+        self.heard_at.insert(resource, Instant::now());
+        self.failing_since.remove(resource);
+    }
+
+    pub fn record_failure(&mut self, resource: &'static str) {
+        self.failing_since.entry(resource).or_insert_with(Instant::now);
+    }
+
+    /// How old the view of pods or nodes may be, if it is in doubt.
+    pub fn staleness(&self) -> Option<Duration> {
+        let is_in_doubt = |(resource, silence): &(&str, Duration)| {
+            let failing_for = self.failing_since.get(resource).map(Instant::elapsed);
+            ESSENTIAL.contains(resource)
+                && (*silence > STALE_AFTER_SILENCE || failing_for > Some(STALE_AFTER_FAILURE))
+        };
+        self.silences().filter(is_in_doubt).map(|(_, silence)| silence).max()
     }
 
     pub fn silences(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        self.0.iter().map(|(resource, heard_at)| (*resource, heard_at.elapsed()))
+        self.heard_at.iter().map(|(resource, heard_at)| (*resource, heard_at.elapsed()))
     }
 
     /// Says what this replica can no longer see, if anything that it needs.

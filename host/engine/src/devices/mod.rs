@@ -23,6 +23,7 @@ mod claim;
 mod counts;
 mod gpus;
 mod holders;
+mod listing;
 mod needs;
 mod offer;
 mod on_node;
@@ -37,6 +38,7 @@ pub use self::claim::{
     DeviceRequest, Grant, ResourceClaimRef,
 };
 pub use self::counts::{CLASS_RESOURCE_PREFIX, class_resource};
+pub use self::listing::ListedDevice;
 pub(crate) use self::needs::Likeness;
 pub use self::needs::{DeviceNeeds, Need};
 pub use self::offer::{DeviceOffer, OfferedDevice, OfferedRequest};

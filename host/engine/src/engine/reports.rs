@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::constraints::NodeRules;
-use crate::{Assignment, GpuSet, Inventory, NodeId, Pod, Timestamp};
+use crate::{Assignment, GpuSet, Inventory, NodeId, Pod, TenantId, Timestamp};
 
 /// Members of a gang that need the same of a node.
 #[derive(Clone, Debug)]
@@ -52,6 +52,20 @@ impl Engine {
     pub fn reserved_nodes(&self) -> BTreeSet<&str> {
         let nodes = self.snapshot.reservations.nodes().filter_map(|id| self.inventory().get(id));
         nodes.map(|state| &*state.node.name).collect()
+    }
+
+    /// Each pod that capacity is held for, with its node, and from when if that is known.
+    pub fn holds(&self) -> impl Iterator<Item = (&Arc<Pod>, NodeId, Option<Timestamp>)> {
+        let all = self.snapshot.reservations.of_tenants(0..TenantId::MAX).map(|(_, own)| own);
+        all.flat_map(|own| own.slots.iter().map(|(pod, node)| (pod, *node, own.terms.starts_at)))
+    }
+
+    /// The nodes that moves would leave wholly free, each with where its pods would go.
+    ///
+    /// This searches, so call it on a [`Self::fork`].
+    pub fn clearances(&self) -> Vec<(NodeId, Vec<Assignment>)> {
+        let all = self.snapshot.clearances().into_iter();
+        all.map(|own| (own.node, own.moves.into_iter().map(|each| each.to).collect())).collect()
     }
 
     /// The members of the pod's gang that have a node.

@@ -180,6 +180,9 @@ impl<'a> Trial<'a> {
             return diagnosis;
         }
         diagnosis.blamed_uid = Some(pod.uid.clone());
+        if self.classes.len() > 1 && !pod.is_expected {
+            diagnosis.explanation.blocked_by = Some(pod.name.clone());
+        }
         if !pod.role().is_empty() {
             diagnosis.prefix(&format!("for role {}, ", pod.role()));
         } else if self.classes.len() > 1 {

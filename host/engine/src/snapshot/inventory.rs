@@ -40,6 +40,22 @@ pub struct NodeState {
 }
 
 impl NodeState {
+    /// The pods that keep it from being wholly free. On a node with GPUs or other devices, those are
+    /// the pods that have any. On another node, they are all but DaemonSets' pods.
+    pub fn occupants(&self) -> impl Iterator<Item = &Resident> {
+        let node = &self.node;
+        let has_devices = node.gpus > 0
+            || node.allocatable.get(crate::GPU_RESOURCE) > 0
+            || !node.device_resources.is_empty();
+        self.residents.values().filter(
+            move |Resident { assignment: crate::Assignment { pod, .. }, .. }| {
+                let uses_devices = pod.gpus.count > 0 || pod.device_needs.is_some();
+                // A holder goes when its shares do.
+                !pod.is_daemon() && pod.held_slot.is_none() && (uses_devices || !has_devices)
+            },
+        )
+    }
+
     /// Whether the node has shrunk below its load in something that this resident needs.
     pub fn is_overcommitted_for(&self, pod: &Pod) -> bool {
         let mut needed = pod.requests.iter().filter(|(_, amount)| *amount > 0);

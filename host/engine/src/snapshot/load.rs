@@ -76,6 +76,11 @@ impl Resident {
         self.is_bound
     }
 
+    /// Whether berth has told the back end to evict it.
+    pub fn is_evicted(&self) -> bool {
+        self.evicted_at.is_some()
+    }
+
     pub fn is_planned(&self) -> bool {
         self.since == Timestamp::MAX && !self.is_bound
     }

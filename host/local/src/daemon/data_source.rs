@@ -1,21 +1,23 @@
 //! What the dashboard sees. The one user sees everything.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use berth_dashboard::{DataSource, LOG_BYTES, LOG_LINES, Sighting, Viewer};
+use berth_accounting::Books;
+use berth_dashboard::{DataSource, LOG_LINES, LogEnd, Sighting, Viewer};
 use berth_logs::LogStore;
-use berth_objects::Kind;
+use berth_objects::{Kind, pod_status};
 use berth_policy::Scheduler;
 use berth_server::{
     ApiError, Backend, LogChunk, LogOptions, ObjectName, PodExplanation, local_user,
 };
+use berth_workloads::WorkloadKinds;
 use serde_json::Value;
 
 use super::Shared;
 
-pub(super) struct LocalWindow(Arc<Shared>, Viewer);
+pub(super) struct LocalSource(Arc<Shared>, Viewer);
 
-impl LocalWindow {
+impl LocalSource {
     pub fn new(shared: Arc<Shared>) -> Self {
         Self(
             shared,
@@ -24,9 +26,18 @@ impl LocalWindow {
     }
 }
 
-impl DataSource for LocalWindow {
+impl DataSource for LocalSource {
     fn viewer(&self) -> &Viewer {
         &self.1
+    }
+
+    fn workload_kinds(&self) -> &WorkloadKinds {
+        static BUILT_IN: LazyLock<WorkloadKinds> = LazyLock::new(WorkloadKinds::default);
+        &BUILT_IN
+    }
+
+    fn books(&self) -> Books {
+        self.0.state.lock().billing.books.clone()
     }
 
     fn scheduler(&self, look: &mut dyn FnMut(&Scheduler)) {
@@ -43,6 +54,7 @@ impl DataSource for LocalWindow {
                 waits_for: record.decision.as_ref().and_then(|own| own.reason.as_deref()),
                 estimate: record.estimate.as_ref(),
                 has_ended: record.has_ended(),
+                status: Some(pod_status(&super::status::pod(record))),
             });
         }
     }
@@ -63,19 +75,16 @@ impl DataSource for LocalWindow {
         Ok(Some(&self.0.log_store))
     }
 
-    fn log(&self, pod: &ObjectName, container: &str) -> Result<Vec<u8>, ApiError> {
+    fn log(&self, pod: &ObjectName, container: &str) -> Result<LogEnd, ApiError> {
         let options = LogOptions {
             container: Some(container.into()),
             tail: Some(LOG_LINES),
             ..LogOptions::default()
         };
-        let (mut stream, mut all) = (self.0.clone().log(pod, &options)?, Vec::new());
-        while all.len() < LOG_BYTES
-            && let LogChunk::Bytes(more) = stream.next_chunk()?
-        {
-            all.extend(more);
+        let (mut stream, mut end) = (self.0.clone().log(pod, &options)?, LogEnd::default());
+        while let LogChunk::Bytes(more) = stream.next_chunk()? {
+            end.push(&more)?;
         }
-        all.truncate(LOG_BYTES);
-        Ok(all)
+        Ok(end)
     }
 }

@@ -193,7 +193,7 @@ impl Daemon {
         let shared = self.shared.clone();
         Arc::new(move |given| {
             token.check(given)?;
-            Ok(Box::new(data_source::LocalWindow::new(shared.clone())))
+            Ok(Box::new(data_source::LocalSource::new(shared.clone())))
         })
     }
 

@@ -13,6 +13,7 @@ mod neighbours;
 mod notes;
 mod requests;
 mod sighting;
+mod status;
 mod time_limit;
 
 use std::collections::BTreeMap;
@@ -46,6 +47,7 @@ pub use movable::movable_mark;
 pub use notes::*;
 pub use requests::Qos;
 pub use sighting::{EndedPod, EndedRun, Sighting, has_ended};
+pub use status::{pod_status, pod_trouble};
 pub use time_limit::{TIME_LIMIT_ANNOTATION, deadline_of_workload};
 
 pub type Quantities = BTreeMap<String, Quantity>;
@@ -162,9 +164,11 @@ struct ResourceClaim {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Requirements {
+    /// The container's requests, by resource.
     #[serde(skip_serializing_if = "Quantities::is_empty")]
     #[schemars(with = "crate::schema::Quantities")]
     pub requests: Quantities,
+    /// The container's limits, by resource.
     #[serde(skip_serializing_if = "Quantities::is_empty")]
     #[schemars(with = "crate::schema::Quantities")]
     pub limits: Quantities,

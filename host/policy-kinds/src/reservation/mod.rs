@@ -13,18 +13,23 @@ pub use self::planning::{BookingPlan, plan_bookings};
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ReservationSpec {
-    /// The Tenant that may use the nodes, with those below it. Without one, they are kept empty.
+    /// The Tenant that may use the nodes, with those below it. Without one, the nodes are kept
+    /// empty, as for maintenance.
     pub tenant: Option<String>,
+    /// When the booking begins, such as 2027-04-01T08:00:00Z.
     pub start: Time,
+    /// When the booking ends, such as 2027-04-03T08:00:00Z.
     pub end: Time,
-    /// The labels of the nodes. An empty one selects all.
+    /// The labels of the nodes that may be booked. An empty selector matches every node.
     pub node_selector: Option<Labels>,
+    /// The names of the nodes that may be booked. With `nodeSelector` too, a node must match both.
     #[serde(default)]
     pub node_names: Vec<String>,
-    /// How many of those nodes it takes; all by default.
+    /// How many of the matching nodes to book; all by default.
     #[schemars(range(min = 1))]
     pub node_count: Option<u32>,
-    /// What becomes of the pods that are still within their time limits at the start.
+    /// What happens at the start to other tenants' pods that have not passed a time limit. Keep,
+    /// the default, lets them run on, and Evict evicts them.
     #[serde(default)]
     pub running_pods: RunningPods,
 }
@@ -39,12 +44,16 @@ pub enum RunningPods {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReservationStatus {
-    /// Booked, Active or Ended.
+    /// Booked before the start, Active from then until the end, and Ended after it.
     pub phase: String,
+    /// The names of the nodes that berth has booked.
     pub nodes: Vec<String>,
-    /// How many pods of others may still run on the nodes at the start, or do since.
+    /// How many pods of other tenants may still run on the booked nodes at the start, or have run
+    /// on past it.
     pub pods_in_the_way: u32,
+    /// The Ready condition says whether the booking can be kept, and if not, why.
     pub conditions: Vec<Condition>,
+    /// The generation of the Reservation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<u64>,
 }

@@ -29,65 +29,87 @@ pub struct Tenant {
     pub name: String,
     #[serde(skip)]
     created_at: u64,
-    /// Another Tenant, whose limits, pool and rules then apply to this one too.
+    /// The name of the Tenant above this one. The parent's limits, node selector and rules for
+    /// policies apply to this tenant too.
     pub parent: Option<String>,
+    /// The namespaces whose pods belong to the tenant. A namespace that no Tenant lists belongs to
+    /// the tenant `default`.
     #[schemars(inner(length(max = 63), pattern("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")))]
     pub namespaces: Vec<String>,
-    /// It takes those of its parent's pods that match.
+    /// Selects, by their labels, the pods of the parent that belong to this tenant instead.
     pod_selector: Option<LabelSelector>,
-    /// It takes the workloads that name one of these by Kueue's, Volcano's or KAI's queue label.
+    /// The queues whose workloads belong to the tenant. A workload names its queue as it would for
+    /// Kueue, Volcano or KAI.
     pub queues: Vec<Queue>,
-    /// The nodes that it may use.
+    /// The labels of the nodes that the tenant may use; all nodes by default.
     pub node_selector: Labels,
-    /// What it can take back from borrowers.
+    /// The amount of each resource that the tenant can always get back from borrowers, by
+    /// preemption if need be.
     #[schemars(with = "schema::Quantities")]
     guaranteed: Quantities,
+    /// The most of each resource that the tenant and those below it may use together; no limit by
+    /// default.
     #[schemars(with = "schema::Quantities")]
     pub limit: Quantities,
-    /// The most of its guarantee that others may borrow; all by default.
+    /// The most of the tenant's guarantee that other tenants may borrow; all of it by default.
     #[schemars(with = "schema::Quantities")]
     lending_limit: Quantities,
-    /// For each of its users.
+    /// The most of each resource that any one user of the tenant may use; no limit by default.
     #[schemars(with = "schema::Quantities")]
     user_limit: Quantities,
-    /// Amounts that count only on some nodes, or for one class of devices.
+    /// Separate quotas for kinds of hardware. Each counts only on some nodes, or only for one class
+    /// of devices.
     pub flavors: Vec<Flavor>,
+    /// The tenant's weight in fair sharing; 1 by default. With 2, the tenant queues as if it used
+    /// half as much.
     #[schemars(range(min = 0, max = MAX_WEIGHT as u64), extend("exclusiveMinimum" = true))]
     weight: f64,
-    /// For all pods of it and those below it, in each period.
+    /// How much the pods of the tenant and of those below it may use in each period, such as a
+    /// month.
     pub budget: Option<Budget>,
-    /// For the pods of it and those below it, apart from those of services.
+    /// The default and the longest time limit for the pods of the tenant and of those below it. The
+    /// pods of services are exempt.
     time_limit: TimeLimit,
-    /// Refuse pods that would go round berth.
+    /// Whether to move the tenant's pods from the default scheduler to berth, and refuse those that
+    /// name another scheduler or a node; false by default.
     pub require_berth: bool,
-    /// What the Policy objects in its namespaces may do. Without it, its parent's rules apply.
+    /// What the Policy objects in the tenant's namespaces may do. Without this field, the parent's
+    /// rules apply.
     policies: Option<PluginRules>,
-    /// All that it has ever been given. Without it, its Tasks cost nothing.
+    /// The total credit that the tenant has ever been given to pay for its Tasks; raise it to top
+    /// up. Without this field, the tenant's Tasks cost nothing.
     pub credit: Option<Decimal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Queue {
+    /// The queue's name, as workloads give it in a label such as kueue.x-k8s.io/queue-name.
     pub name: String,
-    /// Any namespace by default.
+    /// The only namespace whose workloads this entry takes; any namespace by default.
     pub namespace: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Flavor {
+    /// The flavor's name, which appears in the status, in messages and on the bill.
     pub name: String,
+    /// The labels of the nodes on which the flavor's amounts count.
     #[serde(default)]
     pub node_selector: Labels,
-    /// With one, its amounts are written as `devices`.
+    /// The DeviceClass whose devices the flavor counts. Write the amounts of such a flavor under
+    /// the resource name `devices`.
     pub device_class: Option<String>,
+    /// The amount of each resource in this flavor that the tenant can always get back.
     #[serde(default)]
     #[schemars(with = "schema::Quantities")]
     guaranteed: Quantities,
+    /// The most of each resource in this flavor that the tenant may use.
     #[serde(default)]
     #[schemars(with = "schema::Quantities")]
     limit: Quantities,
+    /// The most of the flavor's guarantee that other tenants may borrow; all of it by default.
     #[serde(default)]
     #[schemars(with = "schema::Quantities")]
     lending_limit: Quantities,
@@ -96,12 +118,16 @@ pub struct Flavor {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Budget {
+    /// The hours of nvidia.com/gpu that may be allocated in each period.
     pub gpu_hours: Option<Decimal>,
-    /// At the prices of the catalogue.
+    /// The most that the pods may cost in each period, at the Accelerators' prices. This is
+    /// separate from the Tenant's `spec.credit`.
     pub credit: Option<Decimal>,
-    /// Month by default. Periods begin at midnight UTC, and weeks on Monday.
+    /// How often the budget starts anew; Month by default. Periods begin at midnight UTC, and weeks
+    /// on Monday.
     pub period: Period,
-    /// Demote by default.
+    /// What happens to waiting workloads once the budget is spent. Demote, the default, puts them
+    /// after all others, and Stop makes them wait for the next period.
     pub when_spent: WhenSpent,
 }
 
@@ -109,9 +135,9 @@ pub struct Budget {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct TimeLimit {
-    /// For a pod that has none.
+    /// The time limit of a pod that has none of its own, such as 90m, 12h or 2d.
     default: Option<String>,
-    /// A longer limit, or none, counts as this.
+    /// The longest time limit, such as 2d. A pod with a longer limit, or with none, gets this one.
     max: Option<String>,
 }
 

@@ -30,26 +30,32 @@ fn are_usual(kinds: &[String]) -> bool {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PluginRules {
-    /// All by default.
+    /// The hooks that the tenant's policies may use; all of these by default.
     #[schemars(extend("items" = {"type": "string", "enum": HOOKS}))]
     pub hooks: Vec<String>,
-    /// Each as Kind or Kind.group; pods, Kubernetes' own workloads and Service by default.
+    /// The kinds of object that the tenant's policies may match, each as Kind or Kind.group. The
+    /// default is Pod, Service and Kubernetes' own workloads.
     #[serde(skip_serializing_if = "are_usual")]
     #[schemars(inner(pattern(r"^[A-Z][A-Za-z0-9]*(\.[a-z0-9.-]+)?$")))]
     pub kinds: Vec<String>,
-    /// bundled, pushed, fetched, a bundled plugin's name, sha256:HEX, or the start of a location.
+    /// Where the policies' plugins may come from: `bundled`, `pushed`, `fetched`, a bundled
+    /// plugin's name, sha256:HEX, or the start of a URL. The default is the first three.
     pub sources: Vec<String>,
-    /// Only configMap by default.
+    /// The sources from which the tenant's policies may read facts; only configMap by default.
     pub facts: Vec<FactKind>,
+    /// How many of the tenant's policies may run; 10 by default. If there are more, the oldest run.
     pub max_count: usize,
+    /// The greatest weight of a policy; 1,000,000 by default. A greater weight counts as this one.
     #[schemars(range(min = 0, max = MAX_WEIGHT as u64))]
     pub max_weight: f64,
-    /// For each instance.
+    /// The memory for each instance of a plugin, such as 64Mi. The daemon's --plugin-memory is the
+    /// default and the maximum.
     #[schemars(with = "Option<schema::Quantity>")]
     pub memory: Option<Quantity>,
-    /// For each call.
+    /// The fuel for each call of a plugin, at about one unit an instruction. The daemon's
+    /// --plugin-fuel is the default and the maximum.
     pub fuel: Option<u64>,
-    /// For all calls together; 100m by default.
+    /// The CPU that all calls of the tenant's plugins may use together; 100m by default.
     #[schemars(with = "schema::Quantity")]
     pub cpu: Quantity,
 }

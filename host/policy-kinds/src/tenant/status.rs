@@ -16,29 +16,37 @@ type Written = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TenantStatus {
+    /// The generation of the Tenant that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<u64>,
-    /// With its children's, if theirs is more.
+    /// The guarantee in force: the tenant's own, or the sum of its children's if that is more.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub guaranteed: Written,
+    /// What the bound pods of the tenant and of those below it request.
     pub used: Written,
-    /// Its use beyond the guarantee.
+    /// How much the tenant uses beyond its guarantee.
     pub borrowed: Written,
-    /// The parts of that which the guarantee of a tenant above it covers. The rest is the cluster's.
+    /// The parts of `borrowed` that the guarantee of a tenant above covers, by that tenant's name.
+    /// The rest is borrowed from the cluster.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub borrowed_from: BTreeMap<String, Written>,
-    /// What its queued pods ask for.
+    /// What the queued pods of the tenant and of those below it request.
     pub waiting: Written,
+    /// The tenant's quota and use in each flavor.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub flavors: Vec<FlavorStatus>,
-    /// Its greatest part of any of the cluster's resources.
+    /// The tenant's fair share: the greatest part that it uses of any of the cluster's resources,
+    /// in percent.
     pub share_percent: u64,
-    /// The same for its past use, where that counts.
+    /// The tenant's mean share in the past, in percent. It is present only with
+    /// --fair-share-half-life.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub past_share_percent: Option<u64>,
-    /// How much of its budget for this period it has spent.
+    /// How much of its budget for this period the tenant has spent, in percent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget_percent: Option<u64>,
+    /// Ready is false if something is wrong with the Tenant. Attainable is present only if the
+    /// quota cannot be met, as when guarantees add up to more than the cluster has.
     pub conditions: Vec<Condition>,
 }
 
@@ -46,11 +54,16 @@ pub struct TenantStatus {
 #[serde(default, rename_all = "camelCase")]
 pub struct FlavorStatus {
     pub name: String,
-    /// With its children's, if theirs is more.
+    /// The guarantee in force in this flavor: the tenant's own, or the sum of its children's if
+    /// that is more.
     pub guaranteed: Written,
+    /// The most that the tenant may use in this flavor.
     pub limit: Written,
+    /// What the tenant's bound pods request in this flavor.
     pub used: Written,
+    /// How much the tenant uses beyond its guarantee in this flavor.
     pub borrowed: Written,
+    /// The parts of `borrowed` that the guarantee of a tenant above covers, by that tenant's name.
     pub borrowed_from: BTreeMap<String, Written>,
 }
 

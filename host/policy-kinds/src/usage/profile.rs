@@ -27,11 +27,13 @@ pub struct UsageProfile {
     /// Empty for a profile that a cluster has not stored.
     #[serde(skip)]
     pub resource_version: String,
-    /// Kind/name of the pods' owner, or key=value of their label.
+    /// The workload whose usage this is: the Kind/name of its pods' owner, or the key=value of a
+    /// label that they share.
     pub workload: String,
-    /// Of the latest pod, to tell which policies match.
+    /// The labels of the workload's latest pod, which decide which policies match.
     #[serde(default)]
     pub pod_labels: Labels,
+    /// The usage history of each of the workload's containers.
     #[serde(default)]
     #[schemars(length(max = MAX_CONTAINERS))]
     pub containers: Vec<ContainerUsage>,
@@ -44,19 +46,22 @@ pub struct UsageProfile {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Advice {
-    /// What the sizing policies would give each container now.
+    /// The requests and limits that the sizing policies would give each container now, by the
+    /// container's name.
     pub advised: BTreeMap<String, Requirements>,
+    /// The sizing policies that the advice comes from.
     pub policies: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ContainerUsage {
+    /// The container's name.
     pub name: String,
-    /// By the latest pod, before any policy sized it.
+    /// The container's requests and limits in the latest pod, before any policy sized it.
     #[serde(default)]
     pub asked: Requirements,
-    /// Oldest first.
+    /// The container's latest runs, oldest first. A service gives one run for each --usage-period.
     #[serde(default)]
     #[schemars(length(max = MAX_RUNS))]
     pub runs: Vec<Run>,
@@ -65,18 +70,24 @@ pub struct ContainerUsage {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Run {
-    /// Keeps a run from being recorded twice.
+    /// An identifier that keeps the run from being recorded twice.
     #[serde(default)]
     pub id: String,
+    /// When the run ended.
     #[schemars(with = "berth_objects::Time")]
     pub ended_at: jiff::Timestamp,
+    /// How long the run lasted, in milliseconds.
     #[serde(default)]
     pub duration_ms: u64,
+    /// The container's requests during the run.
     #[serde(default)]
     pub requests: Amounts,
+    /// The container's limits during the run.
     #[serde(default)]
     pub limits: Amounts,
+    /// The most CPU and memory that the container used during the run.
     pub peak: Amounts,
+    /// Whether the container was killed or evicted for lack of memory; false by default.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub out_of_memory: bool,
 }
@@ -85,9 +96,11 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Amounts {
+    /// An amount of CPU, such as 2 or 500m.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::Quantity>")]
     pub cpu: Option<Quantity>,
+    /// An amount of memory, such as 4Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::Quantity>")]
     pub memory: Option<Quantity>,

@@ -17,29 +17,37 @@ const MAX_SHAPES: usize = 32;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Accelerator {
-    /// The device plugin's. Leave it out for a shape with only CPUs.
+    /// The resource by which pods request a card, such as nvidia.com/gpu. Leave it out for a shape
+    /// with only CPUs.
     pub resource: Option<String>,
+    /// The labels of the nodes that have this accelerator. A Task's pods get them as their node
+    /// selector.
     #[serde(default)]
     node_selector: Labels,
+    /// The tolerations that a Task's pods get with this accelerator.
     #[serde(default)]
     #[schemars(with = "Vec<schema::AnyObject>")]
     tolerations: Vec<Value>,
-    /// Of one card.
+    /// The compute of one card, in trillions of operations a second; 0 by default.
     #[serde(default)]
     pub tops: Decimal,
-    /// Of one card for an hour.
+    /// The credit that one card costs for an hour; 0 by default.
     #[serde(default)]
     pub price: Decimal,
-    /// What one rank may get.
+    /// The sizes that one rank may get, each a number of cards with their CPUs and memory. Give
+    /// from 1 to 32, each with a different number of cards.
     pub(super) shapes: Vec<Shape>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Shape {
+    /// How many cards a rank gets. Leave it out if the Accelerator has no `resource`.
     pub cards: u32,
+    /// The CPU that a rank requests with these cards, such as 8.
     #[schemars(with = "Option<schema::Quantity>")]
     cpu: Option<Quantity>,
+    /// The memory that a rank requests with these cards, such as 32Gi.
     #[schemars(with = "Option<schema::Quantity>")]
     memory: Option<Quantity>,
 }
@@ -48,9 +56,11 @@ pub(super) struct Shape {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Stock {
+    /// How many of these cards the nodes have.
     pub cards: u32,
+    /// How many of these cards are free now.
     pub free_cards: u32,
-    /// How many ranks fit, by their cards.
+    /// How many ranks of each shape fit on the nodes, by the shape's number of cards.
     #[schemars(with = "BTreeMap<String, PlacesSchema>")]
     pub shapes: BTreeMap<String, Places>,
 }
@@ -60,7 +70,9 @@ pub struct Stock {
 #[schemars(description = "How many ranks fit now, and if the nodes were empty.")]
 #[expect(dead_code, reason = "only its schema is used")]
 struct PlacesSchema {
+    /// How many ranks of this shape fit now.
     now: u32,
+    /// How many ranks of this shape would fit if the nodes were empty.
     capacity: u32,
 }
 

@@ -44,23 +44,27 @@ struct Entries {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Image {
-    /// What Tasks call it; the object's name by default.
+    /// The short name by which Tasks ask for the image; the object's name by default. Several
+    /// Images may share one.
     name: Option<String>,
-    /// The only one that it is for.
+    /// The only framework that the image suits; any by default.
     framework: Option<Framework>,
-    /// The only one that it is for.
+    /// The name of the only Accelerator that the image suits; any by default.
     accelerator: Option<String>,
+    /// The container image, such as registry.example/pytorch:2.
     image: String,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Dataset {
-    /// A pod's volume, without its name.
+    /// The volume that holds the data, written as in a pod's `volumes` but without a name.
     volume: serde_json::Map<String, Value>,
+    /// The absolute path at which the volume is mounted, read-only. The ranks get it as
+    /// $BERTH_DATASET_PATH.
     #[schemars(pattern("^/"))]
     mount_path: String,
-    /// For a Task that has no algorithm or command.
+    /// The short name of the algorithm to run for a Task that has no algorithm or command.
     algorithm: Option<String>,
 }
 
@@ -68,21 +72,23 @@ pub struct Dataset {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Algorithm {
-    /// What Tasks call it; the object's name by default.
+    /// The short name by which Tasks ask for the algorithm; the object's name by default. Several
+    /// algorithms may share one.
     name: Option<String>,
-    /// The only one that it is for.
+    /// The only framework that the algorithm suits; any by default.
     framework: Option<Framework>,
-    /// The only one that it is for.
+    /// The name of the only dataset that the algorithm suits; any by default.
     dataset: Option<String>,
-    /// The only one that it is for.
+    /// The name of the only Accelerator that the algorithm suits; any by default.
     accelerator: Option<String>,
-    /// A short name.
+    /// The short name of the Image in which the algorithm runs, unless the Task has its own.
     image: Option<String>,
+    /// The command and its arguments. It runs in the folder of the algorithm's files.
     command: Vec<String>,
-    /// The defaults of a Task's.
+    /// The default values of a Task's parameters. Each becomes an argument --NAME=VALUE.
     #[schemars(with = "schema::AnyObject")]
     parameters: Parameters,
-    /// Its code, by path.
+    /// The algorithm's code: the text of each file, by its path.
     pub files: BTreeMap<String, String>,
 }
 

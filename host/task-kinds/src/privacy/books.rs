@@ -248,21 +248,28 @@ fn obstacle(
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct BudgetStatus {
+    /// How much of each block is left, locked, held and spent.
     blocks: Vec<BlockStatus>,
+    /// The Ready condition says whether the budget is in force, and if not, why.
     conditions: Vec<Condition>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 struct BlockStatus {
     name: String,
+    /// The epsilon and delta that can be charged now.
     left: Loss,
+    /// The epsilon and delta that are not yet unlocked.
     locked: Loss,
-    /// Charged to Tasks that have not started.
+    /// The epsilon and delta that are charged to Tasks that have not started.
     held: Loss,
+    /// The epsilon and delta that are charged to Tasks that have started.
     spent: Loss,
-    /// Of its Renyi accounting, once it has been charged.
+    /// The order of the block's Renyi accounting, once the block has been charged.
     #[serde(skip_serializing_if = "Option::is_none")]
     order: Option<f64>,
+    /// Who was charged for the block, greatest epsilon first. The smallest charges may be added up
+    /// as `others`.
     spenders: Vec<Spender>,
 }
 

@@ -18,26 +18,31 @@ const SAMPLE_RATES: std::ops::RangeInclusive<f64> = 1e-9..=1.0;
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Demand {
+    /// The name of a PrivacyBudget in the Task's namespace.
     budget: String,
+    /// The name of a block in that PrivacyBudget.
     block: String,
-    /// For each attempt. DP-SGD can give noiseMultiplier, sampleRate and steps in its place.
+    /// The epsilon that each attempt spends of the block. For DP-SGD, give noiseMultiplier,
+    /// sampleRate and steps in its place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epsilon: Option<Decimal>,
-    /// 0 by default.
+    /// The delta that each attempt spends of the block; 0 by default.
     #[serde(default)]
     pub delta: Decimal,
-    /// The noise's standard deviation over the clipping norm.
+    /// For DP-SGD, the noise's standard deviation divided by the clipping norm.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub noise_multiplier: Option<f64>,
-    /// The chance that one step samples an example of the block.
+    /// For DP-SGD, the chance that one step samples a given example of the block.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sample_rate: Option<f64>,
-    /// For each attempt.
+    /// For DP-SGD, the number of training steps in each attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<u32>,
-    /// The slices that it is for, counted from 0; all by default.
+    /// The slices that spend this amount, counted from 0; all by default.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     slices: Vec<u32>,
+    /// Whether the Task trains or tests on the block; Train by default. The ranks get the entry in
+    /// the BERTH_TRAIN_ or the BERTH_TEST_ variables accordingly.
     #[serde(default, rename = "use")]
     pub purpose: Purpose,
 }

@@ -45,26 +45,33 @@ pub type Losses = BTreeMap<String, Loss>;
 #[serde(deny_unknown_fields)]
 #[schemars(extend("required" = ["blocks"]))]
 pub struct Budget {
+    /// The blocks of data, each with a privacy budget of its own. No person's data should be in two
+    /// blocks.
     #[serde(default)]
     blocks: Vec<Block>,
+    /// Unlocks each block in equal steps, so that the first Tasks cannot spend all of it. By
+    /// default a block is unlocked all at once.
     unlock: Option<Unlock>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Block {
+    /// The name by which Tasks ask for the block.
     name: String,
-    /// All that may ever be spent of it.
+    /// The total epsilon that may ever be spent of the block.
     epsilon: Decimal,
-    /// Likewise; 0 by default.
+    /// The total delta that may ever be spent of the block; 0 by default.
     #[serde(default)]
     delta: Decimal,
-    /// It is locked until then.
+    /// The time until which the whole block is locked; by default, when berth first sees it.
     from: Option<Time>,
-    /// How its charges are composed; Basic by default.
+    /// How the block's charges add up. Basic, the default, sums epsilons and deltas, and Renyi sums
+    /// Renyi divergences, which pays for more training with DP-SGD.
     #[serde(default)]
     accounting: Accounting,
-    /// The order of Renyi accounting; by default the best for its first charge.
+    /// The order at which Renyi accounting sums divergences; by default the best one for the
+    /// block's first charge.
     order: Option<f64>,
 }
 
@@ -80,9 +87,11 @@ enum Accounting {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Unlock {
+    /// The number of equal steps in which a block is unlocked.
     #[schemars(range(min = 1))]
     steps: u32,
-    /// Without it, each Task that asks unlocks a step.
+    /// The time between two steps, such as 1d. Without it, each Task that asks for a block unlocks
+    /// a step.
     every: Option<String>,
 }
 

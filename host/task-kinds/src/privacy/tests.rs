@@ -79,7 +79,13 @@ fn the_first_charge_that_is_spent_fixes_the_order_for_good() {
     let (budgets, mut ledger) = (block("3", "Renyi"), PrivacyLedger::default());
     let other = json!({"noiseMultiplier": 0.7, "sampleRate": 0.001, "steps": 100});
     let order = |ledger: &PrivacyLedger, budgets| shown(ledger, budgets)["order"].as_f64();
-    assert!(charge(&mut ledger, &budgets, &task("a", 1, &[other.clone()]), 0, State::Held));
+    assert!(charge(
+        &mut ledger,
+        &budgets,
+        &task("a", 1, std::slice::from_ref(&other)),
+        0,
+        State::Held
+    ));
     let first = order(&ledger, &budgets);
     ledger.charges[0].state = State::Returned;
     assert_eq!((order(&ledger, &budgets), epsilon(&shown(&ledger, &budgets)["left"])), (None, 3.0));

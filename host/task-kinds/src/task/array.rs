@@ -24,9 +24,11 @@ const NOT_FOR_ELEMENTS: [&str; 4] = ["array", "after", "parents", "ttlSecondsAft
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Array {
-    /// Such as 0-19, 1,5,9 or 0-30:10. Each element has its own in $BERTH_INDEX.
+    /// The indices of the elements, such as 0-19, 1,5,9 or 0-30:10. Each element finds its own in
+    /// $BERTH_INDEX.
     indices: Option<String>,
-    /// In place of indices: the values of some parameters, with an element for each combination.
+    /// The values to try for each parameter, with one element for each combination. Give either a
+    /// grid or indices.
     grid: BTreeMap<String, Vec<Value>>,
     /// The most elements that wait or run at one time; all by default.
     #[schemars(range(min = 1))]
@@ -38,19 +40,21 @@ pub struct Array {
 #[serde(default, rename_all = "camelCase")]
 pub struct Element {
     pub index: u32,
-    /// Its point of the grid.
+    /// The element's values of the grid's parameters.
     #[serde(skip_serializing_if = "Parameters::is_empty")]
     #[schemars(with = "schema::AnyObject")]
     pub parameters: Parameters,
     pub phase: Phase,
-    /// The name of its Task, once its turn has come.
+    /// The name of the element's Task, once its turn has come.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
-    /// Of that Task, once it has been seen. No other is made after that.
+    /// The uid of the element's Task, once berth has seen it. No other Task is made for the element
+    /// after that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
+    /// How long the element ran, in milliseconds.
     pub duration_ms: u64,
-    /// Of its rank 0.
+    /// The JSON that the element's rank 0 reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
     #[serde(skip_serializing_if = "String::is_empty")]

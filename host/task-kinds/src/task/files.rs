@@ -34,9 +34,10 @@ const UNPACK: &str = r#"cat "$2"/part-* | tar -x -z -p -o -f - -C "$1""#;
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SentFolder {
-    /// Lower-case letters and digits, which name the archive's parts.
+    /// An identifier of lower-case letters and digits, which names the parts of the folder's
+    /// archive.
     pub id: String,
-    /// Of the archive.
+    /// The size of the folder's compressed archive, in bytes.
     pub bytes: usize,
 }
 

@@ -18,13 +18,15 @@ const LOGS_PATH: &str = "/berth/logs";
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ManagerTemplate {
-    /// Of the manager's pod.
+    /// The pod template of the manager, which is one more pod that runs beside a Task's ranks.
     #[schemars(with = "schema::AnyObject")]
     template: Value,
-    /// On the node. Each Task gets a folder within it.
+    /// An absolute path on the node for the managers' logs. Each Task gets the folder
+    /// NAMESPACE/TASK within it, as $BERTH_LOG_FOLDER.
     #[schemars(pattern("^/"))]
     log_folder: Option<String>,
-    /// Node labels whose values the manager and the ranks are told.
+    /// Node labels whose values the manager and the ranks get in $BERTH_FLAGS, besides the Task's
+    /// own `flagLabels`.
     #[serde(default)]
     pub(super) flag_labels: Vec<String>,
 }

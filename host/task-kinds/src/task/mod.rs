@@ -60,78 +60,104 @@ pub struct Task {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
-    /// How many ranks; 1 by default, and 0 without a template.
+    /// How many ranks the Task has; each is one pod, and rank 0 is the master. The default is 1, or
+    /// 0 for a Task with no template and nothing from the catalogue.
     #[schemars(range(max = MAX_RANKS))]
     replicas: Option<u32>,
-    /// The fewest ranks that it can work with; all by default.
+    /// The fewest ranks that the Task can work with; all by default. With fewer than `replicas`,
+    /// the Task is elastic.
     #[schemars(range(min = 1, max = MAX_RANKS))]
     min_replicas: Option<u32>,
-    /// Further pods that start with the ranks and serve them, by the name of their role.
+    /// Further pods that start with the ranks and serve them, such as parameter servers, by the
+    /// name of their role.
     pub roles: BTreeMap<String, Role>,
-    /// Whose variables the ranks get.
+    /// The framework whose environment variables the ranks get; none by default. An image or an
+    /// algorithm from the catalogue must suit it.
     pub framework: Option<Framework>,
-    /// Whom it runs for. It gives no rights.
+    /// The user whom the Task runs for, as its ranks, the history and notices see it. It gives no
+    /// rights.
     pub user: String,
-    /// Of each rank's pod.
+    /// The pod template of each rank.
     #[schemars(with = "schema::AnyObject")]
     pub template: Value,
-    /// For the first container, by master, worker, a role or a rank.
+    /// Requests and limits that replace those of the first container. Each key is `master`,
+    /// `worker`, a role's name or a rank's number.
     #[schemars(with = "BTreeMap<String, berth_objects::Requirements>")]
     pub resources: BTreeMap<String, Value>,
-    /// On which ranks listen.
+    /// The port on which the ranks listen, on a cluster. The default is the first container's
+    /// pytorchjob-port or else 23456, and for TensorFlow its tfjob-port or else 2222.
     #[schemars(range(min = 1))]
     pub port: Option<u16>,
-    /// Node labels whose values the ranks are told.
+    /// Node labels whose values on every rank's node the ranks get in $BERTH_FLAGS.
     pub flag_labels: Vec<String>,
-    /// By name. They appear in $BERTH_FILES.
+    /// The contents of text files, by name. The ranks find them in the folder $BERTH_FILES.
     pub files: BTreeMap<String, String>,
-    /// A script that the first container runs.
+    /// The text of a script that the first container runs as its command. sh runs it, unless it
+    /// begins with #!.
     pub entrypoint: Option<String>,
-    /// What `berth run --send-folder` has sent. It appears in $BERTH_FOLDER.
+    /// The folder that `berth run --send-folder` has sent. Each rank has a copy at $BERTH_FOLDER.
     pub folder: Option<SentFolder>,
-    /// From the platform's list.
+    /// The names of sidecars to add to the ranks' pods, from those that a sidecar policy offers.
     pub sidecars: Vec<String>,
-    /// The name of a ManagerTemplate.
+    /// The name of a ManagerTemplate, whose pod then runs beside the ranks.
     pub manager: Option<String>,
-    /// The Task that must succeed first.
+    /// The name of a Task that must succeed before this one starts. It is short for one entry of
+    /// `parents`.
     pub after: Option<String>,
-    /// Further Tasks that must end first.
+    /// The Tasks that must end before this one starts. The ranks get their results in
+    /// $BERTH_PARENTS.
     pub parents: Vec<Parent>,
-    /// Runs it many times, each as a Task of its own.
+    /// Runs the job many times, for a range of indices or a grid of parameters. Each run is an
+    /// element, with a Task of its own.
     pub array: Option<Array>,
+    /// Splits a training run into slices of some epochs, each of which waits in the queue by
+    /// itself.
     pub slices: Option<Slices>,
-    /// What it spends of each block that it reads.
+    /// What the Task spends of the privacy budget of each block of data that it reads.
     pub privacy: Vec<Demand>,
-    /// How much it matters to its owner. Ordering plugins see it.
+    /// How much the Task matters to its owner. Plugins see it when they order the Tasks that wait
+    /// for privacy budget.
     #[schemars(range(min = 0))]
     pub significance: Option<f64>,
-    /// The least compute for each rank.
+    /// The least compute that each rank needs, in trillions of operations a second. berth chooses
+    /// cards from the catalogue that give it.
     pub tops: Option<Decimal>,
-    /// The only kind of card to consider.
+    /// The name of the only Accelerator in the catalogue to consider; any by default.
     pub accelerator: Option<String>,
-    /// A short name from the catalogue.
+    /// The short name of an Image in the catalogue, which is used if the template has no image.
     pub image: Option<String>,
+    /// The name of a Dataset or TeamDataset, which is mounted read-only at $BERTH_DATASET_PATH.
     pub dataset: Option<String>,
+    /// The short name of an Algorithm or TeamAlgorithm, which gives the Task its code, command and
+    /// parameters.
     pub algorithm: Option<String>,
-    /// Each becomes an argument --NAME=VALUE.
+    /// Parameters for the command, each of which becomes an argument --NAME=VALUE. They override
+    /// the algorithm's parameters of the same name.
     #[schemars(with = "schema::AnyObject")]
     pub parameters: Parameters,
-    /// The name of a MemberCluster to send it to, or any.
+    /// The name of a MemberCluster to send the Task to, or `any` for the best member. By default
+    /// the Task runs in this cluster.
     pub cluster: Option<String>,
-    /// How often all ranks start again after a failure; 0 by default.
+    /// How many times all ranks start again after a failure; 0 by default. A preemption is not a
+    /// failure.
     pub backoff_limit: u32,
-    /// The pods to delete at the end; Running by default.
+    /// Which of the Task's pods are deleted when it ends; Running by default.
     pub clean_pod_policy: CleanPodPolicy,
-    /// How long it may have its nodes, in all.
+    /// How many seconds the Task may hold nodes, over all attempts, before it fails; no limit by
+    /// default.
     #[schemars(range(max = u32::MAX))]
     pub active_deadline_seconds: Option<u64>,
-    /// It is stopped once nobody has worked in it for so long.
+    /// berth stops the Task once nothing has passed through the terminals and ports of berth's own
+    /// commands for this many seconds; never by default.
     #[schemars(range(min = 1, max = u32::MAX))]
     pub idle_seconds: Option<u64>,
+    /// How many seconds after its end the Task is deleted; never by default.
     #[schemars(range(max = u32::MAX))]
     pub ttl_seconds_after_finished: Option<u64>,
+    /// Set it to true to take the Task off its nodes. Setting it back to false queues a new
+    /// attempt.
     pub suspend: bool,
-    /// Ends it, and the Tasks that follow it.
+    /// Set it to true to end the Task, and the Tasks that wait for it to succeed.
     pub stop: bool,
 }
 
@@ -153,11 +179,17 @@ pub enum CleanPodPolicy {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Slices {
+    /// The number of epochs in the whole run.
     #[schemars(range(min = 1))]
     pub epochs: u32,
+    /// The number of epochs in one slice.
     #[schemars(range(min = 1))]
     pub epochs_each: u32,
+    /// Where a slice leaves its checkpoint for the next, on a shared volume. The ranks get it as
+    /// $BERTH_CHECKPOINT_PATH.
     pub checkpoint_path: String,
+    /// Where slices write their summaries, on a shared volume. The ranks get it as
+    /// $BERTH_SUMMARY_PATH.
     pub summary_path: String,
 }
 

@@ -20,9 +20,10 @@ const MAX_REPORT_BYTES: usize = 100 << 10;
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Parent {
-    /// Of a Task in the same namespace.
+    /// The name of a Task in the same namespace.
     pub name: String,
-    /// Which of its ends will do; Success by default.
+    /// How the parent must end. With Success, the default, it must succeed; with AnyEnd, it may
+    /// also fail or be stopped.
     #[serde(default)]
     pub until: Ending,
 }
@@ -39,7 +40,7 @@ pub enum Ending {
 #[serde(default)]
 pub struct ParentState {
     pub uid: String,
-    /// What the ranks are told, once it has ended.
+    /// The parent's phase and results once it has ended, which the ranks get in $BERTH_PARENTS.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub report: Option<Value>,
@@ -51,6 +52,7 @@ pub struct ParentState {
 pub struct StoppedBy {
     pub name: String,
     pub uid: String,
+    /// The ancestor's own count of revivals when it stopped this Task.
     pub revivals: u32,
 }
 

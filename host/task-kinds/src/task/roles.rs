@@ -15,10 +15,10 @@ pub const WORKER: &str = "worker";
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Role {
-    /// How many pods; 1 by default.
+    /// How many pods the role has; 1 by default.
     #[schemars(range(min = 1, max = MAX_RANKS))]
     replicas: Option<u32>,
-    /// Of each of its pods. Left out, they are like the ranks' pods.
+    /// The pod template of the role's pods. By default they are like the ranks' pods.
     #[schemars(with = "schema::AnyObject")]
     pub template: Value,
 }

@@ -65,17 +65,27 @@ pub enum TaskStep {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    /// Queued, Running, Suspended, Succeeded, Failed or Stopped. The phase is Unknown while the
+    /// Task's member cluster does not answer.
     pub phase: Phase,
+    /// Why the Task is in its phase, in one word, such as Preempted.
     pub reason: String,
+    /// Why the Task is in its phase, or what it waits for, for people to read.
     pub message: String,
+    /// What berth is doing about the Task's objects: Waiting, Launching, Launched, RollingBack,
+    /// Clearing or Done.
     pub step: TaskStep,
-    /// How many launches have begun.
+    /// The number of the latest attempt, counted from 1. An attempt is one start of all ranks.
     pub attempt: u32,
+    /// How many of the Task's attempts have failed.
     pub failures: u32,
+    /// How many attempts have ended because a rank was preempted, drained or deleted.
     pub preemptions: u32,
+    /// The number of epochs in the slices that have succeeded.
     pub epochs_done: u32,
-    /// How long its ranks ran, in the attempts that have ended.
+    /// How long the ranks ran in the attempts that have ended, in milliseconds.
     pub duration_ms: u64,
+    /// When the Task ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
     /// When this attempt began.
@@ -87,81 +97,94 @@ pub struct Status {
     /// The next attempt, or the next try of this launch, waits until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Time>,
+    /// How many times in a row berth has failed to create this attempt's objects.
     pub failed_tries: u32,
+    /// Whether berth has created the manager of this attempt.
     pub has_manager: bool,
-    /// Of the Task that `after` names, once that has been seen.
+    /// The uid of the Task that `spec.after` names, once berth has seen it.
     pub leader_uid: String,
-    /// Whether all Tasks that it follows were seen to end as it needs.
+    /// Whether berth has seen all the Task's parents end in the way that it needs.
     pub has_followed: bool,
-    /// By name.
+    /// Each of the Task's parents as berth last saw it, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub parents: BTreeMap<String, ParentState>,
+    /// The ancestor that caused this Task to stop. Running that ancestor again revives the Task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped_by: Option<StoppedBy>,
-    /// How often another run of an ancestor has taken it back to the queue.
+    /// How many times a new run of an ancestor has taken the stopped Task back to the queue.
     #[serde(skip_serializing_if = "is_zero")]
     pub revivals: u32,
-    /// The last value of its annotation berth.dev/activity.
+    /// The last value that berth saw of the Task's annotation berth.dev/activity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activity: Option<String>,
-    /// Since when it counts as idle.
+    /// The time from which the Task counts as idle, for `spec.idleSeconds`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_at: Option<Time>,
-    /// Where ranks share an address, each has a port from this one on.
+    /// The first of the ranks' ports, where ranks share an address, as in local mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_port: Option<u16>,
-    /// What alone keeps its next attempt from beginning.
+    /// Credit or Privacy, if only a lack of credit or of privacy budget keeps the next attempt from
+    /// beginning.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits_for: Option<Funds>,
-    /// This, `cards`, `files` and `template` are as the catalogue gave them, whatever it says now.
+    /// The Accelerator that the catalogue gave the Task. It stays the same for all attempts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accelerator: Option<String>,
+    /// How many cards the catalogue gave each rank.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cards: Option<u32>,
+    /// The files that the catalogue added to the Task's own, which are its algorithm's code.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<BTreeMap<String, String>>,
+    /// The pod template as the catalogue completed it. Later changes to the catalogue do not affect
+    /// it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schema::AnyObject>")]
     pub template: Option<Value>,
-    /// The tenant that pays for it.
+    /// The tenant whose credit pays for the Task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
-    /// For all pods of this attempt. An elastic Task pays for the workers that have nodes.
+    /// The credit that all pods of this attempt cost for an hour. An elastic Task pays only for the
+    /// workers that have nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hourly_price: Option<Decimal>,
-    /// Of an hour of one of an elastic Task's workers.
+    /// The credit that one worker of an elastic Task costs for an hour.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_price: Option<Decimal>,
-    /// Of the attempts that have ended, and of the first `pricedMs` of this one.
+    /// The credit spent on the attempts that have ended, and on the first `pricedMs` of this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<Decimal>,
-    /// How long this attempt had run when its hourly price last changed.
+    /// How long this attempt had run when its hourly price last changed, in milliseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priced_ms: Option<u64>,
-    /// The member that it is sent to.
+    /// The member cluster that the Task is sent to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// Of its copy in the member, once that has been seen.
+    /// The uid of the Task's copy in the member cluster, once berth has seen it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member_uid: Option<String>,
-    /// The time of the last of the copy's transitions that it has.
+    /// The time of the last change of phase that berth has taken over from the copy in the member
+    /// cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heard_until: Option<Time>,
-    /// The member that it goes to once its copy has been withdrawn.
+    /// The member cluster that the Task goes to next, once its present copy has been withdrawn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moving_to: Option<String>,
-    /// How often it has gone to another member.
+    /// How many times the Task has moved to another member cluster.
     #[serde(skip_serializing_if = "is_zero")]
     pub moves: u32,
-    /// Of an array.
+    /// The state of each element, if the Task is an array.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub elements: Vec<Element>,
-    /// The array's changeable fields in JSON, as its elements have been given them.
+    /// The changeable fields of an array's spec, in JSON, as berth last passed them on to the
+    /// elements.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passed_on: Option<String>,
-    /// Of the latest attempt.
+    /// The node, times and outcome of each rank of the latest attempt.
     pub ranks: Vec<Rank>,
+    /// The last 32 slices that have succeeded, each with rank 0's result.
     pub slices: Vec<Slice>,
+    /// The last 100 phases that the Task has been through, oldest first.
     pub phases: Vec<Transition>,
 }
 
@@ -227,6 +250,7 @@ pub enum RankPhase {
 pub struct Rank {
     pub rank: u32,
     pub pod: String,
+    /// Pending, Running, Succeeded or Failed, or Stopped if the rank's attempt ended first.
     pub phase: RankPhase,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -236,8 +260,10 @@ pub struct Rank {
     pub finished_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i64>,
+    /// More about the rank's state. For a failed rank, it has the end of the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The JSON that the rank wrote to $BERTH_RESULT_FILE.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
 }
@@ -252,8 +278,11 @@ impl Rank {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Slice {
+    /// The slice's first epoch, counted from 0.
     pub first_epoch: u32,
+    /// The number of epochs in the slice.
     pub epochs: u32,
+    /// The JSON that the slice's rank 0 reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
 }
@@ -262,6 +291,7 @@ pub struct Slice {
 #[serde(default)]
 pub struct Transition {
     pub phase: Phase,
+    /// When the phase began.
     pub time: Time,
     pub reason: String,
     pub message: String,

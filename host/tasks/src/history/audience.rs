@@ -21,8 +21,11 @@ const MAX_OWNERS: usize = 20;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Audience {
-    /// Each owner's topics. An empty name stands for whoever watches a job without owners.
+    /// The topics that each of the job's owners gets notices about. An empty name stands for
+    /// whoever watches a job without owners.
     pub owners: BTreeMap<String, Vec<String>>,
+    /// How long the job waits before a PendingTooLong notice, in milliseconds, if the job sets a
+    /// time of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_too_long_ms: Option<u64>,
 }

@@ -2,18 +2,22 @@
 
 mod audience;
 mod courier;
+mod figures;
 mod inbox;
 mod notices;
 mod operators;
 mod record;
 mod recorder;
+mod search;
 mod sighting;
 mod webhook;
 
 pub use self::audience::{Audience, NOTIFY_ANNOTATION, OWNERS_KEY};
+pub use self::figures::{brief, without_elements};
 pub(crate) use self::inbox::Inbox;
 pub use self::record::{Course, Delivery, Job, Notice, Progress, TaskRecord, record_name};
 pub(crate) use self::recorder::Recorder;
+pub use self::search::Searched;
 pub use self::sighting::{ALIASES_ANNOTATION, Sighting, USER_ANNOTATION};
 pub use self::webhook::Form;
 

@@ -23,18 +23,24 @@ pub struct TaskRecord {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Job {
+    /// The job's kind, such as Task, Job or PyTorchJob.
     pub kind: String,
+    /// The job's name.
     pub name: String,
+    /// The job's uid.
     pub uid: String,
-    /// Its run id and name as they were typed, where they had to be changed.
+    /// The job's run id and name as they were typed, if berth had to change them to be valid.
     pub aliases: Vec<String>,
+    /// The user whom the job ran for.
     pub user: String,
-    /// The name of the workflow that it is a part of, if any.
+    /// The name of the workflow that the job is a part of, if any.
     pub workflow: String,
-    /// The workload that its usage profile is for.
+    /// The workload whose UsageProfile has the job's usage.
     pub workload: String,
+    /// When the job was created.
     #[schemars(with = "String")]
     pub created_at: Time,
+    /// The job's spec as it was submitted. Over 32 KiB, berth cuts its long texts or leaves it out.
     #[schemars(with = "schema::AnyObject")]
     pub spec: Value,
 }
@@ -44,11 +50,14 @@ pub struct Job {
 pub struct Progress {
     #[serde(flatten)]
     pub course: Course,
+    /// The job's labels.
     pub labels: Labels,
     #[serde(flatten)]
     pub audience: Audience,
+    /// When the job was deleted. The record stays for --history-max-age after that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<Time>,
+    /// The notices about the job for its owners, each with the state of its delivery.
     pub notices: Vec<Notice>,
 }
 
@@ -56,27 +65,37 @@ pub struct Progress {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Course {
+    /// The job's latest phase: Queued, Running, Suspended, Unknown, Succeeded, Failed or Stopped.
     pub phase: Phase,
+    /// Why the job is in its phase, in one word.
     pub reason: String,
+    /// Why the job is in its phase, for people to read.
     pub message: String,
+    /// How long the job ran, in milliseconds.
     pub duration_ms: u64,
+    /// The node, times and outcome of each rank of a Task's latest attempt.
     pub ranks: Vec<Rank>,
+    /// The latest slices of a Task that have succeeded, each with rank 0's result.
     pub slices: Vec<Slice>,
-    /// Of an array.
+    /// The state of each element, if the job is an array.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub elements: Vec<Element>,
+    /// The phases that the job has been through, oldest first.
     pub phases: Vec<Transition>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Notice {
+    /// The notice's identifier, which is also the Idempotency-Key header of its post.
     pub id: String,
-    /// A phase, `PendingTooLong` or `SizingAdvice`.
+    /// What the notice is about: a phase, `PendingTooLong` or `SizingAdvice`.
     pub topic: String,
     pub time: Time,
+    /// The owners whom the notice is for.
     pub owners: Vec<String>,
     pub message: String,
+    /// The state of the notice's delivery: Due, Sent or Failed.
     pub delivery: Delivery,
 }
 

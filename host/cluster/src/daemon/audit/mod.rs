@@ -2,11 +2,13 @@
 
 mod reports;
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_admission::{Admission, Auditor, Finding, Requester};
-use berth_objects::Time;
+use berth_objects::{Time, group_and_version};
 use berth_policy::{PolicySet, now};
 use serde_json::Value;
 
@@ -20,6 +22,30 @@ const AFTER_A_CHANGE: Duration = Duration::from_secs(60);
 /// The audit rests 19 times as long as it works, which holds it to a twentieth of a core.
 const REST_PER_WORK: u32 = 19;
 const LONGEST_STRETCH: Duration = Duration::from_millis(20);
+
+/// Of the findings that are kept for the dashboard: of one kind in one namespace, and of all.
+const MAX_FINDINGS_IN_A_NAMESPACE: usize = 200;
+const MAX_FINDINGS: usize = 20_000;
+
+/// The most pressing findings of the last audit: by group and plural, and then by namespace.
+#[derive(Default)]
+pub(super) struct Findings(pub BTreeMap<(String, String), BTreeMap<String, Vec<Finding>>>);
+
+impl Findings {
+    fn keep(&mut self, kind: &Served, namespace: &str, found: &[Finding]) {
+        let kept: usize = self.0.values().flat_map(BTreeMap::values).map(Vec::len).sum();
+        let mut found = found.to_vec();
+        found.sort_by_key(|each| Reverse(each.outcome));
+        found.truncate(MAX_FINDINGS_IN_A_NAMESPACE.min(MAX_FINDINGS - kept));
+        for each in &mut found {
+            each.message = format!("{:.1024}", each.message);
+        }
+        if !found.is_empty() {
+            let key = (group_and_version(&kind.api_version).0.into(), kind.plural.clone());
+            self.0.entry(key).or_default().insert(namespace.into(), found);
+        }
+    }
+}
 
 pub(super) async fn run(shared: &Arc<Shared>) {
     let Some(interval) = shared.config.audit_interval else { return std::future::pending().await };
@@ -53,7 +79,7 @@ async fn audit(shared: &Arc<Shared>, policies: PolicySet) -> Result<(), String> 
             Err(error) => auditor.note_incomplete(&ids, &format!("cannot find {rule}: {error}")),
         }
     }
-    let mut reports = Reports::find(shared, at).await;
+    let (mut reports, mut kept) = (Reports::find(shared, at).await, Findings::default());
     let namespaces = Vec::from_iter(shared.state.lock().scheduler.namespaces().0.keys().cloned());
     let namespaces =
         namespaces.into_iter().filter(|name| !shared.config.exempt_namespaces.contains(name));
@@ -90,12 +116,15 @@ async fn audit(shared: &Arc<Shared>, policies: PolicySet) -> Result<(), String> 
                         .any(|name| each["metadata"]["name"] == *name)
                 });
             }
+            let earlier = findings.len();
             auditor = judge(shared, &policies, auditor, &namespace, objects, &mut findings).await?;
+            kept.keep(served, &namespace, &findings[earlier..]);
         }
         reports.write(&namespace, passed(&auditor) - passed_before, findings).await;
     }
     reports.delete_the_rest().await;
     let mut state = shared.state.lock();
+    state.findings = Arc::new(kept);
     for (id, summary) in auditor.summaries {
         if let Some(record) = state.policies.get_mut(&id) {
             record.audit = Some(summary);

@@ -89,6 +89,12 @@ pub(super) async fn keep(shared: &Shared, config: &WebhookConfig, current: &Curr
     }
 }
 
+/// A name that the certificate is for, by which replicas know each other.
+pub(in crate::daemon) fn certified_name(shared: &Shared) -> String {
+    let named = shared.config.webhook.as_ref().and_then(|config| host(shared, config));
+    named.unwrap_or("localhost".into())
+}
+
 /// The name by which the API server calls.
 fn host(shared: &Shared, config: &WebhookConfig) -> Option<String> {
     config.address.as_ref().map(|address| match address {

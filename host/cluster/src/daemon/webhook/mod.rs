@@ -26,7 +26,7 @@ use berth_server::{failure, unread};
 use serde_json::Value;
 use tokio::net::TcpListener;
 
-pub(super) use self::certificate::FIRST_CERTIFICATE;
+pub(super) use self::certificate::{FIRST_CERTIFICATE, certified_name};
 pub(crate) use self::probe::{Greeting, PROBE_LABEL};
 pub(super) use self::registration::{Registered, Registrar};
 pub use self::tls::provider as tls_provider;

@@ -282,7 +282,7 @@ impl Snapshot {
     }
 }
 
-fn free_amounts(state: &Snapshot, id: NodeId) -> Option<(u64, u64)> {
+pub(super) fn free_amounts(state: &Snapshot, id: NodeId) -> Option<(u64, u64)> {
     let on = state.inventory.get(id)?;
     let shares: u64 = on.load.gpu_free_milli.iter().copied().map(u64::from).sum();
     let whole = on.load.free(&on.node, crate::GPU_RESOURCE).saturating_mul(1000);

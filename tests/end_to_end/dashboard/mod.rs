@@ -1,5 +1,9 @@
 //! The dashboard in a real Chromium.
 
+mod freshness;
+mod jobs;
+mod operators;
+
 use std::time::Instant;
 
 use crate::cluster::hooked::*;
@@ -11,6 +15,12 @@ fn sign_in(browser: &Browser, token: &str) {
     browser.shows("Sign in");
     browser.tab_to("#token", "");
     browser.press(&format!("{token}{}", Browser::ENTER));
+}
+
+/// What a page is drawn from.
+pub fn content_of(replica: &Replica, page: &str, token: &str) -> Value {
+    let (_, body) = replica.fetch(&format!("/dashboard/data/{page}"), token);
+    serde_json::from_str::<Value>(&body).unwrap()["content"].take()
 }
 
 #[test]
@@ -25,12 +35,17 @@ fn a_local_daemons_pages_are_live_keep_text_as_text_and_work_by_keyboard() {
     assert_eq!(browser.evaluate("location.hash"), "#nodes");
     for (page, advice) in [
         ("queue", "No pod waits"),
+        ("timeline", "here"),
+        ("devices", "GPU 3"),
+        ("tenants", "default"),
+        ("workloads", "no workloads"),
+        ("audit", "does not audit"),
         ("pods", "berth run"),
         ("tasks", "no Tasks"),
         ("history", "no records"),
         ("sizing", "No usage is recorded"),
         ("policies", "There is no policy"),
-        ("pod?name=lost", "pod/lost not found"),
+        ("pod?name=lost", "There is no pod lost"),
     ] {
         browser.visit(page, advice);
     }
@@ -63,10 +78,12 @@ fn a_local_daemons_pages_are_live_keep_text_as_text_and_work_by_keyboard() {
             private.with("spec.privacy", json!([demand("jan", "0.25")])).with("spec.user", MARKUP),
         ])
         .ok();
-    for words in [MARKUP, "limit 3", "10 of 10", ") 0.25"] {
+    browser.looks_right("queue", MARKUP);
+    browser.visit("tenants", "limit 3");
+    for words in ["10 of 10", ") 0.25"] {
         browser.shows(words);
     }
-    browser.screenshot("queue");
+    browser.visit("queue", "picky");
     browser.tab_to("td a", "picky");
     browser.press(Browser::ENTER);
     browser.shows(&format!(
@@ -85,7 +102,7 @@ fn a_local_daemons_pages_are_live_keep_text_as_text_and_work_by_keyboard() {
     browser.tab_to("td a", "share");
     browser.press(Browser::ENTER);
     browser.shows("It is placed on here, GPU 0.");
-    browser.screenshot("pod");
+    browser.looks_right("pod", "Running");
 
     browser.visit("tasks", "2 of 2 run");
     browser.visit("task?name=train&rank=1", &format!("rank 1 {MARKUP}"));
@@ -97,7 +114,7 @@ fn a_local_daemons_pages_are_live_keep_text_as_text_and_work_by_keyboard() {
     browser.press(Browser::ENTER);
     browser.shows("train-worker-0");
     browser.visit("sizing", "GiB less");
-    browser.screenshot("sizing");
+    browser.looks_right("sizing", "GiB less");
     browser.visit("policies", MARKUP);
     browser.shows(&berth_sandbox::sha256_hex(berth_bundled::component("cel").unwrap())[..12]);
     assert!(browser.text().contains(" µs") || browser.text().contains(" ms"));
@@ -143,18 +160,35 @@ fn on_a_cluster_a_viewer_sees_only_what_rbac_allows() {
             .flat_map(of_team)
             .chain([cluster_node("n", 8), policy("secret-rules", "binpack", json!({}))]),
     ));
+    // The built-in role, with all that the chart adds to it.
+    let _roles = cluster.spawn(
+        "controllers.log",
+        "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0 --controllers=clusterrole-aggregation-controller",
+    );
     cluster
-        .shell(
-            "kubectl create rolebinding view -n vision --clusterrole=berth-dashboard --user=nobody",
-        )
+        .shell("kubectl create rolebinding view -n vision --clusterrole=view --user=nobody")
         .ok();
+    eventually("the role", || {
+        cluster.shell("kubectl auth can-i list tasks -n vision --as=nobody").code == Some(0)
+    });
     let replica = cluster.berth("");
     let data = |page: &str, token: &str| replica.fetch(&format!("/dashboard/data/{page}"), token);
-    let pages = ["queue", "pods", "pods?node=n", "tasks", "history", "policies"];
+    let pages = [
+        "queue",
+        "timeline",
+        "tenants",
+        "workloads",
+        "pods",
+        "pods?node=n",
+        "tasks",
+        "history",
+        "policies",
+    ];
     eventually("both teams to show", || {
-        pages
-            .iter()
-            .all(|page| ["vision", "secret"].iter().all(|team| data(page, ADMIN).1.contains(team)))
+        pages.iter().all(|page| {
+            let content = content_of(&replica, page, ADMIN).to_string();
+            content.contains("vision") && content.contains("secret")
+        })
     });
     for page in pages {
         assert_eq!([data(page, "").0, data(page, "stranger").0], [401, 401]);
@@ -162,15 +196,22 @@ fn on_a_cluster_a_viewer_sees_only_what_rbac_allows() {
             data(page, "nobody").1,
             data(&format!("{}?namespace=secret", page.replace("?node=n", "")), "nobody"),
         );
-        assert!(own.contains("vision-") || own.contains("vision/"), "{page}: {own}");
+        let content = serde_json::from_str::<Value>(&own).unwrap()["content"].to_string();
+        assert!(content.contains("vision"), "{page}: {own}");
         assert!(
             !own.contains("secret") && !asked.1.contains("secret") && asked.0 == 200,
             "{page}: {own} {asked:?}"
         );
     }
-    for page in ["pod?namespace=secret&name=secret-runs", "task?namespace=secret&name=secret-task"]
-    {
-        assert_eq!([data(page, ADMIN).0, data(page, "nobody").0], [200, 403]);
+    let record = &content_of(&replica, "history?namespace=secret", ADMIN)["rows"][0]["record"];
+    for page in [
+        "pod?name=secret-runs",
+        "task?name=secret-task",
+        "workload?kind=Task&name=secret-task",
+        &format!("record?name={}", record.as_str().unwrap()),
+    ] {
+        let page = format!("{page}&namespace=secret");
+        assert_eq!([data(&page, ADMIN).0, data(&page, "nobody").0], [200, 403], "{page}");
     }
     assert_eq!(
         data("pod?namespace=vision&name=..%2F..%2Fsecret%2Fpods%2Fsecret-runs", "nobody").0,
@@ -179,19 +220,23 @@ fn on_a_cluster_a_viewer_sees_only_what_rbac_allows() {
 
     assert_eq!(data(&format!("pods?search={}", "a+".repeat(9)), "nobody").0, 400);
     cluster.shell("berth pause --reason secret").ok();
-    eventually("the pause", || data("nodes", ADMIN).1.contains("secret"));
+    eventually("the pause", || data("nodes", ADMIN).1.contains(": secret"));
     assert_has(data("nodes", "nobody").1, "scheduling is paused");
     cluster.shell("berth unpause").ok();
 
     browser.open(&format!("http://127.0.0.1:{}", replica.port));
     sign_in(&browser, "nobody");
-    browser.shows("may not list nodes");
+    browser.looks_right("workloads-of-a-team", "Task/vision-task");
+    assert_eq!(browser.evaluate("location.hash"), "#workloads?namespace=vision");
+    browser.shows("Your namespaces");
+    browser.visit("nodes", "may not list nodes");
     browser.visit("pod?namespace=vision&name=vision-waits", "Insufficient cpu");
     browser.visit("policies", "may not list ClusterPolicies");
     browser.tab_to("#sign-out", "");
     browser.press(Browser::ENTER);
     sign_in(&browser, ADMIN);
-    browser.shows("secret-rules");
+    browser.shows("Wholly free nodes");
+    browser.visit("policies", "secret-rules");
     assert_eq!(browser.errors(), NO_ERRORS);
 }
 
@@ -214,6 +259,9 @@ fn a_nodes_devices_and_a_pods_are_shown() {
     browser.shows("gpu.test: 2 of 4 devices in use");
     browser.evaluate("location.hash = 'pod?namespace=default&name=train'");
     browser.shows("Its devices: gpu.test/n0/d0, gpu.test/n0/d1.");
+    browser.visit("devices?search=default/train", "default/pair");
+    browser.looks_right("devices", "gpu.test/n0/d1");
+    assert!(!browser.text().contains("gpu.test/n0/d2"));
     assert_eq!(browser.errors(), NO_ERRORS);
 }
 
@@ -229,8 +277,8 @@ fn populate(cluster: &Cluster, numbers: std::ops::Range<usize>, pods: usize) {
     };
     cluster.create_all(NODES, &Vec::from_iter(numbers.map(node)));
     let pod = |at: usize| {
-        let own = berth_pod(&format!("p{at}"), random.u32(2..12))
-            .annotated("berth.dev/gpus", ["0.25", "0.5", "1", "2", "4", "8"][random.usize(..6)]);
+        let own = berth_pod(&format!("p{at}"), random.u32(2..12));
+        let own = with_share(own, ["0.25", "0.5", "1", "2", "4", "8"][random.usize(..6)]);
         own.with("spec.containers.0.resources.requests.memory", "6Gi")
     };
     cluster.create_all(PODS, &Vec::from_iter((0..pods).map(pod)));
@@ -244,9 +292,7 @@ fn the_heat_map_follows_5000_nodes_in_place() {
     eventually("the pods to be tried", || replica.metric("berth_decision_seconds_count") >= 400.0);
     browser.open(&format!("http://127.0.0.1:{}/#token={ADMIN}", replica.port));
     browser.shows("240");
-    browser.screenshot("nodes");
-    browser.prefer("dark");
-    browser.screenshot("nodes-dark");
+    browser.looks_right("nodes", "Wholly free nodes");
 
     populate(&cluster, 240..5000, 0);
     browser.shows("5,000");

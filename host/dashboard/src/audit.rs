@@ -1,0 +1,29 @@
+//! What the last audit found: each policy's counts, and the objects that do not pass.
+
+use std::cmp::Reverse;
+
+use berth_objects::Kind;
+use berth_server::ApiError;
+use serde_json::{Value, json};
+
+use crate::objects::{Ask, first_rows};
+use crate::{DataSource, policies};
+
+pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
+    let Some(mut findings) = source.findings()? else { return Ok(Value::Null) };
+    findings.retain(|each| {
+        let (name, outcome) =
+            (format!("{}/{}", each.namespace, each.name), format!("{:?}", each.outcome));
+        ask.covers(&each.namespace)
+            && ask.finds(&[&each.policy, &each.kind, &name, &outcome, &each.message])
+    });
+    findings.sort_by_key(|each| Reverse(each.outcome));
+    let lists = [ask.objects(source, Kind::ClusterPolicy)?, ask.objects(source, Kind::Policy)?];
+    let audited =
+        lists.into_iter().flatten().flatten().filter(|each| each["status"]["audit"].is_object());
+    let row =
+        |policy: Value| json!({"id": policies::id_of(&policy), "audit": policy["status"]["audit"]});
+    Ok(
+        json!({"policies": first_rows(audited.collect(), row), "findings": first_rows(findings, |each| each)}),
+    )
+}
