@@ -23,7 +23,7 @@ MEASURED = $(TEST_ENV) cargo test --release --locked --test end_to_end -- --noca
 SEEDS ?= 10
 FUZZ_SECONDS ?= 300
 
-.PHONY: build demo tools check test lint crds dist try-installs all-reduce bench history differential drills upgrade-drill soak fuzz
+.PHONY: build demo tools check test lint crds reference dist try-installs all-reduce bench history differential drills upgrade-drill soak fuzz
 
 # The build adds Rust's WebAssembly target itself if it is missing.
 build:
@@ -40,6 +40,9 @@ check: lint
 
 test: tools
 	$(TEST_ENV) tests/run.sh
+
+reference:
+	BERTH_WRITE_REFERENCE=1 cargo test --workspace --locked --bin berth the_reference_is_current
 
 crds: build
 	$(TARGET_DIR)/release/berth crds > deploy/chart/crds/berth.yaml
@@ -88,4 +91,4 @@ soak: tools
 	$(MEASURED) --ignored drills::soak
 
 fuzz:
-	tests/fuzz/run.sh $(TARGET_DIR) $(FUZZ_SECONDS)
+	$(TEST_ENV) tests/fuzz/run.sh $(TARGET_DIR) $(FUZZ_SECONDS)

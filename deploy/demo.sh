@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Runs pods under Wasm policy on this machine, and swaps the placement plugin by hash.
+# Then it shows in the simulator what berth does on a busy GPU cluster.
 # Usage: demo.sh BERTH_BINARY SPREAD_COMPONENT
 set -euo pipefail
 
 binary=$1
 component=$2
 examples=$(dirname "$0")/examples/local
+history=$(dirname "$0")/examples/history
 BERTH_DATA_DIR=$(mktemp -d)
 export BERTH_DATA_DIR
 
@@ -14,6 +16,11 @@ say() { printf '\n# %s\n' "$*"; }
 berth() {
   printf '$ berth %s\n' "$*" >&2
   "$binary" "$@"
+}
+
+# It says on standard error how long the pod waited, which is the point here.
+explain() {
+  berth simulate -f "$history" --estimate-starts --explain "$1" 2>&1
 }
 
 run_pod() {
@@ -57,5 +64,18 @@ run_pod third
 berth explain third
 berth get pods
 
-say "Stop the pods, and then the daemon."
+say "Stop the pods. The rest needs no daemon."
 berth delete pods --all
+
+say "A morning on two nodes of 8 GPUs. Two jobs take 6 GPUs of each, and then a gang wants all 16."
+cat "$history/jobs.csv"
+
+say "From the time limits, berth tells the gang when it will start, and holds the nodes from then."
+explain gang-0
+
+say "The small job ends before that, so it starts at once on the idle GPUs. The one that is too long must wait."
+explain small
+explain too-long
+
+say "Before you change a policy, compare it on your history. This one puts short jobs first."
+berth simulate -f "$history" --against short-first

@@ -208,8 +208,10 @@ fn every_link_leads_somewhere_and_every_page_command_and_kind_is_listed() {
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
     for (page, text) in pages() {
         assert!(
-            page == "README.md" || read("README.md").contains(&format!("({page})")),
-            "{page} is not in the README"
+            page.ends_with("README.md")
+                || read("docs/README.md")
+                    .contains(&format!("({})", page.trim_start_matches("docs/"))),
+            "{page} is not in the manual's contents"
         );
         for link in text
             .split("](")
@@ -238,6 +240,7 @@ fn every_link_leads_somewhere_and_every_page_command_and_kind_is_listed() {
             assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{page}: {link}");
         }
     }
+    assert_has(read("README.md"), &read("plugins/starter/app.py"));
     let help = berth(&["--help"], "").ok();
     let commands = help
         .split("Commands:\n")
