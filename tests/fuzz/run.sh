@@ -19,8 +19,11 @@ awk -v into="$work/corpus/objects/" '
   /^```yaml/ {page = FILENAME; gsub("/", "-", page); block = page "-" FNR; print "---" > (into page); next}
   /^```/ {close(into block); block = ""}
   block {print > (into block); print > (into page)}' docs/*.md
-find deploy/examples tests/end_to_end ${BERTH_TEST_DATA:+"$BERTH_TEST_DATA"/{dra,manifests,operators}} \
-  -name '*.yaml' -size -16k -exec cp {} "$work/corpus/objects" ';'
+folders=(deploy/examples tests/end_to_end)
+if [ -d "${BERTH_TEST_DATA:-}" ]; then
+  folders+=("$BERTH_TEST_DATA"/{dra,manifests,operators})
+fi
+find "${folders[@]}" -name '*.yaml' -size -16k -exec cp {} "$work/corpus/objects" ';'
 for corpus in "$work"/corpus/*; do
   cargo fuzz run --dev --sanitizer none --fuzz-dir tests/fuzz --target-dir "$work" "$(basename "$corpus")" "$corpus" -- \
     -max_total_time="$2" -timeout=10 -artifact_prefix="$work/" -verbosity=0 -print_final_stats=1

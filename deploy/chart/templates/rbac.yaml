@@ -165,6 +165,21 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods, pods/log], verbs: [get, list]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list]}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs, pytorchjobs, tfjobs], verbs: [list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list]}
+  - {apiGroups: [scheduling.run.ai, scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list]}
+  - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list]}
+  {{- range (.Values.workloads).kinds }}
+  - apiGroups: [{{ .apiVersion | splitList "/" | first | quote }}]
+    resources: [{{ default (printf "%ss" (lower .kind)) .plural | quote }}]
+    verbs: [list]
+  {{- end }}
   - apiGroups: [berth.dev]
     resources: [clusterpolicies, creditledgers, policies, privacybudgets, taskrecords, tasks, tenants, usageledgers, usageprofiles]
     verbs: [get, list]

@@ -6,19 +6,19 @@ use berth_objects::Kind;
 use berth_server::ApiError;
 use serde_json::{Value, json};
 
-use crate::objects::{Ask, first_rows};
+use crate::objects::{PageQuery, first_rows};
 use crate::{DataSource, policies};
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
     let Some(mut findings) = source.findings()? else { return Ok(Value::Null) };
     findings.retain(|each| {
         let (name, outcome) =
             (format!("{}/{}", each.namespace, each.name), format!("{:?}", each.outcome));
-        ask.covers(&each.namespace)
-            && ask.finds(&[&each.policy, &each.kind, &name, &outcome, &each.message])
+        query.covers(&each.namespace)
+            && query.finds(&[&each.policy, &each.kind, &name, &outcome, &each.message])
     });
     findings.sort_by_key(|each| Reverse(each.outcome));
-    let lists = [ask.objects(source, Kind::ClusterPolicy)?, ask.objects(source, Kind::Policy)?];
+    let lists = [query.objects(source, Kind::ClusterPolicy)?, query.objects(source, Kind::Policy)?];
     let audited =
         lists.into_iter().flatten().flatten().filter(|each| each["status"]["audit"].is_object());
     let row =

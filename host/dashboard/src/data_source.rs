@@ -35,14 +35,14 @@ impl Viewer {
     }
 }
 
-pub struct Sighting<'a> {
+pub struct ListedPod<'a> {
     pub pod: &'a Arc<Pod>,
     pub node: Option<&'a str>,
     pub is_queued: bool,
     pub waits_for: Option<&'a str>,
     pub estimate: Option<&'a Estimate>,
     pub has_ended: bool,
-    /// Its [`berth_objects::pod_status`], where the daemon keeps whole pods.
+    /// Its [`berth_objects::pod_status`]. A cluster's daemon keeps that only for a pod in trouble.
     pub status: Option<String>,
 }
 
@@ -51,7 +51,7 @@ pub trait DataSource {
     fn viewer(&self) -> &Viewer;
 
     /// A sentence for each reason why what the daemon knows may be old or incomplete.
-    fn doubts(&self) -> Vec<String> {
+    fn staleness_notices(&self) -> Vec<String> {
         Vec::new()
     }
 
@@ -60,30 +60,38 @@ pub trait DataSource {
     /// These three take the daemon's lock, and show everything.
     fn books(&self) -> Books;
     fn scheduler(&self, look: &mut dyn FnMut(&Scheduler));
-    fn pods(&self, look: &mut dyn FnMut(Sighting));
+    fn pods(&self, look: &mut dyn FnMut(ListedPod));
 
     /// These give [`ApiError::Refused`] for what the viewer may not read.
     fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, ApiError>;
     fn get(&self, name: &ObjectName) -> Result<Value, ApiError>;
     fn explain(&self, pod: &ObjectName) -> Result<PodExplanation, ApiError>;
-    /// Of its last [`crate::LOG_LINES`].
+    /// The last [`crate::LOG_LINES`] of a container's log.
     fn log(&self, pod: &ObjectName, container: &str) -> Result<LogEnd, ApiError>;
     /// For a viewer who may read the logs of this namespace's pods. `None` if berth keeps none.
     fn log_store(&self, namespace: &str) -> Result<Option<&LogStore>, ApiError>;
 
-    /// Every object of a kind that only a cluster has. There are none if the viewer may not list them.
+    /// Every object of a kind that only a cluster has.
     fn list_plural(
         &self,
         _api_version: &str,
         _plural: &str,
         _namespace: Option<&str>,
-    ) -> Vec<Value> {
-        Vec::new()
+    ) -> Result<Vec<Value>, ApiError> {
+        Ok(Vec::new())
     }
 
     /// What the last audit found in objects that the viewer may list. `None` if the daemon audits nothing.
     fn findings(&self) -> Result<Option<Vec<Finding>>, ApiError> {
         Ok(None)
+    }
+}
+
+/// A page does without a kind that the viewer may not list, or that the cluster lacks.
+pub(crate) fn if_listable(listed: Result<Vec<Value>, ApiError>) -> Result<Vec<Value>, ApiError> {
+    match listed {
+        Err(ApiError::Refused(_) | ApiError::NotFound(_)) => Ok(Vec::new()),
+        other => other,
     }
 }
 

@@ -1,11 +1,11 @@
 //! Every GPU and DRA device, with its state and who has it.
 
-use berth_engine::{Inventory, ListedDevice, NodeState, Pod, WHOLE_GPU_MILLI};
+use berth_engine::{Inventory, ListedDevice, NodeState, Pod};
 use berth_objects::GPU_MODEL_LABEL;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::objects::{Ask, first_rows};
+use crate::objects::{PageQuery, first_rows};
 use crate::{DataSource, Viewer, nodes};
 
 const FREE: &str = "Free";
@@ -28,12 +28,12 @@ struct Device {
 }
 
 impl Device {
-    fn is_found_by(&self, ask: &Ask) -> bool {
+    fn is_found_by(&self, query: &PageQuery) -> bool {
         let pods =
             Vec::from_iter(self.pods.iter().map(|(namespace, name)| format!("{namespace}/{name}")));
         let texts =
             [&self.node, &self.name, &self.detail].into_iter().chain(&pods).chain(&self.claims);
-        ask.finds(&Vec::from_iter(texts.map(String::as_str).chain([self.state])))
+        query.finds(&Vec::from_iter(texts.map(String::as_str).chain([self.state])))
     }
 }
 
@@ -42,26 +42,24 @@ fn visible<'a>(viewer: &Viewer, pods: impl Iterator<Item = &'a Pod>) -> Vec<(Str
     seen.map(|pod| (pod.namespace.clone(), pod.name.clone())).collect()
 }
 
-fn gpus_on(NodeState { node, load, residents, .. }: &NodeState, viewer: &Viewer) -> Vec<Device> {
-    let gpu = |(index, free): (usize, &u16)| {
-        let is_healthy = !node.unhealthy_gpus.contains(index);
-        let taken = WHOLE_GPU_MILLI.saturating_sub(*free);
+fn gpus_on(on @ NodeState { node, residents, .. }: &NodeState, viewer: &Viewer) -> Vec<Device> {
+    let gpu = |(index, taken): (usize, Option<u16>)| {
         let users = residents.values().filter(|each| each.gpus.contains(index));
         Device {
             node: node.name.clone(),
             name: format!("GPU {index}"),
             detail: node.labels.get(GPU_MODEL_LABEL).cloned().unwrap_or_default(),
             state: match taken {
-                _ if !is_healthy => UNHEALTHY,
-                0 => FREE,
-                _ => IN_USE,
+                None => UNHEALTHY,
+                Some(0) => FREE,
+                Some(_) => IN_USE,
             },
-            taken: is_healthy.then_some(taken),
+            taken,
             pods: visible(viewer, users.map(|each| &*each.pod)),
             claims: Vec::new(),
         }
     };
-    load.gpu_free_milli.iter().enumerate().map(gpu).collect()
+    nodes::taken_of_each_gpu(on).enumerate().map(gpu).collect()
 }
 
 fn devices_on(inventory: &Inventory, on: &NodeState, viewer: &Viewer) -> Vec<Device> {
@@ -87,7 +85,7 @@ fn devices_on(inventory: &Inventory, on: &NodeState, viewer: &Viewer) -> Vec<Dev
     inventory.devices().list_on(&on.node).into_iter().map(device).collect()
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Value {
     let (viewer, inventory) = (source.viewer(), source.inventory());
     if !viewer.sees_nodes {
         return Value::Null;
@@ -103,6 +101,6 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
     }
     let counts = [FREE, IN_USE, UNHEALTHY, TAINTED]
         .map(|state| (state, all.iter().filter(|each| each.state == state).count()));
-    all.retain(|each| each.is_found_by(ask));
+    all.retain(|each| each.is_found_by(query));
     json!({"counts": counts, "devices": first_rows(all, |each| each)})
 }

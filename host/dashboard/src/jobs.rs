@@ -14,8 +14,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::DataSource;
+use crate::data_source::if_listable;
 use crate::log::Log;
-use crate::objects::{Ask, first_rows};
+use crate::objects::{PageQuery, first_rows};
 use crate::rank_log::{self, RankLog};
 
 #[derive(Serialize)]
@@ -97,14 +98,14 @@ impl Job {
     }
 
     /// The table of `berth results`. `None` unless it is an array.
-    fn results(&self, ask: &Ask) -> Option<Value> {
+    fn results(&self, query: &PageQuery) -> Option<Value> {
         self.course.elements.first()?;
         let mut rows = ResultRow::all_of(&self.name, &self.spec, self.course.clone());
         let (parameters, fields) = results::columns(&rows);
-        let is_descending = ask.first.as_deref() == Some("greatest");
+        let is_descending = query.first.as_deref() == Some("greatest");
         // A column is missing until some run has reported it.
         let sorted_by =
-            ask.sort.as_ref().filter(|own| results::sort(&mut rows, own, is_descending).is_ok());
+            query.sort.as_ref().filter(|own| results::sort(&mut rows, own, is_descending).is_ok());
         let row = |run: ResultRow| json!({"fields": run.fields(), "run": run});
         Some(
             json!({"parameters": parameters, "fields": fields, "sortedBy": sorted_by, "runs": first_rows(rows, row)}),
@@ -112,32 +113,32 @@ impl Job {
     }
 
     /// `log` is `None` if nothing has run.
-    fn page(mut self, ask: &Ask, log: Option<RankLog>) -> Value {
-        let results = self.results(ask);
+    fn page(mut self, query: &PageQuery, log: Option<RankLog>) -> Value {
+        let results = self.results(query);
         self.course.elements.clear();
         json!({"job": self, "results": results, "log": log})
     }
 }
 
-pub(crate) fn tasks(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let Some(mut tasks) = ask.objects(source, Kind::Task)? else { return Ok(Value::Null) };
-    tasks.retain(|task| ask.finds_job(|| Searched::task(task)));
+pub(crate) fn tasks(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let Some(mut tasks) = query.objects(source, Kind::Task)? else { return Ok(Value::Null) };
+    tasks.retain(|task| query.finds_job(|| Searched::task(task)));
     let mut tasks = without_elements(tasks);
     tasks.sort_by_cached_key(|task| Reverse(time(&task["metadata"]["creationTimestamp"])));
     Ok(first_rows(tasks, |task| Job::of_task(&task).into_row()))
 }
 
-pub(crate) fn history(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let Some(objects) = ask.objects(source, Kind::TaskRecord)? else { return Ok(Value::Null) };
+pub(crate) fn history(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let Some(objects) = query.objects(source, Kind::TaskRecord)? else { return Ok(Value::Null) };
     let records = objects.iter().filter_map(TaskRecord::parse);
     let mut found =
-        Vec::from_iter(records.filter(|record| ask.finds_job(|| Searched::record(record))));
+        Vec::from_iter(records.filter(|record| query.finds_job(|| Searched::record(record))));
     found.sort_by_key(|record| Reverse(record.job.created_at));
     Ok(first_rows(found, |record| Job::of_record(&record).into_row()))
 }
 
-pub(crate) fn record(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let name = ask.object(Kind::TaskRecord)?;
+pub(crate) fn record(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let name = query.object(Kind::TaskRecord)?;
     let stored = source.get(&name).map_err(|error| match error {
         ApiError::NotFound(_) => ApiError::NotFound(format!(
             "There is no such record in namespace {}. It may have expired.",
@@ -148,25 +149,29 @@ pub(crate) fn record(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiErr
     let record = TaskRecord::parse(&stored).ok_or_else(|| {
         ApiError::Invalid(format!("berth cannot read the TaskRecord {}.", name.name))
     })?;
-    Ok(record_page(source, ask, &record))
+    Ok(record_page(source, query, &record))
 }
 
-fn record_page(source: &dyn DataSource, ask: &Ask, record: &TaskRecord) -> Value {
+fn record_page(source: &dyn DataSource, query: &PageQuery, record: &TaskRecord) -> Value {
     let job = Job::of_record(record);
     let key = JobKey::new(&job.namespace, &text(&record.metadata["name"])).ok();
     let key = key.filter(|_| job.kind == Kind::Task.name() && job.course.elements.is_empty());
-    let log = key.and_then(|key| rank_log::read(source, ask, &key, &job.course.ranks, None));
-    job.page(ask, log)
+    let log = key.and_then(|key| rank_log::read(source, query, &key, &job.course.ranks, None));
+    job.page(query, log)
 }
 
 /// A link to a Task that has been deleted leads to its last record.
-fn deleted_task(source: &dyn DataSource, ask: &Ask, name: &ObjectName) -> Result<Value, ApiError> {
-    let stored = source.list(Kind::TaskRecord, Some(&name.namespace)).unwrap_or_default();
+fn deleted_task(
+    source: &dyn DataSource,
+    query: &PageQuery,
+    name: &ObjectName,
+) -> Result<Value, ApiError> {
+    let stored = if_listable(source.list(Kind::TaskRecord, Some(&name.namespace)))?;
     let records = stored.iter().filter_map(TaskRecord::parse);
     let own =
         records.filter(|each| each.job.kind == Kind::Task.name() && each.job.name == name.name);
     match own.max_by_key(|each| (each.job.created_at, each.status.deleted_at)) {
-        Some(record) => Ok(record_page(source, ask, &record)),
+        Some(record) => Ok(record_page(source, query, &record)),
         None => Err(ApiError::NotFound(format!(
             "There is no Task {} in namespace {}, and no record of one.",
             name.name, name.namespace
@@ -174,10 +179,10 @@ fn deleted_task(source: &dyn DataSource, ask: &Ask, name: &ObjectName) -> Result
     }
 }
 
-pub(crate) fn task(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let name = ask.object(Kind::Task)?;
+pub(crate) fn task(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let name = query.object(Kind::Task)?;
     let task = match source.get(&name) {
-        Err(ApiError::NotFound(_)) => return deleted_task(source, ask, &name),
+        Err(ApiError::NotFound(_)) => return deleted_task(source, query, &name),
         read => read?,
     };
     let (job, Status { cluster, attempt, .. }) = (Job::of_task(&task), Status::of(&task));
@@ -193,10 +198,10 @@ pub(crate) fn task(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError
         None => {
             let record = record_name(&job.name, &text(&task["metadata"]["uid"]));
             let key = JobKey::new(&job.namespace, &record).map_err(ApiError::of_kept_log)?;
-            rank_log::read(source, ask, &key, &job.course.ranks, Some(attempt))
+            rank_log::read(source, query, &key, &job.course.ranks, Some(attempt))
         }
     };
-    let mut page = job.page(ask, log);
+    let mut page = job.page(query, log);
     page["member"] = json!(cluster);
     page["array"] = json!(owning_task(&task).map(|(array, _)| array));
     Ok(page)

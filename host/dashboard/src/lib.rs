@@ -21,6 +21,6 @@ mod timeline;
 mod workloads;
 
 pub use berth_logs::terminal::LOG_LINES;
-pub use data_source::{Authenticator, DataSource, Sighting, Viewer};
+pub use data_source::{Authenticator, DataSource, ListedPod, Viewer};
 pub use log::LogEnd;
 pub use routes::{DATA_PATH, router};

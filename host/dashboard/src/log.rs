@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::DataSource;
-use crate::objects::Ask;
+use crate::objects::PageQuery;
 
 pub(crate) const LOG_BYTES: usize = 1 << 20;
 /// A page reads its log again every few seconds.
@@ -63,10 +63,16 @@ impl Log {
         Self { problem: Some(problem), ..Self::default() }
     }
 
-    pub fn of_pod(source: &dyn DataSource, ask: &Ask, name: &ObjectName, pod: &Value) -> Self {
+    pub fn of_pod(
+        source: &dyn DataSource,
+        query: &PageQuery,
+        name: &ObjectName,
+        pod: &Value,
+    ) -> Self {
         let all = items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]));
         let containers = Vec::from_iter(all.map(|each| text(&each["name"])));
-        let container = ask.container.as_ref().or(containers.first()).cloned().unwrap_or_default();
+        let container =
+            query.container.as_ref().or(containers.first()).cloned().unwrap_or_default();
         let log = if pod["spec"]["nodeName"].is_null() {
             Self::missing("It has no node yet.".into())
         } else {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::DataSource;
-use crate::objects::Ask;
+use crate::objects::PageQuery;
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// Unless the viewer names a label, a node's pool is the first of these that it has.
@@ -41,6 +41,7 @@ pub(crate) struct Tile {
     gpus: Vec<Option<u16>>,
     /// For each DRA driver, how many devices are in use and how many there are.
     devices: BTreeMap<String, [usize; 2]>,
+    tainted_devices: usize,
     /// Why it takes no new pods, or keeps capacity from them. Empty if it is open.
     state: &'static str,
     /// Those that keep pods away.
@@ -77,13 +78,16 @@ impl Cluster {
         states.into_iter().find(|(holds, _)| *holds).map_or("", |(_, name)| name)
     }
 
-    fn tile(&self, on @ NodeState { node, load, .. }: &NodeState, ask: &Ask) -> Tile {
-        let taken = |(index, free): (usize, &u16)| {
-            (!node.unhealthy_gpus.contains(index)).then(|| WHOLE_GPU_MILLI.saturating_sub(*free))
-        };
-        let gpus = Vec::from_iter(load.gpu_free_milli.iter().enumerate().map(taken));
+    /// Whether it would be wholly free without its pods.
+    fn is_open_and_healthy(&self, node: &Node) -> bool {
+        self.state_of(node).is_empty()
+            && node.unhealthy_gpus.is_empty()
+            && self.inventory.devices().tainted_on(node) == 0
+    }
+
+    fn tile(&self, on @ NodeState { node, load, .. }: &NodeState, query: &PageQuery) -> Tile {
+        let gpus = Vec::from_iter(taken_of_each_gpu(on));
         let devices = self.inventory.devices().use_by_driver(node);
-        let state = self.state_of(node);
         let is_idle = on.occupants().next().is_none()
             && gpus.iter().all(|each| *each == Some(0))
             && devices.values().all(|[used, _]| *used == 0);
@@ -94,21 +98,29 @@ impl Cluster {
         Tile {
             name: node.name.clone(),
             zone: node.labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
-            pool: pool_of(node, ask).into(),
+            pool: pool_of(node, query).into(),
             cpu: [load.requested.cpu_milli, node.allocatable.cpu_milli],
             memory: [load.requested.memory_bytes, node.allocatable.memory_bytes],
             pods: [load.pods, node.max_pods],
             gpus,
             devices,
-            state,
+            tainted_devices: self.inventory.devices().tainted_on(node),
+            state: self.state_of(node),
             taints: taints.map(|each| format!("{}:{:?}", each.key, each.effect)).collect(),
-            is_free: is_idle && state.is_empty(),
+            is_free: is_idle && self.is_open_and_healthy(node),
         }
     }
 }
 
-pub(crate) fn pool_of<'a>(node: &'a Node, ask: &Ask) -> &'a str {
-    let pool = match &ask.pool {
+/// In thousandths. `None` for a GPU that is unhealthy.
+pub(crate) fn taken_of_each_gpu(on: &NodeState) -> impl Iterator<Item = Option<u16>> {
+    on.load.gpu_free_milli.iter().enumerate().map(|(index, free)| {
+        (!on.node.unhealthy_gpus.contains(index)).then(|| WHOLE_GPU_MILLI.saturating_sub(*free))
+    })
+}
+
+pub(crate) fn pool_of<'a>(node: &'a Node, query: &PageQuery) -> &'a str {
+    let pool = match &query.pool {
         Some(key) => node.labels.get(key),
         None => POOL_LABELS.iter().find_map(|key| node.labels.get(*key)),
     };
@@ -122,27 +134,27 @@ pub(crate) fn in_order(inventory: &Inventory) -> Vec<(NodeId, &NodeState)> {
     all
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Value {
     let viewer = source.viewer();
     if !viewer.sees_nodes {
         return Value::Null;
     }
     let cluster = source.read(|scheduler| Cluster::of(scheduler.engine()));
-    let tiles = in_order(&cluster.inventory).into_iter().map(|(_, on)| cluster.tile(on, ask));
+    let tiles = in_order(&cluster.inventory).into_iter().map(|(_, on)| cluster.tile(on, query));
     // The moves name pods of every namespace.
-    let shows_moves = ask.show.as_deref() == Some("free") && viewer.namespaces.is_none();
-    json!({"nodes": Vec::from_iter(tiles), "clearances": shows_moves.then(|| clearances(&source.engine()))})
+    let shows_moves = query.show.as_deref() == Some("free") && viewer.namespaces.is_none();
+    json!({"nodes": Vec::from_iter(tiles), "nodesToFree": shows_moves.then(|| nodes_to_free(&source.engine(), &cluster))})
 }
 
-fn clearances(engine: &Engine) -> Vec<Value> {
+fn nodes_to_free(engine: &Engine, cluster: &Cluster) -> Vec<Value> {
     let name_of = |id| engine.inventory().get(id).map(|on| &on.node.name);
     let describe = |Assignment { pod, node, .. }: &Assignment| json!({"namespace": pod.namespace, "name": pod.name, "to": name_of(*node)});
-    let all = engine.clearances().into_iter();
+    let all = engine.nodes_to_free(|node| cluster.is_open_and_healthy(node)).into_iter();
     all.map(|(node, moves)| json!({"node": name_of(node), "moves": Value::from_iter(moves.iter().map(describe))})).collect()
 }
 
-pub(crate) fn one(source: &dyn DataSource, ask: &Ask) -> Option<Tile> {
-    let name = ask.node.as_ref().filter(|_| source.viewer().sees_nodes)?;
+pub(crate) fn one(source: &dyn DataSource, query: &PageQuery) -> Option<Tile> {
+    let name = query.node.as_ref().filter(|_| source.viewer().sees_nodes)?;
     let cluster = source.read(|scheduler| Cluster::of(scheduler.engine()));
-    Some(cluster.tile(cluster.inventory.get(cluster.inventory.id_of(name)?)?, ask))
+    Some(cluster.tile(cluster.inventory.get(cluster.inventory.id_of(name)?)?, query))
 }

@@ -14,7 +14,7 @@ const MAX_SEARCH_WORDS: usize = 8;
 const MAX_SEARCH_BYTES: usize = 320;
 
 #[derive(Deserialize)]
-pub(crate) struct Ask {
+pub(crate) struct PageQuery {
     pub namespace: Option<String>,
     /// Of a workload.
     pub kind: Option<String>,
@@ -33,7 +33,7 @@ pub(crate) struct Ask {
     search: Option<String>,
 }
 
-impl Ask {
+impl PageQuery {
     pub fn check(&self) -> Result<(), ApiError> {
         let mut texts = self.search.iter().chain(&self.pool);
         if texts.any(|own| {

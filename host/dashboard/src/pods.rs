@@ -11,8 +11,8 @@ use berth_task_kinds::task::owning_task;
 use serde_json::{Value, json};
 
 use crate::log::Log;
-use crate::objects::{Ask, first_rows};
-use crate::{DataSource, Sighting, nodes};
+use crate::objects::{PageQuery, first_rows};
+use crate::{DataSource, ListedPod, nodes};
 
 const EVICTING: &str = "Being evicted";
 
@@ -22,7 +22,7 @@ struct Found {
     state: String,
 }
 
-fn state_of(Sighting { pod, node, is_queued, status, .. }: Sighting) -> String {
+fn state_of(ListedPod { pod, node, is_queued, status, .. }: ListedPod) -> String {
     let state = match (node, pod.health) {
         _ if is_queued => "Queued",
         _ if status.is_some() => return status.unwrap_or_default(),
@@ -50,17 +50,17 @@ pub(crate) fn state_of_object(inventory: &Inventory, pod: &Value) -> String {
     }
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Value {
     let mut found = Vec::new();
-    source.pods(&mut |sighting| {
-        let Sighting { pod, node, has_ended, .. } = sighting;
+    source.pods(&mut |listed| {
+        let ListedPod { pod, node, has_ended, .. } = listed;
         if source.viewer().sees(&pod.namespace)
-            && ask.node.as_deref().is_none_or(|own| node == Some(own) && !has_ended)
+            && query.node.as_deref().is_none_or(|own| node == Some(own) && !has_ended)
         {
             found.push(Found {
                 pod: pod.clone(),
                 node: node.map(String::from),
-                state: state_of(sighting),
+                state: state_of(listed),
             });
         }
     });
@@ -69,7 +69,7 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
         each.state = EVICTING.into();
     }
     found.retain(|Found { pod, node, state }| {
-        ask.finds_pod(pod, &[node.as_deref().unwrap_or_default(), state])
+        query.finds_pod(pod, &[node.as_deref().unwrap_or_default(), state])
     });
     found.sort_unstable_by(|Found { pod: a, .. }, Found { pod: b, .. }| {
         (Reverse(a.created_at), &a.namespace, &a.name).cmp(&(
@@ -84,11 +84,11 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
             "cpu": pod.requests.cpu_milli, "memory": pod.requests.memory_bytes, "gpus": pod.gpus.total_milli(),
         })
     });
-    json!({"pods": pods, "node": nodes::one(source, ask)})
+    json!({"pods": pods, "node": nodes::one(source, query)})
 }
 
-pub(crate) fn one(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let name = ask.object(Kind::Pod)?;
+pub(crate) fn one(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let name = query.object(Kind::Pod)?;
     let pod = source.get(&name).map_err(|error| match error {
         ApiError::NotFound(_) => ApiError::NotFound(format!(
             "There is no pod {} in namespace {}. It may have been deleted; History has past jobs.",
@@ -114,6 +114,6 @@ pub(crate) fn one(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError>
         "task": owning_task(&pod).map(|(task, _)| task),
         "workload": workload,
         "explanation": source.explain(&name)?,
-        "log": Log::of_pod(source, ask, &name, &pod),
+        "log": Log::of_pod(source, query, &name, &pod),
     }))
 }

@@ -7,7 +7,7 @@ use berth_server::ApiError;
 use serde_json::{Value, json};
 
 use crate::DataSource;
-use crate::objects::{Ask, first_rows};
+use crate::objects::{PageQuery, first_rows};
 
 /// Who paused it, and why, is for those who see the whole cluster.
 pub(crate) fn pause(source: &dyn DataSource) -> Option<String> {
@@ -20,8 +20,8 @@ pub(crate) fn id_of(policy: &Value) -> String {
     given(&policy["metadata"]["namespace"]).map_or(name.clone(), |own| format!("{own}/{name}"))
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let lists = [ask.objects(source, Kind::ClusterPolicy)?, ask.objects(source, Kind::Policy)?];
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let lists = [query.objects(source, Kind::ClusterPolicy)?, query.objects(source, Kind::Policy)?];
     let (sees_platform, loaded) =
         (lists[0].is_some(), source.read(|scheduler| scheduler.policies().clone()));
     let row = |object: Value| {
@@ -39,6 +39,6 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError>
         .into_iter()
         .flatten()
         .flatten()
-        .filter(|each| ask.finds(&[&id_of(each), &text(&serving_plugin(each)["bundled"])]));
+        .filter(|each| query.finds(&[&id_of(each), &text(&serving_plugin(each)["bundled"])]));
     Ok(json!({"policies": first_rows(found.collect(), row), "seesPlatform": sees_platform}))
 }

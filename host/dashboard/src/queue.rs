@@ -7,13 +7,13 @@ use berth_policy::now;
 use berth_policy_kinds::{Queued, WaitingPod};
 use serde_json::Value;
 
-use crate::objects::{Ask, first_rows};
-use crate::{DataSource, Sighting};
+use crate::objects::{PageQuery, first_rows};
+use crate::{DataSource, ListedPod};
 
 /// Of every namespace.
 pub(crate) fn waiting_pods(source: &dyn DataSource) -> Vec<WaitingPod> {
     let mut waiting = Vec::new();
-    source.pods(&mut |Sighting { pod, is_queued, waits_for, estimate, .. }| {
+    source.pods(&mut |ListedPod { pod, is_queued, waits_for, estimate, .. }| {
         waiting.extend(is_queued.then(|| WaitingPod {
             pod: pod.clone(),
             reason: waits_for.map(String::from),
@@ -34,7 +34,7 @@ pub(crate) fn waiting_pods(source: &dyn DataSource) -> Vec<WaitingPod> {
     waiting
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Value {
     let (viewer, tenants) = (source.viewer(), source.read(|scheduler| scheduler.tenants().clone()));
     let mut waiting = waiting_pods(source);
     // A place in the default tenant would tell of strangers' pods.
@@ -43,7 +43,7 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
     });
     let is_found = |WaitingPod { pod, reason, .. }: &&WaitingPod| {
         let further = [&tenants.of_pod(pod).name, reason.as_deref().unwrap_or_default()];
-        viewer.sees(&pod.namespace) && ask.finds_pod(pod, &further)
+        viewer.sees(&pod.namespace) && query.finds_pod(pod, &further)
     };
     let found = waiting
         .iter()

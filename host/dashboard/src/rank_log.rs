@@ -11,7 +11,7 @@ use berth_tasks::log_key;
 use serde::Serialize;
 
 use crate::log::{LOG_BYTES, Log};
-use crate::objects::Ask;
+use crate::objects::PageQuery;
 use crate::{DataSource, LogEnd};
 
 #[derive(Default, Serialize)]
@@ -27,14 +27,14 @@ pub(crate) struct RankLog {
 /// `None` if nothing has run. `last_attempt` is unknown for a job that is gone.
 pub(crate) fn read(
     source: &dyn DataSource,
-    ask: &Ask,
+    query: &PageQuery,
     job: &JobKey,
     ranks: &[Rank],
     last_attempt: Option<u32>,
 ) -> Option<RankLog> {
     let failed = ranks.iter().filter(|each| each.phase == RankPhase::Failed);
     let first_failed = failed.min_by_key(|each| each.finished_at).map(|each| each.rank);
-    let rank = ask.rank.or(first_failed).unwrap_or(0);
+    let rank = query.rank.or(first_failed).unwrap_or(0);
     if let Some(last) = ranks.iter().map(|each| each.rank).max().filter(|last| rank > *last) {
         let log = Log::missing(format!("It has no rank {rank}. Its ranks are 0 to {last}."));
         return Some(RankLog { log, rank, ..RankLog::default() });
@@ -55,9 +55,9 @@ pub(crate) fn read(
     if ranks.is_empty() && attempts.is_empty() {
         return None;
     }
-    let attempt = ask.attempt.or(attempts.last().copied()).or(last_attempt).unwrap_or(1);
+    let attempt = query.attempt.or(attempts.last().copied()).or(last_attempt).unwrap_or(1);
     let log = match pod.filter(|_| live == Some(attempt)) {
-        Some((name, pod, _)) => Log::of_pod(source, ask, &name, &pod),
+        Some((name, pod, _)) => Log::of_pod(source, query, &name, &pod),
         None => Log::of(kept.and_then(|kept| read_kept(kept, job, LogId { attempt, rank }))),
     };
     Some(RankLog { log, rank, attempt, attempts })
@@ -70,7 +70,7 @@ fn list_kept<'a>(source: &'a dyn DataSource, job: &JobKey) -> Result<Kept<'a>, A
     Ok(Some((store, store.list(job).map_err(ApiError::of_kept_log)?)))
 }
 
-/// Its end.
+/// Reads the end of a log that berth has kept.
 fn read_kept(kept: Kept, job: &JobKey, id: LogId) -> Result<LogEnd, ApiError> {
     let missing =
         |why: &str| ApiError::NotFound(format!("Rank {} has no pod, and {why}.", id.rank));

@@ -12,7 +12,7 @@ use berth_server::{ApiError, bearer, blocking, failure};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::objects::Ask;
+use crate::objects::PageQuery;
 use crate::{
     Authenticator, DataSource, audit, devices, jobs, nodes, pods, policies, queue, sizing, tenants,
     timeline, workloads,
@@ -86,7 +86,7 @@ fn file(name: &str) -> Response {
 async fn data(
     State((authenticator, turns)): State<(Authenticator, Arc<Semaphore>)>,
     Path(page): Path<String>,
-    ask: Result<Query<Ask>, QueryRejection>,
+    query: Result<Query<PageQuery>, QueryRejection>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let Ok(turn) = turns.try_acquire_owned() else {
@@ -95,15 +95,15 @@ async fn data(
     };
     let text = blocking(move || {
         let (_turn, source) = (turn, authenticator(bearer(&headers))?);
-        let Query(ask) = ask.map_err(|_| {
+        let Query(query) = query.map_err(|_| {
             ApiError::Invalid("This address is not valid. A rank and an attempt are numbers, and each field stands once.".into())
         })?;
         let answer = json!({
-            "content": show(&page, &*source, &ask)?,
+            "content": show(&page, &*source, &query)?,
             "viewer": source.viewer(),
             "namespaces": namespaces(&*source),
             "pause": policies::pause(&*source),
-            "doubts": source.doubts(),
+            "notices": source.staleness_notices(),
             "now": berth_policy::now(),
         });
         Ok(answer.to_string())
@@ -119,27 +119,27 @@ fn namespaces(source: &dyn DataSource) -> Vec<String> {
     }
 }
 
-fn show(page: &str, source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    ask.check()?;
+fn show(page: &str, source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    query.check()?;
     match page {
         // The browser chooses where to land by who the viewer is.
         "start" => Ok(Value::Null),
-        "nodes" => Ok(nodes::all(source, ask)),
-        "timeline" => Ok(timeline::all(source, ask)),
-        "devices" => Ok(devices::all(source, ask)),
-        "queue" => Ok(queue::all(source, ask)),
-        "tenants" => tenants::all(source, ask),
-        "workloads" => workloads::all(source, ask),
-        "workload" => workloads::one(source, ask),
-        "pods" => Ok(pods::all(source, ask)),
-        "pod" => pods::one(source, ask),
-        "tasks" => jobs::tasks(source, ask),
-        "task" => jobs::task(source, ask),
-        "history" => jobs::history(source, ask),
-        "record" => jobs::record(source, ask),
-        "sizing" => sizing::all(source, ask),
-        "policies" => policies::all(source, ask),
-        "audit" => audit::all(source, ask),
+        "nodes" => Ok(nodes::all(source, query)),
+        "timeline" => Ok(timeline::all(source, query)),
+        "devices" => Ok(devices::all(source, query)),
+        "queue" => Ok(queue::all(source, query)),
+        "tenants" => tenants::all(source, query),
+        "workloads" => workloads::all(source, query),
+        "workload" => workloads::one(source, query),
+        "pods" => Ok(pods::all(source, query)),
+        "pod" => pods::one(source, query),
+        "tasks" => jobs::tasks(source, query),
+        "task" => jobs::task(source, query),
+        "history" => jobs::history(source, query),
+        "record" => jobs::record(source, query),
+        "sizing" => sizing::all(source, query),
+        "policies" => policies::all(source, query),
+        "audit" => audit::all(source, query),
         _ => Err(ApiError::NotFound("there is no such page".into())),
     }
 }

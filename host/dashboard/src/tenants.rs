@@ -14,7 +14,7 @@ use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
 use crate::DataSource;
-use crate::objects::{Ask, first_rows};
+use crate::objects::{PageQuery, first_rows};
 
 const DAYS_SHOWN: usize = 30;
 
@@ -48,7 +48,7 @@ impl History {
     }
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
     let history = History::of(&source.books());
     let budget = |object: Value| {
         let (metadata, status) = (&object["metadata"], &object["status"]);
@@ -58,48 +58,53 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError>
         })
     };
     Ok(json!({
-        "tenants": first_rows(shares(source, ask, &history)?, |each| each),
+        "tenants": first_rows(shares(source, query, &history)?, |each| each),
         "days": Vec::from_iter(history.days.iter().map(Date::to_string)),
         "unit": if history.resource == GPU_RESOURCE { "GPU-hours" } else { "CPU-hours" },
-        "budgets": ask.objects(source, Kind::PrivacyBudget)?.map(|all| first_rows(all, budget)),
+        "budgets": query.objects(source, Kind::PrivacyBudget)?.map(|all| first_rows(all, budget)),
     }))
 }
 
-fn shares(source: &dyn DataSource, ask: &Ask, history: &History) -> Result<Vec<Value>, ApiError> {
-    let (viewer, ledgers) = (source.viewer(), ask.objects(source, Kind::CreditLedger)?);
+fn shares(
+    source: &dyn DataSource,
+    query: &PageQuery,
+    history: &History,
+) -> Result<Vec<Value>, ApiError> {
+    let (viewer, ledgers) = (source.viewer(), query.objects(source, Kind::CreditLedger)?);
     let spent = |tenant: &str| {
         let own = ledgers.as_ref()?.iter().find(|each| text(&each["metadata"]["name"]) == tenant);
         Some(
             own.and_then(|own| decode::<Decimal>(&own["status"]["spent"]).ok()).unwrap_or_default(),
         )
     };
-    Ok(source.read(|scheduler| {
-        let (tenants, engine) = (scheduler.tenants(), scheduler.engine());
-        let mut statuses = tenant_status(tenants, engine);
-        let row = |(id, report): (TenantId, TenantReport)| {
-            let TenantReport { branch: Branch { tenant, .. }, total, .. } = &report;
-            let is_own = |namespace: &&String| viewer.sees(namespace) && tenants.of(namespace).name == tenant.name;
-            let namespaces = Vec::from_iter(tenant.namespaces.iter().filter(is_own));
-            // The default tenant's totals are of namespaces that have nothing to do with each other.
-            let is_visible = viewer.sees_tenants
-                || viewer.namespaces.is_none()
-                || (tenant.name != DEFAULT_TENANT && namespaces_of(tenants, id).any(|own| viewer.sees(own)));
-            let is_wanted = ask.namespace.as_ref().is_none_or(|wanted| {
-                let is_above = tenants.above(wanted).any(|own| own.name == tenant.name);
-                viewer.sees(wanted) && (is_above || namespaces_of(tenants, id).any(|own| own == wanted))
-            });
-            let (credit, status) = (tenants.get(id).credit, statuses.remove(&tenant.name)?);
-            (is_visible && is_wanted && ask.finds(&[&tenant.name])).then(|| json!({
-                "name": tenant.name, "parent": report.branch.parent.map(|own| &tenants.get(own).name), "depth": report.depth,
-                "namespaces": namespaces, "share": report.share, "weight": tenant.weight,
-                "used": amounts(&total.used), "guaranteed": amounts(&total.guaranteed), "limit": amounts(&total.limit),
-                "waiting": total.waiting.get("pods") as u64, "status": status, "credit": credit,
-                "history": history.hours.get(&tenant.name),
-                "balance": credit.zip(spent(&tenant.name)).map(|(credit, spent)| credit - spent),
-            }))
+    let (tenants, engine) = &source.read(|own| (own.tenants().clone(), own.engine().fork()));
+    let mut statuses = tenant_status(tenants, engine);
+    let row = |(id, report): (TenantId, TenantReport)| {
+        let TenantReport { branch: Branch { tenant, .. }, total, .. } = &report;
+        let is_own = |namespace: &&String| {
+            viewer.sees(namespace) && tenants.of(namespace).name == tenant.name
         };
-        engine.tenant_reports().into_iter().enumerate().filter_map(row).collect()
-    }))
+        let namespaces = Vec::from_iter(tenant.namespaces.iter().filter(is_own));
+        // The default tenant's totals are of namespaces that have nothing to do with each other.
+        let is_visible = viewer.sees_tenants
+            || viewer.namespaces.is_none()
+            || (tenant.name != DEFAULT_TENANT
+                && namespaces_of(tenants, id).any(|own| viewer.sees(own)));
+        let is_wanted = query.namespace.as_ref().is_none_or(|wanted| {
+            let is_above = tenants.above(wanted).any(|own| own.name == tenant.name);
+            viewer.sees(wanted) && (is_above || namespaces_of(tenants, id).any(|own| own == wanted))
+        });
+        let (credit, status) = (tenants.get(id).credit, statuses.remove(&tenant.name)?);
+        (is_visible && is_wanted && query.finds(&[&tenant.name])).then(|| json!({
+            "name": tenant.name, "parent": report.branch.parent.map(|own| &tenants.get(own).name), "depth": report.depth,
+            "namespaces": namespaces, "share": report.share, "weight": tenant.weight,
+            "used": amounts(&total.used), "guaranteed": amounts(&total.guaranteed), "limit": amounts(&total.limit),
+            "waiting": total.waiting.get("pods") as u64, "status": status, "credit": credit,
+            "history": history.hours.get(&tenant.name),
+            "balance": credit.zip(spent(&tenant.name)).map(|(credit, spent)| credit - spent),
+        }))
+    };
+    Ok(engine.tenant_reports().into_iter().enumerate().filter_map(row).collect())
 }
 
 pub(crate) fn amounts(all: &Amounts) -> Value {

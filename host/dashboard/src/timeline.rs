@@ -7,7 +7,7 @@ use berth_policy_kinds::WaitingPod;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::objects::{Ask, first_rows};
+use crate::objects::{PageQuery, first_rows};
 use crate::{DataSource, Viewer, nodes, queue};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -19,19 +19,45 @@ enum BarKind {
     Waiting,
 }
 
-/// One workload's pods on one node, or one Reservation. An end is `None` if it is not known.
+/// One workload's pods on one node, or one Reservation.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 struct Bar {
     kind: BarKind,
     label: String,
     /// The namespace and name of its first pod, if the viewer sees that.
     pod: Option<(String, String)>,
     pods: usize,
+    #[serde(flatten)]
+    times: Times,
+}
+
+/// A time is `None` if it is not known.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Times {
     start: Option<Timestamp>,
     likely_end: Option<Timestamp>,
-    /// For a waiting workload, its latest start.
+    /// The latest end of what runs, or the latest start of what waits.
     latest: Option<Timestamp>,
+}
+
+impl Times {
+    /// For a pod that has not started. Its time limit gives its end.
+    fn planned(engine: &Engine, pod: &Pod, start: Option<Timestamp>) -> Self {
+        let limit = engine.inventory().quota().tree().time_limit_of(pod);
+        let likely_end = start.zip(limit).map(|(start, limit)| start.saturating_add(limit));
+        Self { start, likely_end, latest: None }
+    }
+
+    /// From the first start to the last end.
+    fn spanning(self, other: Self) -> Self {
+        let later = |one: Option<Timestamp>, other: Option<Timestamp>| Some(one?.max(other?));
+        Self {
+            start: self.start.min(other.start),
+            likely_end: later(self.likely_end, other.likely_end),
+            latest: later(self.latest, other.latest),
+        }
+    }
 }
 
 /// The bars of one row, by kind, namespace and workload.
@@ -39,15 +65,15 @@ struct Bar {
 struct Bars(BTreeMap<(BarKind, String, String), Bar>);
 
 impl Bars {
-    /// A workload's pods make one bar, from the first start to the last end.
-    fn add(&mut self, viewer: &Viewer, kind: BarKind, pod: &Pod, times: [Option<Timestamp>; 3]) {
+    /// A workload's pods make one bar.
+    fn add(&mut self, viewer: &Viewer, kind: BarKind, pod: &Pod, times: Times) {
         let has_owner = !pod.workload.is_empty() && !pod.workload.starts_with("Pod/");
         let name = match &pod.gang {
             _ if has_owner => &pod.workload,
             Some(gang) => &gang.name,
             None => &pod.name,
         };
-        let (is_seen, [start, likely_end, latest]) = (viewer.sees(&pod.namespace), times);
+        let is_seen = viewer.sees(&pod.namespace);
         let bar =
             self.0.entry((kind, pod.namespace.clone(), name.clone())).or_insert_with(|| Bar {
                 kind,
@@ -59,15 +85,10 @@ impl Bars {
                 pod: (is_seen && !pod.is_expected)
                     .then(|| (pod.namespace.clone(), pod.name.clone())),
                 pods: 0,
-                start,
-                likely_end,
-                latest,
+                times,
             });
-        let later = |one: Option<Timestamp>, other: Option<Timestamp>| Some(one?.max(other?));
         bar.pods += 1;
-        bar.start = bar.start.min(start);
-        (bar.likely_end, bar.latest) =
-            (later(bar.likely_end, likely_end), later(bar.latest, latest));
+        bar.times = bar.times.spanning(times);
     }
 
     fn into_list(self) -> Vec<Bar> {
@@ -75,20 +96,19 @@ impl Bars {
     }
 }
 
-/// For a pod that has not started, by its time limit.
-fn end_after(engine: &Engine, pod: &Pod, start: Option<Timestamp>) -> Option<Timestamp> {
-    Some(start?.saturating_add(engine.inventory().quota().tree().time_limit_of(pod)?))
-}
-
 struct Row<'a> {
     on: &'a NodeState,
     bars: Vec<Bar>,
 }
 
-fn node_rows<'a>(engine: &'a Engine, viewer: &Viewer, ask: &Ask) -> Vec<Row<'a>> {
-    // Whoever may not list nodes learns nothing of what others have on them.
+fn node_rows<'a>(engine: &'a Engine, viewer: &Viewer, query: &PageQuery) -> Vec<Row<'a>> {
     let is_shown = |pod: &Pod| {
-        (viewer.sees_nodes || viewer.sees(&pod.namespace)) && ask.covers(&pod.namespace)
+        if viewer.sees(&pod.namespace) {
+            query.covers(&pod.namespace)
+        } else {
+            // Others' bars have no names, and a filter by namespace would tell whose they are.
+            viewer.sees_nodes && query.namespace.is_none()
+        }
     };
     let mut by_node: BTreeMap<NodeId, Bars> = BTreeMap::new();
     for (pod, node, start) in engine.holds().filter(|(pod, ..)| viewer.sees_nodes && is_shown(pod))
@@ -97,7 +117,7 @@ fn node_rows<'a>(engine: &'a Engine, viewer: &Viewer, ask: &Ask) -> Vec<Row<'a>>
             viewer,
             BarKind::Held,
             pod,
-            [start, end_after(engine, pod, start), None],
+            Times::planned(engine, pod, start),
         );
     }
     let mut bookings: BTreeMap<&str, Vec<Bar>> = BTreeMap::new();
@@ -110,9 +130,11 @@ fn node_rows<'a>(engine: &'a Engine, viewer: &Viewer, ask: &Ask) -> Vec<Row<'a>>
                 label: format!("Reservation {}", booking.name),
                 pod: None,
                 pods: 0,
-                start: Some(booking.start),
-                likely_end: Some(booking.end),
-                latest: None,
+                times: Times {
+                    start: Some(booking.start),
+                    likely_end: Some(booking.end),
+                    latest: None,
+                },
             });
         }
     }
@@ -124,14 +146,18 @@ fn node_rows<'a>(engine: &'a Engine, viewer: &Viewer, ask: &Ask) -> Vec<Row<'a>>
             .values()
             .filter(|each| !each.pod.is_daemon() && each.pod.held_slot.is_none());
         for each in jobs.filter(|each| is_shown(&each.pod)) {
-            let times = [Some(each.since), engine.likely_end(each), engine.latest_end(each)];
+            let times = Times {
+                start: Some(each.since),
+                likely_end: engine.likely_end(each),
+                latest: engine.latest_end(each),
+            };
             bars.add(viewer, BarKind::Running, &each.pod, times);
         }
         let mut bars = bars.into_list();
         bars.splice(..0, bookings.remove(on.node.name.as_str()).unwrap_or_default());
-        let pool = if viewer.sees_nodes { nodes::pool_of(&on.node, ask) } else { "" };
+        let pool = if viewer.sees_nodes { nodes::pool_of(&on.node, query) } else { "" };
         let texts = bars.iter().map(|bar| bar.label.as_str()).chain([on.node.name.as_str(), pool]);
-        if (viewer.sees_nodes || !bars.is_empty()) && ask.finds(&Vec::from_iter(texts)) {
+        if (viewer.sees_nodes || !bars.is_empty()) && query.finds(&Vec::from_iter(texts)) {
             rows.push(Row { on, bars });
         }
     }
@@ -142,30 +168,30 @@ fn node_rows<'a>(engine: &'a Engine, viewer: &Viewer, ask: &Ask) -> Vec<Row<'a>>
     rows
 }
 
-fn waiting_bars(source: &dyn DataSource, engine: &Engine, ask: &Ask) -> Vec<Bar> {
+fn waiting_bars(source: &dyn DataSource, engine: &Engine, query: &PageQuery) -> Vec<Bar> {
     let (viewer, mut bars) = (source.viewer(), Bars::default());
     for WaitingPod { pod, estimate, .. } in queue::waiting_pods(source) {
-        if viewer.sees(&pod.namespace) && ask.finds_pod(&pod, &[]) {
+        if viewer.sees(&pod.namespace) && query.finds_pod(&pod, &[]) {
             let start = estimate.as_ref().map(|own| own.likely_start.0);
             let latest = estimate.and_then(|own| own.latest_start).map(|own| own.0);
             bars.add(
                 viewer,
                 BarKind::Waiting,
                 &pod,
-                [start, end_after(engine, &pod, start), latest],
+                Times { latest, ..Times::planned(engine, &pod, start) },
             );
         }
     }
     let mut bars = bars.into_list();
-    bars.sort_by_key(|bar| bar.start.unwrap_or(Timestamp::MAX));
+    bars.sort_by_key(|bar| bar.times.start.unwrap_or(Timestamp::MAX));
     bars
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Value {
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Value {
     let engine = source.engine();
     let row = |Row { on, bars }: Row| json!({"name": on.node.name, "bars": bars});
     json!({
-        "nodes": first_rows(node_rows(&engine, source.viewer(), ask), row),
-        "waiting": first_rows(waiting_bars(source, &engine, ask), |bar| bar),
+        "nodes": first_rows(node_rows(&engine, source.viewer(), query), row),
+        "waiting": first_rows(waiting_bars(source, &engine, query), |bar| bar),
     })
 }

@@ -11,7 +11,8 @@ use berth_tasks::history::{brief, without_elements};
 use berth_workloads::{Declared, Summary};
 use serde_json::{Value, json};
 
-use crate::objects::{Ask, first_rows};
+use crate::data_source::if_listable;
+use crate::objects::{PageQuery, first_rows};
 use crate::{DataSource, pods, tenants};
 
 /// Each look lists the pods and some twenty other kinds, in each namespace or else in all at once.
@@ -30,15 +31,15 @@ fn list(
 ) -> Result<Listing, ApiError> {
     let pods = source.list(Kind::Pod, namespace)?;
     let declared = Declared::read(source.workload_kinds(), |api_version, plural| {
-        source.list_plural(api_version, plural, namespace)
-    });
-    let tasks = tasks(source.list(Kind::Task, namespace).unwrap_or_default());
+        if_listable(source.list_plural(api_version, plural, namespace))
+    })?;
+    let tasks = tasks(if_listable(source.list(Kind::Task, namespace))?);
     Ok(Listing { summaries: declared.summaries(&pods, &tasks), pods })
 }
 
 /// `None` if that is too much to read again and again.
-fn scopes<'a>(source: &'a dyn DataSource, ask: &'a Ask) -> Option<Vec<Option<&'a str>>> {
-    match (&ask.namespace, &source.viewer().namespaces) {
+fn scopes<'a>(source: &'a dyn DataSource, query: &'a PageQuery) -> Option<Vec<Option<&'a str>>> {
+    match (&query.namespace, &source.viewer().namespaces) {
         (Some(asked), _) if source.viewer().sees(asked) => Some(vec![Some(asked)]),
         (Some(_), _) => Some(Vec::new()),
         (None, Some(own)) => (own.len() <= MAX_NAMESPACES)
@@ -51,8 +52,8 @@ fn scopes<'a>(source: &'a dyn DataSource, ask: &'a Ask) -> Option<Vec<Option<&'a
     }
 }
 
-pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let Some(scopes) = scopes(source, ask) else { return Ok(Value::Null) };
+pub(crate) fn all(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let Some(scopes) = scopes(source, query) else { return Ok(Value::Null) };
     let (mut found, mut lone_pods) = (Vec::new(), 0);
     for namespace in scopes {
         let Listing { summaries, pods } = list(source, namespace, without_elements)?;
@@ -65,7 +66,12 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError>
     found.retain(|each| {
         let names =
             [format!("{}/{}", each.namespace, each.name), format!("{}/{}", each.kind, each.name)];
-        ask.finds(&[&names[0], &names[1], &each.state, each.reason.as_deref().unwrap_or_default()])
+        query.finds(&[
+            &names[0],
+            &names[1],
+            &each.state,
+            each.reason.as_deref().unwrap_or_default(),
+        ])
     });
     // What waits needs its owner most, and what has ended least.
     found.sort_by_key(|each| {
@@ -76,9 +82,9 @@ pub(crate) fn all(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError>
     Ok(json!({"workloads": first_rows(found, row), "lonePods": lone_pods}))
 }
 
-pub(crate) fn one(source: &dyn DataSource, ask: &Ask) -> Result<Value, ApiError> {
-    let namespace = ask.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
-    let [kind, name] = [&ask.kind, &ask.name].map(|own| own.as_deref().unwrap_or_default());
+pub(crate) fn one(source: &dyn DataSource, query: &PageQuery) -> Result<Value, ApiError> {
+    let namespace = query.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
+    let [kind, name] = [&query.kind, &query.name].map(|own| own.as_deref().unwrap_or_default());
     let Listing { summaries, pods } = list(source, Some(namespace), |all| all)?;
     let Some(summary) = summaries.into_iter().find(|each| each.kind == kind && each.name == name)
     else {

@@ -7,8 +7,8 @@ import { bytes, counted, number, units } from "./words.js";
 /** @import {Part, Tag} from "./dom.js" */
 /** @import {Query} from "./parts.js" */
 /** @typedef {[number, number]} Use */
-/** @typedef {{name: string, zone: string, pool: string, cpu: Use, memory: Use, pods: Use, gpus: (number | null)[], devices: Record<string, Use>, state: string, taints: string[], isFree: boolean}} Node */
-/** @typedef {{node: string, moves: {namespace: string, name: string, to: string}[]}} Clearance */
+/** @typedef {{name: string, zone: string, pool: string, cpu: Use, memory: Use, pods: Use, gpus: (number | null)[], devices: Record<string, Use>, taintedDevices: number, state: string, taints: string[], isFree: boolean}} Node */
+/** @typedef {{node: string, moves: {namespace: string, name: string, to: string}[]}} NodeToFree */
 
 /** @type {(uses: Use[]) => Use} */
 const total = (uses) => uses.reduce(([a, b], [c, d]) => [a + c, b + d], [0, 0]);
@@ -66,6 +66,7 @@ export const obstacles = (node) =>
     node.state,
     node.taints.length > 0 ? `tainted ${node.taints.join(", ")}` : "",
     unhealthy(node) > 0 ? counted(unhealthy(node), "unhealthy GPU") : "",
+    node.taintedDevices > 0 ? counted(node.taintedDevices, "tainted device") : "",
   ].filter(Boolean);
 
 /** @type {(node: Node, measure: string, isFirst: boolean) => Tag} */
@@ -75,7 +76,7 @@ function tile(node, measure, isFirst) {
   const marks = {
     closed: node.state !== "",
     tainted: node.taints.length > 0,
-    unhealthy: unhealthy(node) > 0 && !hasStripes,
+    unhealthy: node.taintedDevices > 0 || (unhealthy(node) > 0 && !hasStripes),
     without: all === 0 && !hasStripes,
   };
   return h("a", {
@@ -132,13 +133,13 @@ function freeFigure(free) {
   return figure("Wholly free nodes", `${number(free.length)}${tainted > 0 ? ` (${number(tainted)} tainted)` : ""}`);
 }
 
-/** @type {(clearances: Clearance[] | null) => Tag} */
-const clearancesCard = (clearances) =>
+/** @type {(nodesToFree: NodeToFree[] | null) => Tag} */
+const movesCard = (nodesToFree) =>
   card(
     "Moves that would free more nodes",
-    clearances
+    nodesToFree
       ? table(
-          clearances,
+          nodesToFree,
           {
             Frees: (each) => nodeLink(each.node),
             Moves: (each) =>
@@ -149,16 +150,16 @@ const clearancesCard = (clearances) =>
           empty("berth finds none. Only pods that are movable count, such as a Deployment's."),
         )
       : forbidden("the pods of all namespaces"),
-    Boolean(clearances?.length) &&
+    Boolean(nodesToFree?.length) &&
       empty(
         "These pass the hard rules, and no policy was asked. berth itself moves pods only for a workload that waits.",
       ),
   );
 
-/** @type {(content: {nodes: Node[], clearances: Clearance[] | null} | null, query: Query) => Part[]} */
+/** @type {(content: {nodes: Node[], nodesToFree: NodeToFree[] | null} | null, query: Query) => Part[]} */
 export function nodesPage(content, query) {
   if (!content) return [card("", forbidden("nodes"), empty("The other pages show your namespaces."))];
-  const { nodes, clearances } = content;
+  const { nodes, nodesToFree } = content;
   if (nodes.length === 0) return [card("", empty("The cluster has no nodes. They appear here as they join."))];
   const usual = ["GPUs", "Devices"].find((each) => use(nodes, each) !== "none") ?? "CPU";
   const measure = Object.hasOwn(MEASURES, query.by) ? query.by : usual;
@@ -196,7 +197,7 @@ export function nodesPage(content, query) {
       shown.length > 0 ? map(shown, measure) : empty("No node is wholly free."),
       h("p", { class: "faint", id: "tile-words" }, "Arrow keys move between nodes, and Enter lists a node's pods."),
     ),
-    showsFree && clearancesCard(clearances),
+    showsFree && movesCard(nodesToFree),
   ];
 }
 

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { logCard } from "./log.js";
 import { obstacles, totals } from "./nodes.js";
 import { card, empty, lines, link, nodeLink, none, shortHash, state, table, workloadLink } from "./parts.js";
-import { age, bytes, counted, number, start, units } from "./words.js";
+import { age, bytes, counted, number, units, whenItStarts } from "./words.js";
 
 /** @import {Part, Tag} from "./dom.js" */
 /** @import {Node} from "./nodes.js" */
@@ -129,8 +129,7 @@ export function podPage({ state: word, trouble, restarts, task, workload, explan
       h("p", {}, state(word), " ", lines(trouble)),
       restarts > 0 && h("p", {}, `Its containers have restarted ${counted(restarts, "time")}.`),
       h("p", {}, whereabouts(explanation)),
-      !node && h("p", {}, `Likely start: ${start(estimate?.likely_start)}. Latest: ${start(estimate?.latest_start)}.`),
-      estimate?.waits_behind && h("p", {}, `It waits behind ${estimate.waits_behind}.`),
+      !node && h("p", {}, whenItStarts(estimate)),
       decision?.moves && h("p", {}, `Moves that would make room: ${decision.moves.join("; ")}.`),
       decision?.devices && h("p", {}, `Its devices: ${decision.devices.join(", ")}.`),
       node && !decision && empty("berth did not choose this node: another scheduler did, or the pod named it."),

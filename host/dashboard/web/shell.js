@@ -6,7 +6,7 @@ import { address, card, choices, empty } from "./parts.js";
 
 /** @import {Part} from "./dom.js" */
 /** @import {Query, Viewer} from "./parts.js" */
-/** @typedef {{viewer: Viewer, namespaces: string[], pause: string | null, doubts: string[], now: number, content: never}} Answer */
+/** @typedef {{viewer: Viewer, namespaces: string[], pause: string | null, notices: string[], now: number, content: never}} Answer */
 /**
  * @typedef {object} View
  * @property {Answer} [answer] The last one, which may be for another page.
@@ -87,7 +87,7 @@ export function draw(view, staleness) {
   document.title = `${headingOf(name, query, view)} · berth`;
   document.documentElement.dataset.theme = theme;
   const focused = document.activeElement?.closest("main a")?.getAttribute("href");
-  const trouble = [problem, staleness, ...(answer?.doubts ?? [])].filter(Boolean).join(" ");
+  const trouble = [problem, staleness, ...(answer?.notices ?? [])].filter(Boolean).join(" ");
   patch(document.body, [
     h(
       "header",

@@ -60,3 +60,10 @@ export const requests = (all) =>
 
 /** @type {(time: string | null | undefined) => string} */
 export const start = (time) => (time ? moment(time) : "unknown");
+
+/** @type {(estimate: Estimate | null | undefined) => string} */
+export const whenItStarts = (estimate) =>
+  [
+    `Likely start: ${start(estimate?.likely_start)}. Latest: ${start(estimate?.latest_start)}.`,
+    estimate?.waits_behind ? ` It waits behind ${estimate.waits_behind}.` : "",
+  ].join("");

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { address, card, empty, lines, link, nodeLink, none, state, table, workloadLink } from "./parts.js";
-import { counted, requests, start } from "./words.js";
+import { counted, requests, start, whenItStarts } from "./words.js";
 
 /** @import {Part} from "./dom.js" */
 /** @import {Query, Rows} from "./parts.js" */
@@ -50,9 +50,7 @@ function standing(workload) {
   return [
     h("p", {}, state(workload.state), " ", lines(reason)),
     blockedBy && h("p", {}, "The member that finds no node is ", link("pod", { namespace, name: blockedBy }), "."),
-    count(workload, "waiting") > 0 &&
-      h("p", {}, `Likely start: ${start(estimate?.likely_start)}. Latest: ${start(estimate?.latest_start)}.`),
-    estimate?.waits_behind && h("p", {}, `It waits behind ${estimate.waits_behind}.`),
+    count(workload, "waiting") > 0 && h("p", {}, whenItStarts(estimate)),
     minimum !== null && h("p", {}, `${subject} starts when ${counted(minimum, "pod")} fit together.`),
     topology.length > 0 && h("p", {}, `Topology: ${topology.join("; ")}.`),
     moves.length > 0 && h("p", {}, `Moves that would make room: ${moves.join("; ")}.`),

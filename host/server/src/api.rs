@@ -132,7 +132,9 @@ impl ApiError {
     pub fn of_kept_log(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::InvalidInput => Self::Invalid(error.to_string()),
-            io::ErrorKind::NotFound => Self::NotFound("berth has kept no such log".into()),
+            io::ErrorKind::NotFound => Self::NotFound(
+                "berth has kept no such log; it may be past the limits on age and size".into(),
+            ),
             _ => Self::Unavailable(error.to_string()),
         }
     }

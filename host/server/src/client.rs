@@ -20,7 +20,7 @@ pub enum ClientError {
     NotFound(String),
     #[error("{0}")]
     Rejected(String),
-    #[error("cannot reach the daemon")]
+    #[error("cannot reach the local daemon; check that `berth serve` still runs")]
     Transport(#[from] ureq::Error),
     #[error("cannot read the daemon's answer")]
     Answer(#[from] serde_json::Error),

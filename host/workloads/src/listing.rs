@@ -1,5 +1,7 @@
 //! Every workload that a cluster lists, for the command line and the dashboard alike.
 
+use std::collections::HashMap;
+
 use berth_objects::PodGroupApi;
 use berth_objects::json::{given, text};
 use serde_json::Value;
@@ -18,10 +20,13 @@ pub struct Declared<'a> {
 
 impl<'a> Declared<'a> {
     /// `list` takes an API version and a plural.
-    pub fn read(kinds: &'a WorkloadKinds, list: impl Fn(&str, &str) -> Vec<Value>) -> Self {
+    pub fn read<E>(
+        kinds: &'a WorkloadKinds,
+        list: impl Fn(&str, &str) -> Result<Vec<Value>, E>,
+    ) -> Result<Self, E> {
         let mut declarations = Declarations::default();
         for api in PodGroupApi::ALL {
-            let objects = list(api.version(), api.names().1);
+            let objects = list(api.version(), api.names().1)?;
             for group in objects.iter().filter_map(|each| api.parse(each).ok()).flatten() {
                 declarations.set_group(api, &group.key.clone(), Some(group));
             }
@@ -29,7 +34,7 @@ impl<'a> Declared<'a> {
         let mut workloads = Vec::new();
         for kind in kinds.iter() {
             workloads
-                .extend(list(&kind.api_version, &kind.plural).into_iter().map(|own| (kind, own)));
+                .extend(list(&kind.api_version, &kind.plural)?.into_iter().map(|own| (kind, own)));
         }
         for (kind, object) in &workloads {
             let [namespace, name] =
@@ -37,15 +42,22 @@ impl<'a> Declared<'a> {
             declarations
                 .set_workload(&kind.key(&namespace, &name), Some(kinds.outline(kind, object)));
         }
-        Self { kinds, declarations, workloads }
+        Ok(Self { kinds, declarations, workloads })
     }
 
     /// In order of namespace, kind and name.
     pub fn summaries(self, pods: &[Value], tasks: &[Value]) -> Vec<Summary> {
         let mut all = summarize(self.kinds, self.declarations, &self.workloads, pods);
+        let of_tasks = all.extract_if(.., |each| each.kind == "Task");
+        let mut by_name = HashMap::<_, _>::from_iter(
+            of_tasks.map(|each| ((each.namespace.clone(), each.name.clone()), each)),
+        );
         for task in tasks {
-            add_task(&mut all, task);
+            let key = ["namespace", "name"].map(|field| text(&task["metadata"][field])).into();
+            let of_pods = by_name.remove(&key).unwrap_or_default();
+            all.push(of_task(task, key, of_pods));
         }
+        all.extend(by_name.into_values());
         stand_in_for_children(&mut all);
         all.sort_by_cached_key(|each| {
             (each.namespace.clone(), each.kind.clone(), each.name.clone())
@@ -66,13 +78,9 @@ impl Summary {
     }
 }
 
-/// Its status knows more than its pods, of which it may have none.
-fn add_task(all: &mut Vec<Summary>, task: &Value) {
-    let [namespace, name] = ["namespace", "name"].map(|field| text(&task["metadata"][field]));
-    let is_it =
-        |each: &Summary| (&*each.kind, &each.namespace, &each.name) == ("Task", &namespace, &name);
-    let of_pods = all.iter().position(is_it).map(|at| all.remove(at)).unwrap_or_default();
-    all.push(Summary {
+/// A Task's status knows more than its pods, of which it may have none.
+fn of_task(task: &Value, (namespace, name): (String, String), of_pods: Summary) -> Summary {
+    Summary {
         key: format!("{namespace}/Task/{name}"),
         kind: "Task".into(),
         state: given(&task["status"]["phase"]).unwrap_or("Queued".into()),
@@ -82,7 +90,7 @@ fn add_task(all: &mut Vec<Summary>, task: &Value) {
         namespace,
         name,
         ..of_pods
-    });
+    }
 }
 
 fn stand_in_for_children(all: &mut [Summary]) {

@@ -245,6 +245,8 @@ fn extended_resources_taint_rules_and_binding_conditions() {
     assert_eq!(cluster.pod("plain")["status"]["extendedResourceClaimStatus"], Value::Null);
     cluster.post(PODS, asking("last", 1));
     cluster.waits("last", "1 Insufficient nvidia.com/gpu, 1 node(s) had too few free devices");
+    let tiles = crate::dashboard::content_of(&berth, "nodes", ADMIN)["nodes"].take();
+    assert_eq!([&tiles[0]["name"], &tiles[0]["taintedDevices"]], [&json!("n0"), &json!(1)]);
     cluster.shell("kubectl delete devicetaintrule broken").ok();
     assert_eq!(cluster.node_of("last"), "n0");
 

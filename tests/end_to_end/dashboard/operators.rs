@@ -60,6 +60,11 @@ fn nodes_say_what_keeps_pods_away_and_which_moves_would_free_more() {
     assert_eq!(browser.evaluate(titles).as_array().unwrap().len(), 2);
     browser.visit("devices?search=unhealthy", "GPU 1");
 
+    let container = json!({"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
+    let status = json!({"status": {"containerStatuses": [container]}});
+    cluster.shell(&format!("kubectl patch pod eval --subresource=status -p '{status}'")).ok();
+    browser.visit("pods?search=CrashLoopBackOff", "eval");
+
     let named = rule("named", &["Pod"], "object.metadata.name != 'train'");
     let promoted =
         policy("place", "binpack", json!({})).with("spec.candidate.plugin.bundled", "spread");
@@ -111,6 +116,14 @@ fn a_busy_cluster_shows_borrowing_time_and_the_member_that_blocks_a_gang() {
         browser.evaluate(waiting).to_string().contains("default/big: 3 pods. Likely start: ")
     });
     browser.looks_right("timeline", "Reservation repair");
+    cluster.shell("kubectl create clusterrole nodes --verb=list --resource=nodes").ok();
+    cluster.shell("kubectl create clusterrolebinding nodes --clusterrole=nodes --user=nobody").ok();
+    let has_strangers =
+        |page| content_of(&replica, page, "nobody").to_string().contains("another namespace");
+    eventually("the new right", || {
+        cluster.shell("kubectl auth can-i list nodes --as=nobody").stdout.contains("yes")
+    });
+    assert!(has_strangers("timeline") && !has_strangers("timeline?namespace=default"));
 
     browser.visit(
         "pod?name=member-0",

@@ -110,7 +110,7 @@ pub fn run(
         let mut stop =
             StopSignals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
         let (listener, loader) =
-            (bind(listen).await?, super::offline::loader(&loading, Some(&data_dir))?);
+            (bind(listen, "--listen").await?, super::offline::loader(&loading, Some(&data_dir))?);
         let Some(access) = access else {
             let Local { cpus, memory, gpus, node_name, node_labels, orphan_timeout } = local;
             let config = berth_local::Config {
@@ -174,7 +174,7 @@ pub fn run(
             log_store: kept_logs.store()?,
         };
         let webhook_listener = match webhook.webhook_listen {
-            Some(address) => Some(bind(address).await?),
+            Some(address) => Some(bind(address, "--webhook-listen").await?),
             None => None,
         };
         Ok(berth_cluster::run(config, loader, listener, webhook_listener, stop.next()).await?)
@@ -183,8 +183,9 @@ pub fn run(
     result
 }
 
-async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let advice = || format!("cannot listen on {address}; give {flag} another address or port");
+    TcpListener::bind(address).await.with_context(advice)
 }
 
 fn webhook_config(flags: &Webhook) -> Option<WebhookConfig> {

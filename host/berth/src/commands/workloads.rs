@@ -1,5 +1,7 @@
 //! `berth get workloads`, and `berth explain` for a whole workload.
 
+use std::convert::Infallible;
+
 use anyhow::{Context, Result};
 use berth_objects::Kind;
 use berth_server::Remote;
@@ -15,9 +17,10 @@ pub(super) fn declared<'a>(
     namespace: Option<&str>,
     client: &dyn Remote,
 ) -> Declared<'a> {
-    Declared::read(kinds, |api_version, plural| {
-        client.list_plural(api_version, plural, namespace).unwrap_or_default()
-    })
+    let Ok(declared) = Declared::read::<Infallible>(kinds, |api_version, plural| {
+        Ok(client.list_plural(api_version, plural, namespace).unwrap_or_default())
+    });
+    declared
 }
 
 fn all(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use berth_accounting::Books;
 use berth_admission::Finding;
-use berth_dashboard::{Authenticator, DataSource, LOG_LINES, LogEnd, Sighting, Viewer};
+use berth_dashboard::{Authenticator, DataSource, LOG_LINES, ListedPod, LogEnd, Viewer};
 use berth_logs::LogStore;
 use berth_objects::{Kind, rounded_duration};
 use berth_policy::Scheduler;
@@ -133,7 +133,7 @@ impl DataSource for ClusterSource {
         &self.viewer
     }
 
-    fn doubts(&self) -> Vec<String> {
+    fn staleness_notices(&self) -> Vec<String> {
         let state = self.shared.state.lock();
         let age = state.watch_health.staleness().map(|age| {
             let age = rounded_duration(age.as_secs());
@@ -156,19 +156,25 @@ impl DataSource for ClusterSource {
         look(&self.shared.state.lock().scheduler);
     }
 
-    fn pods(&self, look: &mut dyn FnMut(Sighting)) {
+    fn pods(&self, look: &mut dyn FnMut(ListedPod)) {
         for tracked in self.shared.state.lock().pods.values() {
             let (pod, assumed) =
                 (&tracked.seen.live.pod, tracked.assumed.as_ref().map(|(node, _)| node));
             let node = tracked.seen.live.node.as_ref().or(assumed).map(String::as_str);
-            look(Sighting {
+            look(ListedPod {
                 pod,
                 node,
                 is_queued: node.is_none() && !pod.is_foreign && !pod.terminating,
                 waits_for: tracked.report().map(|own| own.message.as_str()),
                 estimate: tracked.report().and_then(|own| own.estimate.as_deref()),
                 has_ended: false,
-                status: None,
+                status: tracked
+                    .seen
+                    .live
+                    .trouble
+                    .as_deref()
+                    .filter(|_| !pod.terminating)
+                    .map(String::from),
             });
         }
     }
@@ -177,8 +183,13 @@ impl DataSource for ClusterSource {
         Ok(self.list_cached(kind.api_version(), kind.plural(), namespace)?)
     }
 
-    fn list_plural(&self, api_version: &str, plural: &str, namespace: Option<&str>) -> Vec<Value> {
-        self.list_cached(api_version, plural, namespace).unwrap_or_default()
+    fn list_plural(
+        &self,
+        api_version: &str,
+        plural: &str,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Value>, Failure> {
+        Ok(self.list_cached(api_version, plural, namespace)?)
     }
 
     fn findings(&self) -> Result<Option<Vec<Finding>>, Failure> {

@@ -192,7 +192,10 @@ fn start_for_admission(shared: &Arc<Shared>) {
         },
     );
     for kind in [Kind::LimitRange, Kind::ResourceQuota] {
-        let parse = |object: &Value| NamespaceLimits::parse(object).ok();
+        let parse = |object: &Value| {
+            let warn = |error: &FieldError| tracing::warn!(name = %object["metadata"]["name"], "ignoring a LimitRange or ResourceQuota that berth cannot read: {error}");
+            NamespaceLimits::parse(object).inspect_err(warn).ok()
+        };
         start(shared, kind.api_version(), kind.plural(), parse, move |_, state, change| {
             change.apply_to(state.limits.table(kind));
         });

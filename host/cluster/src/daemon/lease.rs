@@ -85,7 +85,7 @@ async fn take_or_renew(
         shared.relay.follow(holder, &lease, *since + duration / 2);
         return Ok(false);
     }
-    shared.relay.advertise(&shared.identity, &mut lease);
+    shared.relay.advertise(&mut lease);
     let spec = lease.spec.get_or_insert_default();
     let now = MicroTime(jiff::Timestamp::now());
     if holder != shared.identity {

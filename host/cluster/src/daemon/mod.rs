@@ -331,10 +331,16 @@ pub async fn run(
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
     let tls_address = webhook_listener.as_ref().map(TcpListener::local_addr).transpose()?;
+    let identity = format!("{host}_{}", uuid::Uuid::new_v4());
     let shared = Arc::new(Shared {
         api: Api::connect(&config.access).await.map_err(io::Error::other)?,
-        identity: format!("{host}_{}", uuid::Uuid::new_v4()),
-        relay: relay::Relay::new(config.own_ip, listener.local_addr()?, tls_address),
+        relay: relay::Relay::new(
+            identity.clone(),
+            config.own_ip,
+            listener.local_addr()?,
+            tls_address,
+        ),
+        identity,
         loader: loader.pacing_teams(),
         metrics: Metrics::new(),
         state: Mutex::new(state),
@@ -373,7 +379,7 @@ pub async fn run(
     let launching = tasks::start(&shared);
     let anonymous = Api::anonymous(&shared.config.access).await.map_err(io::Error::other)?;
     let dashboard = berth_dashboard::router(data_source::authenticator(shared.clone(), anonymous))
-        .layer(axum::middleware::from_fn_with_state(shared.clone(), relay::hand_on));
+        .layer(axum::middleware::from_fn_with_state(shared.clone(), relay::forward_to_leader));
     let router = http::api(&shared).merge(dashboard);
     let work = async {
         stop.await;

@@ -28,31 +28,49 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(250);
 
+struct Connection {
+    url: String,
+    roots: String,
+    client: kube::Client,
+}
+
+/// An identity is a host's name, an underscore and a random id.
+fn host_of(identity: &str) -> Option<&str> {
+    identity.rsplit_once('_').map(|(host, _)| host)
+}
+
 pub(super) struct Relay {
+    identity: String,
+    /// `https` if this replica has a certificate. It then sends no token in the clear.
+    scheme: &'static str,
     /// `None` if this replica does not know how the others reach it.
     own_url: Option<String>,
     /// Another replica's URL, and until when it counts as leading without a further renewal.
     leader: Mutex<Option<(String, Instant)>>,
-    /// With the URL and the roots that it was made for.
-    client: Mutex<Option<((String, String), kube::Client)>>,
+    connection: Mutex<Option<Connection>>,
 }
 
 impl Relay {
-    pub fn new(ip: Option<IpAddr>, plain: SocketAddr, tls: Option<SocketAddr>) -> Self {
+    pub fn new(
+        identity: String,
+        ip: Option<IpAddr>,
+        plain: SocketAddr,
+        tls: Option<SocketAddr>,
+    ) -> Self {
         let (scheme, mut address) = tls.map_or(("http", plain), |own| ("https", own));
         if address.ip().is_unspecified() {
             address.set_ip(ip.unwrap_or(address.ip()));
         }
         let own_url = (!address.ip().is_unspecified()).then(|| format!("{scheme}://{address}"));
-        Self { own_url, leader: Mutex::default(), client: Mutex::default() }
+        Self { identity, scheme, own_url, leader: Mutex::default(), connection: Mutex::default() }
     }
 
     /// For a Lease that this replica is about to hold.
-    pub fn advertise(&self, identity: &str, lease: &mut Lease) {
+    pub fn advertise(&self, lease: &mut Lease) {
         *self.leader.lock() = None;
         if let Some(url) = &self.own_url {
             let annotations = lease.metadata.annotations.get_or_insert_default();
-            annotations.insert(ADDRESS_ANNOTATION.into(), format!("{identity} {url}"));
+            annotations.insert(ADDRESS_ANNOTATION.into(), format!("{} {url}", self.identity));
         }
     }
 
@@ -61,7 +79,16 @@ impl Relay {
         let advertised =
             lease.metadata.annotations.as_ref().and_then(|own| own.get(ADDRESS_ANNOTATION));
         let url = advertised.and_then(|own| own.strip_prefix(holder)?.strip_prefix(' '));
+        let url = url.filter(|url| self.may_send_to(holder, url));
         *self.leader.lock() = url.map(|url| (url.into(), until));
+    }
+
+    /// The loopback address of another host would lead to some other program on this one.
+    fn may_send_to(&self, holder: &str, url: &str) -> bool {
+        let address = url.strip_prefix(self.scheme).and_then(|rest| rest.strip_prefix("://"));
+        address.and_then(|own| own.parse::<SocketAddr>().ok()).is_some_and(|address| {
+            !address.ip().is_loopback() || host_of(holder) == host_of(&self.identity)
+        })
     }
 
     fn leader_url(&self) -> Option<String> {
@@ -70,24 +97,24 @@ impl Relay {
     }
 
     fn client_for(&self, shared: &Shared, url: &str) -> Option<kube::Client> {
-        let wanted = (url.to_owned(), shared.state.lock().trusted_roots.clone());
-        let mut known = self.client.lock();
-        if let Some((_, client)) = known.as_ref().filter(|(own, _)| *own == wanted) {
-            return Some(client.clone());
+        let roots = shared.state.lock().trusted_roots.clone();
+        let mut known = self.connection.lock();
+        if let Some(known) = known.as_ref().filter(|own| own.url == url && own.roots == roots) {
+            return Some(known.client.clone());
         }
-        let roots = CertificateDer::pem_slice_iter(wanted.1.as_bytes()).flatten();
+        let certificates = CertificateDer::pem_slice_iter(roots.as_bytes()).flatten();
         let mut config = kube::Config::new(url.parse().ok()?);
-        config.root_cert = Some(roots.map(|each| each.to_vec()).collect());
+        config.root_cert = Some(certificates.map(|each| each.to_vec()).collect());
         config.tls_server_name = Some(webhook::certified_name(shared));
         (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
         let client = kube::Client::try_from(config).ok()?;
-        *known = Some((wanted, client.clone()));
+        *known = Some(Connection { url: url.into(), roots, client: client.clone() });
         Some(client)
     }
 }
 
 /// Where the leader cannot be reached, this replica answers, and its page says so.
-pub(super) async fn hand_on(
+pub(super) async fn forward_to_leader(
     State(shared): State<Arc<Shared>>,
     request: Request,
     next: Next,
@@ -127,4 +154,24 @@ async fn ask_the_leader(shared: &Shared, call: Request<kube::client::Body>) -> O
         response.headers_mut().remove(name);
     }
     Some(response.map(Body::new))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_goes_neither_in_the_clear_nor_to_another_hosts_loopback() {
+        let address = "127.0.0.1:1".parse().unwrap();
+        let relay = Relay::new("here_1".into(), None, address, Some(address));
+        for (holder, url, is_followed) in [
+            ("there_2", "https://192.0.2.1:8443", true),
+            ("there_2", "http://192.0.2.1:8080", false),
+            ("there_2", "https://name.example:8443", false),
+            ("there_2", "https://127.0.0.1:8443", false),
+            ("here_2", "https://127.0.0.1:8443", true),
+        ] {
+            assert_eq!(relay.may_send_to(holder, url), is_followed, "{holder} {url}");
+        }
+    }
 }

@@ -14,8 +14,9 @@ const BLIND_AFTER: Duration = Duration::from_secs(35);
 const ESSENTIAL: [&str; 2] = ["pods", "nodes"];
 const POLL: Duration = Duration::from_millis(500);
 
-/// A working watch is heard from sooner than this, and a passing failure is over sooner than that.
+/// A working watch is heard from sooner than this.
 const STALE_AFTER_SILENCE: Duration = Duration::from_secs(23);
+/// A passing failure is over sooner than this.
 const STALE_AFTER_FAILURE: Duration = Duration::from_secs(4);
 
 #[derive(Default)]

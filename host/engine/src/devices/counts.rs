@@ -80,6 +80,13 @@ impl DeviceState {
         drivers
     }
 
+    /// How many of the node's own devices have a taint.
+    pub fn tainted_on(&self, node: &Node) -> usize {
+        let pools = self.pools_for(node).map(|state| &*state.pool).filter(|own| !own.spans_nodes());
+        let devices = pools.flat_map(|pool| pool.devices_for(node).map(move |at| (pool, at)));
+        devices.filter(|(pool, at)| !self.taints_of(pool, *at).is_empty()).count()
+    }
+
     /// Adds the node's devices to what it offers, in place of any that were added before. A resource
     /// that a device plugin offers is left to it.
     pub(crate) fn add_counts(&self, node: &mut Node) {

@@ -60,11 +60,14 @@ impl Engine {
         all.flat_map(|own| own.slots.iter().map(|(pod, node)| (pod, *node, own.terms.starts_at)))
     }
 
-    /// The nodes that moves would leave wholly free, each with where its pods would go.
+    /// The open nodes that moves would leave wholly free, each with where its pods would go.
     ///
     /// This searches, so call it on a [`Self::fork`].
-    pub fn clearances(&self) -> Vec<(NodeId, Vec<Assignment>)> {
-        let all = self.snapshot.clearances().into_iter();
+    pub fn nodes_to_free(
+        &self,
+        is_open: impl Fn(&crate::Node) -> bool,
+    ) -> Vec<(NodeId, Vec<Assignment>)> {
+        let all = self.snapshot.nodes_to_free(is_open).into_iter();
         all.map(|own| (own.node, own.moves.into_iter().map(|each| each.to).collect())).collect()
     }
 

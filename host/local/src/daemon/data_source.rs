@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use berth_accounting::Books;
-use berth_dashboard::{DataSource, LOG_LINES, LogEnd, Sighting, Viewer};
+use berth_dashboard::{DataSource, LOG_LINES, ListedPod, LogEnd, Viewer};
 use berth_logs::LogStore;
 use berth_objects::{Kind, pod_status};
 use berth_policy::Scheduler;
@@ -44,10 +44,10 @@ impl DataSource for LocalSource {
         look(&self.0.state.lock().scheduler);
     }
 
-    fn pods(&self, look: &mut dyn FnMut(Sighting)) {
+    fn pods(&self, look: &mut dyn FnMut(ListedPod)) {
         for record in self.0.state.lock().pods.values() {
             let Ok(pod) = &record.to_engine() else { continue };
-            look(Sighting {
+            look(ListedPod {
                 pod,
                 node: record.binding.as_ref().map(|own| own.node.as_str()),
                 is_queued: record.binding.is_none() && !record.has_ended(),

@@ -28,6 +28,8 @@ pub struct LivePod {
     pub has_extended_claim: bool,
     /// How long it takes to end at most, once it is deleted.
     pub grace_seconds: u64,
+    /// Why a container fails or cannot start, such as `CrashLoopBackOff`.
+    pub trouble: Option<Box<str>>,
     pub(super) daemon_set: Option<DaemonSetClaim>,
 }
 
@@ -84,6 +86,7 @@ impl LivePod {
             gated: !view.spec.scheduling_gates.is_empty(),
             has_extended_claim: object["status"]["extendedResourceClaimStatus"].is_object(),
             grace_seconds: grace_seconds.unwrap_or(0),
+            trouble: super::status::container_trouble(&object["status"]).map(Box::from),
             daemon_set: owner.and_then(|owner| DaemonSetClaim::of(&pod, owner)),
             pod: Arc::new(pod),
         })

@@ -21,6 +21,14 @@ fn first_in_trouble(statuses: &Value) -> Option<(&Value, String)> {
     })
 }
 
+pub(super) fn container_trouble(status: &Value) -> Option<String> {
+    let of_init = || first_in_trouble(&status["initContainerStatuses"]);
+    match first_in_trouble(&status["containerStatuses"]) {
+        Some((_, reason)) => Some(reason),
+        None => of_init().map(|(_, reason)| format!("Init:{reason}")),
+    }
+}
+
 /// The one word that kubectl would show.
 pub fn pod_status(pod: &Value) -> String {
     let (status, phase) = (&pod["status"], text(&pod["status"]["phase"]));
@@ -30,15 +38,21 @@ pub fn pod_status(pod: &Value) -> String {
         reason
     } else if phase == "Succeeded" {
         "Completed".into()
-    } else if let Some((_, reason)) = first_in_trouble(&status["containerStatuses"]) {
+    } else if let Some(reason) = container_trouble(status) {
         reason
-    } else if let Some((_, reason)) = first_in_trouble(&status["initContainerStatuses"]) {
-        format!("Init:{reason}")
     } else if phase == "Pending" && !status["initContainerStatuses"].is_null() {
         "Init".into()
     } else {
         phase
     }
+}
+
+/// A container in a crash loop runs for a while between two crashes.
+fn last_failure(container: &Value) -> Option<String> {
+    let end = &container["lastState"]["terminated"];
+    let code = end["exitCode"].as_i64().filter(|code| *code != 0)?;
+    let (name, time) = (text(&container["name"]), text(&end["finishedAt"]));
+    Some(format!("Container {name} exited with {code} at {time}, and was restarted"))
 }
 
 /// Why the pod is being removed, or else which of its containers fails and how.
@@ -52,7 +66,9 @@ pub fn pod_trouble(pod: &Value) -> Option<String> {
         return Some(message);
     }
     let lists = [&status["containerStatuses"], &status["initContainerStatuses"]];
-    let (container, _) = lists.into_iter().find_map(first_in_trouble)?;
+    let Some((container, _)) = lists.into_iter().find_map(first_in_trouble) else {
+        return items(&status["containerStatuses"]).find_map(last_failure);
+    };
     let ends = [&container["state"]["terminated"], &container["lastState"]["terminated"]];
     let what = match ends.into_iter().find_map(|end| end["exitCode"].as_i64()) {
         Some(code) => format!("exited with {code}"),
@@ -82,6 +98,12 @@ mod tests {
         assert_eq!(
             pod_trouble(&pod("Running", crashing)).unwrap(),
             "Container app exited with 3: why"
+        );
+        let end = json!({"terminated": {"exitCode": 3, "finishedAt": "2026-01-01T00:00:00Z"}});
+        let restarted = json!({"name": "app", "state": {"running": {}}, "lastState": end});
+        assert_eq!(
+            pod_trouble(&pod("Running", restarted)).unwrap(),
+            "Container app exited with 3 at 2026-01-01T00:00:00Z, and was restarted"
         );
     }
 }

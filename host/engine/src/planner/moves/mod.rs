@@ -3,7 +3,7 @@
 //! A search by the hard rules proposes the moves. The ordinary planner then checks each pod's new
 //! place with the policies. What they refuse is barred, and the search runs again.
 
-mod clearances;
+mod nodes_to_free;
 mod room;
 mod search;
 

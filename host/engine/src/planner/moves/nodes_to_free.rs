@@ -11,22 +11,22 @@ use crate::constraints::{Filter, Host, NodeRules};
 use crate::planner::Strategy;
 use crate::snapshot::{Resident, Snapshot};
 use crate::workload::Workload;
-use crate::{Assignment, NodeId};
+use crate::{Assignment, Node, NodeId};
 
 /// Each takes a pass over all nodes.
 const MAX_PODS_TRIED: usize = 200;
 
 /// The moves that empty one node.
-pub(crate) struct Clearance {
+pub(crate) struct NodeToFree {
     pub node: NodeId,
     pub moves: Vec<PodMove>,
 }
 
 impl Snapshot {
     /// Those with the fewest moves come first. All of them can be made together.
-    pub(crate) fn clearances(&self) -> Vec<Clearance> {
+    pub(crate) fn nodes_to_free(&self, is_open: impl Fn(&Node) -> bool) -> Vec<NodeToFree> {
         let mut candidates = Vec::new();
-        for (id, on) in self.inventory.nodes().filter(|(_, on)| !on.node.cordoned) {
+        for (id, on) in self.inventory.nodes().filter(|(_, on)| is_open(&on.node)) {
             let mut pods = Vec::from_iter(on.occupants());
             let is_movable = |each: &&Resident| {
                 self.may_move(each, &self.claimant_under(&Workload::lone(each.pod.clone()), None))
@@ -40,7 +40,7 @@ impl Snapshot {
         }
         candidates.sort_by_cached_key(|(id, pods)| (pods.len(), Reverse(free_amounts(self, *id))));
 
-        let (mut state, mut found) = (self.clone(), Vec::<Clearance>::new());
+        let (mut state, mut found) = (self.clone(), Vec::<NodeToFree>::new());
         let (mut targets, mut pods_tried) = (BTreeSet::new(), 0);
         for (node, pods) in candidates {
             if targets.contains(&node) {
@@ -56,7 +56,7 @@ impl Snapshot {
             {
                 state = after;
                 targets.extend(moves.iter().map(|each| each.to.node));
-                found.push(Clearance { node, moves });
+                found.push(NodeToFree { node, moves });
             }
         }
         found
