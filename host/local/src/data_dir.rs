@@ -105,7 +105,7 @@ impl DataDir {
                 }
             } else if began.elapsed() > PATIENCE {
                 return Err(io::Error::other(format!(
-                    "no berth is serving from {}; start `berth serve`, or name its --data-dir",
+                    "no berth is serving from {}; start `berth serve`, or name its --data-dir. For a cluster, give --kubeconfig",
                     self.0.display()
                 )));
             }

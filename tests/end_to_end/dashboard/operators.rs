@@ -62,7 +62,7 @@ fn nodes_say_what_keeps_pods_away_and_which_moves_would_free_more() {
 
     let container = json!({"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
     let status = json!({"status": {"containerStatuses": [container]}});
-    cluster.shell(&format!("kubectl patch pod eval --subresource=status -p '{status}'")).ok();
+    cluster.shell(&format!("kubectl patch pod eval --subresource=status -p {status}")).ok();
     browser.visit("pods?search=CrashLoopBackOff", "eval");
 
     let named = rule("named", &["Pod"], "object.metadata.name != 'train'");

@@ -58,7 +58,9 @@ pub fn load_all(loader: &Loader, policies: Vec<Policy>, input: &Input) -> Result
         let (id, grant) = (policy.id(), granter.next(&mut policy));
         match loader.load(policy, grant.as_ref()) {
             Err(PolicyError::Load(error @ LoadError::Missing(_))) => {
-                bail!("policy {id}: {error}; name its file with --plugin")
+                bail!(
+                    "policy {id}: {error}; name its file with --plugin, or on the other side of a comparison with --against"
+                )
             }
             loaded => set.insert(loaded.with_context(|| format!("policy {id}"))?.into()),
         };

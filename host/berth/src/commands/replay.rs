@@ -25,7 +25,7 @@ pub fn run(
         .or(data_dir.as_ref().map(DataDir::journal))
         .context("name a journal: a file from `berth journal`")?;
     let (journal, mut loader) = (
-        Reader::open(&path).with_context(|| path.display().to_string())?,
+        Reader::open(&path).with_context(|| format!("cannot open {}; name a file from `berth journal`, or the --data-dir of a daemon that has run", path.display()))?,
         offline::loader(loading, data_dir.as_ref())?,
     );
     let (alteration, files) = compare::alteration(comparing, &mut loader, &Default::default())?;

@@ -28,12 +28,10 @@ pub(super) fn amount(figure: &str, value: f64) -> String {
 
 /// Before, after, and the change.
 pub(super) fn cells(&Figure { name, before, after }: &Figure) -> [String; 3] {
-    let change = format!(
-        "{}{}",
-        if after < before { '-' } else { '+' },
-        amount(name, (after - before).abs())
-    );
-    [amount(name, before), amount(name, after), if after == before { "-".into() } else { change }]
+    let (sign, size) =
+        (if after < before { '-' } else { '+' }, amount(name, (after - before).abs()));
+    let change = if size == amount(name, 0.0) { "-".into() } else { format!("{sign}{size}") };
+    [amount(name, before), amount(name, after), change]
 }
 
 pub(super) fn headline(changes: &[Changed]) -> String {

@@ -95,20 +95,48 @@ impl Project {
         Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
     }
 
-    /// Replaces the first hash in the policy's file, and leaves the rest as its author wrote it.
+    /// Replaces one hash in the policy's file, and leaves the rest as its author wrote it.
     fn note_hash(&self, component: &[u8]) -> Result<()> {
         let (path, new) = (self.folder.join(POLICY), sha256_hex(component));
         let text = fs::read_to_string(&path).unwrap_or_default();
-        let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        match code
-            .flat_map(|line| line.split(|c: char| !c.is_ascii_hexdigit()))
-            .find(|word| word.len() == new.len())
-        {
+        match hash_of_the_build(&text) {
             Some(old) if old != new => {
                 let at = old.as_ptr().addr() - text.as_ptr().addr();
                 Ok(fs::write(path, [&text[..at], &new, &text[at + new.len()..]].concat())?)
             }
             _ => Ok(()),
+        }
+    }
+}
+
+/// The candidate's, so that a build never goes past a trial. Without a candidate, the first.
+fn hash_of_the_build(policy: &str) -> Option<&str> {
+    const HASH_LENGTH: usize = 64;
+    let code = policy.lines().filter_map(|line| line.split('#').next());
+    let words = code.flat_map(|line| line.split_inclusive(|c: char| !c.is_ascii_alphanumeric()));
+    let mut hashes = words
+        .clone()
+        .skip_while(|word| *word != "candidate:")
+        .chain(words)
+        .map(|word| word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()));
+    hashes.find(|word| word.len() == HASH_LENGTH && word.chars().all(|c| c.is_ascii_hexdigit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_replaces_the_candidates_hash_wherever_that_stands() {
+        let [serving, tried] = ["a", "b"].map(|digit| digit.repeat(64));
+        let plugin = format!("  plugin: {{sha256: \"{serving}\"}}\n");
+        let candidate = format!("  candidate:\n    plugin:\n      sha256: {tried}\n");
+        for (policy, expected) in [
+            (format!("{plugin}{candidate}"), &tried),
+            (format!("{candidate}{plugin}"), &tried),
+            (format!("# candidate: {tried}\n{plugin}"), &serving),
+        ] {
+            assert_eq!(hash_of_the_build(&policy), Some(expected.as_str()), "{policy}");
         }
     }
 }
