@@ -20,6 +20,9 @@ pub enum ClientError {
     NotFound(String),
     #[error("{0}")]
     Rejected(String),
+    /// The cluster's RBAC does not allow the call.
+    #[error("{0}")]
+    Forbidden(String),
     #[error("cannot reach the local daemon; check that `berth serve` still runs")]
     Transport(#[from] ureq::Error),
     #[error("cannot read the daemon's answer")]

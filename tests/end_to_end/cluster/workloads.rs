@@ -351,3 +351,37 @@ fn a_jobs_last_wave_is_smaller_and_a_rollouts_pod_joins_the_running_gang() {
     cluster.patch("/apis/apps/v1/namespaces/default/deployments/web", json!({"spec": change}));
     eventually("the new revision's pod", || bound_in(&cluster, "web").len() == 5);
 }
+
+#[test]
+fn a_kind_that_the_api_server_fails_to_list_is_not_shown_as_having_no_workloads() {
+    let Some(cluster) = Cluster::start() else { return };
+    let version = |name: &str, storage: bool| {
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        json!({"name": name, "served": true, "storage": storage, "schema": schema})
+    };
+    // berth reads v1beta1, and the Service that would convert to it does not exist.
+    let converter = json!({
+        "conversionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+    });
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "podgroups.scheduling.volcano.sh"},
+        "spec": {
+            "group": "scheduling.volcano.sh",
+            "scope": "Namespaced",
+            "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "versions": [version("v1alpha1", true), version("v1beta1", false)],
+            "conversion": {"strategy": "Webhook", "webhook": converter},
+        },
+    });
+    create(&cluster, &definition);
+    cluster
+        .shell("kubectl wait --for=condition=Established crd/podgroups.scheduling.volcano.sh")
+        .ok();
+    let group = json!({"apiVersion": "scheduling.volcano.sh/v1alpha1", "kind": "PodGroup", "metadata": {"name": "train"}});
+    cluster.post("/apis/scheduling.volcano.sh/v1alpha1/namespaces/default/podgroups", group);
+
+    assert_has(cluster.shell("berth get workloads").error(), "cannot list podgroups");
+}

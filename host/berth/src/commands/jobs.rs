@@ -69,8 +69,11 @@ pub fn find(word: &str, kinds: &[Kind], namespace: &str, client: &dyn Remote) ->
             Ok(Some(found)) => return Ok(found),
             Ok(None) => {}
             // Local mode has no PyTorchJobs, and few users have a right to every kind.
-            Err(ClientError::Rejected(_)) if tried.len() > 1 || kind == Kind::TaskRecord => {}
-            Err(error @ ClientError::Rejected(_)) => refusal = Some(error),
+            Err(error @ (ClientError::Rejected(_) | ClientError::Forbidden(_))) => {
+                if tried.len() <= 1 && kind != Kind::TaskRecord {
+                    refusal = Some(error);
+                }
+            }
             Err(error) => return Err(error.into()),
         }
     }

@@ -50,7 +50,7 @@ pub fn get(
         client.list(Kind::Pod, namespace)
     })?;
     // A workload can name the queue for its pods.
-    let declarations = super::workloads::declared(kinds, namespace, client).declarations;
+    let declarations = super::workloads::declared(kinds, namespace, client)?.declarations;
     let resolved = |object: &Value| {
         let mut own = waiting(object)?;
         let part_of = Metadata::of(object).ok().and_then(|own| kinds.part_of(&own));

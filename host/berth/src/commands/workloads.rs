@@ -1,26 +1,31 @@
 //! `berth get workloads`, and `berth explain` for a whole workload.
 
-use std::convert::Infallible;
-
 use anyhow::{Context, Result};
 use berth_objects::Kind;
-use berth_server::Remote;
+use berth_server::{ClientError, Remote};
 use berth_task_kinds::task::task_name;
 use berth_workloads::{Declared, Summary, WorkloadKinds};
+use serde_json::Value;
 
 use crate::cli::Format;
 use crate::{output, render};
 
 /// Whoever may not read a kind still learns what its pods show.
+fn if_listable(plural: &str, listed: Result<Vec<Value>, ClientError>) -> Result<Vec<Value>> {
+    match listed {
+        Err(ClientError::Forbidden(_) | ClientError::NotFound(_)) => Ok(Vec::new()),
+        listed => listed.with_context(|| format!("cannot list {plural}")),
+    }
+}
+
 pub(super) fn declared<'a>(
     kinds: &'a WorkloadKinds,
     namespace: Option<&str>,
     client: &dyn Remote,
-) -> Declared<'a> {
-    let Ok(declared) = Declared::read::<Infallible>(kinds, |api_version, plural| {
-        Ok(client.list_plural(api_version, plural, namespace).unwrap_or_default())
-    });
-    declared
+) -> Result<Declared<'a>> {
+    Declared::read(kinds, |api_version, plural| {
+        if_listable(plural, client.list_plural(api_version, plural, namespace))
+    })
 }
 
 fn all(
@@ -28,9 +33,10 @@ fn all(
     namespace: Option<&str>,
     client: &dyn Remote,
 ) -> Result<Vec<Summary>> {
-    let declared = declared(kinds, namespace, client);
+    let declared = declared(kinds, namespace, client)?;
     let pods = client.list(Kind::Pod, namespace)?;
-    Ok(declared.summaries(&pods, &client.list(Kind::Task, namespace).unwrap_or_default()))
+    let tasks = if_listable("tasks", client.list(Kind::Task, namespace))?;
+    Ok(declared.summaries(&pods, &tasks))
 }
 
 pub fn get(

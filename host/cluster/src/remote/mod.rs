@@ -37,7 +37,11 @@ pub struct ClusterRemote {
 
 impl From<ApiError> for ClientError {
     fn from(error: ApiError) -> Self {
-        if error.code() == Some(404) { Self::NotFound(error.to_string()) } else { rejected(error) }
+        match error.code() {
+            Some(403) => Self::Forbidden(error.to_string()),
+            Some(404) => Self::NotFound(error.to_string()),
+            _ => rejected(error),
+        }
     }
 }
 
