@@ -55,7 +55,7 @@ fn exit_codes_and_restart_policies_decide_the_phase() {
     };
     assert_eq!(ended("never")["exitCode"], 3);
     assert_eq!(ended("killed")["exitCode"], 137);
-    assert_has(&ended("missing")["message"], "cannot run");
+    assert_has(&ended("missing")["message"], "or write ./no-such-program for a file");
     assert_has(daemon.berth("logs missing").ok(), "cannot run");
     assert_eq!((ended("bad-init"), daemon.file("said")), (Value::Null, String::new()));
     assert_eq!(daemon.wait_for("late", "phase", "Failed")["status"]["reason"], "DeadlineExceeded");

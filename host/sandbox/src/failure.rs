@@ -24,7 +24,7 @@ pub enum LoadError {
     WrongBytes { expected: String, actual: String },
     #[error("the component does not compile: {0}")]
     Compile(String),
-    #[error("compiling took longer than {0:?}")]
+    #[error("compiling took longer than {0:?}; give berth more CPU, or build a smaller component")]
     CompileTimeout(Duration),
     #[error("unknown contract version: the plugin uses {0}, and this berth has {all}", all = crate::versions::supported())]
     UnknownContract(String),

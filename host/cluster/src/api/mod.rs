@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::AsyncRead;
 use http::{HeaderValue, Method, Request, header};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -134,7 +134,10 @@ impl Access {
                 let named = |error: &dyn std::fmt::Display| {
                     unusable(format!("{}: {error}", file.display()))
                 };
-                let read = Kubeconfig::read_from(file).map_err(|error| named(&error))?;
+                let read = Kubeconfig::read_from(file).map_err(|error| match error {
+                    KubeconfigError::ReadConfig(cause, _) => named(&cause),
+                    other => named(&other),
+                })?;
                 config_from(read).await.map_err(|error| named(&error))
             }
         }

@@ -13,7 +13,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde_json::Value;
 
-use super::processes::command_in;
+use super::processes::{cannot_run, command_in};
 use crate::DataDir;
 
 /// The subcommand that must call [`take_terminal`] with its arguments.
@@ -24,10 +24,6 @@ pub fn take_terminal(program: &str, arguments: &[String]) -> io::Result<()> {
     rustix::process::setsid()?;
     rustix::process::ioctl_tiocsctty(io::stdin())?;
     Err(cannot_run(program, &Command::new(program).args(arguments).exec()))
-}
-
-fn cannot_run(program: &str, error: &io::Error) -> io::Error {
-    io::Error::other(format!("cannot run {program:?}: {error}"))
 }
 
 fn exit_code_of(mut child: Child) -> Box<dyn FnOnce() -> io::Result<i32>> {

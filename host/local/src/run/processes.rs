@@ -56,8 +56,19 @@ pub(super) fn spawn(
         .stderr(output()?)
         .process_group(0)
         .spawn()
-        .map_err(|error| io::Error::other(format!("cannot run {program:?}: {error}")))?;
+        .map_err(|error| cannot_run(program, &error))?;
     Ok(Pid::from_child(&child))
+}
+
+pub(super) fn cannot_run(program: &str, error: &io::Error) -> io::Error {
+    let is_missing_from_path = error.kind() == io::ErrorKind::NotFound && !program.contains('/');
+    io::Error::other(if is_missing_from_path {
+        format!(
+            "cannot run {program:?}: it is not on the PATH; check its spelling, or write ./{program} for a file in the working folder"
+        )
+    } else {
+        format!("cannot run {program:?}: {error}")
+    })
 }
 
 /// The children that have ended, adopted ones too, with their exit codes.
