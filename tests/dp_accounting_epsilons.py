@@ -8,7 +8,9 @@ import dp_accounting
 
 def epsilon(noise: float, rate: float, steps: int, delta: float) -> float:
     accountant = dp_accounting.rdp.RdpAccountant()
-    step = dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(noise))
+    step = dp_accounting.PoissonSampledDpEvent(
+        rate, dp_accounting.GaussianDpEvent(noise)
+    )
     accountant.compose(step, steps)
     return float(accountant.get_epsilon(delta))
 
