@@ -43,18 +43,18 @@ fn plot(rows: &[(&str, f64)]) -> String {
          <text x=\"10\" y=\"22\" font-weight=\"bold\">How many times better berth is than kube-scheduler 1.34, on a log scale from 1</text>\n"
     );
     for ((name, ratio), y) in rows.iter().zip((40..).step_by(28)) {
-        let width = (340.0 * ratio.ln() / longest.ln()).max(1.0);
-        writeln!(svg, "<text x=\"340\" y=\"{}\" text-anchor=\"end\">{name}</text>", y + 15)
+        let width = (270.0 * ratio.ln() / longest.ln()).max(1.0);
+        writeln!(svg, "<text x=\"420\" y=\"{}\" text-anchor=\"end\">{name}</text>", y + 15)
             .unwrap();
         writeln!(
             svg,
-            "<rect x=\"350\" y=\"{y}\" width=\"{width:.0}\" height=\"20\" fill=\"#2b6cb0\"/>"
+            "<rect x=\"430\" y=\"{y}\" width=\"{width:.0}\" height=\"20\" fill=\"#2b6cb0\"/>"
         )
         .unwrap();
         writeln!(
             svg,
             "<text x=\"{:.0}\" y=\"{}\">{ratio:.*}×</text>",
-            356.0 + width,
+            436.0 + width,
             y + 15,
             usize::from(*ratio < 10.0)
         )
@@ -75,7 +75,9 @@ pub fn write(docs: &Path, tables: &[(&str, Vec<Row>)]) {
         );
     }
     std::fs::write(docs.join("performance.md"), page).unwrap();
-    let headlines = tables[0].1.iter().take(3).chain(tables[1].1.iter().take(3));
+    let rows_of = |part: &str| &tables.iter().find(|(name, _)| *name == part).unwrap().1;
+    // Only the last three decisions are timed as kube-scheduler's are.
+    let headlines = rows_of("binding")[..3].iter().chain(&rows_of("decisions")[3..]);
     let gains = headlines.map(|row| {
         (
             row.measure.as_str(),
