@@ -238,6 +238,18 @@ impl Cluster {
         self.pipe("kubectl apply -f -", berth_server::list(objects.to_vec())).ok();
     }
 
+    /// kubectl reads the object's version and then writes. If a controller writes a status in
+    /// between, this tries again, as a tool that syncs manifests does.
+    #[track_caller]
+    pub fn replace(&self, object: &Value) {
+        eventually("a replacement without a conflict", || {
+            let ran = self.pipe("kubectl replace -f -", object);
+            let has_conflict = ran.stderr.contains("(Conflict)");
+            assert!(has_conflict || ran.code == Some(0), "{ran:?}");
+            !has_conflict
+        });
+    }
+
     pub fn caller(&self) -> Caller {
         Caller { client: self.client.clone().unwrap(), runtime: self.runtime.handle().clone() }
     }

@@ -41,7 +41,7 @@ fn under_load_a_canary_that_traps_is_withdrawn_and_every_pod_is_admitted_and_bou
 
     hooked.replica.stop();
     hooked = cluster.hooked("");
-    cluster.pipe("kubectl replace -f -", canary).ok();
+    cluster.replace(&canary);
     cluster
         .post_all(&Vec::from_iter((0..20).map(|number| berth_pod(&format!("later{number}"), 1))));
     cluster.wait_until_all_are_bound();
@@ -95,24 +95,25 @@ fn orders_outlast_a_sync_and_name_who_gave_them() {
         cluster.berth(""),
         policy("place", "cel", only("n1")).with("spec.candidate.settings", only("n2")),
     );
-    let sync = |flags: &str| {
-        cluster.pipe(&format!("kubectl replace {flags} -f -"), &synced).ok();
+    let create_anew = || {
+        cluster.pipe("kubectl replace --force -f -", &synced).ok();
         cluster.enforce(std::slice::from_ref(&synced));
     };
     let status = |words: &str| {
         eventually(words, || cluster.shell("berth rollout status place").ok().contains(words))
     };
-    sync("--force");
+    create_anew();
     cluster.shell("berth rollout promote place").ok();
-    sync("");
+    cluster.replace(&synced);
+    cluster.enforce(std::slice::from_ref(&synced));
     status("overridden: promoted by admin");
     cluster.post(PODS, berth_pod("promoted", 1));
     assert_eq!(cluster.node_of("promoted"), "n2");
 
     cluster.shell("berth pause --reason drill").ok();
     cluster.shell("berth policy disable place").ok();
-    // This deletes the policy and makes it anew, which a disable outlasts.
-    sync("--force");
+    // A disable outlasts even the policy's deletion.
+    create_anew();
     status("Disabled: disabled by admin");
     cluster.post(
         PODS,
@@ -173,8 +174,7 @@ fn a_plugin_that_ranks_devices_can_be_shadowed_and_its_failure_holds_the_pod_bac
         cluster.get(POLICY)["status"].to_string().contains("it would prefer the devices")
     });
 
-    let live = policy("place", &probe, json!({}));
-    cluster.pipe("kubectl replace -f -", live).ok();
+    cluster.replace(&policy("place", &probe, json!({})));
     eventually("the swap", || cluster.get(POLICY)["status"]["activeSha256"] == probe);
     submit("last", "");
     assert_has(devices("last"), "d3");
