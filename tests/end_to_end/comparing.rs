@@ -110,7 +110,7 @@ fn a_plugin_that_remembers_outside_the_rules_is_found_out_and_a_broken_journal_s
     daemon.wait_for("p199", "conditions/0/reason", "Unschedulable");
     daemon.stop(Signal::TERM);
     let ran = daemon.berth("replay");
-    assert!(ran.code == Some(1) && ran.stdout.contains("came out differently"), "{ran:#?}");
+    assert!(ran.code == Some(1) && ran.stdout.contains("came out differently"), "{ran:?}");
 
     std::fs::write(daemon.folder.path().join("journal.db"), "x".repeat(10_000)).unwrap();
     assert_has(daemon.berth("replay").error(), "it is not a journal");

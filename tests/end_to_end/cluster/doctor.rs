@@ -111,7 +111,7 @@ fn it_checks_a_local_daemon_too() {
     assert_has(daemon.berth("doctor").ok(), "it runs on this machine");
     daemon.apply(&[policy("lost", &"0".repeat(64), json!({}))]).ok();
     let ran = daemon.berth("doctor");
-    assert!(ran.code == Some(1) && ran.stdout.contains("To mend it, push it"), "{ran:#?}");
+    assert!(ran.code == Some(1) && ran.stdout.contains("To mend it, push it"), "{ran:?}");
     daemon.stop(rustix::process::Signal::TERM);
     assert_has(daemon.berth("doctor").stdout, "no berth is serving");
 }

@@ -4,7 +4,7 @@ use super::hooked::*;
 
 fn replay(cluster: &Cluster, flags: &str) -> Value {
     let ran = cluster.shell(&format!("berth replay data/journal.db -o json {flags}"));
-    assert_eq!(ran.code, Some(0), "{ran:#?}");
+    assert_eq!(ran.code, Some(0), "{ran:?}");
     ran.json()
 }
 

@@ -120,29 +120,30 @@ pub fn join(one: TcpStream, other: TcpStream) {
     }
 }
 
+/// A failed run's summary keeps only the start of each message, so the errors come before the output.
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,
-    pub stdout: String,
     pub stderr: String,
+    pub stdout: String,
 }
 
 impl Ran {
     #[track_caller]
     pub fn ok(self) -> String {
-        assert_eq!(self.code, Some(0), "{self:#?}");
+        assert_eq!(self.code, Some(0), "{self:?}");
         self.stdout
     }
 
     #[track_caller]
     pub fn error(self) -> String {
-        assert_eq!(self.code, Some(1), "{self:#?}");
+        assert_eq!(self.code, Some(1), "{self:?}");
         self.stderr
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"))
     }
 }
 
@@ -157,7 +158,7 @@ pub fn run(command: &mut Command, stdin: &str) -> Ran {
     child.stdin.take().unwrap().write_all(stdin.as_bytes()).ok();
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Ran { code: output.status.code(), stderr: text(&output.stderr), stdout: text(&output.stdout) }
 }
 
 pub fn berth(arguments: &[&str], stdin: &str) -> Ran {
