@@ -47,17 +47,19 @@ pub enum Failure {
     Settings(String),
     #[error("the plugin trapped: {0}")]
     Trap(String),
-    #[error("the plugin ran out of fuel")]
+    #[error("the plugin ran out of fuel; make it do less in a call, or raise its fuel limit")]
     OutOfFuel,
-    #[error("the plugin ran out of time")]
+    #[error("the plugin ran out of time; make it do less in a call, or raise --plugin-timeout")]
     Timeout,
-    #[error("the plugin overflowed its stack")]
+    #[error("the plugin overflowed its stack; look for recursion that goes too deep")]
     StackOverflow,
-    #[error("the plugin passed its memory limit of {limit_mib} MiB")]
+    #[error(
+        "the plugin passed its memory limit of {limit_mib} MiB; make it keep less, or raise the limit"
+    )]
     OutOfMemory { limit_mib: usize },
-    #[error("the plugin passed its limit of {limit} table elements")]
+    #[error("the plugin passed its limit of {limit} table elements; build it with smaller tables")]
     TablesFull { limit: usize },
-    #[error("the plugin's answer is over the size limit")]
+    #[error("the plugin's answer is over the size limit; make it return less")]
     AnswerTooLarge,
     #[error("the plugin gave a bad answer: {0}")]
     BadAnswer(String),
