@@ -72,7 +72,10 @@ pub trait Remote: Send + Sync {
 
     /// Whether the other side can have objects of this kind at all.
     fn stores(&self, kind: Kind) -> bool {
-        !matches!(kind, Kind::DisruptionBudget | Kind::LimitRange | Kind::ResourceQuota)
+        !matches!(
+            kind,
+            Kind::DisruptionBudget | Kind::LimitRange | Kind::ResourceQuota | Kind::PyTorchJob
+        )
     }
 
     /// Whom the other side takes the caller for.

@@ -352,14 +352,14 @@ fn a_jobs_last_wave_is_smaller_and_a_rollouts_pod_joins_the_running_gang() {
     eventually("the new revision's pod", || bound_in(&cluster, "web").len() == 5);
 }
 
-#[test]
-fn a_kind_that_the_api_server_fails_to_list_is_not_shown_as_having_no_workloads() {
-    let Some(cluster) = Cluster::start() else { return };
+/// Stores an object in a version that berth does not read. The Service that would convert it to
+/// `read_version` does not exist, so the API server fails to serve it.
+fn store_unreadable(cluster: &Cluster, group: &str, read_version: &str, kind: &str, name: &str) {
+    let plural = format!("{}s", kind.to_lowercase());
     let version = |name: &str, storage: bool| {
         let schema = json!({"openAPIV3Schema": {"type": "object"}});
         json!({"name": name, "served": true, "storage": storage, "schema": schema})
     };
-    // berth reads v1beta1, and the Service that would convert to it does not exist.
     let converter = json!({
         "conversionReviewVersions": ["v1"],
         "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
@@ -367,21 +367,29 @@ fn a_kind_that_the_api_server_fails_to_list_is_not_shown_as_having_no_workloads(
     let definition = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "podgroups.scheduling.volcano.sh"},
+        "metadata": {"name": format!("{plural}.{group}")},
         "spec": {
-            "group": "scheduling.volcano.sh",
+            "group": group,
             "scope": "Namespaced",
-            "names": {"kind": "PodGroup", "plural": "podgroups"},
-            "versions": [version("v1alpha1", true), version("v1beta1", false)],
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version("v1alpha1", true), version(read_version, false)],
             "conversion": {"strategy": "Webhook", "webhook": converter},
         },
     });
-    create(&cluster, &definition);
-    cluster
-        .shell("kubectl wait --for=condition=Established crd/podgroups.scheduling.volcano.sh")
-        .ok();
-    let group = json!({"apiVersion": "scheduling.volcano.sh/v1alpha1", "kind": "PodGroup", "metadata": {"name": "train"}});
-    cluster.post("/apis/scheduling.volcano.sh/v1alpha1/namespaces/default/podgroups", group);
+    create(cluster, &definition);
+    cluster.shell(&format!("kubectl wait --for=condition=Established crd/{plural}.{group}")).ok();
+    let object = json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "metadata": {"name": name}});
+    cluster.post(&format!("/apis/{group}/v1alpha1/namespaces/default/{plural}"), object);
+}
 
+#[test]
+fn what_the_api_server_fails_to_serve_is_not_shown_as_absent() {
+    let Some(cluster) = Cluster::start() else { return };
+    store_unreadable(&cluster, "scheduling.volcano.sh", "v1beta1", "PodGroup", "group");
     assert_has(cluster.shell("berth get workloads").error(), "cannot list podgroups");
+
+    store_unreadable(&cluster, "kubeflow.org", "v1", "PyTorchJob", "train");
+    for command in ["logs", "explain", "stop"] {
+        assert_has(cluster.shell(&format!("berth {command} train")).error(), "conversion webhook");
+    }
 }

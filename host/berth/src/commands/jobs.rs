@@ -68,8 +68,8 @@ pub fn find(word: &str, kinds: &[Kind], namespace: &str, client: &dyn Remote) ->
         match find_as(kind, name, namespace, client) {
             Ok(Some(found)) => return Ok(found),
             Ok(None) => {}
-            // Local mode has no PyTorchJobs, and few users have a right to every kind.
-            Err(error @ (ClientError::Rejected(_) | ClientError::Forbidden(_))) => {
+            // Few users have a right to every kind, and local mode has no PyTorchJobs.
+            Err(error) if matches!(error, ClientError::Forbidden(_)) || !client.stores(kind) => {
                 if tried.len() <= 1 && kind != Kind::TaskRecord {
                     refusal = Some(error);
                 }
