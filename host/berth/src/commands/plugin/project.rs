@@ -111,15 +111,18 @@ impl Project {
 
 /// The candidate's, so that a build never goes past a trial. Without a candidate, the first.
 fn hash_of_the_build(policy: &str) -> Option<&str> {
+    let lines = Vec::from_iter(policy.lines().filter_map(|line| line.split('#').next()));
+    let candidate = lines.iter().enumerate().find_map(|(at, line)| {
+        let (_, rest_of_line) = line.split_once("candidate:")?;
+        first_hash(&[rest_of_line]).or_else(|| first_hash(&lines[at + 1..]))
+    });
+    candidate.or_else(|| first_hash(&lines))
+}
+
+fn first_hash<'a>(lines: &[&'a str]) -> Option<&'a str> {
     const HASH_LENGTH: usize = 64;
-    let code = policy.lines().filter_map(|line| line.split('#').next());
-    let words = code.flat_map(|line| line.split_inclusive(|c: char| !c.is_ascii_alphanumeric()));
-    let mut hashes = words
-        .clone()
-        .skip_while(|word| *word != "candidate:")
-        .chain(words)
-        .map(|word| word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()));
-    hashes.find(|word| word.len() == HASH_LENGTH && word.chars().all(|c| c.is_ascii_hexdigit()))
+    let mut words = lines.iter().flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric()));
+    words.find(|word| word.len() == HASH_LENGTH && word.chars().all(|c| c.is_ascii_hexdigit()))
 }
 
 #[cfg(test)]
@@ -134,6 +137,12 @@ mod tests {
         for (policy, expected) in [
             (format!("{plugin}{candidate}"), &tried),
             (format!("{candidate}{plugin}"), &tried),
+            (
+                format!(
+                    "spec: {{plugin: {{sha256: {serving}}}, candidate: {{plugin: {{sha256: {tried}}}}}}}"
+                ),
+                &tried,
+            ),
             (format!("# candidate: {tried}\n{plugin}"), &serving),
         ] {
             assert_eq!(hash_of_the_build(&policy), Some(expected.as_str()), "{policy}");
