@@ -80,9 +80,25 @@ fn a_local_daemon_tells_the_start_of_a_waiting_pod_a_run_and_a_dry_run() {
     );
     assert_eq!(daemon.pods().len(), 2);
 
-    let mut command = daemon.command("run --cpu=1 --image=any");
+    let mut command = daemon.command("run --cpu=1 --image=any --run-id=third --time-limit=1h");
     let mut run =
         Process(command.args(["--", "true"]).stderr(std::process::Stdio::piped()).spawn().unwrap());
     let mut lines = std::io::BufRead::lines(std::io::BufReader::new(run.0.stderr.take().unwrap()));
     assert!(lines.any(|line| line.unwrap().contains("It is likely to start in 6h")));
+    assert_has(dry_run(), "It waits behind Pod/first, Pod/second and Task/third.");
+}
+
+#[test]
+fn a_local_dry_run_says_which_waits_it_leaves_out() {
+    let daemon = Daemon::start(&[]);
+    let answer = |flags: &str| daemon.run(&format!("--dry-run {flags}"), "true").stderr;
+    assert!(answer("--run-id=free").ends_with("It is likely to start now.\n"));
+    let of_a_child = answer("--after=absent");
+    assert_has(&of_a_child, "there is no Task absent yet");
+    assert_has(&of_a_child, "That leaves out any wait for its parents.");
+    assert_has(answer("--privacy=reviews/jan=0.1"), "That leaves out any wait for privacy budget.");
+    assert_has(
+        answer("--after-any=absent --privacy=reviews/jan=0.1"),
+        "That leaves out any wait for its parents and for privacy budget.",
+    );
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use berth_engine::{Change, Pod};
 use berth_files::{Input, Replicas, Workload};
-use berth_objects::{Estimate, Metadata, PriorityClasses, add_volumes, decode};
+use berth_objects::json::items;
+use berth_objects::{Estimate, Kind, Metadata, PriorityClasses, add_volumes, decode};
 use berth_policy::Forecast;
+use berth_task_kinds::task::Parent;
 use berth_workloads::{Stage, WorkloadKinds};
 use serde_json::Value;
 
@@ -56,6 +58,9 @@ impl Admission<'_> {
         if forecast.leaves_out_a_policy_of(metadata.namespace()) {
             answer += " Its team's own placement policy was not asked.";
         }
+        if let Some(awaited) = awaited_before_queueing(&object) {
+            answer += &format!(" That leaves out any wait for {awaited}.");
+        }
         Ok(answer)
     }
 
@@ -97,6 +102,21 @@ impl Admission<'_> {
             input.declarations.resolve(&pod, part_of.as_ref(), classes)
         };
         Ok(ordinals.map(replica).collect())
+    }
+}
+
+/// A forecast knows only the queue of pods, and a Task can wait before its pods get there.
+fn awaited_before_queueing(object: &Value) -> Option<&'static str> {
+    if Kind::of(object).ok()? != Some(Kind::Task) {
+        return None;
+    }
+    let has_parents = !Parent::all_of(&object["spec"]).is_empty();
+    let needs_budget = items(&object["spec"]["privacy"]).next().is_some();
+    match (has_parents, needs_budget) {
+        (true, true) => Some("its parents and for privacy budget"),
+        (true, false) => Some("its parents"),
+        (false, true) => Some("privacy budget"),
+        (false, false) => None,
     }
 }
 

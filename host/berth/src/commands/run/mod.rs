@@ -128,6 +128,7 @@ fn rehearse(name: &ObjectName, object: &Value, link: &Link) -> Result<()> {
     output::write(&serde_saphyr::to_string(object)?)?;
     // The manifest alone needs no daemon.
     if let Ok(client) = link.connect() {
+        cautions::about_parents(object, &name.namespace, &*client);
         let answers = client.estimate(object, name.kind.plural());
         answers
             .unwrap_or_else(|error| vec![Estimate::unknown_as(&error.to_string())])

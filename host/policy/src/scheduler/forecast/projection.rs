@@ -157,7 +157,9 @@ impl Projection {
 fn describe<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, namespace: Option<&str>) -> Vec<String> {
     let (mut own, mut others) = (BTreeSet::new(), HashSet::new());
     for pod in pods {
-        let name = pod.gang.as_ref().map_or(&pod.workload, |gang| &gang.name);
+        // berth makes up the name of a Task's gang, so no user would know it.
+        let gang = pod.gang.as_ref().filter(|_| !pod.workload.starts_with("Task/"));
+        let name = gang.map_or(&pod.workload, |gang| &gang.name);
         if namespace == Some(&pod.namespace) {
             own.insert(name);
         } else {
