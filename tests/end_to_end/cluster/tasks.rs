@@ -191,3 +191,16 @@ fn a_next_attempt_needs_no_more_quota_and_a_nodes_shutdown_is_no_failure() {
     cluster.wait_for_task("t", "attempt", 2);
     assert_eq!(cluster.wait_for_task("t", "step", "Launched")["status"]["failures"], 0);
 }
+
+#[test]
+fn a_bare_name_that_is_not_found_says_which_kinds_the_user_may_not_read() {
+    let Some(cluster) = Cluster::start() else { return };
+    cluster.post(TASKS, plain_task("train", 1));
+    cluster.write_kubeconfig("nobody", "nobody");
+    let explain =
+        || cluster.shell(&format!("{BERTH} explain train --kubeconfig=nobody.kubeconfig")).error();
+    assert_has(explain(), "forbidden");
+    allow(&cluster, "pods");
+    eventually("the right to read pods", || explain().contains("not found"));
+    assert_has(explain(), "as a Pod; you have no right to look for a Task or a PyTorchJob");
+}

@@ -61,33 +61,44 @@ pub fn find(word: &str, kinds: &[Kind], namespace: &str, client: &dyn Remote) ->
     let is_meant = |kind: Kind| {
         named.is_none_or(|(own, _)| own == kind || (own, kind) == (Kind::Task, Kind::TaskRecord))
     };
-    let (name, mut tried) = (named.map_or(word, |(_, name)| name), Vec::new());
-    let mut refusal = None;
+    let name = named.map_or(word, |(_, name)| name);
+    let (mut absent, mut refusals) = (Vec::new(), Vec::new());
     for kind in kinds.iter().copied().filter(|kind| is_meant(*kind)) {
-        tried.extend((kind != Kind::TaskRecord).then(|| kind.name()));
         match find_as(kind, name, namespace, client) {
             Ok(Some(found)) => return Ok(found),
-            Ok(None) => {}
-            // Few users have a right to every kind, and local mode has no PyTorchJobs.
-            Err(error) if matches!(error, ClientError::Forbidden(_)) || !client.stores(kind) => {
-                if tried.len() <= 1 && kind != Kind::TaskRecord {
-                    refusal = Some(error);
-                }
-            }
+            Ok(None) => absent.push(kind),
+            // Few users have a right to every kind.
+            Err(error @ ClientError::Forbidden(_)) => refusals.push((kind, error)),
+            Err(ClientError::Rejected(_)) if named.is_none() && !client.stores(kind) => {}
             Err(error) => return Err(error.into()),
         }
     }
-    match (refusal, named) {
-        (Some(error), _) => Err(error.into()),
-        (None, Some((kind, _))) if !kinds.contains(&kind) => {
-            let known = kinds.iter().filter(|own| **own != Kind::TaskRecord).map(|own| own.name());
-            bail!("{word} is a {}; name a {}", kind.name(), Vec::from_iter(known).join(" or a "))
-        }
-        (None, Some(_)) => bail!("{word} not found in namespace {namespace}"),
-        (None, None) => {
-            bail!("{name} not found in namespace {namespace}, as a {}", tried.join(" or a "))
-        }
+    // To its user, a record is a Task.
+    absent.retain(|kind| *kind != Kind::TaskRecord);
+    refusals.retain(|(kind, _)| *kind != Kind::TaskRecord);
+    if absent.is_empty() && !refusals.is_empty() {
+        return Err(refusals.swap_remove(0).1.into());
     }
+    match named {
+        Some((kind, _)) if !kinds.contains(&kind) => {
+            bail!("{word} is a {}; name {}", kind.name(), one_of(kinds.iter().copied()))
+        }
+        Some(_) => bail!("{word} not found in namespace {namespace}"),
+        None if refusals.is_empty() => {
+            bail!("{name} not found in namespace {namespace}, as {}", one_of(absent))
+        }
+        None => bail!(
+            "{name} not found in namespace {namespace}, as {}; you have no right to look for {}",
+            one_of(absent),
+            one_of(refusals.into_iter().map(|(kind, _)| kind))
+        ),
+    }
+}
+
+/// Such as "a Pod or a Task".
+fn one_of(kinds: impl IntoIterator<Item = Kind>) -> String {
+    let shown = kinds.into_iter().filter(|kind| *kind != Kind::TaskRecord);
+    Vec::from_iter(shown.map(|kind| format!("a {}", kind.name()))).join(" or ")
 }
 
 fn find_as(
