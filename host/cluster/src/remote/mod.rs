@@ -188,14 +188,9 @@ impl Remote for ClusterRemote {
             self.runtime.block_on(self.api.send_for_warnings(method, &path, content_type, object));
         let after = after?;
         name.name = after["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let outcome = match before {
+        let outcome = match before.map(as_written) {
             None => ApplyOutcome::Created,
-            Some(before)
-                if before["metadata"]["resourceVersion"]
-                    == after["metadata"]["resourceVersion"] =>
-            {
-                ApplyOutcome::Unchanged
-            }
+            Some(before) if before == as_written(after) => ApplyOutcome::Unchanged,
             Some(_) => ApplyOutcome::Configured,
         };
         Ok(Applied { name: name.to_string(), outcome, warnings })
@@ -336,6 +331,14 @@ fn tidy(object: &mut Value) {
     object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
 }
 
+/// Without what a controller's write of the status changes, which can come at any time.
+fn as_written(mut object: Value) -> Value {
+    tidy(&mut object);
+    object["metadata"]["resourceVersion"].take();
+    object["status"].take();
+    object
+}
+
 struct Log {
     runtime: Arc<Runtime>,
     stream: Pin<Box<dyn AsyncRead>>,
@@ -344,5 +347,25 @@ struct Log {
 impl Read for Log {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.runtime.block_on(self.stream.read(buffer))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_write_of_the_status_is_no_change_by_an_apply() {
+        let policy = |version: &str, weight: u32| {
+            let metadata =
+                json!({"resourceVersion": version, "managedFields": [{"time": version}]});
+            as_written(
+                json!({"metadata": metadata, "spec": {"weight": weight}, "status": {"calls": version}}),
+            )
+        };
+        assert_eq!(policy("1", 1), policy("2", 1));
+        assert_ne!(policy("1", 1), policy("2", 2));
     }
 }
