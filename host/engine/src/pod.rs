@@ -101,6 +101,15 @@ impl Pod {
         self.is_owned_by(&["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"])
     }
 
+    /// The name by which users know its gang, or else its workload. berth makes up the name of a
+    /// Task's gang for each attempt, so the Task's own name stands for that.
+    pub fn shown_group(&self) -> &str {
+        match &self.gang {
+            Some(gang) if !self.is_owned_by(&["Task"]) => &gang.name,
+            _ => &self.workload,
+        }
+    }
+
     /// Its role in its gang. Empty if it has none.
     pub fn role(&self) -> &str {
         self.gang.as_ref().map_or("", |gang| &gang.role)

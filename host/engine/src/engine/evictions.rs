@@ -166,9 +166,10 @@ impl Engine {
         let needs =
             if amounts.is_empty() { String::new() } else { format!("; it needs {amounts}") };
         if victim.is_own() {
-            let name = match &pod.gang {
-                Some(gang) if preemptor.pods.len() > 1 => format!("gang {namespace}/{}", gang.name),
-                _ => format!("{namespace}/{}", pod.name),
+            let name = if pod.gang.is_some() && preemptor.pods.len() > 1 {
+                format!("gang {namespace}/{}", pod.shown_group())
+            } else {
+                format!("{namespace}/{}", pod.name)
             };
             format!("for {name}, which has a higher priority{needs}")
         } else if victim.reason == EvictionReason::Reclaim {

@@ -39,6 +39,23 @@ fn the_fewest_smallest_and_least_important_victims_go() {
 }
 
 #[test]
+fn a_victim_is_told_the_name_of_a_task_and_not_that_of_its_gang() {
+    for (workload, shown) in [("Task/train", "Task/train"), ("Job/train", "g")] {
+        let mut world = World::new(&[2]);
+        world.found(0, [cores("low", 2)]);
+        let urgent = |pod: Pod| Pod {
+            priority: 100,
+            namespace: "default".into(),
+            workload: workload.into(),
+            ..pod
+        };
+        world.submit(gang("g", 2, 1).into_iter().map(urgent));
+        let message = &world.evictions[0].message;
+        assert!(message.starts_with(&format!("for gang default/{shown}, ")), "{message}");
+    }
+}
+
+#[test]
 fn nobody_is_evicted_unless_the_preemptor_can_then_be_placed() {
     assert_eq!(
         victims_among(&[3], vec![(0, cores("low", 1)), (0, ranked_pod("equal", 2, 100))], 2),

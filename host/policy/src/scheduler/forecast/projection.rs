@@ -157,9 +157,7 @@ impl Projection {
 fn describe<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, namespace: Option<&str>) -> Vec<String> {
     let (mut own, mut others) = (BTreeSet::new(), HashSet::new());
     for pod in pods {
-        // berth makes up the name of a Task's gang, so no user would know it.
-        let gang = pod.gang.as_ref().filter(|_| !pod.workload.starts_with("Task/"));
-        let name = gang.map_or(&pod.workload, |gang| &gang.name);
+        let name = pod.shown_group();
         if namespace == Some(&pod.namespace) {
             own.insert(name);
         } else {
