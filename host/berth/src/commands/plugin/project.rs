@@ -109,7 +109,7 @@ impl Project {
     }
 }
 
-/// The candidate's, so that a build never goes past a trial. Without a candidate, the first.
+/// A candidate's hash, so that a build stays on trial. If no candidate has one, the policy's own.
 fn hash_of_the_build(policy: &str) -> Option<&str> {
     let lines = Vec::from_iter(policy.lines().filter_map(|line| line.split('#').next()));
     let candidate = lines.iter().enumerate().find_map(|(at, line)| {
@@ -143,6 +143,7 @@ mod tests {
                 ),
                 &tried,
             ),
+            (format!("{plugin}  candidate:\n    weight: 2\n"), &serving),
             (format!("# candidate: {tried}\n{plugin}"), &serving),
         ] {
             assert_eq!(hash_of_the_build(&policy), Some(expected.as_str()), "{policy}");
