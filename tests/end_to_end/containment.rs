@@ -3,7 +3,7 @@
 use crate::support::*;
 
 const ANY_HOOK: [(&str, &str); 7] = [
-    ("loop", "ran out of fuel; make it do less in a call, or raise its fuel limit"),
+    ("loop", "ran out of fuel; make it do less in a call, or raise berth's --plugin-fuel"),
     ("sleep-for-ever", "ran out of fuel"),
     ("flood", "ran out of fuel"),
     ("recurse", "overflowed its stack"),
@@ -111,7 +111,7 @@ fn the_clock_stops_what_fuel_does_not() {
     assert_eq!(
         column(pods, "decision/policies/0/failure"),
         json!([
-            "the plugin ran out of time; make it do less in a call, or raise --plugin-timeout",
+            "the plugin ran out of time; make it do less in a call, or raise berth's --plugin-timeout",
             null
         ])
     );

@@ -95,10 +95,13 @@ fn a_local_dry_run_says_which_waits_it_leaves_out() {
     assert!(answer("--run-id=free").ends_with("It is likely to start now.\n"));
     let of_a_child = answer("--after=absent");
     assert_has(&of_a_child, "there is no Task absent yet");
-    assert_has(&of_a_child, "That leaves out any wait for its parents.");
-    assert_has(answer("--privacy=reviews/jan=0.1"), "That leaves out any wait for privacy budget.");
+    assert_has(&of_a_child, "This answer leaves out any wait for the Task's parents.");
+    assert_has(
+        answer("--privacy=reviews/jan=0.1"),
+        "This answer leaves out any wait for privacy budget.",
+    );
     assert_has(
         answer("--after-any=absent --privacy=reviews/jan=0.1"),
-        "That leaves out any wait for its parents and for privacy budget.",
+        "This answer leaves out any wait for the Task's parents and for privacy budget.",
     );
 }

@@ -59,7 +59,7 @@ impl Admission<'_> {
             answer += " Its team's own placement policy was not asked.";
         }
         if let Some(awaited) = awaited_before_queueing(&object) {
-            answer += &format!(" That leaves out any wait for {awaited}.");
+            answer += &format!(" This answer leaves out any wait for {awaited}.");
         }
         Ok(answer)
     }
@@ -105,7 +105,7 @@ impl Admission<'_> {
     }
 }
 
-/// A forecast knows only the queue of pods, and a Task can wait before its pods get there.
+/// What a Task may wait for before its pods queue, in words. A forecast knows only the queue.
 fn awaited_before_queueing(object: &Value) -> Option<&'static str> {
     if Kind::of(object).ok()? != Some(Kind::Task) {
         return None;
@@ -113,8 +113,8 @@ fn awaited_before_queueing(object: &Value) -> Option<&'static str> {
     let has_parents = !Parent::all_of(&object["spec"]).is_empty();
     let needs_budget = items(&object["spec"]["privacy"]).next().is_some();
     match (has_parents, needs_budget) {
-        (true, true) => Some("its parents and for privacy budget"),
-        (true, false) => Some("its parents"),
+        (true, true) => Some("the Task's parents and for privacy budget"),
+        (true, false) => Some("the Task's parents"),
         (false, true) => Some("privacy budget"),
         (false, false) => None,
     }

@@ -47,14 +47,18 @@ pub enum Failure {
     Settings(String),
     #[error("the plugin trapped: {0}")]
     Trap(String),
-    #[error("the plugin ran out of fuel; make it do less in a call, or raise its fuel limit")]
+    #[error(
+        "the plugin ran out of fuel; make it do less in a call, or raise berth's --plugin-fuel"
+    )]
     OutOfFuel,
-    #[error("the plugin ran out of time; make it do less in a call, or raise --plugin-timeout")]
+    #[error(
+        "the plugin ran out of time; make it do less in a call, or raise berth's --plugin-timeout"
+    )]
     Timeout,
     #[error("the plugin overflowed its stack; look for recursion that goes too deep")]
     StackOverflow,
     #[error(
-        "the plugin passed its memory limit of {limit_mib} MiB; make it keep less, or raise the limit"
+        "the plugin passed its memory limit of {limit_mib} MiB; make it keep less, or raise berth's --plugin-memory"
     )]
     OutOfMemory { limit_mib: usize },
     #[error("the plugin passed its limit of {limit} table elements; build it with smaller tables")]

@@ -238,8 +238,8 @@ impl Cluster {
         self.pipe("kubectl apply -f -", berth_server::list(objects.to_vec())).ok();
     }
 
-    /// kubectl reads the object's version and then writes. If a controller writes a status in
-    /// between, this tries again, as a tool that syncs manifests does.
+    /// Runs `kubectl replace`, and runs it again after a conflict. kubectl reads the object's
+    /// version before it writes, and berth may write a status in between.
     #[track_caller]
     pub fn replace(&self, object: &Value) {
         eventually("a replacement without a conflict", || {

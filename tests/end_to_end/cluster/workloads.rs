@@ -352,9 +352,10 @@ fn a_jobs_last_wave_is_smaller_and_a_rollouts_pod_joins_the_running_gang() {
     eventually("the new revision's pod", || bound_in(&cluster, "web").len() == 5);
 }
 
-/// Stores an object in a version that berth does not read. The Service that would convert it to
-/// `read_version` does not exist, so the API server fails to serve it.
-fn store_unreadable(cluster: &Cluster, group: &str, read_version: &str, kind: &str, name: &str) {
+/// Stores an object `train` in a version that berth does not read. The Service that would convert it
+/// to `api_version` does not exist, so the API server fails to serve it.
+fn store_unreadable(cluster: &Cluster, api_version: &str, kind: &str) {
+    let (group, read_version) = api_version.split_once('/').unwrap();
     let plural = format!("{}s", kind.to_lowercase());
     let version = |name: &str, storage: bool| {
         let schema = json!({"openAPIV3Schema": {"type": "object"}});
@@ -378,17 +379,17 @@ fn store_unreadable(cluster: &Cluster, group: &str, read_version: &str, kind: &s
     });
     create(cluster, &definition);
     cluster.shell(&format!("kubectl wait --for=condition=Established crd/{plural}.{group}")).ok();
-    let object = json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "metadata": {"name": name}});
+    let object = json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "metadata": {"name": "train"}});
     cluster.post(&format!("/apis/{group}/v1alpha1/namespaces/default/{plural}"), object);
 }
 
 #[test]
 fn what_the_api_server_fails_to_serve_is_not_shown_as_absent() {
     let Some(cluster) = Cluster::start() else { return };
-    store_unreadable(&cluster, "scheduling.volcano.sh", "v1beta1", "PodGroup", "group");
+    store_unreadable(&cluster, "scheduling.volcano.sh/v1beta1", "PodGroup");
     assert_has(cluster.shell("berth get workloads").error(), "cannot list podgroups");
 
-    store_unreadable(&cluster, "kubeflow.org", "v1", "PyTorchJob", "train");
+    store_unreadable(&cluster, "kubeflow.org/v1", "PyTorchJob");
     for command in ["logs", "explain", "stop"] {
         assert_has(cluster.shell(&format!("berth {command} train")).error(), "conversion webhook");
     }

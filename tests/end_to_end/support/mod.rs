@@ -120,7 +120,7 @@ pub fn join(one: TcpStream, other: TcpStream) {
     }
 }
 
-/// A failed run's summary keeps only the start of each message, so the errors come before the output.
+/// `Debug` prints `stderr` before `stdout`, since `tests/run.sh` sums up a failure by its start.
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,
