@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use berth_objects::Kind;
+use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -21,7 +22,7 @@ pub fn a_shell_has_a_terminal_and_its_end_frees_the_nodes(berth: Berth) {
     has_rows(&mut terminal, 24);
     terminal.set_rows(50);
     has_rows(&mut terminal, 50);
-    terminal.type_in("sh -c 'echo $((1 + 1)) asleep; sleep 600'\r");
+    terminal.type_in("sh -c 'echo $((1 + 1)) asleep; exec sleep 600'\r");
     terminal.shows("2 asleep");
     terminal.type_in("\x03");
     eventually("Ctrl-C to end only that", || {
@@ -73,6 +74,18 @@ fn a_local_shell_has_a_terminal() {
         a_shell_has_a_terminal_and_its_end_frees_the_nodes(&with_data_dir(&daemon));
         assert_eq!(daemon.get(Kind::Task, "shell")["spec"]["idleSeconds"], 3600);
         eventually("its processes to end", || daemon.pods().is_empty());
+    }
+}
+
+#[test]
+fn a_local_terminal_does_not_inherit_ignored_signals() {
+    let daemon = Daemon::start(&[]);
+    for signal in [Signal::HUP, Signal::INT, Signal::QUIT].map(Signal::as_raw) {
+        let berth = daemon.command(&format!("run -it --run-id s{signal} -- sh -c"));
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("trap '' {signal}; exec \"$@\""), "sh", BERTH]);
+        command.args(berth.get_args()).arg(format!("ulimit -c 0; kill -{signal} $$"));
+        assert_eq!(Terminal::start(command).exit_code(), Some(128 + signal));
     }
 }
 

@@ -6,12 +6,14 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use berth_objects::json::text;
 use berth_server::pod_access::{Exec, Input, Output, PodAccess, Session, WindowSize};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde_json::Value;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT};
 
 use super::processes::{cannot_run, command_in};
 use crate::DataDir;
@@ -23,6 +25,11 @@ pub const TAKE_TERMINAL_COMMAND: &str = "take-terminal";
 pub fn take_terminal(program: &str, arguments: &[String]) -> io::Result<()> {
     rustix::process::setsid()?;
     rustix::process::ioctl_tiocsctty(io::stdin())?;
+    // A script's `&` and `nohup` make a process ignore these, and the command would inherit that.
+    // A signal that has a handler gets its default action back in the command.
+    for signal in [SIGHUP, SIGINT, SIGQUIT] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
     Err(cannot_run(program, &Command::new(program).args(arguments).exec()))
 }
 

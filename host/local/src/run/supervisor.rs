@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use berth_objects::{ContainerRole, RestartPolicy};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::container::{Container, seconds};
 use super::meter::Table;
@@ -56,7 +56,7 @@ pub fn supervise(
         return Ok(());
     };
     let signalled = Arc::new(AtomicBool::new(false));
-    for signal in [SIGTERM, SIGINT, SIGHUP] {
+    for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
         signal_hook::flag::register(signal, signalled.clone())?;
     }
     processes::adopt_orphans()?;
