@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use berth_objects::json::items;
+
 use super::differential_devices::{SCHEDULERS, decide_all, is_bound};
 use super::harness::*;
 
@@ -155,6 +157,12 @@ fn create_example(cluster: &Cluster, path: &Path, name: &str, scheduler: &str) {
     }
 }
 
+fn lacks_claims(pod: &Value) -> bool {
+    let from_templates = items(&pod["spec"]["resourceClaims"])
+        .filter(|claim| claim["resourceClaimTemplateName"].is_string());
+    items(&pod["status"]["resourceClaimStatuses"]).count() < from_templates.count()
+}
+
 #[test]
 fn each_example_gets_kube_schedulers_verdict() {
     let Some(folder) = public_data("dra") else { return };
@@ -181,8 +189,10 @@ fn each_example_gets_kube_schedulers_verdict() {
         }
     }
     let _controller = cluster.claim_controller();
-    let has_its_claims = |pod: &Value| pod["status"]["resourceClaimStatuses"].is_array();
-    eventually("the claims", || cluster.items("/api/v1/pods").iter().any(has_its_claims));
+    // The pods of an example compete for devices, so one with late claims would lose its turn.
+    until_none_are_left("pods without their claims", || {
+        cluster.items("/api/v1/pods").iter().filter(|pod| lacks_claims(pod)).count()
+    });
     let pods = decide_all(&cluster);
 
     let mut outcomes = BTreeMap::new();
