@@ -3,7 +3,7 @@
 use crate::support::*;
 
 const ANY_HOOK: [(&str, &str); 7] = [
-    ("loop", "ran out of fuel; make it do less in a call, or raise berth's --plugin-fuel"),
+    ("loop", "ran out of fuel"),
     ("sleep-for-ever", "ran out of fuel"),
     ("flood", "ran out of fuel"),
     ("recurse", "overflowed its stack"),
@@ -110,10 +110,7 @@ fn the_clock_stops_what_fuel_does_not() {
     let pods = &simulate(&["place loop"], "Ignore", &flags).json()["pods"];
     assert_eq!(
         column(pods, "decision/policies/0/failure"),
-        json!([
-            "the plugin ran out of time; make it do less in a call, or raise berth's --plugin-timeout",
-            null
-        ])
+        json!(["the plugin ran out of time", null])
     );
 }
 

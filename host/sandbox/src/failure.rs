@@ -41,29 +41,25 @@ impl LoadError {
 }
 
 /// A call that gave no usable answer. The instance must not be used again.
+///
+/// Journals store these texts and a replay compares them, so a released text must not change.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("the plugin rejects its settings: {0}")]
     Settings(String),
     #[error("the plugin trapped: {0}")]
     Trap(String),
-    #[error(
-        "the plugin ran out of fuel; make it do less in a call, or raise berth's --plugin-fuel"
-    )]
+    #[error("the plugin ran out of fuel")]
     OutOfFuel,
-    #[error(
-        "the plugin ran out of time; make it do less in a call, or raise berth's --plugin-timeout"
-    )]
+    #[error("the plugin ran out of time")]
     Timeout,
-    #[error("the plugin overflowed its stack; look for recursion that goes too deep")]
+    #[error("the plugin overflowed its stack")]
     StackOverflow,
-    #[error(
-        "the plugin passed its memory limit of {limit_mib} MiB; make it keep less, or raise berth's --plugin-memory"
-    )]
+    #[error("the plugin passed its memory limit of {limit_mib} MiB")]
     OutOfMemory { limit_mib: usize },
-    #[error("the plugin passed its limit of {limit} table elements; build it with smaller tables")]
+    #[error("the plugin passed its limit of {limit} table elements")]
     TablesFull { limit: usize },
-    #[error("the plugin's answer is over the size limit; make it return less")]
+    #[error("the plugin's answer is over the size limit")]
     AnswerTooLarge,
     #[error("the plugin gave a bad answer: {0}")]
     BadAnswer(String),
@@ -116,4 +112,23 @@ pub(crate) fn backtrace(error: &wasmtime::Error) -> String {
 pub fn printable(text: &str) -> String {
     let kept = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
     kept.replace(char::is_control, " ").trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_passed_limit_reads_as_it_does_in_the_journals_of_0_1_0() {
+        for (failure, text) in [
+            (Failure::OutOfFuel, "the plugin ran out of fuel"),
+            (Failure::Timeout, "the plugin ran out of time"),
+            (Failure::StackOverflow, "the plugin overflowed its stack"),
+            (Failure::OutOfMemory { limit_mib: 8 }, "the plugin passed its memory limit of 8 MiB"),
+            (Failure::TablesFull { limit: 8 }, "the plugin passed its limit of 8 table elements"),
+            (Failure::AnswerTooLarge, "the plugin's answer is over the size limit"),
+        ] {
+            assert_eq!(failure.to_string(), text);
+        }
+    }
 }
